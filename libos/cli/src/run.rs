@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail};
 use occlum_abi::{Config, Launch, MountKind, Outcome, StartError};
@@ -21,6 +21,9 @@ use crate::text::{nearest, quoted};
 pub const OWN_FAILURE: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+/// What runs an enclave. Only the tests' own build of the command has any but [`occlum_host::run`].
+pub type Host = fn(Run) -> io::Result<Finished>;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,7 +54,7 @@ fn parse_digest(text: &str) -> Result<Digest, &'static str> {
     Ok(digest)
 }
 
-pub fn run(instance: &Instance, options: &Options) -> Result<ExitCode> {
+pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
     let launch = Launch {
         args: options.command.iter().map(|argument| argument.as_bytes().to_vec()).collect(),
@@ -62,7 +65,7 @@ pub fn run(instance: &Instance, options: &Options) -> Result<ExitCode> {
     };
     check_host_directories(instance, &built.config)?;
     let volume = occlum_fs_tools::lock_volume(&instance.volume_file())?;
-    let finished = occlum_host::run(Run {
+    let finished = host(Run {
         enclave: installation::enclave()?,
         config: built.config,
         launch,

@@ -118,16 +118,17 @@ Examples:
     },
 }
 
-fn main() -> ExitCode {
+/// Runs the command line of this process.
+pub fn main(host: run::Host) -> ExitCode {
     let arguments = Arguments::parse();
     let failure = if matches!(arguments.command, Command::Run(_)) { run::OWN_FAILURE } else { 1 };
-    execute(arguments).unwrap_or_else(|error| {
+    execute(arguments, host).unwrap_or_else(|error| {
         eprintln!("occlum: {error:#}");
         failure.into()
     })
 }
 
-fn execute(arguments: Arguments) -> Result<ExitCode> {
+fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
     if let Some(directory) = &arguments.directory {
         env::set_current_dir(directory).cannot("enter", directory)?;
     }
@@ -144,7 +145,7 @@ fn execute(arguments: Arguments) -> Result<ExitCode> {
             eprintln!("Made this directory an instance: copy programs to image/bin, then run `occlum build`");
         }
         Command::Build(options) => build::build(&Instance::current()?, &options)?,
-        Command::Run(options) => return run::run(&Instance::current()?, &options),
+        Command::Run(options) => return run::run(&Instance::current()?, &options, host),
         Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
         Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
         Command::GenImageKey { file } => {
