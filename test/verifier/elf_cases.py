@@ -184,3 +184,8 @@ CASES = [
     Case("relocates-next-window", "relocation", relocating(DATA_ADDRESS + 2**32)),
     Case("relocation-wraps", "relocation", relocating(2**64 - 4)),
 ]
+
+
+def example_files():
+    """What the fuzzers start from: both sides of each case, without repeats."""
+    return list(dict.fromkeys(side.to_bytes() for case in CASES for side in (case.hostile, case.legal)))

@@ -43,6 +43,11 @@ impl Code {
         Self { offset, bytes, program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed) }
     }
 
+    /// Where the code was linked, and its bytes as in the file.
+    pub fn contents(&self) -> (u64, &[u8]) {
+        (self.offset, &self.bytes)
+    }
+
     pub fn has_label_at(&self, offset: u64) -> bool {
         self.bytes.get(offset.wrapping_sub(self.offset) as usize..).is_some_and(|rest| rest.starts_with(&LABEL))
     }

@@ -4,6 +4,7 @@ Only program headers count. Sections are not looked at, since the loader does no
 """
 
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -73,6 +74,8 @@ class Program(NamedTuple):
     code: bytes
     code_address: int
     entry: int
+    loads: list[Segment]
+    relocations: memoryview
 
 
 def check_size(size: int) -> None:
@@ -106,8 +109,10 @@ def parse(file: bytes) -> Program:
     loads = [segment for segment in segments if segment.type == PT_LOAD]
     _check_loads(file, loads)
     code = _find_code(loads)
-    _check_relocations(file, loads, _read_dynamic_table(file, segments))
-    return Program(guard_kind, file[code.offset : code.offset + code.filesz], code.vaddr, header.entry)
+    relocations = _read_relocations(file, loads, _read_dynamic_table(file, segments))
+    _check_relocations(relocations, loads)
+    code_bytes = file[code.offset : code.offset + code.filesz]
+    return Program(guard_kind, code_bytes, code.vaddr, header.entry, loads, relocations)
 
 
 def _extract(file: bytes, offset: int, size: int, what: str) -> memoryview:
@@ -222,25 +227,29 @@ def _read_dynamic_table(file: bytes, segments: list[Segment]) -> dict[int, int]:
     return entries
 
 
-def _check_relocations(file: bytes, loads: list[Segment], dynamic: dict[int, int]) -> None:
+def _read_relocations(file: bytes, loads: list[Segment], dynamic: dict[int, int]) -> memoryview:
     if not dynamic:
-        return
+        return memoryview(b"")
     address, size = dynamic.get(DT_RELA), dynamic.get(DT_RELASZ)
     if address is None or size is None or size % _RELA.size or dynamic.get(DT_RELAENT, _RELA.size) != _RELA.size:
         raise Rejection(Rule.DYNAMIC_TABLE, "DT_RELA, DT_RELASZ and DT_RELAENT do not describe a table")
     home = next((segment for segment in loads if segment.holds(address, size)), None)
     if home is None:
         raise Rejection(Rule.DYNAMIC_TABLE, "the relocations do not lie in the file part of a segment")
+    return _extract(file, home.offset + address - home.vaddr, size, "the relocation table")
 
-    table = _extract(file, home.offset + address - home.vaddr, size, "the relocation table")
+
+def _check_relocations(table: memoryview, loads: list[Segment]) -> None:
     writable = [segment for segment in loads if segment.flags == PF_RW]
+    starts = [segment.vaddr for segment in writable]
     for target, info, _ in _RELA.iter_unpack(table):
         kind = info & 0xFFFF_FFFF
         if kind == R_X86_64_NONE:
             continue
         if kind != R_X86_64_RELATIVE:
             raise Rejection(Rule.RELOCATION, f"the relocation of {target:#x} has type {kind}, not R_X86_64_RELATIVE")
-        if not any(segment.holds(target, 8) for segment in writable):
+        following = bisect_right(starts, target)
+        if following == 0 or not writable[following - 1].holds(target, 8):
             raise Rejection(Rule.RELOCATION, f"the relocation of {target:#x} is not in initialised, writable data")
 
 

@@ -40,16 +40,21 @@ class Verdict(NamedTuple):
 def verify(file: bytes, progress: Progress = lambda _: None) -> Verdict:
     """Judges `file`, which has no signature trailer. Raises Unusable if it is not a whole ELF file."""
     try:
-        program = elf.parse(file)
-        kind = _guard_kind(program)
-        _check_entry(program, kind)
+        program = check_shape(file)
     except Rejection as rejection:
         return Verdict(None, Violation(rejection.rule, rejection.detail))
     try:
-        check_code(program.code, program.code_address, kind, progress)
+        check_code(program.code, program.code_address, GUARD_KINDS[program.guard_kind], progress)
     except Rejection as rejection:
         return Verdict(program.guard_kind, _locate(rejection, file, program))
     return Verdict(program.guard_kind, None)
+
+
+def check_shape(file: bytes) -> elf.Program:
+    """Stage 0."""
+    program = elf.parse(file)
+    _check_entry(program, _guard_kind(program))
+    return program
 
 
 def check_code(code: bytes, address: int, kind: GuardKind, progress: Progress = lambda _: None) -> None:

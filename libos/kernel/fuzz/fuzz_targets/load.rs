@@ -1,7 +1,7 @@
-//! Any bytes as a program. `test/verifier/sample` is a good corpus to start from.
+//! Any bytes as a program: the loader does not panic, and lays out only what a domain can hold.
 
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    occlum_kernel::fuzzing::load(file);
+    let _ = occlum_kernel::fuzzing::load(file);
 });
