@@ -47,6 +47,7 @@ class Segment:
     filesz: int | None = None
     memsz: int | None = None
     offset: int | None = None
+    align: int = 4
 
 
 RELOCATIONS = ((DT_RELA, RODATA_ADDRESS), (DT_RELASZ, 24), (DT_RELAENT, 24))
@@ -66,6 +67,7 @@ class Elf:
     ident: bytes = b"\x7fELF\x02\x01\x01"
     type: int = 3
     machine: int = 62
+    phoff: int = 64
     phentsize: int = 56
 
     def to_bytes(self):
@@ -77,10 +79,11 @@ class Elf:
             offset = start + len(body) if segment.offset is None else segment.offset
             filesz = len(segment.contents) if segment.filesz is None else segment.filesz
             memsz = filesz if segment.memsz is None else segment.memsz
-            headers += struct.pack("<IIQQQQQQ", segment.type, segment.flags, offset, segment.vaddr, 0, filesz, memsz, 4)
+            fields = (segment.type, segment.flags, offset, segment.vaddr, 0, filesz, memsz, segment.align)
+            headers += struct.pack("<IIQQQQQQ", *fields)
             body += segment.contents
-        fields = (self.ident, self.type, self.machine, 1, self.entry, 64, 0, 0, 64, self.phentsize, len(segments))
-        return struct.pack("<16sHHIQQQIHHH6x", *fields) + headers + body
+        fields = (self.ident, self.type, self.machine, 1, self.entry, self.phoff, 0, 0, 64, self.phentsize)
+        return struct.pack("<16sHHIQQQIHHH6x", *fields, len(segments)) + headers + body
 
 
 def program_with(code, entry_offset=0):

@@ -89,6 +89,12 @@ def program_headers(count):
     return add(*[Segment(0, 0, 0, b"")] * (count - 5))
 
 
+def sharing_bytes(count):
+    """A segment of 4 KiB, and others that map as many bytes from the start of the file."""
+    again = [Segment(PT_LOAD, R, FREE_ADDRESS + 0x1000 * n, b"", filesz=0x1000, offset=0) for n in range(1, count)]
+    return add(Segment(PT_LOAD, R, FREE_ADDRESS, bytes(0x1000)), *again)
+
+
 CASES = [
     Case("bad-magic", UNREADABLE, Elf(ident=b"\x7fELG\x02\x01\x01")),
     Case("code-past-the-file", UNREADABLE, change("code", offset=0x10000)),
@@ -98,12 +104,14 @@ CASES = [
     Case("dynamic-past-the-file", UNREADABLE, change("dynamic", offset=2**63)),
     Case("32-bit", "elf-machine", Elf(ident=b"\x7fELF\x01\x01\x01")),
     Case("big-endian", "elf-machine", Elf(ident=b"\x7fELF\x02\x02\x01")),
+    Case("other-elf-version", "elf-machine", Elf(ident=b"\x7fELF\x02\x01\x02")),
     Case("aarch64", "elf-machine", Elf(machine=183)),
     Case("object-file", "elf-type", Elf(type=1, phentsize=0)),
     Case("fixed-address", "elf-type", Elf(type=2)),
     Case("core-file", "elf-type", Elf(type=4)),
     Case("too-many-headers", "program-headers", program_headers(65), program_headers(64)),
     Case("header-size", "program-headers", Elf(phentsize=64)),
+    Case("headers-at-zero", "program-headers", Elf(phoff=0)),
     Case("no-note", "not-occlum", change("note", type=0)),
     Case("note-of-other-owner", "not-occlum", change("note", contents=note(owner=b"Occlun\0"))),
     Case("note-of-other-type", "not-occlum", change("note", contents=note(note_type=2))),
@@ -125,6 +133,15 @@ CASES = [
         change("note", contents=note() + note(owner=b"GNU\0")[:-4]),
         change("note", contents=note() + note(owner=b"GNU\0")),
     ),
+    Case("note-header-cut", "abi-note", change("note", contents=note() + bytes(8))),
+    Case("note-alignment", "abi-note", change("note", align=16), change("note", align=1)),
+    Case(
+        "notes-disagree-under-padded-name",
+        "abi-note",
+        change("note", contents=note() + note(struct.pack("<II", 1, 2), owner=b"Occlum\0\0")),
+        change("note", contents=note(owner=b"Occlum")),
+    ),
+    Case("large-notes", "abi-note", change("note", contents=note() * 2341), change("note", contents=note() * 2340)),
     Case("interpreter", "static-link", add(Segment(PT_INTERP, R, 0, b"/lib/ld.so\0"))),
     Case("shared-library", "static-link", with_tag(1), with_tag(21)),
     Case("over-null", "segment-layout", change("rodata", vaddr=0)),
@@ -140,6 +157,7 @@ CASES = [
     Case("rodata-into-code", "segment-layout", change("rodata", memsz=0x1001), change("rodata", memsz=0x1000)),
     Case("empty-segment", "segment-layout", add_load(memsz=0), add_load(memsz=1)),
     Case("larger-in-file", "segment-layout", change("data", memsz=63), change("data", memsz=64)),
+    Case("file-mapped-twice", "segment-layout", sharing_bytes(2), sharing_bytes(1)),
     Case("writable-code", "segment-rights", change("code", flags=RWX)),
     Case("executable-data", "segment-rights", change("data", flags=RWX)),
     Case("execute-only", "segment-rights", change("code", flags=1)),
@@ -162,6 +180,7 @@ CASES = [
     Case("entry-in-runtime-page", "entry-point", Elf(entry=0x10008)),
     Case("two-dynamic-tables", "dynamic-table", add(Segment(PT_DYNAMIC, R, 0, dynamic_table()))),
     Case("dynamic-cut-in-entry", "dynamic-table", change("dynamic", filesz=40), change("dynamic", type=0)),
+    Case("large-dynamic-table", "dynamic-table", with_dynamic(*[(21, 0)] * 4096), with_dynamic(*[(21, 0)] * 4095)),
     Case("rel", "dynamic-table", with_tag(17)),
     Case("textrel", "dynamic-table", with_tag(22), with_dynamic(*RELOCATIONS, (0, 0), (22, 0))),
     Case("jmprel", "dynamic-table", with_tag(23)),

@@ -1,13 +1,14 @@
 """Stage 0, and what becomes of damaged files."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from occlum_verifier.errors import Unusable
 from occlum_verifier.signature import strip_trailer
 from occlum_verifier.verify import verify
-from verifier.binaries import HERE, Elf, note, verify_all
-from verifier.elf_cases import CASES, UNREADABLE, change, with_dynamic
+from verifier.binaries import DATA_ADDRESS, HERE, PT_LOAD, RW, Elf, Segment, verify_all
+from verifier.elf_cases import CASES, UNREADABLE, with_table
 
 SAMPLE = strip_trailer((HERE / "sample/hello").read_bytes())
 
@@ -30,11 +31,10 @@ def test_malformed_file_and_twin(case, reports):
     assert reports[f"{case.name}.twin"]["message"] == "accepted"
 
 
-def test_tables_have_a_size_limit():
-    assert verify(change("note", contents=note() * 2340).to_bytes()).violation is None
-    assert verify(change("note", contents=note() * 2341).to_bytes()).violation.rule.title == "abi-note"
-    assert verify(with_dynamic(*[(21, 0)] * 4095).to_bytes()).violation is None
-    assert verify(with_dynamic(*[(21, 0)] * 4096).to_bytes()).violation.rule.title == "dynamic-table"
+def test_relocations_have_a_limit():
+    size = 24 * (2**22 + 1)
+    file = replace(with_table(DATA_ADDRESS, size), data=Segment(PT_LOAD, RW, DATA_ADDRESS, bytes(size)))
+    assert "more than 4194304 relocations" in str(verify(file.to_bytes()).violation)
 
 
 def test_every_truncation_is_unreadable():

@@ -14,6 +14,7 @@ ABI_VERSION = 1
 MAX_FILE_SIZE = 1 << 30
 MAX_PROGRAM_HEADERS = 64
 MAX_TABLE_SIZE = 1 << 16  # of a note segment or the dynamic table
+MAX_RELOCATIONS = 1 << 22
 PROGRAM_START = 0x2_0000
 PROGRAM_END = 0x8000_0000
 PAGE_SIZE = 0x1000
@@ -26,7 +27,7 @@ DT_NULL, DT_NEEDED, DT_RELA, DT_RELASZ, DT_RELAENT = 0, 1, 7, 8, 9
 R_X86_64_NONE, R_X86_64_RELATIVE = 0, 8
 
 _FORBIDDEN_TAGS = {17: "DT_REL", 22: "DT_TEXTREL", 23: "DT_JMPREL", 36: "DT_RELR"}
-_NOTE_OWNER, _NOTE_TYPE = b"Occlum\0", 1
+_NOTE_OWNER, _NOTE_TYPE = b"Occlum", 1
 _REBUILD = "rebuild it from source with occlum-gcc (for example: make CC=occlum-gcc)"
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
@@ -93,7 +94,7 @@ def parse(file: bytes) -> Program:
     """Checks the shape of `file`, which has no signature trailer, and returns its code."""
     check_size(len(file))
     header = read_header(file)
-    if header.ident[4:6] != b"\x02\x01" or header.machine != EM_X86_64:
+    if header.ident[4:7] != b"\x02\x01\x01" or header.machine != EM_X86_64:
         raise Rejection(Rule.ELF_MACHINE, f"not a little-endian ELF64 file for x86-64; {_REBUILD}")
     if header.type == ET_REL:
         raise Rejection(Rule.ELF_TYPE, "an object file, not a program; link it with occlum-gcc")
@@ -116,7 +117,7 @@ def parse(file: bytes) -> Program:
 
 
 def _extract(file: bytes, offset: int, size: int, what: str) -> memoryview:
-    if offset + size > len(file):
+    if size and offset + size > len(file):
         raise Unusable(f"truncated or garbled: {what} ends at byte {offset + size}, but the file has {len(file)}")
     return memoryview(file)[offset : offset + size]
 
@@ -128,6 +129,8 @@ def _read_segments(file: bytes, header: Header) -> list[Segment]:
             f"{header.phnum} program headers of {header.phentsize} bytes, "
             f"not at most {MAX_PROGRAM_HEADERS} of {_SEGMENT.size}",
         )
+    if header.phoff == 0:
+        raise Rejection(Rule.PROGRAM_HEADERS, "the ELF header points at no program headers")
     table = _extract(file, header.phoff, header.phnum * _SEGMENT.size, "the program header table")
     return [Segment._make(fields) for fields in _SEGMENT.iter_unpack(table)]
 
@@ -137,16 +140,20 @@ def _read_notes(file: bytes, segment: Segment) -> Iterator[tuple[bytes, int, byt
     notes = _extract(file, segment.offset, segment.filesz, "a note segment")
     if len(notes) > MAX_TABLE_SIZE:
         raise Rejection(Rule.ABI_NOTE, "a note segment is larger than 64 KiB")
-    alignment = 8 if segment.align == 8 else 4
+    alignment = max(segment.align, 4)
+    if alignment not in (4, 8):
+        raise Rejection(Rule.ABI_NOTE, f"a note segment is aligned to {alignment} bytes, not to 4 or 8")
     position = 0
-    while position + _NOTE.size <= len(notes):
+    while position < len(notes):
+        if position + _NOTE.size > len(notes):
+            raise Rejection(Rule.ABI_NOTE, "a note segment ends inside the header of a note")
         owner_size, contents_size, note_type = _NOTE.unpack_from(notes, position)
         owner = position + _NOTE.size
         contents = _round_up(owner + owner_size, alignment)
         end = contents + contents_size
         if end > len(notes):
             raise Rejection(Rule.ABI_NOTE, "a note runs past the end of its segment")
-        yield bytes(notes[owner : owner + owner_size]), note_type, bytes(notes[contents:end])
+        yield bytes(notes[owner : owner + owner_size]).rstrip(b"\0"), note_type, bytes(notes[contents:end])
         position = _round_up(end, alignment)
 
 
@@ -188,6 +195,9 @@ def _check_loads(file: bytes, loads: list[Segment]) -> None:
             raise Rejection(Rule.SEGMENT_RIGHTS, f"{name} has flags {segment.flags:#x}, not R, RW or RX")
         _extract(file, segment.offset, segment.filesz, name)
         first_free = _round_up(end, PAGE_SIZE)
+    # The loader copies each segment, having made sure of room for one copy of the file.
+    if sum(segment.filesz for segment in loads) > len(file):
+        raise Rejection(Rule.SEGMENT_LAYOUT, "the segments together hold more bytes than the file")
 
 
 def _find_code(loads: list[Segment]) -> Segment:
@@ -233,6 +243,8 @@ def _read_relocations(file: bytes, loads: list[Segment], dynamic: dict[int, int]
     address, size = dynamic.get(DT_RELA), dynamic.get(DT_RELASZ)
     if address is None or size is None or size % _RELA.size or dynamic.get(DT_RELAENT, _RELA.size) != _RELA.size:
         raise Rejection(Rule.DYNAMIC_TABLE, "DT_RELA, DT_RELASZ and DT_RELAENT do not describe a table")
+    if size > MAX_RELOCATIONS * _RELA.size:
+        raise Rejection(Rule.DYNAMIC_TABLE, f"more than {MAX_RELOCATIONS} relocations; use fewer tables of pointers")
     home = next((segment for segment in loads if segment.holds(address, size)), None)
     if home is None:
         raise Rejection(Rule.DYNAMIC_TABLE, "the relocations do not lie in the file part of a segment")

@@ -17,6 +17,9 @@ const ABI_VERSION: u32 = 1;
 pub(super) const WINDOW_GUARDS: u32 = 1;
 const LOADABLE: Range<u64> = 0x2_0000..0x8000_0000;
 const MAX_HEADERS: usize = 64;
+/// Of a note segment or the dynamic table.
+const MAX_TABLE_SIZE: u64 = 1 << 16;
+const MAX_RELOCATIONS: u64 = 1 << 22;
 
 type Header = ProgramHeader64<LE>;
 
@@ -57,6 +60,10 @@ pub(super) fn parse(file: &[u8]) -> Result<Program> {
     let of_type = |wanted| headers.iter().filter(move |header| header.p_type(LE) == wanted);
     require(of_type(elf::PT_INTERP).next().is_none(), "the program needs a dynamic linker")?;
     require(of_type(elf::PT_DYNAMIC).count() <= 1, "the program has two dynamic segments")?;
+    require(
+        of_type(elf::PT_NOTE).chain(of_type(elf::PT_DYNAMIC)).all(|header| header.p_filesz(LE) <= MAX_TABLE_SIZE),
+        "a note segment or the dynamic table is larger than 64 KiB",
+    )?;
     check_notes(file, of_type(elf::PT_NOTE))?;
 
     let loads = of_type(elf::PT_LOAD).map(|header| load(file, header)).collect::<Result<Vec<_>>>()?;
@@ -64,6 +71,8 @@ pub(super) fn parse(file: &[u8]) -> Result<Program> {
         loads.windows(2).all(|pair| pair[0].pages.end <= pair[1].pages.start),
         "segments overlap or are out of order",
     )?;
+    // Each is copied, and the caller has made sure of room for one copy of the file.
+    require(loads.iter().map(|load| load.data.len()).sum::<usize>() <= file.len(), "segments repeat the file")?;
     let mut executable = loads.iter().filter(|load| load.rights == Rights::READ_EXECUTE);
     let (Some(code), None) = (executable.next(), executable.next()) else {
         return Err(ENOEXEC.because("the program does not have exactly one code segment"));
@@ -151,6 +160,7 @@ fn relocations<'a>(file: &[u8], dynamic: &Header, loads: &[Load<'a>]) -> Result<
         (Some(address), Some(size), _) => (address, size),
         _ => return Err(ENOEXEC.because("the relocations lack an address or a size")),
     };
+    require(size / size_of::<Rela64<LE>>() as u64 <= MAX_RELOCATIONS, "the program has too many relocations")?;
     let table = loads.iter().find_map(|load| Some(&load.data[load.find(address, size)?]));
     object::pod::slice_from_all_bytes(table.ok_or(()).map_err(malformed)?).map_err(malformed)
 }

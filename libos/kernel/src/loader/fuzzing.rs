@@ -43,7 +43,8 @@ fn describe(program: &Program) -> String {
             Rights::READ_EXECUTE => "RX",
             _ => panic!("a segment has rights that the ABI does not know"),
         };
-        layout += &format!("{rights} {:#x}..{:#x} {}\n", segment.pages.start, segment.pages.end, digest(&segment.bytes));
+        layout +=
+            &format!("{rights} {:#x}..{:#x} {}\n", segment.pages.start, segment.pages.end, digest(&segment.bytes));
     }
     layout
 }
