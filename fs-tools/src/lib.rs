@@ -18,7 +18,9 @@ pub use export::{Exported, export};
 pub use host::{FileDevice, SystemRandom, system_time};
 pub use import::import;
 pub use mount::{Mount, Mounted};
-pub use open::{empty_image, lock_volume, open_image, open_volume, rekey_volume, volume_opens_with};
+pub use open::{
+    empty_image, lock_volume, open_image, open_volume, rekey_volume, unseal_volume, volume_locks, volume_opens_with,
+};
 pub use paths::{resolve, walk};
 
 /// How files are copied between the host and a file system.

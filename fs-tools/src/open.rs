@@ -6,7 +6,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use occlum_cryptfs::{DEFAULT_CACHE_BYTES, Digest, Errno, Image, ImageBuilder, Key, Keys, Volume, VolumeOptions};
+use occlum_cryptfs::{
+    DEFAULT_CACHE_BYTES, Digest, Errno, Image, ImageBuilder, Key, Keys, Locks, Volume, VolumeOptions,
+};
 
 use crate::{FileDevice, SystemRandom};
 
@@ -60,12 +62,21 @@ pub fn empty_image() -> Result<Image> {
     open_image(file, &Key::default(), &digest)
 }
 
+fn open_to_read(path: &Path) -> Result<Option<File>> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).with_context(|| cannot_open(path)),
+    }
+}
+
+/// Which keys the volume is under, or `None` if it is absent, empty or damaged. It neither writes nor locks.
+pub fn volume_locks(path: &Path) -> Result<Option<Locks>> {
+    Ok(open_to_read(path)?.and_then(|file| Volume::locks(&mut FileDevice(file)).ok()?))
+}
+
 /// Whether the key opens the volume, as any key does one that is absent or empty. It neither writes nor locks.
 pub fn volume_opens_with(path: &Path, key: &Key) -> Result<bool> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
-        result => result.with_context(|| cannot_open(path))?,
-    };
+    let Some(file) = open_to_read(path)? else { return Ok(true) };
     // Only the key is in question: a volume that is damaged, or changing under a running enclave, says nothing of it.
     Ok(!unlock(file, key).is_err_and(|error| error.errno == Errno::EKEYREJECTED))
 }
@@ -77,4 +88,10 @@ pub fn rekey_volume(path: &Path, old: &Key, new: &Key) -> Result<()> {
     }
     let rewrapped = open_volume(path, old)?.rewrap(&mut Keys::image_key(new));
     rewrapped.with_context(|| format!("cannot change the key of the volume {}", path.display()))
+}
+
+/// Leaves `key` as the volume's only one, so that the next enclave that has it seals the volume anew.
+pub fn unseal_volume(path: &Path, key: &Key) -> Result<()> {
+    let rewrapped = open_volume(path, key)?.rewrap(&mut Keys::image_key(key));
+    rewrapped.with_context(|| format!("cannot unseal the volume {}", path.display()))
 }

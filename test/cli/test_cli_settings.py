@@ -94,7 +94,7 @@ def test_settings_too_large_to_measure_are_refused(app, refused):
 def test_a_file_in_the_original_occlums_form_works_and_is_noted_once(app):
     shutil.copy(SAMPLES / "original-style.json", app.settings)
     [note] = [line for line in app.occlum("build").check().stderr.splitlines() if "no effect" in line]
-    assert all(name in note for name in ("metadata", "resource_limits.user_space_size", "mount[0] (unionfs)"))
+    assert all(name in note for name in ("resource_limits.user_space_size", "mount[0] (unionfs)"))
     assert "no effect" not in app.occlum("build").check().stderr
     assert app.run("/bin/probe", "get", "/host/Occlum.json").stdout == app.settings.read_text()
 

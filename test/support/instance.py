@@ -1,11 +1,24 @@
 """An instance on disk, driven through the `occlum` command as a user would drive it."""
 
+import functools
 import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from support.tools import DEFAULT_TIMEOUT, OCCLUM, Argument, Result, run
+from support.tools import DEFAULT_TIMEOUT, OCCLUM, ROOT, Argument, Result, run
+
+
+@functools.cache
+def shared_signing_key() -> Path:
+    """One key for every instance's enclave, kept between runs, since making one takes longer than most tests."""
+    path = ROOT / "build/test-enclave.pem"
+    if not path.exists():
+        fresh = path.with_suffix(f".{os.getpid()}")
+        run("openssl", "genrsa", "-3", "-out", fresh, "3072").check()
+        fresh.replace(path)
+    return path
 
 
 class Instance:
@@ -13,6 +26,7 @@ class Instance:
         self.directory = directory
         self.image = directory / "image"
         self.settings = directory / "Occlum.json"
+        self.signing_key = directory / "keys/enclave.pem"
         self.volume = directory / "run/volume"
 
     @classmethod
@@ -22,6 +36,8 @@ class Instance:
         """Makes an instance with `programs` in /bin and `settings` as top-level keys of Occlum.json. Does not build."""
         run(OCCLUM, "new", directory).check()
         instance = cls(directory)
+        instance.signing_key.parent.mkdir(mode=0o700)
+        shutil.copy(shared_signing_key(), instance.signing_key)
         for program in programs:
             shutil.copy(program, instance.image / "bin")
         if settings:

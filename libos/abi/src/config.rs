@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use crate::SealingPolicy;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
     /// The Ed25519 key under which programs must be signed.
@@ -30,6 +32,21 @@ pub struct Config {
     pub mounts: Vec<Mount>,
     /// Whether the instance was built for the simulator, whose sealing keys are no secret from the host.
     pub simulated: bool,
+    /// `ISVPRODID`.
+    pub product_id: u16,
+    /// `ISVSVN`.
+    pub version: u16,
+    /// Whether the host may read the enclave's memory and trace its system calls.
+    pub debuggable: bool,
+    pub sealing: SealingPolicy,
+}
+
+impl Config {
+    /// Whether the image's key opens the volume, beside the sealing key. The default key lies on the host's disk, so it
+    /// does that only for an enclave that has no secrets from the host anyway.
+    pub fn image_key_opens_volume(&self) -> bool {
+        self.debuggable || matches!(self.image_key, ImageKey::Owner { .. })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -49,4 +49,6 @@ pub enum StartError {
     CannotExecute(String),
     /// The image, the volume or a mount cannot be opened.
     Storage(String),
+    /// The host asks for something that the configuration does not allow.
+    Refused(String),
 }

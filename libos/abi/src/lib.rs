@@ -11,6 +11,7 @@ pub mod descriptor;
 pub mod hostfs;
 mod launch;
 pub mod layout;
+mod seal;
 pub mod sgx;
 pub mod shared;
 
@@ -18,6 +19,7 @@ use alloc::vec::Vec;
 
 pub use config::{Config, ImageKey, Mount, MountKind};
 pub use launch::{Launch, Outcome, Report, StartError};
+pub use seal::{Mismatch, Seal, SealingPolicy};
 
 /// The size of a page, and of a block of the image or volume.
 pub const PAGE: u64 = 4096;

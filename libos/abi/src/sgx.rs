@@ -4,6 +4,7 @@ use core::ops::{BitAnd, BitOr};
 
 /// `ENCLU` leaf functions.
 pub mod leaf {
+    pub const EREPORT: u32 = 0;
     pub const EGETKEY: u32 = 1;
     pub const EENTER: u32 = 2;
     pub const ERESUME: u32 = 3;

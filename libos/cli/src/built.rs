@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use occlum_abi::Config;
+use sgx_isa::Sigstruct;
 use sha2::{Digest as _, Sha256};
 
 use crate::files::{PathContext, if_exists};
@@ -13,10 +14,12 @@ use crate::keys::{Key, OWNER_KEY};
 use crate::manifest::Manifest;
 use crate::record::Record;
 use crate::settings::Settings;
+use crate::signature;
 use crate::text::quoted;
 
 pub struct Built {
     pub config: Config,
+    pub signature: Sigstruct,
     /// Stays the image of `config`, whatever is built later.
     pub image: File,
 }
@@ -35,7 +38,8 @@ impl Built {
         if instance.image_directory().exists() {
             check_up_to_date(instance, &config)?;
         }
-        Ok(Self { config, image })
+        let signature = signature::load(instance, &config, rebuild(&config))?;
+        Ok(Self { config, signature, image })
     }
 
     /// Reads the owner's key, and checks that the build has one exactly if `file` is given, and that it is this one.
@@ -57,11 +61,16 @@ impl Built {
     }
 }
 
-fn check_up_to_date(instance: &Instance, config: &Config) -> Result<()> {
-    let fix = match config.image_key {
+/// How to build again.
+fn rebuild(config: &Config) -> &'static str {
+    match config.image_key {
         occlum_abi::ImageKey::Default(_) => "run `occlum build`",
         occlum_abi::ImageKey::Owner { .. } => "run `occlum build --image-key FILE`",
-    };
+    }
+}
+
+fn check_up_to_date(instance: &Instance, config: &Config) -> Result<()> {
+    let fix = rebuild(config);
     let Some(manifest) = Manifest::load(&instance.manifest_file())? else {
         bail!("build/ is damaged, or from another version of occlum; {fix}");
     };

@@ -91,6 +91,11 @@ impl Instance {
         self.root.join("keys/verifier.pem")
     }
 
+    /// The private key that signs the enclave, unless the build is given another.
+    pub fn signing_key_file(&self) -> PathBuf {
+        self.root.join("keys/enclave.pem")
+    }
+
     /// The key of the image and the volume, unless the owner gives one.
     pub fn default_key_file(&self) -> PathBuf {
         self.root.join("keys/default-image.key")
@@ -119,6 +124,16 @@ impl Instance {
     /// The configuration that is measured with the enclave.
     pub fn config_file(&self) -> PathBuf {
         self.build_directory().join("config")
+    }
+
+    /// The enclave's `SIGSTRUCT`.
+    pub fn signature_file(&self) -> PathBuf {
+        self.build_directory().join("signature")
+    }
+
+    /// The record that the signature was found to match the enclave.
+    pub fn checked_file(&self) -> PathBuf {
+        self.build_directory().join("checked")
     }
 
     /// The record of what the last build was made from.

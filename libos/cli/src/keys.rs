@@ -16,7 +16,7 @@ use crate::text::{self, quoted};
 pub type Key = [u8; 32];
 
 /// More than any key file holds, so that a wrong path to a huge file or a device is refused at once.
-const MAX_FILE_SIZE: u64 = 4096;
+const MAX_FILE_SIZE: u64 = 16 << 10;
 
 /// A kind of secret key. Its file is one line: the kind's tag, a version and 64 hexadecimal digits.
 #[derive(Clone, Copy)]
@@ -49,10 +49,7 @@ impl KeyKind {
     }
 
     pub fn read(self, path: &Path) -> Result<Key> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut bytes));
-        read.map_err(|error| anyhow!("cannot read the key {}: {error}; {}", quoted(path), self.fix))?;
-        let text = text::decode(&bytes).unwrap_or_default();
+        let text = read_key_file(path, self.fix)?;
         let mut key = Key::default();
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [tag, version, ..] if tag == self.tag && version != Self::VERSION => {
@@ -102,6 +99,29 @@ pub fn verifier_public_key(path: &Path) -> Result<Key> {
         format!("{} is not an Ed25519 key in PKCS#8 PEM; delete it to get a new one, which loses no data", quoted(path))
     })?;
     Ok(key.verifying_key().to_bytes())
+}
+
+/// The key that signs the enclave: the one in `file`, or else the instance's own, which is made on first use.
+pub fn signing_key(instance: &Instance, file: Option<&Path>) -> Result<occlum_sign::SigningKey> {
+    const FIX: &str = "make one with `openssl genrsa -3 3072`";
+    let default = instance.signing_key_file();
+    if file.is_none() && !default.exists() {
+        let key = occlum_sign::SigningKey::generate();
+        files::create_private(&default, key.to_pem().as_bytes()).cannot("create", &default)?;
+        eprintln!("Made keys/enclave.pem, which signs the enclave. Keep a copy: the volume is sealed to it.");
+        return Ok(key);
+    }
+    let (path, fix) = file.map_or((&*default, "restore it from a backup"), |file| (file, FIX));
+    let key = occlum_sign::SigningKey::from_pem(read_key_file(path, fix)?.trim());
+    key.map_err(|problem| anyhow!("{} {problem}; {fix}", quoted(path)))
+}
+
+/// The file's text, which is empty if it is not text.
+fn read_key_file(path: &Path, fix: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut bytes));
+    read.map_err(|error| anyhow!("cannot read the key {}: {error}; {fix}", quoted(path)))?;
+    Ok(text::decode(&bytes).unwrap_or_default().into_owned())
 }
 
 fn random_key() -> Result<Key> {

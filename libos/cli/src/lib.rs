@@ -9,11 +9,13 @@ mod installation;
 mod instance;
 mod keys;
 mod manifest;
+mod print;
 mod record;
 mod run;
 #[cfg(test)]
 mod samples;
 mod settings;
+mod signature;
 mod storage;
 mod text;
 
@@ -64,11 +66,12 @@ enum Command {
     #[command(after_help = "Example:\n  mkdir app && cd app && occlum init")]
     Init,
 
-    /// Verify and sign the programs in image/, encrypt it, and write the enclave's configuration
+    /// Verify and sign the programs in image/, encrypt it, and measure and sign the enclave
     #[command(after_help = "\
 Examples:
   cp ../hello image/bin/ && occlum build
-  occlum build --image-key ~/app.key")]
+  occlum build --image-key ~/app.key
+  occlum build --sgx-mode HW --sign-key ~/release.pem")]
     Build(build::Options),
 
     /// Run a program in the enclave
@@ -82,6 +85,10 @@ Examples:
   occlum run /bin/bzip2 < data > data.bz2
   occlum run --image-key ~/app.key /bin/sh")]
     Run(run::Options),
+
+    /// Print the built enclave's identity
+    #[command(after_help = "Examples:\n  occlum print mrenclave\n  occlum print mrsigner")]
+    Print { item: print::Item },
 
     /// Show the enclave's files in a directory of the host, to read and change, until Ctrl-C
     Mount(storage::MountOptions),
@@ -116,6 +123,16 @@ Examples:
         #[arg(long, value_name = "FILE")]
         to: Option<PathBuf>,
     },
+
+    /// Free the volume from the enclave that sealed it, so that one with another identity can take over its data
+    #[command(
+        after_help = "Example:\n  occlum unseal --image-key app.key && occlum build --image-key app.key --sign-key new.pem"
+    )]
+    Unseal {
+        /// The owner's key, if the instance was built with one
+        #[arg(long, value_name = "FILE")]
+        image_key: Option<PathBuf>,
+    },
 }
 
 /// Runs the command line of this process.
@@ -146,6 +163,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         }
         Command::Build(options) => build::build(&Instance::current()?, &options)?,
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
+        Command::Print { item } => print::print(&Instance::current()?, item)?,
         Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
         Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
         Command::GenImageKey { file } => {
@@ -153,6 +171,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
             eprintln!("Wrote {}. Keep a copy: without it the image and the volume cannot be read.", quoted(file));
         }
         Command::Rekey { from, to } => rekey(&Instance::current()?, from.as_deref(), to.as_deref())?,
+        Command::Unseal { image_key } => storage::unseal(&Instance::current()?, image_key.as_deref())?,
     }
     Ok(ExitCode::SUCCESS)
 }

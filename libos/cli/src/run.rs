@@ -8,7 +8,7 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail};
 use occlum_abi::{Config, Launch, MountKind, Outcome, StartError};
-use occlum_host::{Finished, Run};
+use occlum_host::{Finished, Run, SimulatedCpu};
 
 use crate::built::Built;
 use crate::installation;
@@ -35,7 +35,7 @@ pub struct Options {
     #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
     volume_root: Option<Digest>,
 
-    /// Print every system call to standard error
+    /// Print every system call to standard error; a production enclave refuses
     #[arg(long)]
     trace: bool,
 
@@ -68,11 +68,12 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
     let finished = host(Run {
         enclave: installation::enclave()?,
         config: built.config,
+        signature: built.signature,
         launch,
         image: built.image,
         volume,
         instance_dir: instance.root().to_owned(),
-        simulated_cpu_key: SIMULATED_CPU_KEY.read_or_generate(&instance.simulated_cpu_key_file())?,
+        simulated_cpu: simulated_cpu(instance)?,
     })
     .context("cannot run the enclave")?;
     if options.stats {
@@ -88,6 +89,15 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
             Ok(status.into())
         }
     }
+}
+
+fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {
+    const VARIABLE: &str = "OCCLUM_SIMULATED_CPUSVN";
+    let version = env::var(VARIABLE).map_or(Ok(0), |version| version.parse());
+    Ok(SimulatedCpu {
+        secret: SIMULATED_CPU_KEY.read_or_generate(&instance.simulated_cpu_key_file())?,
+        version: version.ok().with_context(|| format!("{VARIABLE} must be a number from 0 to 255"))?,
+    })
 }
 
 /// The host's values of the variables that the configuration leaves to it.
@@ -146,7 +156,7 @@ fn explain(instance: &Instance, program: &Path, error: StartError) -> (u8, Strin
                 "cannot execute {name}: {reason}; it must be a program or a #! script, and executable (`chmod +x`)"
             ),
         ),
-        StartError::Storage(reason) => (OWN_FAILURE, reason),
+        StartError::Storage(reason) | StartError::Refused(reason) => (OWN_FAILURE, reason),
     }
 }
 

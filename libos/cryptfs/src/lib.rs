@@ -25,7 +25,7 @@ pub use api::FileSystem;
 pub use builder::ImageBuilder;
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
-pub use disk::{KeyRequest, Keys, Problem, Report, Sealer, key_id};
+pub use disk::{KeyRequest, Keys, Locks, Problem, Report, Sealer, key_id};
 pub use env::{BlockDevice, Clock, Random, Run};
 pub use error::{Errno, Error, Result};
 pub use image::{Image, ImageFs};

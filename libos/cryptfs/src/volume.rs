@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use crate::Errno::EIO;
 use crate::disk::{Disk, KeySource, Role, RootBlock};
-use crate::{BlockDevice, Digest, Keys, Random, Report, Result};
+use crate::{BlockDevice, Digest, Keys, Locks, Random, Report, Result};
 
 /// A volume grows past its first two blocks only once they durably hold a root.
 const CREATION_BLOCKS: u64 = 2;
@@ -16,6 +16,10 @@ pub struct VolumeOptions {
     pub pinned: Option<Digest>,
 }
 
+fn newest(stored: &[RootBlock]) -> Option<&RootBlock> {
+    stored.iter().filter(|block| block.is_whole()).max_by_key(|block| block.generation())
+}
+
 /// An open volume. Its files are reached through an [`OverlayFs`](crate::OverlayFs).
 pub struct Volume(pub(crate) Disk);
 
@@ -24,7 +28,7 @@ impl Volume {
     pub fn open(mut device: Box<dyn BlockDevice>, keys: &mut Keys, options: VolumeOptions) -> Result<Self> {
         let file_blocks = device.blocks()?;
         let stored = RootBlock::read_all(device.as_mut(), file_blocks)?;
-        let newest = stored.iter().filter(|block| block.is_whole()).max_by_key(|block| block.generation());
+        let newest = newest(&stored);
         if newest.is_none() && file_blocks > CREATION_BLOCKS {
             return Err(EIO.because("it has no intact root: it is damaged, or not a volume"));
         }
@@ -41,6 +45,12 @@ impl Volume {
         }
         let disk = Disk::read_only(device, source, root, block.digest(), options.cache_bytes);
         disk.into_writable(block.clone(), &stored).map(Self)
+    }
+
+    /// Which keys the last commit is under, or `None` if there is no intact one.
+    pub fn locks(device: &mut dyn BlockDevice) -> Result<Option<Locks>> {
+        let file_blocks = device.blocks()?;
+        newest(&RootBlock::read_all(device, file_blocks)?).map(RootBlock::locks).transpose()
     }
 
     /// Makes these keys, and no others, open the volume from now on. It writes nothing if that is so already.

@@ -9,6 +9,7 @@ mod hostfs;
 mod io;
 mod load;
 mod machine;
+mod measure;
 mod shared;
 mod sim;
 mod tick;
@@ -21,22 +22,26 @@ use std::sync::mpsc;
 use std::{fs, thread};
 
 pub use fatal::die_of;
+pub use load::Blueprint;
 use machine::Machine;
 use occlum_abi::{Config, Launch, Outcome, PAGE, Report};
+use sgx_isa::Sigstruct;
+pub use sim::SimulatedCpu;
 
 /// Everything that a run needs.
 pub struct Run {
     /// The enclave image: an ELF file.
     pub enclave: PathBuf,
     pub config: Config,
+    /// The caller has [checked](Blueprint::check) it against the enclave image and the configuration.
+    pub signature: Sigstruct,
     pub launch: Launch,
     pub image: File,
     /// Open for reading and writing, and locked by the caller. The enclave formats an empty file.
     pub volume: File,
     /// Where the relative sources of host mounts start.
     pub instance_dir: PathBuf,
-    /// The secret from which the simulator derives sealing keys, as a CPU does from its fuses.
-    pub simulated_cpu_key: [u8; 32],
+    pub simulated_cpu: SimulatedCpu,
 }
 
 /// How a run ended.
@@ -50,7 +55,11 @@ pub struct Finished {
 pub fn run(run: Run) -> std::io::Result<Finished> {
     let clock = clock::Clock::start();
     let image = fs::read(&run.enclave)?;
-    let backend = sim::Simulator::start(&load::initial_pages(&image, &run.config)?, run.simulated_cpu_key)?;
+    let blueprint = Blueprint::new(&image, &run.config)?;
+    let backend = match run.config.simulated {
+        true => sim::Simulator::start(&blueprint, &run.signature, run.simulated_cpu)?,
+        false => return Err(std::io::Error::other("there is no hardware back end; build with --sgx-mode SIM")),
+    };
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
     let machine: &Machine = Box::leak(Box::new(Machine {

@@ -7,9 +7,36 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use occlum_abi::layout::{self, per_cpu};
-use occlum_abi::sgx::Rights;
+use occlum_abi::sgx::{Rights, XFRM, secinfo};
 use occlum_abi::{Config, PAGE};
-use sgx_isa::Tcs;
+use sgx_isa::{Attributes, AttributesFlags, Miscselect, Tcs};
+
+/// An enclave before it is built: the fields of its `SECS`, and its pages in the order in which they are added.
+pub struct Blueprint<'a> {
+    pub size: u64,
+    pub ssa_frame_pages: u32,
+    pub attributes: Attributes,
+    pub miscselect: Miscselect,
+    /// Whether the enclave adds pages as it runs, which takes SGX2.
+    pub dynamic_pages: bool,
+    pub pages: Vec<Pages<'a>>,
+}
+
+impl<'a> Blueprint<'a> {
+    /// Lays out the enclave `image`, an ELF file, with `config`.
+    pub fn new(image: &'a [u8], config: &Config) -> io::Result<Self> {
+        let mut flags = AttributesFlags::MODE64BIT;
+        flags.set(AttributesFlags::DEBUG, config.debuggable);
+        Ok(Self {
+            size: layout::ENCLAVE_SIZE,
+            ssa_frame_pages: 1,
+            attributes: Attributes { flags, xfrm: XFRM },
+            miscselect: Miscselect::EXINFO,
+            dynamic_pages: true,
+            pages: initial_pages(image, config)?,
+        })
+    }
+}
 
 /// Consecutive pages, with their contents at the start and zeros after that.
 pub struct Pages<'a> {
@@ -17,6 +44,18 @@ pub struct Pages<'a> {
     pub size: u64,
     pub contents: Cow<'a, [u8]>,
     pub kind: PageKind,
+    /// Whether the contents are measured. If not, the host can choose them.
+    pub measured: bool,
+}
+
+impl Pages<'_> {
+    /// `SECINFO.FLAGS`, as `EADD` takes them.
+    pub fn secinfo_flags(&self) -> u64 {
+        match self.kind {
+            PageKind::Regular(rights) => secinfo::TYPE_REGULAR | rights.bits(),
+            PageKind::Tcs => secinfo::TYPE_TCS,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +69,10 @@ fn invalid(problem: &str) -> io::Error {
 }
 
 fn writable(offset: u64, size: u64) -> Pages<'static> {
-    Pages { offset, size, contents: Cow::Borrowed(&[]), kind: PageKind::Regular(Rights::READ_WRITE) }
+    Pages { offset, size, contents: Cow::Borrowed(&[]), kind: PageKind::Regular(Rights::READ_WRITE), measured: true }
 }
 
-/// Lays out the enclave `image`, an ELF file, with `config`.
-pub fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>>> {
+fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>>> {
     let (mut pages, entry) =
         segments(image).ok_or_else(|| invalid("the enclave image is damaged; run `make` again"))?;
     let encoded = occlum_abi::encode(config);
@@ -42,7 +80,13 @@ pub fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pag
         return Err(invalid("the configuration is larger than 64 KiB, or has an impossible number of virtual CPUs"));
     }
     let kind = PageKind::Regular(Rights::READ);
-    pages.push(Pages { offset: layout::CONFIG, size: layout::CONFIG_SIZE, contents: encoded.into(), kind });
+    pages.push(Pages {
+        offset: layout::CONFIG,
+        size: layout::CONFIG_SIZE,
+        contents: encoded.into(),
+        kind,
+        measured: true,
+    });
 
     for cpu in (0..config.cpus).map(layout::cpu) {
         let tcs = Tcs {
@@ -56,7 +100,7 @@ pub fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pag
             ..Tcs::default()
         };
         let contents = AsRef::<[u8]>::as_ref(&tcs).to_vec().into();
-        pages.push(Pages { offset: cpu + per_cpu::TCS, size: PAGE, contents, kind: PageKind::Tcs });
+        pages.push(Pages { offset: cpu + per_cpu::TCS, size: PAGE, contents, kind: PageKind::Tcs, measured: true });
         pages.push(writable(cpu + per_cpu::SSA, per_cpu::BLOCK + PAGE - per_cpu::SSA));
         pages.push(writable(cpu + per_cpu::STACK.start, per_cpu::STACK.end - per_cpu::STACK.start));
     }
@@ -79,7 +123,7 @@ fn segments(image: &[u8]) -> Option<(Vec<Pages<'_>>, u64)> {
         };
         let fits =
             offset.is_multiple_of(PAGE) && offset.checked_add(size)? <= layout::CONFIG && contents.len() as u64 <= size;
-        fits.then(|| Pages { offset, size, contents: contents.into(), kind: PageKind::Regular(rights) })
+        fits.then(|| Pages { offset, size, contents: contents.into(), kind: PageKind::Regular(rights), measured: true })
     });
     Some((pages.collect::<Option<_>>()?, header.e_entry(LE)))
 }

@@ -14,7 +14,7 @@ use crate::prelude::*;
 use crate::process::{self, ExitStatus, Process, Recipients};
 use crate::signal::{Info, Signal};
 use crate::vfs::Executable;
-use crate::{loader, sched, syscall, time, tty, vfs};
+use crate::{identity, loader, sched, syscall, time, tty, vfs};
 
 /// How long killed processes get to exit. Only one that is stuck in the host takes more than a moment.
 const EXIT_TIME: u64 = 5 * time::SECOND;
@@ -48,6 +48,12 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     pages::set_limit(config.memory_limit.unwrap_or(host::read_word(shared::MEMORY).hint() / 4 * 3));
     process::set_max_threads(config.max_threads);
     loader::set_verifier_key(config.verifier_key);
+    if !identity::matches(config) {
+        return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));
+    }
+    if launch.trace && !config.debuggable {
+        return Err(StartError::Refused("a production enclave gives no trace; drop --trace".into()));
+    }
     if launch.trace {
         syscall::trace::turn_on();
     }

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod boot;
 mod error;
+mod identity;
 mod ipc;
 mod loader;
 mod mm;

@@ -1,6 +1,7 @@
-//! Secrets that come from the CPU: random numbers and sealing keys.
+//! What only the CPU can give: random numbers, sealing keys and reports.
 
 use occlum_abi::sgx::leaf;
+use sgx_isa::{Keyrequest, Report, Targetinfo};
 
 use crate::pages::enclu;
 
@@ -18,14 +19,24 @@ pub fn fill_random(bytes: &mut [u8]) {
     }
 }
 
-/// The sealing key that `request`, a `KEYREQUEST` structure, describes, or `None` if the CPU refuses it.
-pub fn sealing_key(request: &[u8; 512]) -> Option<[u8; 16]> {
-    #[repr(C, align(512))]
-    struct Aligned<T>(T);
+#[repr(C, align(128))]
+struct Aligned<T>(T);
 
-    let request = Aligned(*request);
+/// The key that `request` describes, or the status with which the CPU refuses it. Its reserved fields must be zero.
+pub fn key(request: &Keyrequest) -> Result<[u8; 16], u32> {
     let mut key = Aligned([0; 16]);
     // SAFETY: the instruction reads the request and writes the key, both aligned as it requires.
-    let status = unsafe { enclu(leaf::EGETKEY, &raw const request as u64, &raw mut key as u64, 0) };
-    (status == 0).then_some(key.0)
+    match unsafe { enclu(leaf::EGETKEY, &raw const *request as u64, &raw mut key as u64, 0) } {
+        0 => Ok(key.0),
+        status => Err(status as u32),
+    }
+}
+
+/// This enclave's identity and `data`, in a report that the enclave `target` can check.
+pub fn report(target: &Targetinfo, data: &[u8; 64]) -> Report {
+    let (data, mut report) = (Aligned(*data), Report::default());
+    // SAFETY: the instruction reads the target and the data and writes the report, all aligned as it requires. Any
+    // bytes are a `Report`.
+    unsafe { enclu(leaf::EREPORT, &raw const *target as u64, &raw const data as u64, &raw mut report as u64) };
+    report
 }

@@ -1,8 +1,11 @@
-//! `occlum build`: verifies and signs the programs, encrypts the image and writes the measured configuration.
+//! `occlum build`: verifies and signs the programs, encrypts the image, and measures and signs the enclave.
 //!
-//! The same settings, files and keys give the same bytes. The volume is at most read. The configuration is removed
-//! before the image changes and written last, so an interrupted build never leaves a pair that does not match.
+//! The same settings, files and keys give the same bytes. The volume is at most read. A build that is refused leaves
+//! the last one as it was. The configuration is removed before anything else changes and written last, so an
+//! interrupted build never leaves files that do not match.
 
+mod data;
+mod mode;
 pub mod progress;
 mod sign;
 
@@ -12,10 +15,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use indicatif::BinaryBytes;
 use occlum_abi::layout::CONFIG_SIZE;
-use occlum_abi::{Config, MountKind};
+use occlum_abi::{Config, MountKind, Seal};
 use occlum_fs_tools::ImageOptions;
 use sha2::{Digest as _, Sha256};
+use tempfile::TempPath;
 
+use self::data::Data;
+use self::mode::{Choice, SgxMode};
 use self::sign::{RULES_VERSION, Signer};
 use crate::files::{PathContext, if_exists};
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
@@ -23,15 +29,22 @@ use crate::keys::{self, ImageKey, Key};
 use crate::manifest::{Digest, Manifest, Stamp, Tree};
 use crate::record::Record;
 use crate::settings::Settings;
+use crate::signature::Enclave;
 use crate::text::{counted, quoted};
-
-const SGX_DEVICE: &str = "/dev/sgx_enclave";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Encrypt under the owner's key in this file; `occlum run` then needs it too
     #[arg(long, value_name = "FILE")]
     image_key: Option<PathBuf>,
+
+    /// Sign the enclave with this RSA-3072 key, whose exponent is 3 [default: keys/enclave.pem, made on first use]
+    #[arg(long, value_name = "FILE")]
+    sign_key: Option<PathBuf>,
+
+    /// Build for SGX hardware or for the simulator [default: $SGX_MODE, or else HW if this machine has SGX]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    sgx_mode: Option<SgxMode>,
 
     /// Verify every program again and rewrite the image, even if nothing has changed
     #[arg(short, long)]
@@ -44,9 +57,12 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     let settings_digest = Sha256::digest(&settings_bytes).into();
     let settings = Settings::parse(&settings_bytes)?;
     let image_key = ImageKey::load(instance, options.image_key.as_deref())?;
-    check_key_opens_volume(instance, &image_key, options.image_key.as_deref())?;
+    let choice = Choice::new(options.sgx_mode)?;
     let verifier_key = keys::verifier_public_key(&instance.verifier_key_file())?;
-    let config = config_without_image(&settings, verifier_key, &image_key)?;
+    let config = config_without_image(&settings, verifier_key, &image_key, choice.mode)?;
+    let data = Data::find(instance, &image_key, options.image_key.as_deref())?;
+    data.check_key(&config)?;
+    let signing_key = keys::signing_key(instance, options.sign_key.as_deref())?;
 
     let earlier = if options.force { None } else { Manifest::load(&instance.manifest_file())? };
     if earlier.as_ref().is_none_or(|earlier| earlier.settings != settings_digest) {
@@ -57,44 +73,28 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     signer.sign_all(&tree, options.force)?;
 
     let recipe = recipe(&image_key, &verifier_key, &settings);
-    let image_root = match earlier {
+    let (image_root, new_image) = match earlier {
         Some(earlier) if earlier.recipe == recipe && earlier.tree.is(&tree) && image_is_intact(instance, &earlier) => {
-            eprintln!("The image is up to date");
-            earlier.image_root
+            (earlier.image_root, None)
         }
-        _ => write_image(instance, &tree, &signer, &image_key, &settings)?,
+        _ => write_image(instance, &tree, &signer, &image_key, &settings).map(|(root, file)| (root, Some(file)))?,
     };
+    let config = Config { image_root, ..config };
+    let enclave = Enclave::read()?;
+    let signature = signing_key.sign(enclave.blueprint(&config)?.sigstruct(&config));
+    data.check_seal(&Seal::new(&config, signature.enclavehash, signing_key.mrsigner(), Default::default()))?;
+
+    if_exists(fs::remove_file(instance.config_file())).cannot("remove", &instance.config_file())?;
+    match new_image {
+        Some(file) => install_image(instance, file, &tree, &image_key)?,
+        None => eprintln!("The image is up to date"),
+    }
     let image_file = Stamp::from(&fs::metadata(instance.image_file()).cannot("read", &instance.image_file())?);
     Manifest { settings: settings_digest, recipe, image_file, image_root, tree }.store(&instance.manifest_file())?;
-    Config { image_root, ..config }.store(&instance.config_file())?;
-
-    let reason = match Path::new(SGX_DEVICE).exists() {
-        true => format!("this machine has {SGX_DEVICE}, but there is no hardware back end yet"),
-        false => format!("this machine has no {SGX_DEVICE}"),
-    };
-    eprintln!("Built for simulation: {reason}. Simulation does not hide memory from the host.");
+    enclave.store_signature(instance, &config, &signature)?;
+    config.store(&instance.config_file())?;
+    choice.announce(&config);
     Ok(())
-}
-
-/// Refuses a key under which the next run could not read the data that earlier runs wrote.
-fn check_key_opens_volume(instance: &Instance, image_key: &ImageKey, key_file: Option<&Path>) -> Result<()> {
-    let volume = instance.volume_file();
-    if occlum_fs_tools::volume_opens_with(&volume, &image_key.key)? {
-        return Ok(());
-    }
-    let Some(key_file) = key_file else {
-        bail!(
-            "run/volume holds data under another key, which this build would lose; pass that key with --image-key, \
-             or run `occlum rekey --from KEY`, or restore keys/default-image.key"
-        );
-    };
-    let has_default_key = instance.default_key_file().exists()
-        && occlum_fs_tools::volume_opens_with(&volume, &ImageKey::load(instance, None)?.key)?;
-    bail!(
-        "run/volume holds data under another key, which this build would lose; first run `occlum rekey {}--to {}`",
-        if has_default_key { "" } else { "--from OLD_KEY " },
-        quoted(key_file)
-    )
 }
 
 fn warn_about(instance: &Instance, settings: &Settings) {
@@ -129,14 +129,16 @@ fn image_is_intact(instance: &Instance, manifest: &Manifest) -> bool {
     fs::metadata(instance.image_file()).is_ok_and(|metadata| Stamp::from(&metadata) == manifest.image_file)
 }
 
+/// Writes an image beside the last one, and gives its root and its file.
 fn write_image(
     instance: &Instance,
     tree: &Tree,
     signer: &Signer,
     image_key: &ImageKey,
     settings: &Settings,
-) -> Result<Digest> {
-    if_exists(fs::remove_file(instance.config_file())).cannot("remove", &instance.config_file())?;
+) -> Result<(Digest, TempPath)> {
+    let path = instance.image_file().with_extension("new");
+    let file = TempPath::try_from_path(&path).cannot("use", &path)?;
     let progress = progress::bytes("Encrypting", tree.size());
     let options = ImageOptions {
         image_only: &settings.image_only,
@@ -144,22 +146,27 @@ fn write_image(
         progress: &|bytes| progress.inc(bytes),
     };
     let source = instance.image_directory();
-    let root = occlum_fs_tools::build_image(&source, &instance.image_file(), &image_key.key, options)?;
+    let root = occlum_fs_tools::build_image(&source, &file, &image_key.key, options)?;
     progress.finish_and_clear();
     if let Some(change) = tree.first_change(&source)? {
         bail!("{} {} during the build; run `occlum build` again", quoted(change.path), change.how);
     }
+    Ok((root, file))
+}
+
+fn install_image(instance: &Instance, file: TempPath, tree: &Tree, image_key: &ImageKey) -> Result<()> {
+    file.persist(instance.image_file()).map_err(|failure| failure.error).cannot("write", &instance.image_file())?;
     eprintln!(
         "Encrypted {} ({}) under {}",
         counted(tree.entries().len(), "file"),
         BinaryBytes(tree.size()),
         if image_key.is_owners { "the owner's key" } else { "the default key, which lies in keys/" }
     );
-    Ok(root)
+    Ok(())
 }
 
 /// The configuration, but for the image's root. Settings that do not fit are thus refused before anything is replaced.
-fn config_without_image(settings: &Settings, verifier_key: Key, image_key: &ImageKey) -> Result<Config> {
+fn config_without_image(settings: &Settings, verifier_key: Key, image_key: &ImageKey, mode: SgxMode) -> Result<Config> {
     let config = Config {
         verifier_key,
         image_root: Digest::default(),
@@ -172,7 +179,11 @@ fn config_without_image(settings: &Settings, verifier_key: Key, image_key: &Imag
         env: settings.env.clone(),
         untrusted_env: settings.untrusted_env.clone(),
         mounts: settings.mounts.clone(),
-        simulated: true,
+        simulated: mode == SgxMode::Simulation,
+        product_id: settings.product_id,
+        version: settings.version,
+        debuggable: settings.debuggable,
+        sealing: settings.sealing,
     };
     let size = occlum_abi::encode(&config).len() as u64;
     if size > CONFIG_SIZE {

@@ -105,10 +105,16 @@ impl<'a> Node<'a> {
     }
 
     pub fn count(&self, max: u32) -> Result<u32> {
+        self.whole_number(1, max)
+    }
+
+    pub fn whole_number(&self, min: u32, max: u32) -> Result<u32> {
         let number = self.scalar().and_then(|digits| digits.parse::<f64>().ok());
         match number {
-            Some(number) if number.fract() == 0.0 && (1.0..=f64::from(max)).contains(&number) => Ok(number as u32),
-            _ => Err(self.expected(format_args!("a whole number from 1 to {max}"))),
+            Some(number) if number.fract() == 0.0 && (min.into()..=f64::from(max)).contains(&number) => {
+                Ok(number as u32)
+            }
+            _ => Err(self.expected(format_args!("a whole number from {min} to {max}"))),
         }
     }
 

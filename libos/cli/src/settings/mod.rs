@@ -1,11 +1,12 @@
 //! `Occlum.json`: its keys, their defaults and their limits. `docs/cli.md` describes them.
 
 mod json;
+mod metadata;
 mod mounts;
 
 use anyhow::{Result, anyhow};
-use occlum_abi::Mount;
 use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
+use occlum_abi::{Mount, SealingPolicy};
 
 use self::json::{Node, Object};
 use crate::instance::SETTINGS_FILE;
@@ -15,7 +16,7 @@ const MIN_MEMORY: u64 = 16 << 20;
 const MIN_STACK: u64 = 64 << 10;
 
 // Keys of the original Occlum that mean nothing here, mostly since memory grows on demand.
-const UNUSED_SECTIONS: &[&str] = &["metadata", "feature"];
+const UNUSED_SECTIONS: &[&str] = &["feature"];
 const UNUSED_PROCESS_KEYS: &[&str] = &["default_heap_size", "default_mmap_size"];
 const UNUSED_LIMITS: &[&str] = &[
     "user_space_size",
@@ -27,6 +28,10 @@ const UNUSED_LIMITS: &[&str] = &[
 
 #[derive(Debug)]
 pub struct Settings {
+    pub product_id: u16,
+    pub version: u16,
+    pub debuggable: bool,
+    pub sealing: SealingPolicy,
     pub memory_limit: Option<u64>,
     pub cpus: u32,
     pub max_threads: u32,
@@ -46,6 +51,10 @@ impl Default for Settings {
     fn default() -> Self {
         let env = ["OCCLUM=yes", "HOME=/root", "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
         Self {
+            product_id: 0,
+            version: 0,
+            debuggable: true,
+            sealing: SealingPolicy::Signer,
             memory_limit: None,
             cpus: 8,
             max_threads: 4096,
@@ -66,8 +75,11 @@ impl Settings {
             .map_err(|line| anyhow!("{SETTINGS_FILE}:{line}: this line is not UTF-8; save the file as UTF-8"))?;
         let value = json::parse(&text)?;
         let mut settings = Self::default();
-        let sections = ["resource_limits", "process", "entry_points", "env", "mount", "image_only"];
+        let sections = ["metadata", "resource_limits", "process", "entry_points", "env", "mount", "image_only"];
         let top = settings.open(&Node::root(&text, &value), &sections, UNUSED_SECTIONS)?;
+        if let Some(node) = top.get("metadata") {
+            settings.read_metadata(&node)?;
+        }
         if let Some(node) = top.get("resource_limits") {
             settings.read_limits(&node)?;
         }

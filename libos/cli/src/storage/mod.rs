@@ -68,6 +68,14 @@ pub fn fs(instance: &Instance, options: &FsOptions) -> Result<()> {
     Ok(())
 }
 
+pub fn unseal(instance: &Instance, key_file: Option<&Path>) -> Result<()> {
+    let storage = Storage::find(instance, key_file)?;
+    occlum_fs_tools::unseal_volume(&instance.volume_file(), &storage.key.key)
+        .map_err(|error| storage.explain(error))?;
+    eprintln!("The volume is unsealed: the next enclave that runs with its key will seal it");
+    Ok(())
+}
+
 /// An instance's image and volume, with the key for both.
 struct Storage<'a> {
     instance: &'a Instance,
@@ -81,6 +89,11 @@ impl<'a> Storage<'a> {
         let _lock = instance.lock_build(Access::Read)?;
         let (key, config) = (ImageKey::load(instance, key_file)?, Config::load(&instance.config_file())?);
         let storage = Self { instance, key, config };
+        if storage.config.as_ref().is_some_and(|config| !config.image_key_opens_volume()) {
+            anyhow::bail!(
+                "only the enclave can open the volume of a production build that has no owner's key; use `occlum run`"
+            );
+        }
         // A volume that was never written takes any key, and would then be of no use to this build.
         if storage.config.as_ref().is_some_and(|config| config.image_key != storage.key.measured())
             && instance.volume_file().metadata().map_or(0, |metadata| metadata.len()) == 0
@@ -100,13 +113,16 @@ impl<'a> Storage<'a> {
         }
     }
 
+    /// Adds the fix to an error that a wrong key caused.
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast_ref::<occlum_cryptfs::Error>().map(|error| error.errno) {
+            Some(occlum_cryptfs::Errno::EKEYREJECTED) => anyhow::anyhow!("{error:#}; {}", self.key_fix()),
+            _ => error,
+        }
+    }
+
     fn volume(&self) -> Result<Volume> {
-        open_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| {
-            match error.downcast_ref::<occlum_cryptfs::Error>().map(|error| error.errno) {
-                Some(occlum_cryptfs::Errno::EKEYREJECTED) => anyhow::anyhow!("{error:#}; {}", self.key_fix()),
-                _ => error,
-            }
-        })
+        open_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| self.explain(error))
     }
 
     fn image(&self) -> Result<Image> {

@@ -26,7 +26,7 @@ pub use self::crypto::{KeySource, hash, key_id};
 use self::data::ReadAhead;
 pub use self::items::{Entry, INDEXES, decode_name};
 pub use self::root::{Role, Root, RootBlock};
-pub use self::slots::{KeyRequest, Keys, Sealer};
+pub use self::slots::{KeyRequest, Keys, Locks, Sealer};
 use self::tree::Tree;
 use crate::{BLOCK_SIZE, BlockDevice, Digest, Error, Result};
 

@@ -7,7 +7,7 @@ use alloc::{vec, vec::Vec};
 
 use super::codec::{MALFORMED, Reader, Writer};
 use super::crypto::{self, KeySource, Pointer, Tag};
-use super::slots::{Keys, Slots};
+use super::slots::{Keys, Locks, Slots};
 use super::space::{MAX_BLOCKS, map_indexes};
 use crate::Errno::{EINVAL, EIO};
 use crate::{BLOCK_SIZE, BlockDevice, Digest, Ino, Key, ROOT, Result, Run};
@@ -118,6 +118,10 @@ impl RootBlock {
 
     pub fn generation(&self) -> u64 {
         u64::from_le_bytes(core::array::from_fn(|index| self.0[GENERATION_AT + index]))
+    }
+
+    pub fn locks(&self) -> Result<Locks> {
+        Slots::decode(&mut Reader(&self.0[GENERATION_AT + 8..HEADER_SIZE])).map(|slots| slots.locks())
     }
 
     pub fn decode(&self, role: Role, keys: &mut Keys) -> Result<Root> {

@@ -13,6 +13,9 @@ pub trait Sealer {
     /// The request for this enclave's newest key. It changes only on an upgrade.
     fn current_request(&mut self) -> KeyRequest;
 
+    /// Checks that this enclave may open what was sealed with `request`, whichever key it opens it with.
+    fn admit(&mut self, request: &KeyRequest) -> Result<()>;
+
     /// The key for a request, which comes from the host and is not to be trusted.
     fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]>;
 }
@@ -24,19 +27,22 @@ pub struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    /// What an enclave uses. The default image key and the simulator's sealing key both lie on the host's disk, so each
-    /// is left out wherever it would expose a volume that the other key keeps secret.
-    pub fn for_enclave(sealer: &'a mut dyn Sealer, image_key: &'a Key, is_owner_key: bool, simulated: bool) -> Self {
-        Self {
-            sealer: (!(is_owner_key && simulated)).then_some(sealer),
-            image_key: (is_owner_key || simulated).then_some(image_key),
-        }
+    /// What an enclave uses.
+    pub fn for_enclave(sealer: &'a mut dyn Sealer, image_key: Option<&'a Key>) -> Self {
+        Self { sealer: Some(sealer), image_key }
     }
 
     /// What a tool outside the enclave uses.
     pub fn image_key(key: &'a Key) -> Self {
         Self { sealer: None, image_key: Some(key) }
     }
+}
+
+/// Which keys a volume says that it is under. Nothing authenticates this until one of them opens it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Locks {
+    pub sealing: Option<KeyRequest>,
+    pub image_key: bool,
 }
 
 const REQUEST_AT: usize = 1;
@@ -100,12 +106,21 @@ impl Slots {
         Ok(slots)
     }
 
+    pub fn locks(&self) -> Locks {
+        Locks { sealing: self.sealing.request(), image_key: self.image.request().is_some() }
+    }
+
     pub fn unlock(&self, keys: &mut Keys) -> Result<Key> {
-        let root_key = self.by_image_key(keys).or_else(|| self.by_sealing_key(keys));
-        root_key.ok_or(EKEYREJECTED.because(if keys.sealer.is_none() && self.image.request().is_none() {
-            "wrong key: the volume is sealed to its enclave, and has no owner's key"
-        } else {
-            "wrong key: the data was encrypted under another one"
+        if let (Some(sealer), Some(request)) = (&mut keys.sealer, self.sealing.request()) {
+            sealer.admit(&request)?;
+        }
+        if let Some(root_key) = self.by_image_key(keys) {
+            return Ok(root_key);
+        }
+        self.by_sealing_key(keys)?.ok_or(EKEYREJECTED.because(match (self.locks().image_key, &keys.sealer) {
+            (true, _) => "wrong key: the data was encrypted under another one",
+            (false, None) => "wrong key: the volume is sealed to its enclave, and has no owner's key",
+            (false, Some(_)) => "wrong key: the volume was sealed on another machine, and has no owner's key",
         }))
     }
 
@@ -113,7 +128,7 @@ impl Slots {
     pub fn are_for(&self, keys: &mut Keys) -> bool {
         self.sealing.request() == keys.sealer.as_mut().map(|sealer| sealer.current_request())
             && self.image.request().is_some() == keys.image_key.is_some()
-            && self.by_sealing_key(keys).is_some() == keys.sealer.is_some()
+            && matches!(self.by_sealing_key(keys), Ok(Some(_))) == keys.sealer.is_some()
             && self.by_image_key(keys).is_some() == keys.image_key.is_some()
     }
 
@@ -121,8 +136,11 @@ impl Slots {
         self.image.unlock(keys.image_key?)
     }
 
-    fn by_sealing_key(&self, keys: &mut Keys) -> Option<Key> {
-        self.sealing.unlock(&keys.sealer.as_mut()?.key(&self.sealing.request()?).ok()?)
+    fn by_sealing_key(&self, keys: &mut Keys) -> Result<Option<Key>> {
+        match (&mut keys.sealer, self.sealing.request()) {
+            (Some(sealer), Some(request)) => Ok(self.sealing.unlock(&sealer.key(&request)?)),
+            _ => Ok(None),
+        }
     }
 
     pub fn encode(&self, writer: &mut Writer) {

@@ -21,9 +21,13 @@ impl Sealer for Cpu {
         [self.version; 64]
     }
 
+    fn admit(&mut self, _: &KeyRequest) -> Result<()> {
+        Ok(())
+    }
+
     fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]> {
         let key = std::array::from_fn(|index| if index == 0 { self.secret } else { request[index] });
-        if request[0] <= self.version { Ok(key) } else { Err(Errno::EINVAL.because("a newer version")) }
+        if request[0] <= self.version { Ok(key) } else { Err(Errno::EKEYREJECTED.because("wrong key: a newer one")) }
     }
 }
 
@@ -50,30 +54,23 @@ fn opens(device: &Device, keys: &mut Keys) -> bool {
     true
 }
 
-/// An enclave on hardware without an owner's key has only its sealing key.
+/// A production enclave without an owner's key has only its sealing key.
 fn sealing(cpu: &mut Cpu) -> Keys<'_> {
-    Keys::for_enclave(cpu, &OTHER_KEY, false, false)
+    Keys::for_enclave(cpu, None)
 }
 
 #[test]
-fn no_key_on_the_hosts_disk_opens_a_volume_that_could_be_secret() {
+fn only_the_keys_that_the_enclave_chose_open_its_volume() {
     let mut cpu = Cpu { secret: 1, version: 1 };
-    for (is_owner_key, simulated, by_sealing_key, by_image_key) in
-        [(false, false, true, false), (false, true, true, true), (true, false, true, true), (true, true, false, true)]
-    {
-        let device = volume_under(&mut Keys::for_enclave(&mut cpu, &KEY, is_owner_key, simulated));
-        assert_eq!(opens(&device, &mut sealing(&mut cpu)), by_sealing_key);
-        assert_eq!(opens(&device, &mut Keys::image_key(&KEY)), by_image_key);
+    for image_key in [None, Some(&KEY)] {
+        let mut device = volume_under(&mut Keys::for_enclave(&mut cpu, image_key));
+        let locks = Locks { sealing: Some(cpu.current_request()), image_key: image_key.is_some() };
+        assert_eq!(Volume::locks(&mut device).unwrap(), Some(locks));
+        assert!(opens(&device, &mut sealing(&mut cpu)));
+        assert_eq!(opens(&device, &mut Keys::image_key(&KEY)), image_key.is_some());
         assert!(!opens(&device, &mut Keys::image_key(&OTHER_KEY)));
         assert!(!opens(&device, &mut sealing(&mut Cpu { secret: 2, version: 1 })));
     }
-}
-
-#[test]
-fn a_simulated_enclave_with_an_owners_key_refuses_a_volume_that_the_host_sealed() {
-    let mut cpu = Cpu { secret: 1, version: 1 };
-    let forged = volume_under(&mut sealing(&mut cpu));
-    assert!(!opens(&forged, &mut Keys::for_enclave(&mut cpu, &KEY, true, true)));
 }
 
 #[test]
@@ -97,7 +94,7 @@ fn an_upgrade_keeps_the_data_and_shuts_the_old_version_out() {
 #[test]
 fn a_tool_with_the_image_key_keeps_the_sealing_slot() {
     let mut cpu = Cpu { secret: 1, version: 1 };
-    let device = volume_under(&mut Keys::for_enclave(&mut cpu, &KEY, true, false));
+    let device = volume_under(&mut Keys::for_enclave(&mut cpu, Some(&KEY)));
     let mut fs = BuiltImage::of(&[]).mount(&device);
     fs.put("imported", b"").unwrap();
     fs.sync().unwrap();

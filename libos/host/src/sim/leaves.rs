@@ -1,9 +1,7 @@
 //! The `ENCLU` leaves that stay inside the enclave.
 
-use hmac::{Hmac, KeyInit, Mac};
 use occlum_abi::sgx::{PAGE_ATTRIBUTES_MISMATCH, Rights, leaf};
-use sgx_isa::{ErrorCode, Keyname, Keyrequest};
-use sha2::Sha256;
+use sgx_isa::{Keypolicy, Keyrequest, Report, Targetinfo};
 
 use super::Simulator;
 use super::epcm::{Epcm, Refusal};
@@ -30,6 +28,7 @@ impl Simulator {
             leaf::EACCEPT => secinfo_flags(&epcm, rbx).and_then(|flags| epcm.accept(flags, rcx)),
             leaf::EACCEPTCOPY => secinfo_flags(&epcm, rbx).and_then(|flags| epcm.accept_copy(flags, rcx, rdx)),
             leaf::EMODPE => return secinfo_flags(&epcm, rbx).and_then(|flags| epcm.extend(flags, rcx)).map(|()| None),
+            leaf::EREPORT => return self.report(&epcm, rbx, rcx, rdx).map(|()| None),
             leaf::EGETKEY => return self.get_key(&epcm, rbx, rcx).map(Some),
             _ => Err(Refusal::GeneralProtection),
         };
@@ -40,23 +39,28 @@ impl Simulator {
         }
     }
 
-    /// `EGETKEY`, for an enclave whose security version is zero, as is its CPU's. A simulated enclave has no signature,
-    /// so its keys depend on the request and on the instance's stand-in for a CPU, and not on an identity.
+    fn report(&self, epcm: &Epcm, target: u64, data: u64, output: u64) -> Result<(), Refusal> {
+        // The data and the report are aligned to more than their sizes.
+        let (target, data) = (epcm.read::<512>(target)?, epcm.read::<128>(data)?);
+        let output = epcm.access::<512>(output, Rights::WRITE)?.cast::<[u8; Report::UNPADDED_SIZE]>();
+        let target = Targetinfo::try_copy_from(&target).expect("the size is right");
+        let report = self.identity.report(&target, *data.first_chunk().expect("the size is right"));
+        // SAFETY: the bytes are writable, and stay so while the EPCM is borrowed.
+        unsafe { output.write(report.as_ref().try_into().expect("the size is right")) };
+        Ok(())
+    }
+
     fn get_key(&self, epcm: &Epcm, request: u64, output: u64) -> Result<u64, Refusal> {
-        let (bytes, output) = (epcm.read::<512>(request)?, epcm.access::<16>(output, Rights::WRITE)?);
-        let request = Keyrequest::try_copy_from(&bytes).expect("the size is right");
-        let refusal = match request {
-            _ if request.keyname != Keyname::Seal as u16 => ErrorCode::InvalidKeyname,
-            _ if request.cpusvn != [0; 16] => ErrorCode::InvalidCpusvn,
-            _ if request.isvsvn != 0 => ErrorCode::InvalidIsvsvn,
-            _ => {
-                let mac = Hmac::<Sha256>::new_from_slice(&self.cpu_key).expect("any length of key will do");
-                let digest = mac.chain_update(bytes).finalize().into_bytes();
-                // SAFETY: the bytes are writable, and stay so while the EPCM is borrowed.
-                unsafe { output.write(*digest.first_chunk().expect("a digest has 32 bytes")) };
-                ErrorCode::Success
-            }
-        };
-        Ok(refusal as u64)
+        let (request, output) = (epcm.read::<512>(request)?, epcm.access::<16>(output, Rights::WRITE)?);
+        let request = Keyrequest::try_copy_from(&request).expect("the size is right");
+        if !Keypolicy::all().contains(request.keypolicy) || request._reserved1 != 0 || request._reserved2 != [0; _] {
+            return Err(Refusal::GeneralProtection);
+        }
+        match self.identity.key(&request) {
+            // SAFETY: the bytes are writable, and stay so while the EPCM is borrowed.
+            Ok(key) => unsafe { output.write(key) },
+            Err(refusal) => return Ok(refusal as u64),
+        }
+        Ok(0)
     }
 }

@@ -3,6 +3,7 @@
 
 mod epcm;
 mod frame;
+mod identity;
 mod leaves;
 mod processor;
 mod signals;
@@ -13,32 +14,37 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use epcm::Epcm;
+use identity::Identity;
+pub use identity::SimulatedCpu;
 use occlum_abi::sgx::Rights;
 use processor::Processor;
+use sgx_isa::Sigstruct;
 
 use crate::backend::{Backend, Entry, Exit};
-use crate::load::{PageKind, Pages};
+use crate::load::{Blueprint, PageKind};
 
 pub struct Simulator {
     base: u64,
     epcm: Mutex<Epcm>,
     /// One for each TCS.
     processors: Vec<Processor>,
-    /// Stands for the secret in a CPU's fuses.
-    cpu_key: [u8; 32],
+    identity: Identity,
 }
 
 /// A signal handler has no other way to find it, so a process has only one.
 static SIMULATOR: OnceLock<Simulator> = OnceLock::new();
 
 impl Simulator {
-    pub fn start(pages: &[Pages], cpu_key: [u8; 32]) -> io::Result<&'static Self> {
+    /// Builds the enclave, with the identity in `signature`, which has been [checked](Blueprint::check).
+    pub fn start(blueprint: &Blueprint, signature: &Sigstruct, cpu: SimulatedCpu) -> io::Result<&'static Self> {
+        let pages = &blueprint.pages;
         let mut epcm = Epcm::reserve()?;
         let base = epcm.base();
         pages.iter().try_for_each(|pages| epcm.add(pages))?;
         let processors =
             pages.iter().filter(|pages| pages.kind == PageKind::Tcs).map(|tcs| Processor::new(base, tcs)).collect();
-        let simulator = Self { base, epcm: Mutex::new(epcm), processors, cpu_key };
+        let simulator =
+            Self { base, epcm: Mutex::new(epcm), processors, identity: Identity::new(blueprint, signature, cpu) };
         SIMULATOR.set(simulator).map_err(|_| io::Error::other("this process already runs an enclave"))?;
         signals::install()?;
         Ok(SIMULATOR.wait())

@@ -159,7 +159,7 @@ mod tests {
     fn processor(used: u32) -> Processor {
         let frames = vec![0u64; 2 * PAGE as usize / 8].leak();
         let contents = AsRef::<[u8]>::as_ref(&Tcs { nssa: 2, ..Tcs::default() }).to_vec().into();
-        let page = Pages { offset: 0, size: PAGE, contents, kind: PageKind::Tcs };
+        let page = Pages { offset: 0, size: PAGE, contents, kind: PageKind::Tcs, measured: true };
         let processor = Processor::new(frames.as_mut_ptr() as u64, &page);
         processor.frames_used.store(used, Relaxed);
         processor

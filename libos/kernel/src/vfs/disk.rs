@@ -6,13 +6,14 @@ use alloc::string::String;
 use occlum_abi::call::{Call, Disk, MAX_RUNS};
 use occlum_abi::{Config, ImageKey, Launch};
 use occlum_cryptfs::{
-    self as cryptfs, BLOCK_SIZE, BlockDevice, DEFAULT_CACHE_BYTES, FileSystem, Image, Key, KeyRequest, Keys,
-    MAX_TRANSFER, OverlayFs, Random, Run, Sealer, Volume, VolumeOptions,
+    self as cryptfs, BLOCK_SIZE, BlockDevice, DEFAULT_CACHE_BYTES, FileSystem, Image, Key, Keys, MAX_TRANSFER,
+    OverlayFs, Random, Run, Volume, VolumeOptions,
 };
 use occlum_platform::host::{self, HostError};
-use occlum_platform::{keys, pages};
+use occlum_platform::pages;
 
 use super::metadata;
+use crate::identity::CpuSealer;
 use crate::prelude::*;
 use crate::random;
 
@@ -27,9 +28,8 @@ pub(super) fn open_root(config: &Config, launch: &Launch) -> core::result::Resul
     let image = Image::open(Box::new(HostDisk(Disk::Image)), &key, &config.image_root, cache_bytes)
         .map_err(|error| format!("the image cannot be opened: {error}"))?;
 
-    let is_owner_key = matches!(config.image_key, ImageKey::Owner { .. });
-    let mut sealer = CpuSealer;
-    let mut keys = Keys::for_enclave(&mut sealer, &key, is_owner_key, config.simulated);
+    let mut sealer = CpuSealer::new(config, &key);
+    let mut keys = Keys::for_enclave(&mut sealer, config.image_key_opens_volume().then_some(&key));
     let options = VolumeOptions { random: Box::new(Generator), cache_bytes, pinned: launch.pinned_volume_root };
     let volume = Volume::open(Box::new(HostDisk(Disk::Volume)), &mut keys, options)
         .and_then(|mut volume| volume.rewrap(&mut keys).and(Ok(volume)))
@@ -99,33 +99,5 @@ struct Generator;
 impl Random for Generator {
     fn fill(&mut self, bytes: &mut [u8]) {
         random::fill(bytes);
-    }
-}
-
-/// Sealing keys that belong to the enclave's signer, so that a rebuilt enclave has the same ones.
-///
-/// A stored request holds only the two security versions, which the CPU checks. The host chooses nothing else.
-struct CpuSealer;
-
-impl Sealer for CpuSealer {
-    /// The lowest versions, which every CPU and every enclave accepts.
-    fn current_request(&mut self) -> KeyRequest {
-        [0; _]
-    }
-
-    fn key(&mut self, stored: &KeyRequest) -> cryptfs::Result<[u8; 16]> {
-        const SEAL_KEY: u16 = 4;
-        const BY_SIGNER: u16 = 2;
-        /// `INIT` and `DEBUG`, so that an enclave that can be debugged never has the keys of one that cannot.
-        const ATTRIBUTE_MASK: u64 = 0b11;
-
-        // A `KEYREQUEST`: the key's name, its policy, `ISVSVN`, `CPUSVN` and the mask.
-        let mut request = [0; 512];
-        request[0..2].copy_from_slice(&SEAL_KEY.to_le_bytes());
-        request[2..4].copy_from_slice(&BY_SIGNER.to_le_bytes());
-        request[4..6].copy_from_slice(&stored[..2]);
-        request[8..24].copy_from_slice(&stored[2..18]);
-        request[24..32].copy_from_slice(&ATTRIBUTE_MASK.to_le_bytes());
-        keys::sealing_key(&request).ok_or(cryptfs::Errno::EKEYREJECTED.because("the CPU refuses the sealing key"))
     }
 }

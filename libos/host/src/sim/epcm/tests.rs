@@ -73,7 +73,14 @@ fn the_hosts_page_tables_are_a_second_limit() {
 fn a_page_is_removed_only_after_its_trimming_is_accepted_and_comes_back_as_zeros() {
     let (mut epcm, page, address) = enclave(40);
     let contents = vec![7; 64].into();
-    epcm.add(&Pages { offset: page.start, size: PAGE, contents, kind: PageKind::Regular(Rights::READ) }).unwrap();
+    epcm.add(&Pages {
+        offset: page.start,
+        size: PAGE,
+        contents,
+        kind: PageKind::Regular(Rights::READ),
+        measured: true,
+    })
+    .unwrap();
     assert_eq!(epcm.read(address), Ok([7; 64]));
     assert!(epcm.remove(page.clone()).is_err());
     epcm.trim(page.clone()).unwrap();
@@ -92,7 +99,14 @@ fn a_copy_fills_only_a_pending_page_from_a_readable_one() {
     let target = source + PAGE;
     assert_eq!(epcm.accept_copy(TYPE_REGULAR | 5, target, source), Err(Refusal::PageFault(source)));
     let contents = vec![0xCC; 64].into();
-    epcm.add(&Pages { offset: page.start, size: PAGE, contents, kind: PageKind::Regular(Rights::READ) }).unwrap();
+    epcm.add(&Pages {
+        offset: page.start,
+        size: PAGE,
+        contents,
+        kind: PageKind::Regular(Rights::READ),
+        measured: true,
+    })
+    .unwrap();
     assert_eq!(epcm.accept_copy(TYPE_REGULAR | 2, target, source), Err(Refusal::GeneralProtection));
     assert_eq!(epcm.accept_copy(TYPE_REGULAR | 5, target, source), Ok(()));
     assert_eq!((mapping(target).as_str(), epcm.read(target)), ("r-x", Ok([0xCC; 64])));

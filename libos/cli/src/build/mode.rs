@@ -1,0 +1,55 @@
+//! Whether a build is for SGX hardware or for the simulator.
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use clap::ValueEnum;
+use occlum_abi::Config;
+
+const SGX_DEVICE: &str = "/dev/sgx_enclave";
+const VARIABLE: &str = "SGX_MODE";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SgxMode {
+    #[value(name = "HW", alias = "hardware")]
+    Hardware,
+    #[value(name = "SIM", alias = "simulation")]
+    Simulation,
+}
+
+pub struct Choice {
+    pub mode: SgxMode,
+    reason: String,
+}
+
+impl Choice {
+    /// Goes by the option, or else by the environment, or else by the machine.
+    pub fn new(option: Option<SgxMode>) -> Result<Self> {
+        let (mode, reason) = match (option, env::var(VARIABLE).ok().filter(|value| !value.is_empty())) {
+            (Some(mode), _) => (mode, "--sgx-mode asks for it".into()),
+            (None, Some(value)) => {
+                let mode = SgxMode::from_str(&value, true);
+                let mode = mode.map_err(|_| anyhow!("{VARIABLE} is {value:?}; set it to HW or SIM, or unset it"))?;
+                (mode, format!("{VARIABLE} asks for it"))
+            }
+            _ if Path::new(SGX_DEVICE).exists() => (SgxMode::Hardware, format!("this machine has {SGX_DEVICE}")),
+            _ => (SgxMode::Simulation, format!("this machine has no {SGX_DEVICE}")),
+        };
+        Ok(Self { mode, reason })
+    }
+
+    /// Says what was built, and what it does not protect.
+    pub fn announce(&self, config: &Config) {
+        let (target, caveat) = match self.mode {
+            SgxMode::Simulation => ("simulation", " Simulation does not hide memory from the host."),
+            SgxMode::Hardware if config.debuggable => (
+                "hardware",
+                " The host can read a debug enclave's memory: for production, set metadata.debuggable to false.",
+            ),
+            SgxMode::Hardware => ("hardware", ""),
+        };
+        let kind = if config.debuggable { "debug" } else { "production" };
+        eprintln!("Built a {kind} enclave for {target}: {}.{caveat}", self.reason);
+    }
+}

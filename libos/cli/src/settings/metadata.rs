@@ -1,0 +1,33 @@
+//! The `metadata` section: the enclave's identity, beside its measurement and its signer.
+
+use anyhow::Result;
+use occlum_abi::SealingPolicy;
+
+use super::Settings;
+use super::json::Node;
+
+/// The original Occlum's keys for CPU features that this enclave does not use.
+const UNUSED_KEYS: &[&str] = &["enable_kss", "family_id", "ext_prod_id", "pkru", "amx"];
+
+impl Settings {
+    pub(super) fn read_metadata(&mut self, node: &Node) -> Result<()> {
+        let metadata = self.open(node, &["product_id", "version_number", "debuggable", "sealing"], UNUSED_KEYS)?;
+        if let Some(node) = metadata.get("product_id") {
+            self.product_id = node.whole_number(0, u16::MAX.into())? as u16;
+        }
+        if let Some(node) = metadata.get("version_number") {
+            self.version = node.whole_number(0, u16::MAX.into())? as u16;
+        }
+        if let Some(node) = metadata.get("debuggable") {
+            self.debuggable = node.boolean()?;
+        }
+        if let Some(node) = metadata.get("sealing") {
+            self.sealing = match node.string()? {
+                "signer" => SealingPolicy::Signer,
+                "measurement" => SealingPolicy::Measurement,
+                _ => return Err(node.expected("\"signer\" or \"measurement\"")),
+            };
+        }
+        Ok(())
+    }
+}
