@@ -1,17 +1,16 @@
 """Takes a row's samples. The systems take turns, so that a change in the machine's speed reaches both."""
 
+import operator
 import os
 import re
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from support import Result
-
 from bench.rows import Row, Timing
-from bench.systems import LibOS, Linux, System
+from bench.slices import Command, time_together
+from bench.systems import TIMEOUT, LibOS, Linux, System
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class Measurement:
 
     @property
     def speed(self) -> float:
-        """The LibOS's speed as a multiple of Linux's."""
-        return self.linux.median / self.libos.median
+        """The LibOS's speed as a multiple of Linux's. The two samples of a round share the machine's state."""
+        return statistics.median(map(operator.truediv, self.linux.seconds, self.libos.seconds))
 
 
 @contextmanager
@@ -65,34 +64,45 @@ class Bench:
     rounds: int
 
     def measure(self, row: Row) -> Measurement:
-        placements = [self.cpus, self.cpus[:1]] if row.best_placement and len(self.cpus) > 1 else [self.cpus]
-        on_linux = [Samples(cpus, []) for cpus in placements]
-        in_libos = Samples(self.cpus, [])
-        turns: list[tuple[System, Samples]] = [*((self.linux, samples) for samples in on_linux), (self.libos, in_libos)]
-        outputs = set()
-        for _ in range(self.rounds):
-            for system, samples in turns:
-                with _on_cpus(samples.cpus):
-                    seconds, result = self._time(system, row)
-                samples.seconds.append(seconds / row.operations)
-                outputs.add(result.stdout_bytes)
-            turns.reverse()
-        if row.timing is Timing.WHOLE and len(outputs) > 1:
-            raise AssertionError(f"{row.name}: the runs did not all print the same")
+        on_linux, in_libos = self._sample_in_slices(row) if row.timing is Timing.WHOLE else self._sample_in_turns(row)
         with _on_cpus(self.cpus):
             exits = self._exits_per_operation(row)
         self.linux.remove_files()
         self.libos.remove_files()
-        return Measurement(row, min(on_linux, key=lambda samples: samples.median), in_libos, exits)
+        return Measurement(row, on_linux, in_libos, exits)
 
-    def _time(self, system: System, row: Row) -> tuple[float, Result]:
+    def _sample_in_turns(self, row: Row) -> tuple[Samples, Samples]:
+        placements = [self.cpus, self.cpus[:1]] if row.best_placement and len(self.cpus) > 1 else [self.cpus]
+        on_linux = [Samples(cpus, []) for cpus in placements]
+        in_libos = Samples(self.cpus, [])
+        turns: list[tuple[System, Samples]] = [*((self.linux, samples) for samples in on_linux), (self.libos, in_libos)]
+        for _ in range(self.rounds):
+            for system, samples in turns:
+                with _on_cpus(samples.cpus):
+                    samples.seconds.append(self._time(system, row) / row.operations)
+            turns.reverse()
+        return min(on_linux, key=lambda samples: samples.median), in_libos
+
+    def _sample_in_slices(self, row: Row) -> tuple[Samples, Samples]:
+        on_linux, in_libos = Samples(self.cpus, []), Samples(self.cpus, [])
+        for _ in range(self.rounds):
+            commands = [
+                Command(system.command_line(_prepare(system, row, 1)), system.work)
+                for system in (self.linux, self.libos)
+            ]
+            with _on_cpus(self.cpus):
+                native, guarded = time_together(commands, TIMEOUT)
+            if native.output != guarded.output:
+                raise AssertionError(f"{row.name}: the two systems did not print the same")
+            on_linux.seconds.append(native.seconds)
+            in_libos.seconds.append(guarded.seconds)
+        return on_linux, in_libos
+
+    def _time(self, system: System, row: Row) -> float:
         command_line = system.command_line(_prepare(system, row, row.operations))
         if row.timing is Timing.LAUNCH:
             command_line = [*self.linux.command_line(["processes", str(row.operations), "spawn"]), *command_line]
-        start = time.perf_counter()
-        result = system.run(command_line)
-        elapsed = time.perf_counter() - start
-        return (elapsed if row.timing is Timing.WHOLE else int(result.stdout.split()[-1]) / 1e9), result
+        return int(system.run(command_line).stdout.split()[-1]) / 1e9
 
     def _exits_per_operation(self, row: Row) -> float:
         if row.timing is not Timing.INSIDE:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 class Timing(Enum):
     # The workload takes the number of operations as its first argument, and prints how long they took.
     INSIDE = auto()
-    # The whole command is one operation, timed from outside. Both systems must print the same.
+    # The whole command is one operation, timed from outside, in slices. Both systems must print the same.
     WHOLE = auto()
     # A native launcher starts the whole command once for each operation.
     LAUNCH = auto()

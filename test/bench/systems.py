@@ -17,7 +17,7 @@ TIMEOUT = 600
 class System(ABC):
     def __init__(self, work: Path, store: Path) -> None:
         # Where commands start, and the host directory in which their files end up.
-        self._work = work
+        self.work = work
         self._store = store
 
     @abstractmethod
@@ -25,7 +25,7 @@ class System(ABC):
         """How the host starts a row's command."""
 
     def run(self, command_line: Sequence[str]) -> Result:
-        return run(*command_line, cwd=self._work, timeout=TIMEOUT).check()
+        return run(*command_line, cwd=self.work, timeout=TIMEOUT).check()
 
     def remove_files(self) -> None:
         shutil.rmtree(self._store, ignore_errors=True)

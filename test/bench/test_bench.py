@@ -8,6 +8,7 @@ from support import ROOT, run
 
 from bench.measure import Samples
 from bench.rows import ROWS
+from bench.slices import Command, time_together
 
 
 def bench(*arguments):
@@ -17,6 +18,17 @@ def bench(*arguments):
 def test_median_and_spread():
     samples = Samples((0,), [9.0, 100.0, 10.0, 11.0, 1.0])
     assert (samples.median, samples.spread) == (10.0, 0.1)
+
+
+def test_sliced_commands_run_to_their_ends_and_keep_their_outputs(tmp_path):
+    commands = [Command(["sh", "-c", f"sleep 0.2; echo {word}"], tmp_path) for word in ("one", "two")]
+    assert [timed.output for timed in time_together(commands, 60)] == [b"one\n", b"two\n"]
+
+
+@pytest.mark.parametrize(("script", "message"), [("exit 3", "status 3"), ("exec sleep 100", "still running")])
+def test_a_sliced_command_that_fails_or_hangs_is_reported(tmp_path, script, message):
+    with pytest.raises(AssertionError, match=message):
+        time_together([Command(["sh", "-c", script], tmp_path)], 1)
 
 
 def test_an_unknown_row_is_refused():
@@ -35,4 +47,5 @@ def test_the_table_and_the_json_have_the_chosen_rows(tmp_path, names):
     for row in rows:
         assert f"| {row['title']} " in printed
         assert len(row["linux"]["seconds"]) == len(row["libos"]["seconds"]) == 2
-        assert row["speed"] == pytest.approx(row["linux"]["median"] / row["libos"]["median"])
+        ratios = [linux / libos for linux, libos in zip(row["linux"]["seconds"], row["libos"]["seconds"], strict=True)]
+        assert row["speed"] == pytest.approx(sum(ratios) / 2)
