@@ -9,9 +9,14 @@ in `$`. A line that starts with a space continues the one before.
 """
 
 import re
+import tempfile
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from verifier.binaries import HERE
+from verifier.binaries import HERE, assemble_sections
+
+TRAP_SIZE = 4
 
 _DIFFERENCE = re.compile(r"<([^<|>]*)\|([^<|>]*)>")
 
@@ -43,3 +48,41 @@ def read_cases():
             elif line and not line.startswith("#"):
                 cases.append(_parse(line, rule))
     return cases
+
+
+def _section(name, statements):
+    """One program's code: the trap, the entry label and the case. A second section holds the offset of the fault."""
+    ending = "" if statements.endswith("$") else "ud2"
+    marker = f'.section "{name}.fault"\n.long "{name}.at" - "{name}.start"' if "!" in statements else ""
+    statements = statements.removesuffix("$").replace("!", f'"{name}.at": ')
+    return f"""
+        .section "{name}", "ax"
+        "{name}.start":
+        .set trap, .
+        ud1 %r11d, %r11d
+        label
+        {statements}
+        {ending}
+        {marker}
+    """
+
+
+class Assembled(NamedTuple):
+    hostile: bytes
+    legal: bytes
+    fault: int  # the offset of the hostile instruction
+
+
+@cache
+def assemble_cases():
+    """The code of each case, whose entry label is at TRAP_SIZE."""
+    cases = read_cases()
+    source = "".join(_section(case.name, case.hostile) + _section(f"{case.name}.twin", case.legal) for case in cases)
+    with tempfile.TemporaryDirectory() as directory:
+        sections = assemble_sections(source, Path(directory))
+    return {
+        case: Assembled(
+            sections[case.name], sections[f"{case.name}.twin"], int.from_bytes(sections[f"{case.name}.fault"], "little")
+        )
+        for case in cases
+    }
