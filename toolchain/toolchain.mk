@@ -13,14 +13,14 @@ tc_link = $(TC_CXX) -fuse-ld=lld -o $@ $^ -s -static-libstdc++ -static-libgcc -W
 	$(shell $(LLVM_CONFIG) --link-static --ldflags --libs $(1)) -l:libz.so.1 -l:libzstd.so.1
 tc_objects = $(patsubst toolchain/%.cpp,$(TC_OBJ)/%.o,$(wildcard $(addprefix toolchain/,$(1))))
 
-TC_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/occlum-pass.so $(TC)/libexec/as $(TC)/libexec/ld
+TC_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/occlum-pass.so $(TC)/lib/mpx.ld $(TC)/libexec/as $(TC)/libexec/ld
 TC_PATCHES := $(sort $(wildcard musl-patches/*.patch))
 # The native reference shares the patches that are about speed alone, so that comparisons measure only the guards.
 TC_SPEED_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch))
 
 .PHONY: toolchain
 all: toolchain
-toolchain: build/bin/occlum-gcc build/bin/occlum-g++ $(TC)/sysroot/native/.built
+toolchain: build/bin/occlum-gcc build/bin/occlum-g++ $(TC)/sysroot/native/.built $(TC)/sysroot/mpx/.built
 
 $(TC_OBJ)/%.o: toolchain/%.cpp
 	@mkdir -p $(@D)
@@ -48,8 +48,11 @@ $(TC)/lib/occlum-pass.so: $(call tc_objects,pass/*.cpp)
 $(TC)/bin/occlum-g++ $(TC)/bin/occlum-native-gcc: | $(TC)/bin/occlum-gcc
 	@ln -sf occlum-gcc $@
 
-$(TC)/sysroot/window/.built: toolchain/build-sysroot $(TC_PATCHES) $(TC_TOOLS)
-	@toolchain/build-sysroot $(TC)/bin/occlum-gcc $(@D) $(TC_OBJ)/sysroot-window $(TC_PATCHES)
+$(TC)/lib/mpx.ld: toolchain/driver/mpx.ld
+	@install -D -m 644 $< $@
+
+$(TC)/sysroot/window/.built $(TC)/sysroot/mpx/.built: $(TC)/sysroot/%/.built: toolchain/build-sysroot $(TC_PATCHES) $(TC_TOOLS)
+	@GUARDS=$* toolchain/build-sysroot $(TC)/bin/occlum-gcc $(@D) $(TC_OBJ)/sysroot-$* $(TC_PATCHES)
 	@touch $@
 
 $(TC)/sysroot/native/.built: toolchain/build-sysroot $(TC_SPEED_PATCHES) | $(TC)/bin/occlum-native-gcc

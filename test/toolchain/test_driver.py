@@ -75,7 +75,6 @@ def test_flags_of_real_makefiles(project, flags):
         ("-fsanitize=address", "not built with guards"),
         ("-mavx512f", "x86-64-v3"),
         ("-mgfni", "x86-64-v3"),
-        ("--guards=mpx", "MPX guards are not available"),
         ("--guards=none", "unknown guard kind 'none'"),
         ("-Wa,-mbranches-within-32B-boundaries", "the assembler does not support"),
     ],
@@ -165,7 +164,7 @@ def test_code_without_guards_is_named(project, inputs, culprit):
     project.run("ar", "rcs", "libplain.a", "plain.o").check()
     result = project.gcc("main.c", *inputs)
     assert result.returncode == 1
-    assert f"error: {culprit} was not built with guards; rebuild it with occlum-gcc" in result.stderr
+    assert f"error: {culprit} was not built with window guards; rebuild it with occlum-gcc" in result.stderr
     assert not project.has("a.out")
 
 

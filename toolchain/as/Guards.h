@@ -38,6 +38,7 @@ public:
 using GuardFactory = std::unique_ptr<Guards> (*)(GuardContext);
 
 std::unique_ptr<Guards> createWindowGuards(GuardContext Context);
+std::unique_ptr<Guards> createMpxGuards(GuardContext Context);
 
 /// Why no guard kind can make \p Inst safe, or null. The verifier has the last word; this only gives an earlier
 /// error, with a file and line.

@@ -31,8 +31,9 @@ Options parseOptions(int Argc, char **Argv) {
     } else if (TakeValue("-I")) {
       Result.IncludeDirectories.push_back(Arg.str());
     } else if (TakeValue("--guards")) {
-      if (Arg != "window")
-        fail("the assembler has no guard kind '" + Arg + "'; use --guards=window");
+      if (Arg != "window" && Arg != "mpx")
+        fail("the assembler has no guard kind '" + Arg + "'; use --guards=window or --guards=mpx");
+      Result.CreateGuards = Arg == "mpx" ? createMpxGuards : createWindowGuards;
     } else if (TakeValue("--defsym") || TakeValue("-defsym")) {
       auto [Name, Text] = Arg.split('=');
       int64_t Value;

@@ -30,6 +30,8 @@ X86::X86(const MCInstrInfo &Instructions, const MCRegisterInfo &Registers)
   for (StringRef Name : {"GR8", "GR16", "GR32", "GR64"})
     General.push_back(find_if(Registers.regclasses(),
                               [&](const MCRegisterClass &Class) { return Name == Registers.getRegClassName(&Class); }));
+  for (StringRef Name : split("RAX RCX RDX RBX RSP RBP RSI RDI R8 R9 R10 R11 R12 R13 R14 R15", ' '))
+    Numbered.push_back(reg(Name));
   RAX = reg("RAX");
   RSP = reg("RSP");
   RIP = reg("RIP");
@@ -87,6 +89,21 @@ Flow X86::flow(const MCInst &Inst) const {
   return is(Inst, "TRAP HLT UD1*") ? Flow::Stop : Flow::Next;
 }
 
+bool X86::isString(const MCInst &Inst) const {
+  return is(Inst, "MOVSB MOVSW MOVSL MOVSQ CMPSB CMPSW CMPSL CMPSQ STOS* LODS* SCAS*");
+}
+
+SmallVector<MCRegister, 2> X86::stringPointers(const MCInst &Inst) const {
+  SmallVector<MCRegister, 2> Pointers;
+  if (!is(Inst, "STOS* SCAS*"))
+    Pointers.push_back(reg("RSI"));
+  if (!is(Inst, "LODS*"))
+    Pointers.push_back(reg("RDI"));
+  return Pointers;
+}
+
+bool X86::isBitString(const MCInst &Inst) const { return name(Inst).ends_with("mr") && is(Inst, "BT# BTS# BTR# BTC#"); }
+
 std::optional<unsigned> X86::findAddress(const MCInst &Inst) const {
   if (is(Inst, "LEA#"))
     return 1;
@@ -109,6 +126,13 @@ MCRegister X86::resize(MCRegister Reg, unsigned Bits) const {
     if (overlap(Candidate, Reg))
       return Candidate;
   return {};
+}
+
+std::optional<unsigned> X86::number(MCRegister Reg) const {
+  for (auto [Number, Whole] : enumerate(Numbered))
+    if (overlap(Whole, Reg))
+      return Number;
+  return std::nullopt;
 }
 
 bool X86::mentions(const MCInst &Inst, MCRegister Reg) const {

@@ -52,6 +52,11 @@ public:
   /// a digit, which is the operand size.
   bool is(const MCInst &Inst, StringRef Patterns) const;
   Flow flow(const MCInst &Inst) const;
+  bool isString(const MCInst &Inst) const;
+  /// Which of %rsi and %rdi a string instruction goes through.
+  llvm::SmallVector<MCRegister, 2> stringPointers(const MCInst &Inst) const;
+  /// Whether it is a bit instruction on memory with the offset in a register.
+  bool isBitString(const MCInst &Inst) const;
   /// The index of the explicit memory reference, whether or not the instruction accesses it.
   std::optional<unsigned> findAddress(const MCInst &Inst) const;
 
@@ -62,6 +67,9 @@ public:
   unsigned bits(MCRegister Reg) const;
   /// The part of the same general register that has the given width. No register stays none.
   MCRegister resize(MCRegister Reg, unsigned Bits) const;
+  /// The number in the encoding of the general register that \p Reg is part of, and the reverse.
+  std::optional<unsigned> number(MCRegister Reg) const;
+  MCRegister general(unsigned Number) const { return Numbered[Number]; }
   /// Whether an explicit operand, or a register in the address, is a part of \p Reg.
   bool mentions(const MCInst &Inst, MCRegister Reg) const;
   /// Whether an explicit operand outside the address is a part of \p Reg.
@@ -91,6 +99,7 @@ private:
   llvm::StringMap<MCRegister> RegistersByName;
   /// The general registers of 8, 16, 32 and 64 bits.
   llvm::SmallVector<const llvm::MCRegisterClass *, 4> General;
+  llvm::SmallVector<MCRegister, 16> Numbered;
 };
 
 } // namespace occlum

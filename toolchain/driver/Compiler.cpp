@@ -12,7 +12,7 @@
 using namespace llvm;
 using namespace occlum;
 
-static const char Help[] = R"(usage: occlum-gcc [--guards=window] [gcc options] file...
+static const char Help[] = R"(usage: occlum-gcc [--guards=window|mpx] [gcc options] file...
 
 Compiles C and assembly into static programs with guards, which run inside an Occlum enclave.
 
@@ -38,18 +38,18 @@ static Arguments nativeFlags(const std::string &Root) {
   return {"--sysroot=" + Root + "/sysroot/native", "-static", "--ld-path=" LLVM_BINDIR "/ld.lld"};
 }
 
-/// Everything that depends on the guard kind is chosen here and in the assembler's createGuards.
+/// Everything that depends on the guard kind is chosen here and in the assembler's options.
 static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
-  if (User.Guards == "mpx")
-    fail("MPX guards are not available in this version; use --guards=window, the default");
-  if (User.Guards != "window")
-    fail("unknown guard kind '" + User.Guards + "'; use --guards=window, the default");
+  if (User.Guards != "window" && User.Guards != "mpx")
+    fail("unknown guard kind '" + User.Guards + "'; use --guards=window, the default, or --guards=mpx");
   Arguments Flags{"--sysroot=" + Root + "/sysroot/" + User.Guards, "-D__occlum__",
                   "-fplugin=" + Root + "/lib/occlum-pass.so", "-B" + Root + "/libexec",
                   "--ld-path=" + Root + "/libexec/ld", "-fno-integrated-as", "-fbinutils-version=none",
                   "-Wa,--guards=" + User.Guards, "-mno-tls-direct-seg-refs", "-mstack-protector-guard=global",
                   // Asking for remarks, though none match, makes clang track lines for our errors even without -g.
                   "-Rpass=^$"};
+  if (User.Guards == "mpx")
+    append_values(Flags, "-Wl,--guards=mpx", "-Xclang", "-mllvm", "-Xclang", "-occlum-absolute-pointers");
   if (!User.Relocatable)
     Flags.push_back("-static-pie");
   return Flags;

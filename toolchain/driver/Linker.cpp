@@ -1,4 +1,4 @@
-// libexec/ld: runs lld with the layout of docs/abi.md, and refuses code that was not built with guards.
+// libexec/ld: runs lld with the layout of docs/abi.md, and refuses code that lacks the right kind of guards.
 //
 // The verifier would reject such a program anyway, but only here is the object's name still known. Which archive
 // members take part is lld's decision, so the check reads lld's trace after the link.
@@ -22,7 +22,10 @@ using namespace occlum;
 
 namespace {
 
-Arguments linkerArguments(const Arguments &Args) {
+/// The numbers that stand for them in the ELF note.
+enum class GuardKind : uint32_t { Window = 1, Mpx = 2 };
+
+Arguments linkerArguments(const Arguments &Args, GuardKind Kind) {
   Arguments Result{"--trace"};
   for (const std::string &Arg : Args) {
     if (is_contained({"-shared", "--shared", "-Bshareable"}, Arg))
@@ -38,6 +41,8 @@ Arguments linkerArguments(const Arguments &Args) {
   // Relaxation would turn the load of a pointer from the GOT into an absolute address.
   append_values(Result, "-pie", "--no-dynamic-linker", "--no-relax", "--image-base=0x20000", "--pack-dyn-relocs=none",
                 "-zseparate-code", "-zmax-page-size=4096", "-znorelro", "-ztext", "-znoexecstack");
+  if (Kind == GuardKind::Mpx)
+    append_values(Result, "-T", toolchainRoot() + "/lib/mpx.ld");
   return Result;
 }
 
@@ -60,7 +65,7 @@ int runLinker(const Arguments &Args, SmallVectorImpl<char> &Output) {
 }
 
 /// Objects that hold only data are fine whoever made them, and so are linker scripts.
-bool holdsUnguardedCode(MemoryBufferRef File) {
+bool holdsUnguardedCode(MemoryBufferRef File, GuardKind Wanted) {
   file_magic Kind = identify_magic(File.getBuffer());
   if (Kind != file_magic::elf_relocatable)
     return Kind == file_magic::bitcode || Kind == file_magic::elf_shared_object;
@@ -69,8 +74,11 @@ bool holdsUnguardedCode(MemoryBufferRef File) {
     return true;
   bool HasCode = false;
   for (const SectionRef &Section : Object->sections()) {
-    if (expectedToOptional(Section.getName()) == ".note.occlum")
-      return false;
+    if (expectedToOptional(Section.getName()) == ".note.occlum") {
+      // The kind is the note's last word.
+      StringRef Note = expectedToOptional(Section.getContents()).value_or("");
+      return Note.size() < 4 || GuardKind{support::endian::read32le(Note.end() - 4)} != Wanted;
+    }
     HasCode |= Section.isText() && Section.getSize() > 0;
   }
   return HasCode;
@@ -78,10 +86,12 @@ bool holdsUnguardedCode(MemoryBufferRef File) {
 
 class InputChecker {
 public:
+  explicit InputChecker(GuardKind Kind) : Kind(Kind) {}
+
   /// Returns false if \p Line is not one of the trace's, which are `file` or `archive(member)`.
   bool check(StringRef Line) {
     if (sys::fs::is_regular_file(Line)) {
-      if (auto File = MemoryBuffer::getFile(Line); File && holdsUnguardedCode(**File))
+      if (auto File = MemoryBuffer::getFile(Line); File && holdsUnguardedCode(**File, Kind))
         Unguarded.push_back(Line);
       return true;
     }
@@ -107,12 +117,13 @@ private:
     auto Library = Check(Archive::create(*File));
     Error Failure = Error::success();
     for (const Archive::Child &Member : Library->children(Failure))
-      if (holdsUnguardedCode(Check(Member.getMemoryBufferRef())))
+      if (holdsUnguardedCode(Check(Member.getMemoryBufferRef()), Kind))
         Entry->second.insert(Check(Member.getName()));
     Check(std::move(Failure));
     return Entry->second;
   }
 
+  GuardKind Kind;
   StringMap<StringSet<>> Archives;
 };
 
@@ -128,11 +139,13 @@ std::string outputPath(const Arguments &Args) {
 
 int main(int Argc, char **Argv) {
   Arguments Args = readArguments(Argc, Argv);
+  GuardKind Kind = is_contained(Args, "--guards=mpx") ? GuardKind::Mpx : GuardKind::Window;
+  erase(Args, "--guards=mpx");
   SmallString<0> Output;
-  int Status = runLinker(linkerArguments(Args), Output);
+  int Status = runLinker(linkerArguments(Args, Kind), Output);
 
   bool UserTraces = is_contained(Args, "-t") || is_contained(Args, "--trace");
-  InputChecker Checker;
+  InputChecker Checker(Kind);
   for (StringRef Rest = Output; !Rest.empty();) {
     StringRef Line;
     std::tie(Line, Rest) = Rest.split('\n');
@@ -144,7 +157,9 @@ int main(int Argc, char **Argv) {
 
   if (std::string Path = outputPath(Args); Status == 0 && sys::fs::is_regular_file(Path))
     unlink(Path.c_str());
+  StringRef Advice = Kind == GuardKind::Mpx ? "MPX guards; rebuild it with occlum-gcc --guards=mpx"
+                                            : "window guards; rebuild it with occlum-gcc";
   for (StringRef Name : Checker.Unguarded)
-    errs() << "occlum-gcc: error: " << Name << " was not built with guards; rebuild it with occlum-gcc\n";
+    errs() << "occlum-gcc: error: " << Name << " was not built with " << Advice << '\n';
   return 1;
 }

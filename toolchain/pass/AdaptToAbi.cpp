@@ -9,10 +9,13 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Pass.h"
+#include "llvm/Support/CommandLine.h"
 
 using namespace llvm;
 
 namespace {
+
+cl::opt<bool> AbsolutePointers("occlum-absolute-pointers", cl::desc("Pointers are not offsets into a window"));
 
 /// Brackets assembly with the directives that give its origin. The name is in hex, so that no character of it means
 /// anything to the assembler or to the operand syntax of inline assembly.
@@ -75,7 +78,7 @@ public:
       adaptConvention(*Call);
       if (Call->isInlineAsm())
         markInlineAsm(*Call);
-      else if (Call->getIntrinsicID() == Intrinsic::returnaddress)
+      else if (Call->getIntrinsicID() == Intrinsic::returnaddress && !AbsolutePointers)
         cutReturnAddress(*Call);
     }
     return true;
