@@ -117,7 +117,7 @@ CASES = [
     Case("note-of-other-type", "not-occlum", change("note", contents=note(note_type=2))),
     Case("newer-abi", "abi-note", with_note(2, 1)),
     Case("no-guards", "abi-note", with_note(1, 0)),
-    Case("mpx-guards", "abi-note", with_note(1, 2)),
+    Case("unknown-guards", "abi-note", with_note(1, 3)),
     Case("notes-disagree", "abi-note", add_note(1, 2), add_note(1, 1)),
     Case(
         "notes-disagree-in-one-segment",

@@ -12,7 +12,8 @@ from .guards import GuardKind, GuardMap
 def check(disassembly: Disassembly, kind: GuardKind, guards: GuardMap) -> None:
     _check_indirect_transfers(disassembly, guards)
     _check_direct_targets(disassembly, kind, guards)
-    _check_return_labels(disassembly, kind)
+    if kind.return_label:
+        _check_return_labels(disassembly, kind.return_label)
 
 
 def _check_indirect_transfers(disassembly: Disassembly, guards: GuardMap) -> None:
@@ -34,14 +35,14 @@ def _check_direct_targets(disassembly: Disassembly, kind: GuardKind, guards: Gua
             target = form.target(code, offset)
             if guards.past_start[target]:
                 raise Rejection(Rule.JUMP_INTO_GUARD, "the target is past the first instruction of a guard", offset)
-            if code.startswith(kind.return_label, target):
+            if kind.return_label and code.startswith(kind.return_label, target):
                 raise Rejection(
                     Rule.RETURN_LABEL, "the target is a return label, which only a return may reach", offset
                 )
 
 
-def _check_return_labels(disassembly: Disassembly, kind: GuardKind) -> None:
-    for label in disassembly.occurrences(kind.return_label):
+def _check_return_labels(disassembly: Disassembly, return_label: bytes) -> None:
+    for label in disassembly.occurrences(return_label):
         previous = disassembly.falls_into(label)
         if previous is not None:
             raise Rejection(
@@ -51,6 +52,6 @@ def _check_return_labels(disassembly: Disassembly, kind: GuardKind) -> None:
     # Data on the next page could complete a label that the end of the code cuts short. A guard would then accept it,
     # and any whole instruction in it would run, unknown to stage 1 and to the LibOS.
     first_instruction = 3
-    for length in range(first_instruction, len(kind.return_label)):
-        if disassembly.code.endswith(kind.return_label[:length]):
+    for length in range(first_instruction, len(return_label)):
+        if disassembly.code.endswith(return_label[:length]):
             raise Rejection(Rule.RETURN_LABEL, "the code ends inside a return label", len(disassembly.code) - length)

@@ -24,13 +24,17 @@ _PROGRESS_STEP = 1 << 16
 
 
 class Disassembly:
-    """The reachable instructions of `code`, which is loaded at `address`. Offsets count from the start of the code."""
+    """The reachable instructions of `code`, which is loaded at `address`. Offsets count from the start of the code.
 
-    def __init__(self, code: bytes, address: int) -> None:
+    `data` spans the program's other segments.
+    """
+
+    def __init__(self, code: bytes, address: int, data: range = range(0)) -> None:
         if len(code) > MAX_CODE_SIZE:
             raise Rejection(Rule.CODE_LIMIT, f"more than {MAX_CODE_SIZE >> 20} MiB of code; split the program")
         self.code = code
         self.address = address
+        self.data = data
         self._sites: defaultdict[Form, array[int]] = defaultdict(lambda: array("I"))
         self._forms = FormTable()
         self._marks = bytearray(len(code))

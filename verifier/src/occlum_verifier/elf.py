@@ -78,6 +78,14 @@ class Program(NamedTuple):
     loads: list[Segment]
     relocations: memoryview
 
+    @property
+    def data(self) -> range:
+        """The addresses from the first page of the other segments to the end of the last."""
+        others = [segment for segment in self.loads if segment.flags != PF_RX]
+        if not others:
+            return range(0)
+        return range(others[0].vaddr - others[0].vaddr % PAGE_SIZE, others[-1].vaddr + others[-1].memsz)
+
 
 def check_size(size: int) -> None:
     if size > MAX_FILE_SIZE:

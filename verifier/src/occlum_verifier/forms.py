@@ -38,6 +38,7 @@ class Memory(NamedTuple):
     written: bool
     hidden: bool
     vector_index: bool
+    scale: int
 
 
 class Field(NamedTuple):
@@ -119,7 +120,8 @@ class Form:
             base = zydis.name_of("Register", operand.mem_base)
             index = zydis.name_of("Register", operand.mem_index)
             vector_index = operand.mem_type == zydis.MEMOP_TYPE_VSIB
-            self.memory.append(Memory(segment, base, index, operand.size // 8, written, hidden, vector_index))
+            size = operand.size // 8
+            self.memory.append(Memory(segment, base, index, size, written, hidden, vector_index, operand.mem_scale))
 
     @property
     def falls_through(self) -> bool:

@@ -1,9 +1,27 @@
-"""What the stages need to know about a kind of guards. window/ is the one kind so far."""
+"""What the stages need to know about a kind of guards. The kinds are window/ and mpx/."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from . import instruction_set
 from .disassembly import Disassembly
+from .elf import Program
+from .forms import Form
+
+
+def sequence(*instructions: str) -> re.Pattern[bytes]:
+    """A pattern from regular expressions in which two hex digits stand for a byte, and a dot for any byte."""
+    pattern = re.sub(r"[0-9A-F]{2}", r"\\x\g<0>", " ".join(instructions)).replace(" ", "")
+    return re.compile(pattern.encode(), re.DOTALL)
+
+
+def matches(disassembly: Disassembly, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, int]]:
+    """The start and end of each place where the code has these instructions."""
+    # If the first byte starts an instruction then so does each line, since none but the last ends the flow.
+    for match in pattern.finditer(disassembly.code):
+        if disassembly.is_instruction(match.start()):
+            yield match.span()
 
 
 class Guard(NamedTuple):
@@ -38,7 +56,16 @@ class GuardKind(NamedTuple):
     name: str
     # The bytes at a target of an indirect call or jump, and of a return. Only a return may reach the second.
     label: bytes
-    return_label: bytes
+    return_label: bytes | None
     find_guards: Callable[[Disassembly], Iterable[Guard]]
     # Stage 4's proof that explicit memory operands, and the stack, stay in the domain.
     check_addresses: Callable[[Disassembly, GuardMap], None]
+    # What the kind adds to stage 0, and its version of stage 2.
+    check_layout: Callable[[Program], None] = lambda _: None
+    check_form: Callable[[Form, int], None] = instruction_set.check_form
+    # Whether check_addresses also proves string instructions, which otherwise must end a guard.
+    proves_strings: bool = False
+
+    @property
+    def labels(self) -> tuple[bytes, ...]:
+        return (self.label, self.return_label) if self.return_label else (self.label,)

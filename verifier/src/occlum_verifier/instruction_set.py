@@ -8,7 +8,6 @@ and changes no state but registers, arithmetic flags, DF and the memory operands
 import re
 
 from . import zydis
-from .disassembly import Disassembly
 from .errors import Rejection, Rule
 from .forms import Flow, Form
 
@@ -81,11 +80,6 @@ _ADVICE = {
     "rdtscp": "it is illegal in some enclaves; occlum-gcc turns it into a gate call",
     "popfq": "it could set the trap and alignment-check flags; use sahf",
 }
-
-
-def check(disassembly: Disassembly) -> None:
-    for form, offsets in disassembly.by_form():
-        check_form(form, offsets[0])
 
 
 def check_form(form: Form, offset: int) -> None:

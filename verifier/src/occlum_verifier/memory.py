@@ -12,13 +12,17 @@ from .instruction_set import is_string
 # Their hidden operand is the word next to %rsp, and they move %rsp by no more than that word.
 PUSHES_AND_POPS = frozenset({"push", "pushfq", "pop", "call"})
 
-_NO_ACCESS = frozenset({"lea", "nop", "ud1"})
+# These can finish without a fault although their operand is unmapped. An x87 store is skipped when it raises an
+# unmasked exception, which is only delivered at the next x87 instruction.
+MAY_NOT_FAULT = ("prefetch", "clflush", "vmaskmov", "vpmaskmov", "fst", "fist", "fbstp")
+
+_NO_ACCESS = frozenset({"lea", "nop", "ud1", "bndcl", "bndcu"})
 _BIT_TESTS = frozenset({"bt", "bts", "btr", "btc"})
 
 
 def check(disassembly: Disassembly, kind: GuardKind, guards: GuardMap) -> None:
     for form, offsets in disassembly.by_form():
-        if form.memory and (problem := _unconfinable(form)):
+        if form.memory and not (kind.proves_strings and is_string(form)) and (problem := _unconfinable(form)):
             for offset in guards.outside(offsets):
                 raise Rejection(*problem, offset)
     kind.check_addresses(disassembly, guards)

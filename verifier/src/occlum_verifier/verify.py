@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from . import control, elf, instruction_set, memory, symbols, zydis
+from . import control, elf, memory, symbols, zydis
 from .disassembly import Disassembly, Progress
 from .errors import STAGE_NAMES, Rejection, Rule
 from .guards import GuardKind, GuardMap
+from .mpx import MPX
 from .window import WINDOW
 
 # By the number that stands for the kind in the ELF note and the signature.
-GUARD_KINDS = {1: WINDOW}
+GUARD_KINDS = {1: WINDOW, 2: MPX}
 
 
 class Violation(NamedTuple):
@@ -44,7 +45,7 @@ def verify(file: bytes, progress: Progress = lambda _: None) -> Verdict:
     except Rejection as rejection:
         return Verdict(None, Violation(rejection.rule, rejection.detail))
     try:
-        check_code(program.code, program.code_address, GUARD_KINDS[program.guard_kind], progress)
+        check_code(program.code, program.code_address, GUARD_KINDS[program.guard_kind], progress, program.data)
     except Rejection as rejection:
         return Verdict(program.guard_kind, _locate(rejection, file, program))
     return Verdict(program.guard_kind, None)
@@ -53,15 +54,20 @@ def verify(file: bytes, progress: Progress = lambda _: None) -> Verdict:
 def check_shape(file: bytes) -> elf.Program:
     """Stage 0."""
     program = elf.parse(file)
-    _check_entry(program, _guard_kind(program))
+    kind = _guard_kind(program)
+    kind.check_layout(program)
+    _check_entry(program, kind)
     return program
 
 
-def check_code(code: bytes, address: int, kind: GuardKind, progress: Progress = lambda _: None) -> None:
+def check_code(
+    code: bytes, address: int, kind: GuardKind, progress: Progress = lambda _: None, data: range = range(0)
+) -> None:
     """Stages 1 to 4. Each relies on those before it."""
-    disassembly = Disassembly(code, address)
-    disassembly.explore((kind.label, kind.return_label), progress)
-    instruction_set.check(disassembly)
+    disassembly = Disassembly(code, address, data)
+    disassembly.explore(kind.labels, progress)
+    for form, offsets in disassembly.by_form():
+        kind.check_form(form, offsets[0])
     guards = GuardMap(len(code), kind.find_guards(disassembly))
     control.check(disassembly, kind, guards)
     memory.check(disassembly, kind, guards)
@@ -69,7 +75,7 @@ def check_code(code: bytes, address: int, kind: GuardKind, progress: Progress = 
 
 def _guard_kind(program: elf.Program) -> GuardKind:
     if program.guard_kind not in GUARD_KINDS:
-        raise Rejection(Rule.ABI_NOTE, f"guard kind {program.guard_kind} is not supported; build with --guards=window")
+        raise Rejection(Rule.ABI_NOTE, f"guard kind {program.guard_kind} is unknown; rebuild it with occlum-gcc")
     return GUARD_KINDS[program.guard_kind]
 
 
