@@ -3,18 +3,22 @@
 .PHONY: programs demo-shell demo-sqlite
 
 guarded = $(addprefix build/programs/guarded/,$1)
+mpx = $(addprefix build/programs/mpx/,$1)
 native = $(addprefix build/programs/native/,$1)
 
 build/programs/guarded/%: demos/build-program build/toolchain/sysroot/window/.built
+	@demos/build-program $@
+
+build/programs/mpx/%: demos/build-program build/toolchain/sysroot/mpx/.built
 	@demos/build-program $@
 
 build/programs/native/%: demos/build-program build/toolchain/sysroot/native/.built
 	@demos/build-program $@
 
 # Its configure script runs with the native compiler.
-build/programs/guarded/bash: | build/toolchain/sysroot/native/.built
+$(call guarded,bash) $(call mpx,bash): | build/toolchain/sysroot/native/.built
 
-programs: $(call guarded,lua bzip2 busybox bash sqlite3) $(call native,lua bzip2 busybox bash)
+programs: $(call guarded,lua bzip2 busybox bash sqlite3) $(call mpx,lua bzip2) $(call native,lua bzip2 busybox bash)
 
 test test-slow: programs
 
