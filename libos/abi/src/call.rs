@@ -15,7 +15,11 @@ pub enum Call {
     /// `(length)`: prints the buffer to standard error.
     Log,
 
-    /// `(deadline)`: sleeps until that monotonic time, a `Wake` or an event.
+    /// `()`: makes the [rings](crate::ring), puts their encoded `Layout` in the buffer, and returns its length.
+    OpenRings,
+    /// `()`: starts the operations in the rings, and posts the completions that need no waiting.
+    Submit,
+    /// `(deadline)`: does as `Submit`, then sleeps until that monotonic time, a `Wake`, an event or a completion.
     Idle,
     /// `(cpu)`: ends that virtual CPU's `Idle`, or its next one.
     Wake,

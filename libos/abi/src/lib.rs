@@ -11,6 +11,7 @@ pub mod descriptor;
 pub mod hostfs;
 mod launch;
 pub mod layout;
+pub mod ring;
 mod seal;
 pub mod sgx;
 pub mod shared;

@@ -1,7 +1,7 @@
 //! The host memory that the enclave reads and writes. It starts with a page of 8-byte words, whose offsets are given
-//! here, and goes on with one buffer for each virtual CPU.
+//! here, and goes on with one buffer for each virtual CPU, and the buffers of the [rings](crate::ring).
 
-use crate::PAGE;
+use crate::{PAGE, ring};
 
 /// [`Event`](event) bits that the host has posted. The enclave takes them by swapping in zero.
 pub const EVENTS: u64 = 0;
@@ -25,7 +25,15 @@ pub const fn buffer(cpu: u32) -> u64 {
     PAGE + cpu as u64 * BUFFER_SIZE as u64
 }
 
-pub const SIZE: u64 = buffer(crate::layout::MAX_CPUS);
+/// The ring of offers, and the receive buffers that it offers.
+pub const OFFERS: u64 = buffer(crate::layout::MAX_CPUS);
+pub const RECEIVE_BUFFERS: u64 = OFFERS + (ring::OFFERS as u64 * ring::OFFER_SIZE).next_multiple_of(PAGE);
+
+/// The memory from which the enclave allocates all other buffers. Only the pages that it touches cost anything.
+pub const POOL: u64 = (RECEIVE_BUFFERS + ring::OFFERS as u64 * ring::RECEIVE_STRIDE).next_multiple_of(PAGE);
+pub const POOL_SIZE: u64 = 2 << 30;
+
+pub const SIZE: u64 = POOL + POOL_SIZE;
 
 /// Bits of the [`EVENTS`] word. Each is only a hint that something is worth looking at.
 pub mod event {

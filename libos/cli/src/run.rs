@@ -127,6 +127,9 @@ fn print_stats(finished: &Finished) {
     for (cause, count) in &finished.exits {
         eprintln!("occlum:   {cause}: {count}");
     }
+    if let Some(path) = finished.io_path {
+        eprintln!("occlum: host I/O: {path}");
+    }
     eprintln!("occlum: peak memory: {} KiB", finished.report.peak_memory >> 10);
 }
 

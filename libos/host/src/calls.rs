@@ -30,6 +30,14 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
         }
         Call::Log => io::stderr().write_all(buffer.get(..a as usize).ok_or_else(invalid)?)?,
 
+        Call::OpenRings => {
+            let layout = machine.rings.open(&machine.shared);
+            let layout = layout.inspect_err(|error| machine.abandon(occlum_abi::Outcome::Failed(error.to_string())))?;
+            let encoded = occlum_abi::encode(&layout);
+            buffer[..encoded.len()].copy_from_slice(&encoded);
+            return Ok(encoded.len() as u64);
+        }
+        Call::Submit => machine.rings.engine().ok_or_else(invalid)?.submit(),
         Call::Idle => running.idle(a),
         Call::Wake => cpu()?.wake(),
         Call::Interrupt => cpu()?.interrupt(),

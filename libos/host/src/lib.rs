@@ -6,10 +6,12 @@ mod clock;
 mod disk;
 mod fatal;
 mod hostfs;
+mod idle;
 mod io;
 mod load;
 mod machine;
 mod measure;
+mod ring;
 mod shared;
 mod sim;
 mod tick;
@@ -49,6 +51,8 @@ pub struct Finished {
     pub report: Report,
     /// How often a virtual CPU left the enclave, by cause. Causes that never occurred are left out.
     pub exits: Vec<(String, u64)>,
+    /// Unless the enclave did no I/O.
+    pub io_path: Option<ring::IoPath>,
 }
 
 /// Runs the enclave in simulation until its first program ends. A process can do this once, and should then exit.
@@ -72,6 +76,8 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
         volume: run.volume,
         mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
         io: io::HostIo::new()?,
+        rings: ring::Rings::new()?,
+        listener: Default::default(),
         finished,
     }));
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
@@ -92,7 +98,7 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
     thread::Builder::new().name("watcher".into()).spawn(|| machine.io.watch(|events| machine.post_event(events)))?;
     let report = report.recv().expect("the machine holds the sender");
     machine.io.finish();
-    Ok(Finished { report, exits: machine.exits() })
+    Ok(Finished { report, exits: machine.exits(), io_path: machine.rings.path() })
 }
 
 fn usable_cpus() -> u32 {

@@ -10,7 +10,9 @@ use occlum_abi::{Outcome, Report, shared};
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::hostfs::HostMounts;
+use crate::idle::Listener;
 use crate::io::HostIo;
+use crate::ring::Rings;
 use crate::shared::Shared;
 use crate::vcpu::VirtualCpu;
 
@@ -25,6 +27,8 @@ pub struct Machine {
     pub volume: File,
     pub mounts: HostMounts,
     pub io: HostIo,
+    pub rings: Rings,
+    pub listener: Listener,
     pub finished: Sender<Report>,
 }
 

@@ -10,15 +10,20 @@ pub struct Shared {
     address: usize,
 }
 
+/// Maps zeros, which cost nothing until they are touched, and returns their address.
+pub fn map(size: u64) -> io::Result<u64> {
+    let (rights, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
+    // SAFETY: a new mapping, at an address of the kernel's choice.
+    match unsafe { libc::mmap(ptr::null_mut(), size as usize, rights, flags, -1, 0) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        address => Ok(address as u64),
+    }
+}
+
 impl Shared {
     pub fn new() -> io::Result<Self> {
-        let (rights, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        match unsafe { libc::mmap(ptr::null_mut(), shared::SIZE as usize, rights, flags, -1, 0) } {
-            libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            address => Ok(Self { address: address as usize }),
-        }
+        Ok(Self { address: map(shared::SIZE)? as usize })
     }
 
     pub fn address(&self) -> u64 {

@@ -1,19 +1,16 @@
 //! A virtual CPU: a host thread that enters the enclave, and deals with each exit.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
 use std::{fmt, io, thread};
 
 use occlum_abi::call::{Call, handler};
-use occlum_abi::shared;
 
 use crate::backend::{Entry, Exit};
 use crate::machine::Machine;
 use crate::tick::{self, Ticker};
-use crate::{calls, clock};
+use crate::{calls, idle};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -35,18 +32,22 @@ impl fmt::Display for Cause {
 #[derive(Default)]
 pub struct VirtualCpu {
     thread: OnceLock<(thread::Thread, libc::pthread_t)>,
-    idle: AtomicBool,
-    woken: AtomicBool,
+    pub sleeper: idle::Sleeper,
     exits: Mutex<BTreeMap<Cause, u64>>,
 }
 
 impl VirtualCpu {
     pub fn is_idle(&self) -> bool {
-        self.idle.load(SeqCst)
+        self.sleeper.is_idle.load(SeqCst)
     }
 
     pub fn wake(&self) {
-        self.woken.store(true, SeqCst);
+        self.sleeper.is_woken.store(true, SeqCst);
+        if self.sleeper.is_in_rings.load(SeqCst) { self.interrupt() } else { self.nudge() }
+    }
+
+    /// Makes an idle virtual CPU look again at how it should sleep.
+    pub fn nudge(&self) {
         if let Some((thread, _)) = self.thread.get() {
             thread.unpark();
         }
@@ -114,6 +115,9 @@ impl Running {
         let Machine { backend, clock, shared, .. } = self.machine;
         self.cpu().count(cause);
         clock.publish(shared);
+        if cause == Cause::Interruption {
+            idle::attend(self.machine);
+        }
         let mut entry = Entry::Enter([0; 5]);
         loop {
             match backend.enter(self.index, entry)? {
@@ -129,25 +133,7 @@ impl Running {
         }
     }
 
-    /// Sleeps until `deadline`, a wake-up or an event. After a while it stops the ticks, so that idling uses no CPU.
     pub fn idle(&self, deadline: u64) {
-        let (cpu, events) = (self.cpu(), self.machine.shared.word(shared::EVENTS));
-        let mut stop_ticks_at = Some(clock::monotonic() + tick::PERIOD);
-        cpu.idle.store(true, SeqCst);
-        while !cpu.woken.swap(false, SeqCst) && events.load(SeqCst) == 0 {
-            let now = clock::monotonic();
-            if now >= deadline {
-                break;
-            }
-            if stop_ticks_at.take_if(|time| *time <= now).is_some() {
-                self.ticker.set_running(false);
-            }
-            thread::park_timeout(Duration::from_nanos(deadline.min(stop_ticks_at.unwrap_or(u64::MAX)) - now));
-        }
-        cpu.idle.store(false, SeqCst);
-        if stop_ticks_at.is_none() {
-            self.ticker.set_running(true);
-        }
-        self.machine.clock.publish(&self.machine.shared);
+        idle::sleep(self.machine, self.index, &self.ticker, deadline);
     }
 }

@@ -10,6 +10,8 @@ extern crate alloc;
 
 mod boot;
 mod error;
+#[allow(dead_code, unused_imports)]
+mod hostio;
 mod identity;
 mod ipc;
 mod loader;

@@ -14,12 +14,19 @@ use crate::{cpu, entry};
 
 static SHARED: AtomicU64 = AtomicU64::new(0);
 
+/// Whether no byte of the range lies in the enclave.
+pub(crate) fn is_outside(address: u64, size: u64) -> bool {
+    let base = cpu::enclave_base();
+    address.checked_add(size).is_some_and(|end| end <= base || address >= base + layout::ENCLAVE_SIZE)
+}
+
+pub(crate) fn shared_address() -> u64 {
+    SHARED.load(Ordering::Relaxed)
+}
+
 /// Accepts the first address that any virtual CPU is given, if all of the shared memory lies outside the enclave.
 pub(crate) fn init(address: u64) -> bool {
-    let base = cpu::enclave_base();
-    let outside =
-        address.checked_add(shared::SIZE).is_some_and(|end| end <= base || address >= base + layout::ENCLAVE_SIZE);
-    let valid = address != 0 && address.is_multiple_of(PAGE) && outside;
+    let valid = address != 0 && address.is_multiple_of(PAGE) && is_outside(address, shared::SIZE);
     if valid {
         let _ = SHARED.compare_exchange(0, address, Ordering::AcqRel, Ordering::Acquire);
     }
@@ -31,6 +38,10 @@ pub(crate) fn init(address: u64) -> bool {
 pub struct Untrusted<T>(T);
 
 impl<T> Untrusted<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value)
+    }
+
     /// Returns the value if it satisfies `valid`.
     pub fn check(self, valid: impl FnOnce(&T) -> bool) -> Option<T> {
         valid(&self.0).then_some(self.0)
@@ -88,7 +99,7 @@ fn buffer_address(offset: usize, length: usize) -> *mut u64 {
 /// # Safety
 ///
 /// Both ranges must be valid for `count` words, and must not overlap.
-unsafe fn copy_words(to: *mut u64, from: *const u64, count: usize) {
+pub(crate) unsafe fn copy_words(to: *mut u64, from: *const u64, count: usize) {
     // SAFETY: by this function's contract.
     unsafe {
         asm!("rep movsq", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") count => _,

@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+pub mod area;
 pub mod clock;
 mod context;
 mod copy;

@@ -109,6 +109,7 @@ impl Task {
                 sched::tick(self.strand(), self.process.ticks_per_turn());
                 continue;
             }
+            crate::hostio::keep_moving();
             sched::release_waiting();
 
             let trap = match self.repeats_call.replace(false) {

@@ -9,7 +9,7 @@ use occlum_platform::{clock, cpu, host};
 
 use super::{Strand, queue};
 use crate::prelude::*;
-use crate::{time, tty};
+use crate::{hostio, time, tty};
 
 /// Nanoseconds for which an idle virtual CPU looks for work: about what it costs to sleep and be woken.
 const SEARCH_TIME: u64 = 60_000;
@@ -102,6 +102,7 @@ pub fn wake_one_cpu() {
 /// Attends to what does not depend on any strand running.
 fn poll(now: u64) {
     time::fire_timers(now);
+    hostio::keep_moving();
     match host::take_events().hint() {
         0 => {}
         events => tty::host_events(events),
@@ -167,7 +168,7 @@ fn wait_for_work() -> Arc<Strand> {
         SLEEPING.fetch_or(this, SeqCst);
         let found = queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()));
         if found.is_none() {
-            let _ = host::call(Call::Idle, [time::next_timer(), 0, 0, 0], 0);
+            hostio::idle(time::next_timer());
         }
         SLEEPING.fetch_and(!this, SeqCst);
         if let Some(strand) = found {
@@ -183,6 +184,9 @@ fn search() -> Option<Arc<Strand>> {
         poll(now);
         if let Some(strand) = queue::pop(now).or_else(|| queue::steal(now)) {
             return Some(strand);
+        }
+        if hostio::has_news_for_host() {
+            break;
         }
         // Each look costs the busy virtual CPUs a cache miss.
         (0..32).for_each(|_| core::hint::spin_loop());

@@ -1,0 +1,237 @@
+//! The one set of rings that all virtual CPUs share, and when it is worth an exit to have the host look at them.
+
+use alloc::format;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use occlum_abi::call::Call;
+use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, OFFER_SIZE, OFFERS, SUBMISSION_SIZE, SUBMISSIONS};
+use occlum_abi::{Outcome, Report, shared};
+use occlum_platform::area::Area;
+use occlum_platform::host::{self, HostError};
+use occlum_platform::{clock, pages};
+use occlum_ring::{Completed, Gauge, Lengths, Memory, Offers, Ring, Token, Violation};
+use spin::Once;
+
+use super::op::Held;
+use super::{Completion, Op};
+use crate::prelude::*;
+
+/// Nanoseconds for which operations gather while their virtual CPU has other work.
+const BATCH_TIME: u64 = 500_000;
+
+#[derive(Clone)]
+struct HostMemory(Area);
+
+impl Memory for HostMemory {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    #[inline]
+    fn load(&self, offset: u64) -> u64 {
+        // The ring checks every word that it reads.
+        self.0.load(offset).hint()
+    }
+
+    fn store(&self, offset: u64, value: u64) {
+        self.0.store(offset, value);
+    }
+
+    fn flip(&self, offset: u64, bits: u64) {
+        self.0.flip(offset, bits);
+    }
+}
+
+type Callback = Box<dyn FnOnce(Completion) + Send>;
+
+struct Rings {
+    ring: SpinLock<Ring<HostMemory, (Held, Callback)>>,
+    gauge: Gauge<HostMemory>,
+    exit_per_call: bool,
+}
+
+static RINGS: Once<Rings> = Once::new();
+/// Held while callbacks run, so that they run in order.
+static REAPER: SpinLock<()> = SpinLock::new(());
+/// Operations that never reached the rings, with the reason.
+static REFUSED: SpinLock<Vec<(Callback, Completion)>> = SpinLock::new(Vec::new());
+static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
+/// Since when an exit has been wanted; zero while none is.
+static WANTED_SINCE: AtomicU64 = AtomicU64::new(0);
+
+/// Names an operation, for [`cancel`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(Option<Token>);
+
+/// The volume keeps its last commit, as after a crash.
+fn stop<T>(Violation(what): Violation) -> T {
+    let outcome = Outcome::Failed(format!("the host broke the rules of the I/O rings: {what}"));
+    let report = Report { outcome, system_calls: crate::syscall::count(), peak_memory: pages::peak() };
+    host::finish(&occlum_abi::encode(&report))
+}
+
+fn read_layout() -> Option<Layout> {
+    let mut bytes = [0; MAX_LAYOUT];
+    let length = host::call(Call::OpenRings, [0; 4], MAX_LAYOUT as u64).ok()? as usize;
+    host::get(0, &mut bytes[..length]);
+    occlum_abi::decode(&bytes[..length])
+}
+
+fn open() -> core::result::Result<Rings, Violation> {
+    let layout = read_layout().ok_or(Violation("their description is malformed"))?;
+    let area = |address, size| {
+        Area::new(address, size).map(HostMemory).ok_or(Violation("their memory is unaligned, or inside the enclave"))
+    };
+    let control = area(layout.control, layout.control_size.into())?;
+    let submissions = area(layout.submissions, u64::from(SUBMISSIONS) * SUBMISSION_SIZE)?;
+    let offers = HostMemory(Area::shared(shared::OFFERS, u64::from(OFFERS) * OFFER_SIZE));
+    let offers = Offers::new(offers, OFFERS as u16, Area::shared(shared::RECEIVE_BUFFERS, 0).address());
+    let lengths = Lengths { submissions: SUBMISSIONS, completions: COMPLETIONS };
+    let ring = Ring::new(&layout, [control, submissions], offers, lengths, 0)?;
+    Ok(Rings { gauge: ring.gauge(), ring: SpinLock::new(ring), exit_per_call: layout.exit_per_call })
+}
+
+fn want_exit() {
+    if WANTED_SINCE.load(Relaxed) == 0 {
+        WANTED_SINCE.store(clock::rough().max(1), Relaxed);
+    }
+}
+
+impl Rings {
+    /// Hands everything that is queued to the host, with `last` as the last exit.
+    fn hand_over(&self, last: Call, argument: u64) {
+        loop {
+            let mut ring = self.ring.lock();
+            WANTED_SINCE.store(0, Relaxed);
+            ring.publish().unwrap_or_else(stop);
+            let is_last = !ring.has_backlog();
+            drop(ring);
+            // If the host does nothing, the operations only wait.
+            let _ = host::call(if is_last { last } else { Call::Submit }, [argument, 0, 0, 0], 0);
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    fn queue<T>(&self, queue: impl FnOnce(&mut Ring<HostMemory, (Held, Callback)>) -> T) -> T {
+        let mut ring = self.ring.lock();
+        let result = queue(&mut ring);
+        want_exit();
+        drop(ring);
+        if self.exit_per_call {
+            self.hand_over(Call::Submit, 0);
+        }
+        result
+    }
+
+    fn next_completion(&self) -> Option<(Callback, Completion)> {
+        let mut ring = self.ring.lock();
+        let completed = ring.reap().unwrap_or_else(stop);
+        if ring.has_backlog() {
+            want_exit();
+        }
+        drop(ring);
+        let Completed { owner: (held, callback), result, buffer } = completed?;
+        let completion =
+            held.complete(result.map(|count| count as usize).map_err(|errno| HostError(errno).into()), buffer);
+        if let Some(buffer) = buffer {
+            self.ring.lock().offer(buffer);
+        }
+        Some((callback, completion))
+    }
+
+    #[inline]
+    fn has_completions(&self) -> bool {
+        self.gauge.has_completions() || HAS_REFUSED.load(Relaxed)
+    }
+
+    /// The caller holds [`REAPER`].
+    fn run_callbacks(&self) {
+        if HAS_REFUSED.swap(false, SeqCst) {
+            let refused = core::mem::take(&mut *REFUSED.lock());
+            refused.into_iter().for_each(|(callback, completion)| callback(completion));
+        }
+        // Callbacks can keep the rings busy for ever, and other work must get its turn.
+        let completions = core::iter::from_fn(|| self.next_completion()).take(COMPLETIONS as usize);
+        completions.for_each(|(callback, completion)| callback(completion));
+    }
+}
+
+/// Starts `op`. It never sleeps and runs no callback, so the caller may hold spin locks.
+///
+/// `callback` runs with none of the caller's locks held, perhaps in the scheduler itself. It may submit and cancel, but
+/// must not sleep, drop anything that does, or [`flush`].
+pub fn submit(op: Op, callback: impl FnOnce(Completion) + Send + 'static) -> Ticket {
+    let rings = RINGS.call_once(|| open().unwrap_or_else(stop));
+    let (mut held, callback) = (Held::default(), Box::new(callback));
+    match held.prepare(op) {
+        Ok((submission, limit)) => Ticket(Some(rings.queue(|ring| ring.submit(submission, limit, (held, callback))))),
+        Err(error) => {
+            REFUSED.lock().push((callback, held.complete(Err(error), None)));
+            HAS_REFUSED.store(true, SeqCst);
+            Ticket(None)
+        }
+    }
+}
+
+/// Makes the operation end soon, with `ECANCELED` unless it has had its effect. One that has completed is left alone.
+pub fn cancel(Ticket(token): Ticket) {
+    if let Some((rings, token)) = RINGS.get().zip(token) {
+        rings.queue(|ring| ring.cancel(token));
+    }
+}
+
+/// Runs the callbacks that are due, unless another virtual CPU is doing so. The caller holds no spin lock.
+#[inline]
+pub fn reap() {
+    if let Some(rings) = RINGS.get().filter(|rings| rings.has_completions())
+        && let Some(_reaper) = REAPER.try_lock()
+    {
+        rings.run_callbacks();
+    }
+}
+
+/// Hands everything to the host now, and runs the callbacks that are then due. The caller holds no spin lock.
+pub fn flush() {
+    if let Some(rings) = RINGS.get() {
+        rings.hand_over(Call::Submit, 0);
+        let _reaper = REAPER.lock();
+        rings.run_callbacks();
+    }
+}
+
+pub(super) fn flush_if_queued() {
+    if has_news_for_host() {
+        flush();
+    }
+}
+
+/// For a virtual CPU that has other work: takes what has completed, and makes an exit if one is overdue.
+#[inline]
+pub fn keep_moving() {
+    let Some(rings) = RINGS.get() else { return };
+    reap();
+    match WANTED_SINCE.load(Relaxed) {
+        0 if rings.gauge.holds_back() => want_exit(),
+        0 => {}
+        since if clock::rough().abs_diff(since) > BATCH_TIME => flush(),
+        _ => {}
+    }
+}
+
+/// Whether a virtual CPU without work should go to the host at once.
+pub fn has_news_for_host() -> bool {
+    WANTED_SINCE.load(Relaxed) != 0 || RINGS.get().is_some_and(|rings| rings.gauge.holds_back())
+}
+
+/// Hands everything to the host, and sleeps there until `deadline`, a wake-up or a completion.
+pub fn idle(deadline: u64) {
+    match RINGS.get() {
+        Some(_) if HAS_REFUSED.load(SeqCst) => {}
+        Some(rings) => rings.hand_over(Call::Idle, deadline),
+        // If the host returns early, the caller only comes back.
+        None => drop(host::call(Call::Idle, [deadline, 0, 0, 0], 0)),
+    }
+}
