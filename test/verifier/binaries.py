@@ -11,7 +11,7 @@ HERE = Path(__file__).parent
 LABEL = bytes.fromhex("0f1f841b4f43434c")
 UD2 = b"\x0f\x0b"
 
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
+PT_NULL, PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 0, 1, 2, 3, 4
 R, RW, RX, RWX = 4, 6, 5, 7
 DT_RELA, DT_RELASZ, DT_RELAENT = 7, 8, 9
 R_X86_64_RELATIVE = 8
@@ -86,14 +86,25 @@ class Elf:
         return struct.pack("<16sHHIQQQIHHH6x", *fields, len(segments)) + headers + body
 
 
-def program_with(code, entry_offset=0):
-    return Elf(code=Segment(PT_LOAD, RX, CODE_ADDRESS, code), entry=CODE_ADDRESS + entry_offset).to_bytes()
+def elf_with(code, entry_offset=0, guards="window"):
+    elf = Elf(code=Segment(PT_LOAD, RX, CODE_ADDRESS, code), entry=CODE_ADDRESS + entry_offset)
+    if guards == "mpx":
+        # No segment may come before the code.
+        elf.rodata.type = elf.dynamic.type = PT_NULL
+        elf.note.contents = note(struct.pack("<II", 1, 2))
+    return elf
 
 
-def assemble_sections(source, directory):
-    """Assembles `source`, which may use guards.inc, and returns the bytes of each section by name."""
-    (directory / "sections.s").write_text(f'.include "guards.inc"\n{source}\n')
-    run("clang-22", "-c", "-I", HERE, "sections.s", cwd=directory).check()
+def program_with(code, entry_offset=0, guards="window"):
+    return elf_with(code, entry_offset, guards).to_bytes()
+
+
+def assemble_sections(source, directory, guards="window"):
+    """Assembles `source`, which may use guards.inc or mpx.inc, and returns the bytes of each section by name."""
+    # Only GNU as still knows the MPX instructions.
+    macros, assembler = ("mpx.inc", ["as"]) if guards == "mpx" else ("guards.inc", ["clang-22", "-c"])
+    (directory / "sections.s").write_text(f'.include "{macros}"\n{source}\n')
+    run(*assembler, "-I", HERE, "sections.s", "-o", "sections.o", cwd=directory).check()
     file = (directory / "sections.o").read_bytes()
     table, count, names_index = struct.unpack_from("<Q12xHH", file, 40)
     sections = [struct.unpack_from("<I20xQQ", file, table + 64 * index) for index in range(count)]

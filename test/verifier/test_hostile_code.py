@@ -4,20 +4,27 @@ import pytest
 from verifier.binaries import CODE_ADDRESS, program_with, verify_all
 from verifier.twins import TRAP_SIZE, assemble_cases, read_cases
 
+KINDS = ("window", "mpx")
+
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     programs = {}
-    for case, code in assemble_cases().items():
-        programs[case.name] = program_with(code.hostile, TRAP_SIZE)
-        programs[f"{case.name}.twin"] = program_with(code.legal, TRAP_SIZE)
+    for guards in KINDS:
+        for case, code in assemble_cases(guards).items():
+            programs[f"{guards}-{case.name}"] = program_with(code.hostile, TRAP_SIZE, guards)
+            programs[f"{guards}-{case.name}.twin"] = program_with(code.legal, TRAP_SIZE, guards)
     return verify_all(programs, tmp_path_factory.mktemp("programs"))
 
 
-@pytest.mark.parametrize("case", read_cases(), ids=lambda case: case.name)
-def test_hostile_program_and_twin(case, reports):
-    rejection = reports[case.name]["rejection"]
+@pytest.mark.parametrize(
+    ("guards", "case"),
+    [pytest.param(guards, case, id=f"{guards}-{case.name}") for guards in KINDS for case in read_cases(guards)],
+)
+def test_hostile_program_and_twin(guards, case, reports):
+    name = f"{guards}-{case.name}"
+    rejection = reports[name]["rejection"]
     assert rejection, f"accepted: {case.hostile}"
-    assert rejection["rule"] == case.rule, reports[case.name]["message"]
-    assert rejection["address"] == CODE_ADDRESS + assemble_cases()[case].fault
-    assert reports[f"{case.name}.twin"]["message"] == "accepted"
+    assert rejection["rule"] == case.rule, reports[name]["message"]
+    assert rejection["address"] == CODE_ADDRESS + assemble_cases(guards)[case].fault
+    assert reports[f"{name}.twin"]["message"] == "accepted"

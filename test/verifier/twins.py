@@ -1,4 +1,4 @@
-"""Reads cases/*.txt: hostile programs, each with an accepted twin one step away.
+"""Reads cases/*.txt, and cases/mpx/*.txt for MPX guards: hostile programs, each with an accepted twin one step away.
 
     [rule]
     name: statement; statement <hostile|legal> ...; statement
@@ -39,9 +39,9 @@ def _parse(line, rule):
     return Case(name, rule, hostile, legal.replace("!", ""))
 
 
-def read_cases():
+def read_cases(guards="window"):
     cases = []
-    for path in sorted((HERE / "cases").glob("*.txt")):
+    for path in sorted((HERE / ("cases/mpx" if guards == "mpx" else "cases")).glob("*.txt")):
         for line in path.read_text().replace("\n ", " ").splitlines():
             if line.startswith("["):
                 rule = line.strip("[]")
@@ -74,12 +74,12 @@ class Assembled(NamedTuple):
 
 
 @cache
-def assemble_cases():
+def assemble_cases(guards="window"):
     """The code of each case, whose entry label is at TRAP_SIZE."""
-    cases = read_cases()
+    cases = read_cases(guards)
     source = "".join(_section(case.name, case.hostile) + _section(f"{case.name}.twin", case.legal) for case in cases)
     with tempfile.TemporaryDirectory() as directory:
-        sections = assemble_sections(source, Path(directory))
+        sections = assemble_sections(source, Path(directory), guards)
     return {
         case: Assembled(
             sections[case.name], sections[f"{case.name}.twin"], int.from_bytes(sections[f"{case.name}.fault"], "little")
