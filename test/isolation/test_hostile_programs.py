@@ -24,7 +24,7 @@ def test_handlers_cannot_get_round_a_guard(milliseconds, instance):
     instance.run("/bin/interrupted_guards", str(milliseconds), timeout=300 + milliseconds / 50).check()
 
 
-@pytest.mark.parametrize("leave", ["keep", "munmap", "mprotect", "madvise", "constants"])
+@pytest.mark.parametrize("leave", ["keep", "munmap", "release", "mprotect", "madvise", "constants"])
 @pytest.mark.parametrize("start", ["spawn", "fork", "exec"])
 def test_reused_window_holds_nothing(start, leave, instance):
     instance.run("/bin/residue", start, leave).check()

@@ -26,6 +26,8 @@ pub enum Page {
     Data(Rights),
     /// Writable, but the host was asked to make it fault. The host may not, so the SIP can still reach it.
     Hidden,
+    /// Writable, and out of the SIP's reach only by its own promise.
+    Released,
 }
 
 impl Page {
@@ -36,8 +38,13 @@ impl Page {
         match self {
             Self::Fixed | Self::Constant => Rights::READ,
             Self::Data(rights) => rights,
-            Self::Hidden => Rights::NONE,
+            Self::Hidden | Self::Released => Rights::NONE,
         }
+    }
+
+    /// Whether the page is only kept for a later mapping.
+    pub fn is_set_aside(self) -> bool {
+        matches!(self, Self::Hidden | Self::Released)
     }
 }
 
@@ -115,13 +122,14 @@ impl Window {
         Ok(())
     }
 
-    /// Gives `rights` to the pages that exist in `range`, hidden ones included. They never include execution.
+    /// Gives `rights` to the pages that exist in `range`, those set aside included. They never include execution.
     pub fn set_rights(&mut self, range: Range<u64>, rights: Rights) {
         assert!(matches!(rights, Rights::NONE | Rights::READ | Rights::READ_WRITE));
         for (run, page) in self.pages_in(range) {
             let addresses = self.data_addresses(&run);
             let old = match page {
                 Page::Hidden => self.reveal(&run),
+                Page::Released => Rights::READ_WRITE,
                 _ if page.rights() == rights => continue,
                 _ => page.rights(),
             };
@@ -148,9 +156,21 @@ impl Window {
     /// be revealed as cheaply; others are removed.
     pub fn hide(&mut self, range: Range<u64>) {
         for (run, page) in self.pages_in(range) {
-            if page == Page::WRITABLE && pages::ask_host_to_protect(self.data_addresses(&run), Rights::NONE) {
+            let is_writable = matches!(page, Page::WRITABLE | Page::Released);
+            if is_writable && pages::ask_host_to_protect(self.data_addresses(&run), Rights::NONE) {
                 self.pages.insert(run, Page::Hidden);
             } else if page != Page::Hidden {
+                self.remove(run);
+            }
+        }
+    }
+
+    /// Like [`Self::hide`] with no exit: the writable pages do not fault.
+    pub fn release(&mut self, range: Range<u64>) {
+        for (run, page) in self.pages_in(range) {
+            if page == Page::WRITABLE {
+                self.pages.insert(run, Page::Released);
+            } else if !page.is_set_aside() {
                 self.remove(run);
             }
         }

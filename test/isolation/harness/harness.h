@@ -18,6 +18,7 @@
 #define RUNTIME_PAGE 0x10000ul
 #define PROGRAM_START 0x20000ul
 #define STACK_TOP 0xFFFF0000ul
+#define SYS_release 0x4003
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 // CHECK, with a printf-style note on the case that failed.

@@ -17,7 +17,7 @@
 #define LAST_NUMBER 460
 #define PICK(array) ((array)[next() % COUNT(array)])
 
-static long numbers[LAST_NUMBER + 1];
+static long numbers[LAST_NUMBER + 2];
 static size_t number_count;
 static _Thread_local uint64_t state;
 
@@ -214,6 +214,7 @@ static void find_system_calls(void) {
   for (long number = 0; number <= LAST_NUMBER; number++)
     if (number != SYS_exit && number != SYS_exit_group && number != SYS_rt_sigreturn && run_child(probe, number) != 1)
       numbers[number_count++] = number;
+  numbers[number_count++] = SYS_release;
   CHECK(number_count > 100);
 }
 

@@ -37,6 +37,7 @@ static void try_to_change(uint64_t page) {
 
   // These may succeed where there is nothing to do. The caller checks that nothing was done.
   syscall(SYS_munmap, page, PAGE);
+  syscall(SYS_release, page, PAGE);
   syscall(SYS_mremap, page, 2 * PAGE, PAGE, 0);
   for (int advice = 0; advice < 128; advice++)
     syscall(SYS_madvise, page, PAGE, advice);
@@ -89,6 +90,7 @@ static void attack_with_ranges(uint64_t unused) {
   REFUSED(SYS_mremap, page, PAGE, 2 * PAGE, 0);
   page = PROGRAM_START;
   REFUSED(SYS_munmap, page, code + PAGE - page);
+  REFUSED(SYS_release, page, code + PAGE - page);
   CHECK(treasure_holds(DECOY));
 }
 

@@ -74,6 +74,8 @@ static void soil_memory(const char *leave) {
     char *pages = (char *)(((uint64_t)areas[i] + PAGE - 1) & -PAGE);
     if (!strcmp(leave, "munmap"))
       CHECK(munmap(pages, AREA - PAGE) == 0);
+    else if (!strcmp(leave, "release"))
+      CHECK(syscall(SYS_release, pages, AREA - PAGE) == 0);
     else if (!strcmp(leave, "mprotect"))
       CHECK(mprotect(pages, AREA / 2, PROT_NONE) == 0 && mprotect(pages + AREA / 2, AREA / 4, PROT_READ) == 0);
     else if (!strcmp(leave, "madvise"))

@@ -1,15 +1,15 @@
 //! Mapping, unmapping and protecting.
 //!
 //! A page in a region has the region's rights, except that a shared file's is read-only until it is first written. A
-//! page outside all regions is either *hidden*, if the SIP has had that range mapped, or else *spare*: left over from
-//! the window's last SIP, and full of zeros. A spare page does not fault, which no correct program can notice.
+//! page outside all regions is either hidden or released, if the SIP has had that range mapped, or else *spare*: left
+//! over from the window's last SIP, and full of zeros. A spare page does not fault, which no correct program can notice.
 
 use core::ops::Range;
 
 use occlum_abi::PAGE;
 use occlum_abi::layout::MAX_STACK;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, pages};
+use occlum_platform::{Page, Window, pages};
 use rangemap::RangeMap;
 
 use super::region::{InChild, Kind, Region};
@@ -21,7 +21,7 @@ use crate::prelude::*;
 /// Linux's default `vm.max_map_count`.
 const MAX_REGIONS: usize = 65530;
 const MIN_STACK: u64 = 128 << 10;
-/// The most bytes that a window keeps in hidden pages.
+/// The most bytes that a window keeps in hidden and released pages.
 const MAX_HIDDEN: u64 = 256 << 20;
 
 pub(super) struct Space {
@@ -129,6 +129,11 @@ impl Space {
 
     /// `range` must be changeable.
     pub fn unmap(&mut self, range: Range<u64>) {
+        self.unmap_by(range, Window::hide);
+    }
+
+    /// `set_aside` is given the pages that are worth keeping for a later mapping.
+    pub fn unmap_by(&mut self, range: Range<u64>, set_aside: fn(&mut Window, Range<u64>)) {
         if range.is_empty() {
             return;
         }
@@ -143,11 +148,11 @@ impl Space {
         if freed > 0 && self.hidden().map(|run| run.end - run.start).sum::<u64>() + freed > allowed {
             self.remove_hidden();
         }
-        self.window.hide(range);
+        set_aside(&mut self.window, range);
     }
 
     fn hidden(&self) -> impl Iterator<Item = Range<u64>> {
-        self.window.pages().iter().filter(|(_, page)| **page == Page::Hidden).map(|(run, _)| run.clone())
+        self.window.pages().iter().filter(|(_, page)| page.is_set_aside()).map(|(run, _)| run.clone())
     }
 
     pub fn remove_hidden(&mut self) {

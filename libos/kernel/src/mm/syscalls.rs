@@ -6,7 +6,7 @@ use linux_raw_sys::general as linux;
 use occlum_abi::PAGE;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
-use occlum_platform::pages;
+use occlum_platform::{Window, pages};
 
 use super::region::{Kind, Region, View};
 use super::remap::Placement;
@@ -174,6 +174,15 @@ pub fn sys_mmap(
 }
 
 pub fn sys_munmap(task: &Task, address: Hex, length: u64) -> Result<usize> {
+    unmap(task, address, length, Window::hide)
+}
+
+/// `munmap` for a caller that will not touch the range, and so does not need it to fault.
+pub fn sys_release(task: &Task, address: Hex, length: u64) -> Result<usize> {
+    unmap(task, address, length, Window::release)
+}
+
+fn unmap(task: &Task, address: Hex, length: u64, set_aside: fn(&mut Window, Range<u64>)) -> Result<usize> {
     let range = pages_at(address.0, length).ok().filter(|range| !range.is_empty() && range.end <= 1 << 47);
     let range = range.ok_or(EINVAL.because("the range is empty, wraps around or does not start a page"))?;
     let memory = task.memory();
@@ -192,7 +201,7 @@ pub fn sys_munmap(task: &Task, address: Hex, length: u64) -> Result<usize> {
     {
         space.require_room_for_regions()?;
     }
-    space.unmap(range);
+    space.unmap_by(range, set_aside);
     Ok(0)
 }
 

@@ -11,14 +11,18 @@ use super::trace::Line;
 use crate::prelude::*;
 use crate::{ipc, mm, net, process, random, signal, system, time, vfs};
 
+/// The ABI's own form of `munmap`, which `free` uses.
+const RELEASE: u64 = 0x4003;
+
 pub(super) fn identify(number: u64) -> Option<Sysno> {
-    Sysno::new(number as usize)
+    if number == RELEASE { Some(Sysno::munmap) } else { Sysno::new(number as usize) }
 }
 
 macro_rules! table {
     ($($name:ident => $handler:path $(, partial $limit:literal)?;)*) => {
         pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usize> {
             match identify(number) {
+                Some(Sysno::munmap) if number == RELEASE => Handler::call(&mm::syscalls::sys_release, task, registers),
                 $(Some(Sysno::$name) => Handler::call(&$handler, task, registers),)*
                 _ => Err(ENOSYS.because("this system call is not implemented")),
             }
