@@ -26,15 +26,16 @@ def _directive(source: Path, name: str) -> str | None:
 class _Suite:
     """The programs of one directory. They share an instance, which is built when the first test needs it."""
 
-    def __init__(self, flags: Sequence[str], settings: Mapping[str, object] | None) -> None:
+    def __init__(self, flags: Sequence[str], settings: Mapping[str, object] | None, guards: str) -> None:
         self._flags = flags
+        self._guards = guards
         self._settings = settings
         self._instance: Instance | None = None
         self._failures: dict[Path, BaseException | None] = {}
 
     def compile(self, source: Path, directory: Path, *, native: bool) -> Path:
         flags = [*self._flags, *shlex.split(_directive(source, "cflags") or "")]
-        return compile_c(source, directory / source.stem, flags, native=native)
+        return compile_c(source, directory / source.stem, flags, native=native, guards=self._guards)
 
     def instance_for(self, source: Path, request: pytest.FixtureRequest) -> Instance:
         if self._instance is None:
@@ -73,12 +74,13 @@ def self_checking_tests(
     flags: Sequence[str] = ("-O2",),
     settings: Mapping[str, object] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    guards: str = "window",
 ) -> Callable[..., None]:
     """Returns a test function for a directory or a list of sources. Bind it to a name that starts with `test_`."""
     sources = sorted(programs.glob("*.c")) if isinstance(programs, Path) else programs
     if not sources:
         raise ValueError(f"there are no C programs in {programs}")
-    suite = _Suite(flags, settings)
+    suite = _Suite(flags, settings, guards)
     cases = [
         pytest.param(source, system, id=f"{source.stem}-{system}")
         for source in sources

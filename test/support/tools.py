@@ -82,16 +82,19 @@ def run(
     return Result(text, process.returncode, stdout, stderr.decode(errors="replace"))
 
 
-def compile_c(source: Path, output: Path, flags: Sequence[Argument] = ("-O2",), *, native: bool = False) -> Path:
-    """Builds a program with guards, or if `native` with the same clang and musl and no guards."""
+def compile_c(
+    source: Path, output: Path, flags: Sequence[Argument] = ("-O2",), *, native: bool = False, guards: str = "window"
+) -> Path:
+    """Builds a program with these guards, or if `native` with the same clang and musl and no guards."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    run(NATIVE_GCC if native else OCCLUM_GCC, source, *flags, "-o", output, timeout=300).check()
+    compiler: list[Argument] = [NATIVE_GCC] if native else [OCCLUM_GCC, f"--guards={guards}"]
+    run(*compiler, source, *flags, "-o", output, timeout=300).check()
     return output
 
 
-def third_party(name: str, *, native: bool = False) -> Path:
-    """A program that `make programs` builds: lua, bzip2, busybox, bash or sqlite3."""
-    path = PROGRAMS / ("native" if native else "guarded") / name
+def third_party(name: str, *, native: bool = False, guards: str = "window") -> Path:
+    """A program that `make programs` builds: lua, bzip2, busybox, bash or sqlite3. With MPX guards, the first two."""
+    path = PROGRAMS / ("native" if native else "guarded" if guards == "window" else guards) / name
     if not path.exists():
         raise FileNotFoundError(f"{path} is not built; run `make programs`")
     return path

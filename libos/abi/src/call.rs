@@ -14,6 +14,8 @@ pub enum Call {
     Finish,
     /// `(length)`: prints the buffer to standard error.
     Log,
+    /// `()`: returns the monotonic time, for an enclave that cannot read the time-stamp counter.
+    Clock,
 
     /// `()`: makes the [rings](crate::ring), puts their encoded `Layout` in the buffer, and returns its length.
     OpenRings,
@@ -88,8 +90,11 @@ pub enum Disk {
 pub const MAX_RUNS: usize = 256;
 
 /// What the enclave's handler, entered after an asynchronous exit, leaves in RDI.
+///
+/// It is entered with what the host knows of an exception, for CPUs that do not tell the enclave: RDI is zero, or the
+/// vector with the error code in its upper half, and RSI is the address of a page fault's page.
 pub mod handler {
     pub const HANDLED: u64 = 0;
-    /// The LibOS itself was running, and its SSA frame records an exception.
+    /// The LibOS itself was running, and had an exception.
     pub const LIBOS_FAULT: u64 = 1;
 }

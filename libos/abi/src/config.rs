@@ -6,9 +6,12 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::SealingPolicy;
+use crate::pool::Pool;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
+    /// With MPX guards; an instance with window guards has dynamic pages instead. [`Self::pool_in`] needs it first.
+    pub pool: Option<Pool>,
     /// The Ed25519 key under which programs must be signed.
     pub verifier_key: [u8; 32],
     /// The digest that authenticates the image.
@@ -41,7 +44,20 @@ pub struct Config {
     pub sealing: SealingPolicy,
 }
 
+/// The kinds of guards, by their numbers in a program's note and signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Guards {
+    Window = 1,
+    Mpx = 2,
+}
+
 impl Config {
+    /// The pool of an encoded configuration. This allocates nothing.
+    pub fn pool_in(encoded: &[u8]) -> Option<Pool> {
+        crate::decode(encoded)?
+    }
+
     /// Whether the image's key opens the volume, beside the sealing key. The default key lies on the host's disk, so it
     /// does that only for an enclave that has no secrets from the host anyway.
     pub fn image_key_opens_volume(&self) -> bool {

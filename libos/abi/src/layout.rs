@@ -5,7 +5,7 @@ use crate::PAGE;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-/// The enclave's base is a multiple of its size.
+/// The size of an enclave that has dynamic pages. An enclave's base is a multiple of its size.
 pub const ENCLAVE_SIZE: u64 = 1 << 44;
 
 /// The enclave image lies at offset 0 and ends below the configuration.
@@ -34,8 +34,9 @@ pub const fn cpu(index: u32) -> u64 {
     CPUS + index as u64 * CPU_SIZE
 }
 
-/// The LibOS's heap. Its first part is added before the enclave starts, and the rest on demand.
-pub const HEAP: u64 = GIB;
+/// The LibOS's heap. Its first part is added before the enclave starts, and the rest on demand. An enclave without
+/// dynamic pages has its [pool](crate::pool) from here on, and nothing of what follows.
+pub const HEAP: u64 = 64 * MIB;
 pub const HEAP_INITIAL_SIZE: u64 = 4 * MIB;
 pub const HEAP_END: u64 = STACKS;
 

@@ -11,6 +11,7 @@ pub mod descriptor;
 pub mod hostfs;
 mod launch;
 pub mod layout;
+pub mod pool;
 pub mod ring;
 mod seal;
 pub mod sgx;
@@ -18,7 +19,7 @@ pub mod shared;
 
 use alloc::vec::Vec;
 
-pub use config::{Config, ImageKey, Mount, MountKind};
+pub use config::{Config, Guards, ImageKey, Mount, MountKind};
 pub use launch::{Launch, Outcome, Report, StartError};
 pub use seal::{Mismatch, Seal, SealingPolicy};
 

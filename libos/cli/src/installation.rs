@@ -19,6 +19,6 @@ pub fn enclave() -> Result<PathBuf> {
     Ok(program.ancestors().nth(2).unwrap_or(&program).join("lib/occlum/enclave"))
 }
 
-fn this_program() -> Result<PathBuf> {
+pub fn this_program() -> Result<PathBuf> {
     env::current_exe().context("cannot find where occlum is installed")
 }

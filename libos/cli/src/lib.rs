@@ -10,6 +10,7 @@ mod instance;
 mod keys;
 mod manifest;
 mod print;
+mod qemu;
 mod record;
 mod run;
 #[cfg(test)]
@@ -137,6 +138,7 @@ Examples:
 
 /// Runs the command line of this process.
 pub fn main(host: run::Host) -> ExitCode {
+    qemu::finish_dying();
     let arguments = Arguments::parse();
     let failure = if matches!(arguments.command, Command::Run(_)) { run::OWN_FAILURE } else { 1 };
     execute(arguments, host).unwrap_or_else(|error| {
@@ -146,7 +148,8 @@ pub fn main(host: run::Host) -> ExitCode {
 }
 
 fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
-    if let Some(directory) = &arguments.directory {
+    // A command that has started again under QEMU is there already.
+    if let Some(directory) = arguments.directory.as_ref().filter(|_| !qemu::is_running()) {
         env::set_current_dir(directory).cannot("enter", directory)?;
     }
     match arguments.command {

@@ -15,6 +15,7 @@ use crate::installation;
 use crate::instance::{IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::SIMULATED_CPU_KEY;
 use crate::manifest::{Digest, shown_path};
+use crate::qemu;
 use crate::text::{nearest, quoted};
 
 // The statuses that `env` and shells use for the same failures.
@@ -56,6 +57,7 @@ fn parse_digest(text: &str) -> Result<Digest, &'static str> {
 
 pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
+    qemu::start_if_needed(&built.config)?;
     let launch = Launch {
         args: options.command.iter().map(|argument| argument.as_bytes().to_vec()).collect(),
         env: untrusted_env(&built.config),
@@ -81,7 +83,7 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
     }
     match finished.report.outcome {
         Outcome::Exited(status) => Ok(status.into()),
-        Outcome::Killed(signal) => occlum_host::die_of(signal),
+        Outcome::Killed(signal) => qemu::die_of(signal),
         Outcome::Failed(reason) => bail!("the LibOS stopped: {reason}"),
         Outcome::NotStarted(error) => {
             let (status, message) = explain(instance, Path::new(&options.command[0]), error);

@@ -23,7 +23,16 @@ pub enum Exit {
     /// An asynchronous exit, because of [`INTERRUPT`](crate::tick::INTERRUPT).
     Interrupted,
     /// An asynchronous exit, because of an exception.
-    Faulted,
+    Faulted(Fault),
+}
+
+/// What the host learns of an exception in the enclave.
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub vector: u8,
+    pub error_code: u32,
+    /// For a page fault, the address of the page.
+    pub page: u64,
 }
 
 /// Ranges are whole pages, as offsets from the enclave's base.

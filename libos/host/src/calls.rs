@@ -28,6 +28,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
             let report = buffer.get(..a as usize).and_then(occlum_abi::decode);
             machine.finish(report.ok_or_else(|| io::Error::other("the LibOS stopped"))?);
         }
+        Call::Clock => return Ok(crate::clock::monotonic()),
         Call::Log => io::stderr().write_all(buffer.get(..a as usize).ok_or_else(invalid)?)?,
 
         Call::OpenRings => {

@@ -28,7 +28,7 @@ pub use load::Blueprint;
 use machine::Machine;
 use occlum_abi::{Config, Launch, Outcome, PAGE, Report};
 use sgx_isa::Sigstruct;
-pub use sim::SimulatedCpu;
+pub use sim::{SimulatedCpu, has_mpx};
 
 /// Everything that a run needs.
 pub struct Run {

@@ -7,6 +7,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use occlum_abi::layout::{self, per_cpu};
+use occlum_abi::pool::MPX_STATE;
 use occlum_abi::sgx::{Rights, XFRM, secinfo};
 use occlum_abi::{Config, PAGE};
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Tcs};
@@ -27,12 +28,13 @@ impl<'a> Blueprint<'a> {
     pub fn new(image: &'a [u8], config: &Config) -> io::Result<Self> {
         let mut flags = AttributesFlags::MODE64BIT;
         flags.set(AttributesFlags::DEBUG, config.debuggable);
+        let dynamic_pages = config.pool.is_none();
         Ok(Self {
-            size: layout::ENCLAVE_SIZE,
+            size: config.pool.map_or(layout::ENCLAVE_SIZE, |pool| pool.enclave_size()),
             ssa_frame_pages: 1,
-            attributes: Attributes { flags, xfrm: XFRM },
-            miscselect: Miscselect::EXINFO,
-            dynamic_pages: true,
+            attributes: Attributes { flags, xfrm: if dynamic_pages { XFRM } else { XFRM | MPX_STATE } },
+            miscselect: if dynamic_pages { Miscselect::EXINFO } else { Miscselect::empty() },
+            dynamic_pages,
             pages: initial_pages(image, config)?,
         })
     }
@@ -104,7 +106,14 @@ fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'
         pages.push(writable(cpu + per_cpu::SSA, per_cpu::BLOCK + PAGE - per_cpu::SSA));
         pages.push(writable(cpu + per_cpu::STACK.start, per_cpu::STACK.end - per_cpu::STACK.start));
     }
-    pages.push(writable(layout::HEAP, layout::HEAP_INITIAL_SIZE));
+    match config.pool {
+        None => pages.push(writable(layout::HEAP, layout::HEAP_INITIAL_SIZE)),
+        Some(pool) => pages.extend(pool.pages().map(|(range, rights)| Pages {
+            kind: PageKind::Regular(rights),
+            measured: false,
+            ..writable(range.start, range.end - range.start)
+        })),
+    }
     Ok(pages)
 }
 

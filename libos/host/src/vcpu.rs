@@ -7,7 +7,7 @@ use std::{fmt, io, thread};
 
 use occlum_abi::call::{Call, handler};
 
-use crate::backend::{Entry, Exit};
+use crate::backend::{Entry, Exit, Fault, Registers};
 use crate::machine::Machine;
 use crate::tick::{self, Ticker};
 use crate::{calls, idle};
@@ -99,8 +99,10 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
                     result.unwrap_or_else(|error| -i64::from(error.raw_os_error().unwrap_or(libc::EIO)) as u64);
                 Entry::Enter([0, result, tick::take_missed().into(), 0, 0])
             }
-            Exit::Interrupted => running.handle(Cause::Interruption)?,
-            Exit::Faulted => running.handle(Cause::Exception)?,
+            Exit::Interrupted => running.handle(Cause::Interruption, [0; 5])?,
+            Exit::Faulted(Fault { vector, error_code, page }) => {
+                running.handle(Cause::Exception, [u64::from(vector) | u64::from(error_code) << 32, page, 0, 0, 0])?
+            }
         };
     }
 }
@@ -111,14 +113,14 @@ impl Running {
     }
 
     /// Runs the enclave's handler after an asynchronous exit.
-    fn handle(&self, cause: Cause) -> io::Result<Entry> {
+    fn handle(&self, cause: Cause, registers: Registers) -> io::Result<Entry> {
         let Machine { backend, clock, shared, .. } = self.machine;
         self.cpu().count(cause);
         clock.publish(shared);
         if cause == Cause::Interruption {
             idle::attend(self.machine);
         }
-        let mut entry = Entry::Enter([0; 5]);
+        let mut entry = Entry::Enter(registers);
         loop {
             match backend.enter(self.index, entry)? {
                 Exit::Interrupted => entry = Entry::Resume,

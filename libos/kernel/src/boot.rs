@@ -44,12 +44,18 @@ fn read_launch() -> Option<Launch> {
 
 fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     let launch = read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
-    // A host that lies about its memory only makes the instance run out sooner or later than it need.
-    pages::set_limit(config.memory_limit.unwrap_or(host::read_word(shared::MEMORY).hint() / 4 * 3));
+    pages::set_limit(memory_limit(config));
     process::set_max_threads(config.max_threads);
     loader::set_verifier_key(config.verifier_key);
     if !identity::matches(config) {
         return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));
+    }
+    if config.pool.is_some() && !occlum_platform::mpx::is_enforced() {
+        return Err(StartError::Refused(
+            "this CPU does not trap on a failed bound check, so MPX guards would confine nothing; use a CPU or a QEMU \
+             that has MPX, or compile the programs with window guards"
+                .into(),
+        ));
     }
     if launch.trace && !config.debuggable {
         return Err(StartError::Refused("a production enclave gives no trace; drop --trace".into()));
@@ -75,6 +81,15 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
         Ok(()) => outcome.clone(),
         Err(error) => Outcome::Failed(alloc::format!("the volume's last changes could not be saved: {}", error.reason)),
     })
+}
+
+fn memory_limit(config: &Config) -> u64 {
+    match config.pool {
+        // This heap cannot grow, so half is left for fragments and for the allocations that are too small to ask.
+        Some(pool) => config.memory_limit.unwrap_or(u64::MAX).min(pool.heap_size / 2),
+        // A host that lies about its memory only makes the instance run out sooner or later than it need.
+        None => config.memory_limit.unwrap_or(host::read_word(shared::MEMORY).hint() / 4 * 3),
+    }
 }
 
 /// The path is judged as text, so it must not be able to climb out of the directory that it starts with.

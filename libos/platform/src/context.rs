@@ -1,25 +1,27 @@
 //! A SIP thread's registers while it is not running.
 //!
-//! A context never points into a guard, and holds its instruction and stack pointers as offsets. So the kernel may
-//! change any public field, or run a copy in a forked window, without a way out of the window opening up.
+//! With window guards a context never points into a guard, and holds its instruction and stack pointers as offsets. So
+//! the kernel may change any public field, or run a copy in a forked window, without a way out of the window opening
+//! up. With MPX guards it may change them too, but the thread then runs only if it [may](Context::may_resume).
 
 use core::arch::asm;
 
 use occlum_abi::sgx::{XFRM, XSAVE_SIZE, ssa};
 
 use crate::cpu::{THROUGH_GATE, load, store};
-use crate::domain::{Domain, ResumePoint};
+use crate::domain::{Domain, ResumePoint, cut};
 use crate::fpu::Fpu;
 use crate::gate;
 use crate::guards::{self, RETURN_LABEL};
+use crate::mpx::Snapshot;
 
 /// The arithmetic flags and DF.
-const SIP_FLAGS: u64 = 0xCD5;
+pub(crate) const SIP_FLAGS: u64 = 0xCD5;
 /// IF, and the bit that is always set.
 const FIXED_FLAGS: u64 = 0x202;
 
 /// The general registers but RSP, in the order of Linux's `sigcontext`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Registers {
     pub r8: u64,
@@ -40,12 +42,14 @@ pub struct Registers {
 }
 
 impl Registers {
+    pub const ZERO: Self = Self::from_array([0; 15]);
+
     pub fn to_array(self) -> [u64; 15] {
         // SAFETY: the structure is 15 words, and any bits are valid in both types.
         unsafe { core::mem::transmute(self) }
     }
 
-    pub fn from_array(words: [u64; 15]) -> Self {
+    pub const fn from_array(words: [u64; 15]) -> Self {
         // SAFETY: as above.
         unsafe { core::mem::transmute(words) }
     }
@@ -57,10 +61,12 @@ pub struct Context {
     pub(crate) vectors: [[u8; 32]; 16],
     pub registers: Registers,
     pub flags: u64,
-    pub stack_pointer: u32,
+    pub stack_pointer: u64,
     pub resume_point: ResumePoint,
     pub thread_pointer: u64,
     pub spill: u64,
+    /// With MPX guards, how the thread was last stopped other than at the gate.
+    pub snapshot: Option<Snapshot>,
 }
 
 /// Why a thread stopped.
@@ -72,6 +78,22 @@ pub enum Trap {
     GateWithoutLabel,
     Interrupted,
     Exception(Exception),
+    /// The host claims a fault of which the CPU has no record, and which the instruction cannot have had.
+    UnexplainedFault,
+}
+
+/// The numbers of the CPU's exceptions.
+pub mod vector {
+    pub const DIVIDE: u8 = 0;
+    pub const DEBUG: u8 = 1;
+    pub const BREAKPOINT: u8 = 3;
+    pub const BOUND: u8 = 5;
+    pub const INVALID_OPCODE: u8 = 6;
+    pub const GENERAL_PROTECTION: u8 = 13;
+    pub const PAGE_FAULT: u8 = 14;
+    pub const X87_ERROR: u8 = 16;
+    pub const ALIGNMENT: u8 = 17;
+    pub const SIMD_ERROR: u8 = 19;
 }
 
 /// The CPU's record of an exception. The host can cause a page fault at will, so that is only a reason to look.
@@ -79,23 +101,27 @@ pub enum Trap {
 pub struct Exception {
     pub vector: u8,
     pub error_code: u32,
-    /// For a page fault, the offset that was touched. An overrun into a neighbour's unmapped end wraps around.
-    pub address: u32,
-    /// The offset of the instruction.
-    pub instruction: u32,
+    /// For a page fault or a bound check, the SIP's pointer to what it tried to reach. An overrun into the unmapped end
+    /// of a neighbour's window wraps around.
+    pub address: u64,
+    /// The SIP's pointer to the instruction.
+    pub instruction: u64,
 }
 
 impl Context {
     /// A context in which everything else is zero. This also resets the running fiber's x87 registers and MXCSR.
-    pub fn fresh(resume_point: ResumePoint, stack_pointer: u32) -> Self {
+    pub fn fresh(resume_point: ResumePoint, stack_pointer: u64) -> Self {
         Fpu::INITIAL.load();
-        let (vectors, registers) = ([[0; 32]; 16], Registers::default());
-        Self { vectors, registers, flags: FIXED_FLAGS, stack_pointer, resume_point, thread_pointer: 0, spill: 0 }
+        let (vectors, registers, flags) = ([[0; 32]; 16], Registers::ZERO, FIXED_FLAGS);
+        Self { vectors, registers, flags, stack_pointer, resume_point, thread_pointer: 0, spill: 0, snapshot: None }
     }
 
     /// Runs the thread in `domain` until it stops.
     #[inline(always)]
     pub fn run(&mut self, domain: &Domain) -> Trap {
+        if let Some(placement) = domain.placement() {
+            return self.run_within_bounds(domain, placement);
+        }
         let base = domain.base();
         if load!(window_base) != base {
             // SAFETY: the LibOS does not use GS.
@@ -103,24 +129,39 @@ impl Context {
             store!(window_base, base);
         }
         if self.resume_point.cuts_r11 {
-            self.registers.r11 &= u64::from(u32::MAX);
+            self.registers.r11 = cut(self.registers.r11);
         }
-        self.flags = self.flags & SIP_FLAGS | FIXED_FLAGS;
-        store!(sip_rip, domain.address_of(self.resume_point));
-        store!(sip_rsp, base + u64::from(self.stack_pointer));
-        store!(thread_pointer, self.thread_pointer);
-        store!(spill, self.spill);
+        // SAFETY: a resume point is outside every guard of this domain's code, RSP is in the window and GS is its base.
+        let rsp = unsafe { self.enter(domain.address_of(self.resume_point), base + cut(self.stack_pointer)) };
 
-        // SAFETY: a resume point is outside every guard of this domain's code, RSP is in the window, GS is its base and
-        // the flags are masked.
-        unsafe { gate::enter(self) };
-
-        self.spill = load!(spill);
-        self.stack_pointer = load!(sip_rsp) as u32;
+        self.stack_pointer = cut(rsp);
         if load!(cause) != THROUGH_GATE as u64 {
             return self.stopped(domain);
         }
-        match domain.label(self.registers.rcx & u64::from(u32::MAX)) {
+        self.entered_gate(domain, cut(self.registers.rcx))
+    }
+
+    /// Runs the thread from these addresses, and returns RSP as it has left it.
+    ///
+    /// # Safety
+    ///
+    /// The guards of the code at `rip` must hold from there on, with this context and the CPU's segments and bounds.
+    #[inline(always)]
+    pub(crate) unsafe fn enter(&mut self, rip: u64, rsp: u64) -> u64 {
+        self.flags = self.flags & SIP_FLAGS | FIXED_FLAGS;
+        store!(sip_rip, rip);
+        store!(sip_rsp, rsp);
+        store!(thread_pointer, self.thread_pointer);
+        store!(spill, self.spill);
+        // SAFETY: by this function's contract, and the flags are masked.
+        unsafe { gate::enter(self) };
+        self.spill = load!(spill);
+        load!(sip_rsp)
+    }
+
+    #[inline(always)]
+    pub(crate) fn entered_gate(&mut self, domain: &Domain, return_to: u64) -> Trap {
+        match domain.label(return_to) {
             Some(label) => {
                 self.resume_point = label;
                 Trap::Gate
@@ -135,17 +176,17 @@ impl Context {
     /// Moves a thread that the handler stopped out of any guard that it was in.
     #[cold]
     fn stopped(&mut self, domain: &Domain) -> Trap {
-        let instruction = load!(sip_rip) as u32;
+        let instruction = cut(load!(sip_rip));
         let on_return_slot = matches!(load!(sip_rsp).wrapping_sub(load!(return_slot_address)), 0 | 8);
         self.resume_point = if on_return_slot {
             // The return guard has checked R11, and R10 is the stack pointer after the return. A return label's bytes
             // outside the code are left to fault.
-            let target = self.registers.r11 as u32;
-            let in_code = domain.code_from(target.into()).starts_with(&RETURN_LABEL);
-            self.stack_pointer = self.registers.r10 as u32;
+            let target = cut(self.registers.r11);
+            let in_code = domain.code_from(target).starts_with(&RETURN_LABEL);
+            self.stack_pointer = cut(self.registers.r10);
             match in_code {
-                true => settle(domain, target + RETURN_LABEL.len() as u32),
-                false if domain.code_from(target.into()).is_empty() => domain.point(target, false),
+                true => settle(domain, target + RETURN_LABEL.len() as u64),
+                false if domain.code_from(target).is_empty() => domain.point(target, false),
                 false => domain.nowhere(),
             }
         } else {
@@ -156,7 +197,7 @@ impl Context {
         if info & ssa::EXITINFO_VALID == 0 {
             return Trap::Interrupted;
         }
-        let (address, error_code) = (load!(fault_address) as u32, load!(fault_code) as u32);
+        let (address, error_code) = (cut(load!(fault_address)), load!(fault_code) as u32);
         Trap::Exception(Exception { vector: info as u8, error_code, address, instruction })
     }
 
@@ -192,10 +233,10 @@ const XMM: usize = Fpu::USED;
 const YMM_UPPER: usize = 576;
 
 /// The point at which to resume a thread that is about to run the instruction at `offset`.
-fn settle(domain: &Domain, offset: u32) -> ResumePoint {
-    if domain.code_from(offset.into()).is_empty() {
+fn settle(domain: &Domain, offset: u64) -> ResumePoint {
+    if domain.code_from(offset).is_empty() {
         return domain.point(offset, false);
     }
-    let (at, cuts_r11) = guards::settle(domain.code(), (u64::from(offset) - domain.code_start()) as usize);
-    domain.point((domain.code_start() + at as u64) as u32, cuts_r11)
+    let (at, cuts_r11) = guards::settle(domain.code(), (offset - domain.code_start()) as usize);
+    domain.point(domain.code_start() + at as u64, cuts_r11)
 }

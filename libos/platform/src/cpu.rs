@@ -18,7 +18,7 @@ pub(crate) struct Block {
     pub index: u64,
     /// Set by the handler, and by a return from the host during which a tick was due.
     pub interrupted: u64,
-    /// The base in GS, or zero if unknown.
+    /// The base in GS, or the identity of the domain whose bounds are loaded. Zero after each return from the host.
     pub window_base: u64,
 
     /// The `Context` of the running SIP thread, and where the LibOS continues when that stops.
@@ -31,6 +31,9 @@ pub(crate) struct Block {
     pub cause: u64,
     pub fault_address: u64,
     pub fault_code: u64,
+    /// What the host [told](occlum_abi::call::handler) the handler.
+    pub claimed_fault: u64,
+    pub claimed_page: u64,
 
     /// The running `Fiber`, and the stack pointer of the scheduler that resumed it.
     pub fiber: u64,
@@ -82,10 +85,14 @@ pub(crate) use {load, store};
 /// The enclave's base address.
 #[inline]
 pub(crate) fn enclave_base() -> u64 {
-    let here: u64;
-    // SAFETY: only reads the instruction pointer.
-    unsafe { asm!("lea {}, [rip]", out(reg) here, options(pure, nomem, nostack, preserves_flags)) };
-    here & !(layout::ENCLAVE_SIZE - 1)
+    let base: u64;
+    // SAFETY: only computes the address of the image, with which the enclave starts.
+    unsafe { asm!("lea {}, [rip + __ehdr_start]", out(reg) base, options(pure, nomem, nostack, preserves_flags)) };
+    base
+}
+
+pub(crate) fn enclave_size() -> u64 {
+    crate::pool::get().map_or(layout::ENCLAVE_SIZE, |pool| pool.enclave_size())
 }
 
 pub(crate) fn init() {

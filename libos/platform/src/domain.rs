@@ -1,4 +1,7 @@
-//! A window's fixed part: its address, its runtime page and its code. These never change while anyone can run in it.
+//! A domain's fixed part: its address, its code, and its runtime page or its bounds. These never change while anyone can
+//! run in it.
+//!
+//! An *offset* is what a SIP's pointers hold. With MPX guards that is the address itself, as if the base were zero.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -11,12 +14,13 @@ use occlum_abi::sgx::Rights;
 use spin::mutex::SpinMutex;
 
 use crate::guards::{LABEL, RETURN_LABEL};
+use crate::mpx::{Labels, Placement};
 use crate::pages::{self, OutOfMemory, PageBuffer};
-use crate::{cpu, gate};
+use crate::{cpu, gate, pool};
 
 pub(crate) const RUNTIME_PAGE: u64 = 0x1_0000;
 /// The offsets at which a window can have code or data.
-pub(crate) const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
+const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
 
 const INT3: u8 = 0xCC;
 
@@ -34,13 +38,17 @@ pub struct Code {
     offset: u64,
     bytes: Vec<u8>,
     program: u64,
+    /// Empty with window guards.
+    labels: Labels,
 }
 
 impl Code {
-    /// `bytes` must have passed the verifier as the code at `offset`, for isolation rests on that.
+    /// `bytes` must have passed the verifier as the code at `offset`, with the instance's kind of guards, for isolation
+    /// rests on that.
     pub fn verified(offset: u64, bytes: Vec<u8>) -> Self {
         assert!(offset.is_multiple_of(PAGE) && USABLE.contains(&offset) && bytes.len() as u64 <= USABLE.end - offset);
-        Self { offset, bytes, program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed) }
+        let labels = if pool::is_used() { Labels::find(&bytes) } else { Labels::default() };
+        Self { offset, bytes, program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed), labels }
     }
 
     /// Where the code was linked, and its bytes as in the file.
@@ -58,15 +66,18 @@ pub struct Domain {
     code: Range<u64>,
     /// The end of the code pages added so far; zero without the runtime page.
     added: u64,
-    /// The same in exactly those domains that are made from the same [`Code`].
+    /// The same in exactly those windows that are made from the same [`Code`]. No two domains of the pool share one.
     program: u64,
+    label: [u8; 8],
+    /// With MPX guards.
+    placement: Option<Box<Placement>>,
 }
 
-/// A place at which a thread may go on, whatever its registers hold: a label, or a point outside all guards at which it
-/// was stopped. It is an offset, so it is just as good in the domain of a forked child.
+/// A place at which a thread may go on: a label, or a point at which it was stopped. With window guards that is outside
+/// all guards, so the registers do not matter, and it is just as good in the domain of a forked child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ResumePoint {
-    pub(crate) offset: u32,
+    pub(crate) offset: u64,
     /// The next instruction starts a CFI guard, which needs the upper half of R11 to be zero.
     pub(crate) cuts_r11: bool,
     program: u64,
@@ -77,14 +88,30 @@ impl ResumePoint {
     pub const NONE: Self = Self { offset: 0, cuts_r11: false, program: 0 };
 
     pub fn offset(self) -> u64 {
-        self.offset.into()
+        self.offset
     }
 }
 
 impl Domain {
-    pub(crate) fn new(code: &Code) -> Result<Self, OutOfMemory> {
-        let range = code.offset..code.offset + code.bytes.len() as u64;
-        let mut domain = Self { base: take_base()?, code: range, added: 0, program: code.program };
+    /// A domain for MPX guards, if the pool has one free, in which the program's page at `data_start` is the first of
+    /// the data region. The code must then lie in the code region.
+    pub(crate) fn in_pool(code: &Code, data_start: u64) -> Option<Self> {
+        let placement = Box::new(Placement::new(&code.bytes, &code.labels, data_start - code.offset)?);
+        Some(Self {
+            base: 0,
+            code: placement.code.clone(),
+            added: placement.code.end.next_multiple_of(PAGE),
+            program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed),
+            label: placement.label,
+            placement: Some(placement),
+        })
+    }
+
+    /// A domain for window guards.
+    pub(crate) fn in_window(code: &Code) -> Result<Self, OutOfMemory> {
+        assert!(!pool::is_used());
+        let (base, range) = (take_base()?, code.offset..code.offset + code.bytes.len() as u64);
+        let mut domain = Self { base, code: range, added: 0, program: code.program, label: LABEL, placement: None };
 
         let mut page = Box::new(PageBuffer([0; PAGE as usize]));
         let words = [domain.base.to_ne_bytes(), LABEL, gate::address().to_ne_bytes(), RETURN_LABEL];
@@ -103,13 +130,33 @@ impl Domain {
 
     fn add_page(&self, offset: u64, contents: &PageBuffer, rights: Rights) -> Result<(), OutOfMemory> {
         pages::charge(PAGE)?;
-        // SAFETY: a base is handed out with no pages, and `new` adds each of these once.
+        // SAFETY: a base is handed out with no pages, and `in_window` adds each of these once.
         unsafe { pages::add_copy(self.base + offset, contents, rights) }.inspect_err(|_| pages::refund(PAGE))
     }
 
     #[inline]
     pub(crate) fn base(&self) -> u64 {
         self.base
+    }
+
+    #[inline]
+    pub(crate) fn placement(&self) -> Option<&Placement> {
+        self.placement.as_deref()
+    }
+
+    /// Never zero, and different for each domain of the pool that there has ever been.
+    pub(crate) fn identity(&self) -> u64 {
+        self.program
+    }
+
+    /// The offsets that can hold data, except where the code lies among them.
+    pub fn usable(&self) -> Range<u64> {
+        self.placement().map_or(USABLE, |placement| placement.data().clone())
+    }
+
+    /// The offset that `value` stands for once it is in a register that the SIP uses as a pointer.
+    pub fn pointer(&self, value: u64) -> u64 {
+        if self.placement.is_some() { value } else { cut(value) }
     }
 
     /// The pages that hold code.
@@ -125,7 +172,7 @@ impl Domain {
     #[inline]
     pub(crate) fn code(&self) -> &[u8] {
         let length = (self.code.end - self.code.start) as usize;
-        // SAFETY: no one can write to these pages, and they stay until the domain is dropped.
+        // SAFETY: no SIP can write to these pages, the LibOS does not, and they stay until the domain is dropped.
         unsafe { core::slice::from_raw_parts((self.base + self.code.start) as *const u8, length) }
     }
 
@@ -138,7 +185,7 @@ impl Domain {
     /// The label at `offset`, if there is one.
     #[inline]
     pub fn label(&self, offset: u64) -> Option<ResumePoint> {
-        self.code_from(offset).starts_with(&LABEL).then(|| self.point(offset as u32, false))
+        self.code_from(offset).starts_with(&self.label).then(|| self.point(offset, false))
     }
 
     /// A place outside the code: a thread that goes on there faults.
@@ -147,7 +194,7 @@ impl Domain {
     }
 
     #[inline]
-    pub(crate) fn point(&self, offset: u32, cuts_r11: bool) -> ResumePoint {
+    pub(crate) fn point(&self, offset: u64, cuts_r11: bool) -> ResumePoint {
         ResumePoint { offset, cuts_r11, program: self.program }
     }
 
@@ -156,6 +203,12 @@ impl Domain {
         assert!(point.program == self.program, "a resume point of another program");
         self.base + point.offset()
     }
+}
+
+/// The offset in a window for which `value` stands.
+#[inline]
+pub(crate) fn cut(value: u64) -> u64 {
+    value % WINDOW_SIZE
 }
 
 fn take_base() -> Result<u64, OutOfMemory> {
@@ -173,9 +226,12 @@ fn take_base() -> Result<u64, OutOfMemory> {
 
 impl Drop for Domain {
     fn drop(&mut self) {
+        if self.placement.is_some() {
+            return;
+        }
         if self.added != 0 {
             for range in [RUNTIME_PAGE..RUNTIME_PAGE + PAGE, self.code_pages()] {
-                // SAFETY: `new` added these pages, and running in a domain borrows it, so no one is in them.
+                // SAFETY: `in_window` added these pages, and running in a domain borrows it, so no one is in them.
                 unsafe { pages::remove(self.base + range.start..self.base + range.end) };
                 pages::refund(range.end - range.start);
             }

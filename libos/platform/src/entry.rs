@@ -11,17 +11,21 @@ use core::sync::atomic::AtomicU32;
 
 use occlum_abi::call::handler;
 use occlum_abi::layout::{self, per_cpu};
-use occlum_abi::sgx::{XFRM, XSAVE_SIZE, leaf, ssa};
+use occlum_abi::pool::{MPX_STATE, MPX_STATE_BYTES};
+use occlum_abi::sgx::{XFRM, leaf, ssa};
 
-use crate::cpu::{self, Block, ExtendedState};
+use crate::cpu::{self, Block};
 
 /// The state that both the LibOS and the host get: everything cleared, with all exceptions masked.
-static CLEAN_STATE: ExtendedState = {
-    let mut state = [0; XSAVE_SIZE];
+static CLEAN_STATE: CleanState = {
+    let mut state = [0; MPX_STATE_BYTES.end];
     // MXCSR. The zero header puts everything else in its initial configuration.
     (state[24], state[25]) = (0xBF, 0x1F);
-    ExtendedState(state)
+    CleanState(state)
 };
+
+#[repr(C, align(64))]
+struct CleanState([u8; MPX_STATE_BYTES.end]);
 
 /// 0 before the image's relocations are applied, 1 meanwhile, and 2 afterwards.
 static RELOCATION: AtomicU32 = AtomicU32::new(0);
@@ -112,16 +116,21 @@ global_asm!(
     "lea r8, [rbx + {ssa}]",
     "mov r9d, [r8 + {ssa_exitinfo}]",
     "mov dword ptr [r8 + {ssa_exitinfo}], 0",
-    "mov edi, r9d",
-    "shr edi, 31",
+    "mov rdx, rdi",
+    "test dil, dil",
+    "setnz dil",
+    "movzx edi, dil",
+    "mov r10d, r9d",
+    "shr r10d, 31",
+    "or edi, r10d",
     "mov r10, [r8 + {ssa_rip}]",
-    "lea r11, [rip + __ehdr_start]",
-    "movabs rsi, {windows}",
-    "add r11, rsi",
+    "lea r11, [rip + __ehdr_start + {image_end}]",
     "cmp r10, r11",
     "jb 8f",
     "mov fs:[{sip_rip}], r10",
     "mov fs:[{cause}], r9",
+    "mov fs:[{claimed_fault}], rdx",
+    "mov fs:[{claimed_page}], rsi",
     "mov r10, [r8 + {ssa_exinfo}]",
     "mov fs:[{fault_address}], r10",
     "mov r10d, [r8 + {ssa_exinfo} + 8]",
@@ -147,6 +156,7 @@ global_asm!(
     "mov eax, {xfrm}",
     "xor edx, edx",
     "xsave64 fs:[{call_state}]",
+    "or eax, {mpx_state}",
     "xrstor64 [rip + {clean_state}]",
     "mov rdx, rcx",
     "mov rbx, fs:[{host_rip}]",
@@ -167,6 +177,8 @@ global_asm!(
     cause = const offset_of!(Block, cause),
     fault_address = const offset_of!(Block, fault_address),
     fault_code = const offset_of!(Block, fault_code),
+    claimed_fault = const offset_of!(Block, claimed_fault),
+    claimed_page = const offset_of!(Block, claimed_page),
     host_rip = const offset_of!(Block, host_rip),
     host_rsp = const offset_of!(Block, host_rsp),
     host_rbp = const offset_of!(Block, host_rbp),
@@ -179,7 +191,8 @@ global_asm!(
     ssa_exinfo = const ssa::EXINFO,
     cpus = const layout::CPUS,
     cpu_shift = const layout::CPU_SIZE.ilog2(),
-    windows = const layout::WINDOWS,
+    image_end = const layout::CONFIG,
+    mpx_state = const MPX_STATE,
     xfrm = const XFRM,
     eexit = const leaf::EEXIT,
     handled = const handler::HANDLED,
@@ -187,12 +200,13 @@ global_asm!(
     relocation = sym RELOCATION,
 );
 
-// The handler reports EXITINFO's valid bit as it is.
+// The handler reports whether EXITINFO is valid or the host claims a fault.
 const _: () = assert!(handler::HANDLED == 0 && handler::LIBOS_FAULT == 1);
 
 /// Sets up this virtual CPU and runs `main` on it. Only [`enclave_main`](crate::enclave_main) calls this.
 #[doc(hidden)]
 pub fn run_cpu(shared: u64, main: fn() -> !) -> ! {
+    crate::pool::init(config());
     // At base zero, a stack pointer that a stack guard has just cut to 32 bits could pass for the return slot's.
     if cpu::enclave_base() == 0 || !crate::host::init(shared) {
         // There is no way to report anything yet.

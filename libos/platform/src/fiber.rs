@@ -11,6 +11,7 @@ use spin::mutex::SpinMutex;
 use crate::cpu::{self, Block, load, store};
 use crate::fpu::Fpu;
 use crate::pages::{self, OutOfMemory};
+use crate::pool;
 
 /// The rest of a stride stays unmapped, and Rust probes each page of a large frame, so an overflow faults.
 pub const STACK_SIZE: u64 = STACK_STRIDE / 2;
@@ -31,6 +32,11 @@ fn take_stack() -> Result<u64, OutOfMemory> {
     if let Some(top) = stacks.warm.pop() {
         return Ok(top);
     }
+    if let Some(pool) = pool::get() {
+        let index = Some(stacks.count).filter(|&count| count < pool.stacks()).ok_or(OutOfMemory)?;
+        stacks.count += 1;
+        return Ok(cpu::enclave_base() + pool.stack(index).end);
+    }
     let top = match stacks.empty.pop() {
         Some(top) => top,
         None if stacks.count == MAX_THREADS => return Err(OutOfMemory),
@@ -49,6 +55,9 @@ fn take_stack() -> Result<u64, OutOfMemory> {
 
 /// Gives the pages of unused stacks back. Returns whether there were any.
 pub fn free_unused_stacks() -> bool {
+    if pool::is_used() {
+        return false;
+    }
     let tops = core::mem::take(&mut UNUSED.lock().warm);
     for &top in &tops {
         // SAFETY: the stack has its pages, and no fiber.

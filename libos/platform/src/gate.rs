@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::cpu::{Block, THROUGH_GATE};
 
 unsafe extern "C" {
-    fn occlum_gate();
+    pub(crate) fn occlum_gate();
 }
 
 pub(crate) fn address() -> u64 {
@@ -22,8 +22,8 @@ pub(crate) fn address() -> u64 {
 ///
 /// # Safety
 ///
-/// GS and the block's `sip_rip` and `sip_rsp` must be those of a verified SIP, outside any guard, and the context's
-/// flags must be harmless.
+/// GS, the bounds and the block's `sip_rip` and `sip_rsp` must be those of a verified SIP whose guards hold from there
+/// on, and the context's flags must be harmless.
 #[inline(always)]
 pub(crate) unsafe fn enter(context: &mut Context) {
     // SAFETY: the SIP can come back only through `occlum_save_context`, which restores RSP and jumps to label 3. Every

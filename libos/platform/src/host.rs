@@ -6,9 +6,9 @@
 use core::arch::asm;
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use occlum_abi::PAGE;
 use occlum_abi::call::Call;
 use occlum_abi::shared::{self, BUFFER_SIZE};
-use occlum_abi::{PAGE, layout};
 
 use crate::{cpu, entry};
 
@@ -17,7 +17,7 @@ static SHARED: AtomicU64 = AtomicU64::new(0);
 /// Whether no byte of the range lies in the enclave.
 pub(crate) fn is_outside(address: u64, size: u64) -> bool {
     let base = cpu::enclave_base();
-    address.checked_add(size).is_some_and(|end| end <= base || address >= base + layout::ENCLAVE_SIZE)
+    address.checked_add(size).is_some_and(|end| end <= base || address >= base + cpu::enclave_size())
 }
 
 pub(crate) fn shared_address() -> u64 {

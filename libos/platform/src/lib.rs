@@ -21,14 +21,17 @@ mod gate;
 mod guards;
 pub mod host;
 pub mod keys;
+pub mod mpx;
 pub mod pages;
+pub mod pool;
 #[cfg(feature = "runtime")]
 mod runtime;
 mod window;
 
-pub use context::{Context, Exception, Registers, Trap};
+pub use context::{Context, Exception, Registers, Trap, vector};
 pub use domain::{Code, Domain, ResumePoint};
 pub use entry::{config, run_cpu};
+pub use mpx::Snapshot;
 pub use pages::OutOfMemory;
 pub use window::{Inaccessible, Page, Window};
 

@@ -28,7 +28,7 @@ static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
 /// Bytes that the LibOS's heap has handed out. Its lock orders the writes.
 pub(crate) static HEAP_USED: AtomicU64 = AtomicU64::new(0);
 
-/// Bytes in use: the pages of windows and kernel stacks, and the LibOS's allocations.
+/// Bytes in use: the pages of windows and kernel stacks, and the LibOS's allocations. Of a pool, only the last count.
 pub fn used() -> u64 {
     USED.load(Relaxed) + HEAP_USED.load(Relaxed)
 }

@@ -1,7 +1,8 @@
-//! A window's data pages, and access to them on a SIP's behalf.
+//! A domain's data pages, and access to them on a SIP's behalf.
 //!
 //! The page map is the enclave's own record of which pages exist and with what rights. Every access is checked against
-//! it first, so the LibOS never faults on a SIP's pointer, and no offset reaches outside the window.
+//! it first, so the LibOS never faults on a SIP's pointer, and no offset reaches outside the domain. In the
+//! [pool] every page exists all along, and the map says which of them the SIP is meant to have.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -14,8 +15,9 @@ use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;
 
 use crate::copy::{occlum_fill, occlum_move};
-use crate::domain::{Code, Domain, RUNTIME_PAGE, USABLE};
+use crate::domain::{Code, Domain, RUNTIME_PAGE};
 use crate::pages::{self, OutOfMemory, PageBuffer};
+use crate::pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Page {
@@ -60,9 +62,16 @@ pub struct Window {
 impl Window {
     /// A window that holds only `code` and the runtime page.
     pub fn new(code: &Code) -> Result<Self, OutOfMemory> {
-        let domain = Domain::new(code)?;
+        let domain = Domain::in_window(code)?;
         let fixed = [RUNTIME_PAGE..RUNTIME_PAGE + PAGE, domain.code_pages()];
         Ok(Self { domain: Arc::new(domain), pages: fixed.into_iter().map(|range| (range, Page::Fixed)).collect() })
+    }
+
+    /// A domain of the pool that holds only `code`, which must fit it. `None` if all are in use. `data_start` is the
+    /// first page of the program's data, by the same addresses as the code's.
+    pub fn in_pool(code: &Code, data_start: u64) -> Option<Self> {
+        let domain = Domain::in_pool(code, data_start)?;
+        Some(Self { pages: [(domain.code_pages(), Page::Fixed)].into_iter().collect(), domain: Arc::new(domain) })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -86,9 +95,9 @@ impl Window {
 
     /// The addresses of `range`, which must be whole pages that can hold data.
     fn data_addresses(&self, range: &Range<u64>) -> Range<u64> {
-        let code = self.domain.code_pages();
+        let (code, usable) = (self.domain.code_pages(), self.domain.usable());
         assert!(range.start.is_multiple_of(PAGE) && range.end.is_multiple_of(PAGE));
-        assert!(USABLE.start <= range.start && range.start <= range.end && range.end <= USABLE.end);
+        assert!(usable.start <= range.start && range.start <= range.end && range.end <= usable.end);
         assert!(range.end <= code.start || code.end <= range.start);
         self.domain.base() + range.start..self.domain.base() + range.end
     }
@@ -97,9 +106,14 @@ impl Window {
     pub fn add_zeroed(&mut self, range: Range<u64>) -> Result<(), OutOfMemory> {
         for gap in self.pages.gaps(&range).collect::<Vec<_>>() {
             let (addresses, size) = (self.data_addresses(&gap), gap.end - gap.start);
-            pages::charge(size)?;
-            // SAFETY: the page map says that these pages do not exist.
-            unsafe { pages::add_zeroed(addresses) }.inspect_err(|_| pages::refund(size))?;
+            if pool::is_used() {
+                // SAFETY: the pages are in this domain's data region.
+                unsafe { pool::zero(addresses) };
+            } else {
+                pages::charge(size)?;
+                // SAFETY: the page map says that these pages do not exist.
+                unsafe { pages::add_zeroed(addresses) }.inspect_err(|_| pages::refund(size))?;
+            }
             self.pages.insert(gap, Page::WRITABLE);
         }
         Ok(())
@@ -108,6 +122,13 @@ impl Window {
     /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros.
     pub fn add_filled(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         assert!(matches!(page, Page::Constant | Page::Data(Rights::NONE | Rights::READ | Rights::READ_WRITE)));
+        if pool::is_used() && !bytes.is_empty() {
+            let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
+            // SAFETY: the pages are in this domain's data region.
+            unsafe { pool::fill(self.data_addresses(&range).start, bytes, page.rights()) };
+            self.pages.insert(range, page);
+            return Ok(());
+        }
         let mut buffer = Box::new(PageBuffer([0; PAGE as usize]));
         for (start, part) in (offset..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
             let address = self.data_addresses(&(start..start + PAGE)).start;
@@ -133,7 +154,9 @@ impl Window {
                 _ if page.rights() == rights => continue,
                 _ => page.rights(),
             };
-            if old != rights {
+            if pool::is_used() {
+                pool::protect(addresses, rights);
+            } else if old != rights {
                 // SAFETY: the pages exist and hold data, and each of the three sets of rights contains the last.
                 unsafe {
                     if rights.contains(old) {
@@ -155,6 +178,9 @@ impl Window {
     /// Makes the pages of `range` fault. For writable ones that takes one exit in all, as they are only hidden and can
     /// be revealed as cheaply; others are removed.
     pub fn hide(&mut self, range: Range<u64>) {
+        if pool::is_used() {
+            return self.remove(range);
+        }
         for (run, page) in self.pages_in(range) {
             let is_writable = matches!(page, Page::WRITABLE | Page::Released);
             if is_writable && pages::ask_host_to_protect(self.data_addresses(&run), Rights::NONE) {
@@ -182,9 +208,13 @@ impl Window {
             if page == Page::Hidden {
                 self.reveal(&run);
             }
-            // SAFETY: the pages exist, and no reference ever points into a SIP's data.
-            unsafe { pages::remove(self.data_addresses(&run)) };
-            pages::refund(run.end - run.start);
+            if pool::is_used() {
+                pool::protect(self.data_addresses(&run), Rights::NONE);
+            } else {
+                // SAFETY: the pages exist, and no reference ever points into a SIP's data.
+                unsafe { pages::remove(self.data_addresses(&run)) };
+                pages::refund(run.end - run.start);
+            }
             self.pages.remove(run);
         }
     }
@@ -249,8 +279,11 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        let code = self.domain.code_pages();
-        self.remove(USABLE.start..code.start);
-        self.remove(code.end..USABLE.end);
+        // The pool clears a domain when it hands it out again.
+        if !pool::is_used() {
+            let (code, usable) = (self.domain.code_pages(), self.domain.usable());
+            self.remove(usable.start..code.start);
+            self.remove(code.end..usable.end);
+        }
     }
 }

@@ -5,6 +5,7 @@
 //! interrupted build never leaves files that do not match.
 
 mod data;
+mod guards;
 mod mode;
 pub mod progress;
 mod sign;
@@ -71,6 +72,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     let tree = scan(instance, earlier.as_ref())?;
     let signer = Signer::new(instance, verifier_key);
     signer.sign_all(&tree, options.force)?;
+    let config = guards::configure(config, settings.pool, &tree, &signer)?;
 
     let recipe = recipe(&image_key, &verifier_key, &settings);
     let (image_root, new_image) = match earlier {
@@ -168,6 +170,7 @@ fn install_image(instance: &Instance, file: TempPath, tree: &Tree, image_key: &I
 /// The configuration, but for the image's root. Settings that do not fit are thus refused before anything is replaced.
 fn config_without_image(settings: &Settings, verifier_key: Key, image_key: &ImageKey, mode: SgxMode) -> Result<Config> {
     let config = Config {
+        pool: None,
         verifier_key,
         image_root: Digest::default(),
         image_key: image_key.measured(),

@@ -3,9 +3,11 @@
 mod json;
 mod metadata;
 mod mounts;
+mod pool;
 
 use anyhow::{Result, anyhow};
 use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
+use occlum_abi::pool::Pool;
 use occlum_abi::{Mount, SealingPolicy};
 
 use self::json::{Node, Object};
@@ -36,6 +38,8 @@ pub struct Settings {
     pub cpus: u32,
     pub max_threads: u32,
     pub stack_size: u64,
+    /// Used if the programs have MPX guards.
+    pub pool: Pool,
     pub entry_points: Vec<String>,
     pub env: Vec<String>,
     pub untrusted_env: Vec<String>,
@@ -59,6 +63,7 @@ impl Default for Settings {
             cpus: 8,
             max_threads: 4096,
             stack_size: 8 << 20,
+            pool: pool::DEFAULT,
             entry_points: vec!["/".into()],
             env: env.map(String::from).into(),
             untrusted_env: vec!["TERM".into()],
@@ -75,7 +80,8 @@ impl Settings {
             .map_err(|line| anyhow!("{SETTINGS_FILE}:{line}: this line is not UTF-8; save the file as UTF-8"))?;
         let value = json::parse(&text)?;
         let mut settings = Self::default();
-        let sections = ["metadata", "resource_limits", "process", "entry_points", "env", "mount", "image_only"];
+        let sections =
+            ["metadata", "resource_limits", "process", "domain_pool", "entry_points", "env", "mount", "image_only"];
         let top = settings.open(&Node::root(&text, &value), &sections, UNUSED_SECTIONS)?;
         if let Some(node) = top.get("metadata") {
             settings.read_metadata(&node)?;
@@ -85,6 +91,9 @@ impl Settings {
         }
         if let Some(node) = top.get("process") {
             settings.read_process(&node)?;
+        }
+        if let Some(node) = top.get("domain_pool") {
+            settings.read_pool(&node)?;
         }
         if let Some(node) = top.get("entry_points") {
             settings.read_entry_points(&node)?;

@@ -3,7 +3,10 @@
 use std::ptr;
 
 use libc::{REG_EFL, mcontext_t};
-use occlum_abi::sgx::{XFRM, XSAVE_SIZE, ssa};
+use occlum_abi::pool::{MPX_STATE, MPX_STATE_BYTES};
+use occlum_abi::sgx::{XSAVE_SIZE, ssa};
+
+use super::model::Model;
 
 /// A signal context's registers, in the order in which an SSA frame holds them.
 const SSA_ORDER: [libc::c_int; 18] = {
@@ -34,18 +37,25 @@ pub struct Exception {
 ///
 /// # Safety
 ///
-/// Both must be valid for [`XSAVE_SIZE`] bytes.
-unsafe fn copy_state(from: *const u8, to: *mut u8) {
+/// Both must have room for the state in `xfrm`, which includes AVX's.
+unsafe fn copy_state(from: *const u8, to: *mut u8, xfrm: u64) {
     // SAFETY: by this function's contract.
     unsafe {
         ptr::copy_nonoverlapping(from, to, LEGACY_SIZE);
         ptr::copy_nonoverlapping(from.add(AVX), to.add(AVX), XSAVE_SIZE - AVX);
-        to.add(HEADER).write(to.add(HEADER).read() & !XFRM as u8 | from.add(HEADER).read() & XFRM as u8);
+        if xfrm & MPX_STATE != 0 {
+            ptr::copy_nonoverlapping(
+                from.add(MPX_STATE_BYTES.start),
+                to.add(MPX_STATE_BYTES.start),
+                MPX_STATE_BYTES.len(),
+            );
+        }
+        to.add(HEADER).write(to.add(HEADER).read() & !xfrm as u8 | from.add(HEADER).read() & xfrm as u8);
     }
 }
 
 /// An SSA frame: a writable page of the enclave, which only its TCS's thread uses.
-pub struct Frame(pub *mut u8);
+pub struct Frame(pub *mut u8, pub Model);
 
 impl Frame {
     pub fn get(&self, offset: u64) -> u64 {
@@ -64,10 +74,11 @@ impl Frame {
             self.set(ssa::REGISTERS + 8 * index as u64, context.gregs[register as usize] as u64);
         }
         let state = context.fpregs.cast::<u8>();
-        // SAFETY: a signal's state is in `XSAVE`'s standard format, with AVX, and an SSA frame has room for that much.
+        // SAFETY: a signal's state is in `XSAVE`'s standard format, with all that this machine has, and an SSA frame
+        // has room for the enclave's.
         unsafe {
-            copy_state(state, self.0);
-            state.add(HEADER).write(state.add(HEADER).read() & !XFRM as u8);
+            copy_state(state, self.0, self.1.xfrm);
+            state.add(HEADER).write(state.add(HEADER).read() & !self.1.xfrm as u8);
             state.add(MXCSR).cast::<u32>().write(0x1FB0);
         }
         let flags = context.gregs[REG_EFL as usize] & !CLEARED_FLAGS;
@@ -80,7 +91,7 @@ impl Frame {
             context.gregs[register as usize] = self.get(ssa::REGISTERS + 8 * index as u64) as i64;
         }
         // SAFETY: as in `take_from`.
-        unsafe { copy_state(self.0, context.fpregs.cast()) };
+        unsafe { copy_state(self.0, context.fpregs.cast(), self.1.xfrm) };
     }
 
     pub fn is_resumable(&self) -> bool {
@@ -88,13 +99,15 @@ impl Frame {
         let header = [0, 8, 16].map(|offset| self.get(HEADER as u64 + offset));
         [ssa::RIP, ssa::FS_BASE, ssa::GS_BASE].into_iter().all(is_canonical)
             && self.get(MXCSR as u64) as u32 >> 16 == 0
-            && matches!(header, [..=XFRM, 0, 0])
+            && [header[0] & !self.1.xfrm, header[1], header[2]] == [0; 3]
     }
 
-    /// Writes EXITINFO, and EXINFO as it is with `MISCSELECT.EXINFO`. Other exceptions look like interrupts.
+    /// Writes EXITINFO, and EXINFO if `MISCSELECT` asks for it. Other exceptions look like interrupts.
     pub fn record(&self, exception: Option<Exception>) {
-        let reported =
-            exception.filter(|exception| matches!(exception.vector, 0 | 1 | 3 | 5 | 6 | 13 | 14 | 16 | 17 | 19));
+        let reported = exception.filter(|exception| match exception.vector {
+            13 | 14 => self.1.has_exinfo,
+            vector => matches!(vector, 0 | 1 | 3 | 5 | 6 | 16 | 17 | 19),
+        });
         let kind = |vector| if vector == 3 { 6 << 8 } else { 3 << 8 };
         let info =
             reported.map_or(0, |Exception { vector, .. }| ssa::EXITINFO_VALID | kind(vector) | u32::from(vector));

@@ -5,6 +5,7 @@ mod epcm;
 mod frame;
 mod identity;
 mod leaves;
+mod model;
 mod processor;
 mod signals;
 mod transition;
@@ -16,6 +17,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use epcm::Epcm;
 use identity::Identity;
 pub use identity::SimulatedCpu;
+use model::Model;
+pub use model::has_mpx;
 use occlum_abi::sgx::Rights;
 use processor::Processor;
 use sgx_isa::Sigstruct;
@@ -25,6 +28,7 @@ use crate::load::{Blueprint, PageKind};
 
 pub struct Simulator {
     base: u64,
+    size: u64,
     epcm: Mutex<Epcm>,
     /// One for each TCS.
     processors: Vec<Processor>,
@@ -37,14 +41,19 @@ static SIMULATOR: OnceLock<Simulator> = OnceLock::new();
 impl Simulator {
     /// Builds the enclave, with the identity in `signature`, which has been [checked](Blueprint::check).
     pub fn start(blueprint: &Blueprint, signature: &Sigstruct, cpu: SimulatedCpu) -> io::Result<&'static Self> {
-        let pages = &blueprint.pages;
-        let mut epcm = Epcm::reserve()?;
+        let (pages, size, model) = (&blueprint.pages, blueprint.size, Model::of(blueprint)?);
+        let mut epcm = Epcm::reserve(size, blueprint.dynamic_pages)?;
         let base = epcm.base();
-        pages.iter().try_for_each(|pages| epcm.add(pages))?;
-        let processors =
-            pages.iter().filter(|pages| pages.kind == PageKind::Tcs).map(|tcs| Processor::new(base, tcs)).collect();
+        for pages in pages {
+            if blueprint.dynamic_pages { epcm.add(pages) } else { epcm.add(&model::without_rdtsc(pages)) }?;
+        }
+        let processors = pages
+            .iter()
+            .filter(|pages| pages.kind == PageKind::Tcs)
+            .map(|tcs| Processor::new(base, tcs, model))
+            .collect();
         let simulator =
-            Self { base, epcm: Mutex::new(epcm), processors, identity: Identity::new(blueprint, signature, cpu) };
+            Self { base, size, epcm: Mutex::new(epcm), processors, identity: Identity::new(blueprint, signature, cpu) };
         SIMULATOR.set(simulator).map_err(|_| io::Error::other("this process already runs an enclave"))?;
         signals::install()?;
         Ok(SIMULATOR.wait())

@@ -11,14 +11,16 @@ use occlum_abi::sgx::{leaf, ssa};
 use sgx_isa::Tcs;
 
 use super::frame::{Exception, Frame};
+use super::model::Model;
 use super::transition::{Transition, read_fs, read_gs, transition, write_gs};
-use crate::backend::{Entry, Exit};
+use crate::backend::{Entry, Exit, Fault};
 use crate::load::Pages;
 
 pub struct Processor {
     base: u64,
     pub tcs_address: u64,
     tcs: Tcs,
+    model: Model,
     busy: AtomicBool,
     /// CSSA: how many SSA frames are in use.
     frames_used: AtomicU32,
@@ -30,11 +32,12 @@ pub struct Processor {
 }
 
 impl Processor {
-    pub fn new(base: u64, page: &Pages) -> Self {
+    pub fn new(base: u64, page: &Pages, model: Model) -> Self {
         Self {
             base,
             tcs_address: base + page.offset,
             tcs: Tcs::try_copy_from(&page.contents).expect("a TCS is one page"),
+            model,
             busy: AtomicBool::new(false),
             frames_used: AtomicU32::new(0),
             host_fs: AtomicU64::new(0),
@@ -48,7 +51,7 @@ impl Processor {
     }
 
     fn frame(&self, index: u32) -> Frame {
-        Frame((self.base + self.tcs.ossa + u64::from(index) * PAGE) as *mut u8)
+        Frame((self.base + self.tcs.ossa + u64::from(index) * PAGE) as *mut u8, self.model)
     }
 
     /// Makes the checks of `EENTER` or `ERESUME`, and returns the frame that holds the host's stack from now on.
@@ -92,10 +95,11 @@ impl Processor {
         if state.rax == u64::from(leaf::EEXIT) {
             return Ok(Exit::Left(state.registers));
         }
-        Ok(if self.exception.lock().expect("a panic ends the process").is_some() {
-            Exit::Faulted
-        } else {
-            Exit::Interrupted
+        Ok(match *self.exception.lock().expect("a panic ends the process") {
+            Some((Exception { vector, error_code, address }, _)) => {
+                Exit::Faulted(Fault { vector, error_code, page: if vector == 14 { address & !(PAGE - 1) } else { 0 } })
+            }
+            None => Exit::Interrupted,
         })
     }
 
@@ -160,7 +164,7 @@ mod tests {
         let frames = vec![0u64; 2 * PAGE as usize / 8].leak();
         let contents = AsRef::<[u8]>::as_ref(&Tcs { nssa: 2, ..Tcs::default() }).to_vec().into();
         let page = Pages { offset: 0, size: PAGE, contents, kind: PageKind::Tcs, measured: true };
-        let processor = Processor::new(frames.as_mut_ptr() as u64, &page);
+        let processor = Processor::new(frames.as_mut_ptr() as u64, &page, Model { xfrm: 7, has_exinfo: true });
         processor.frames_used.store(used, Relaxed);
         processor
     }

@@ -8,19 +8,17 @@ use std::{io, mem, ptr};
 use libc::{
     REG_EFL, REG_ERR, REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RIP, REG_TRAPNO, c_int, c_void, mcontext_t, siginfo_t,
 };
-use occlum_abi::layout::ENCLAVE_SIZE;
 use occlum_abi::sgx::leaf;
 
 use super::epcm::Refusal;
 use super::frame::Exception;
 use super::processor::Processor;
 use super::transition::{read_fs, write_fs};
-use super::{SIMULATOR, Simulator};
+use super::{SIMULATOR, Simulator, model};
 use crate::tick;
 
 const SIGNALS: [c_int; 6] = [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP, tick::INTERRUPT];
 const STACK_SIZE: usize = 128 << 10;
-const HWCAP2_FSGSBASE: u64 = 2;
 
 const ENCLU: [u8; 3] = [0x0F, 0x01, 0xD7];
 const INVALID_OPCODE: u8 = 6;
@@ -38,7 +36,7 @@ fn check(status: c_int) -> io::Result<()> {
 pub fn install() -> io::Result<()> {
     // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` calls for.
     unsafe {
-        if libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE == 0 {
+        if !model::can_set_segment_bases() {
             return Err(io::Error::other("this machine does not let programs set FS and GS; use Linux 5.9 or later"));
         }
         let mut action: libc::sigaction = mem::zeroed();
@@ -95,7 +93,7 @@ impl Simulator {
         context: &mut mcontext_t,
     ) -> Option<u64> {
         let register = |name: c_int| context.gregs[name as usize] as u64;
-        let in_enclave = register(REG_RIP).wrapping_sub(self.base) < ENCLAVE_SIZE;
+        let in_enclave = register(REG_RIP).wrapping_sub(self.base) < self.size;
         if signal == tick::INTERRUPT {
             // The thread may also be just about to jump in.
             let Some(processor) = inside.filter(|_| in_enclave) else {
@@ -109,7 +107,11 @@ impl Simulator {
         let is_trap = info.si_code > 0;
         // SAFETY: each of these signals has an address.
         let address = unsafe { info.si_addr() } as u64;
-        let exception = Exception { vector: register(REG_TRAPNO) as u8, error_code: register(REG_ERR) as u32, address };
+        let vector = u8::try_from(register(REG_TRAPNO)).unwrap_or_else(|_| {
+            // SAFETY: this is asked only of a trap's instruction, which the CPU has just decoded, as far as that goes.
+            model::infer_vector(signal, info.si_code, |index| unsafe { *((register(REG_RIP) + index) as *const u8) })
+        });
+        let exception = Exception { vector, error_code: register(REG_ERR) as u32, address };
         let is_enclu = is_trap
             && matches!(exception.vector, INVALID_OPCODE | GENERAL_PROTECTION)
             && is_enclu_at(register(REG_RIP));

@@ -6,15 +6,15 @@ use core::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use occlum_abi::PAGE;
+use occlum_abi::pool::MARGIN;
 use occlum_abi::sgx::Rights;
+use occlum_abi::{Guards, PAGE};
 use occlum_platform::Code;
 
-use super::{Program, Segment};
+use super::{Headers, Program, Segment};
 use crate::prelude::*;
 
 const ABI_VERSION: u32 = 1;
-pub(super) const WINDOW_GUARDS: u32 = 1;
 const LOADABLE: Range<u64> = 0x2_0000..0x8000_0000;
 const MAX_HEADERS: usize = 64;
 /// Of a note segment or the dynamic table.
@@ -50,7 +50,7 @@ impl Load<'_> {
 }
 
 /// `file` must bear the verifier's signature.
-pub(super) fn parse(file: &[u8]) -> Result<Program> {
+pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Program> {
     let header = FileHeader64::<LE>::parse(file).map_err(malformed)?;
     let is_ours =
         header.is_little_endian() && header.e_machine(LE) == elf::EM_X86_64 && header.e_type(LE) == elf::ET_DYN;
@@ -64,7 +64,7 @@ pub(super) fn parse(file: &[u8]) -> Result<Program> {
         of_type(elf::PT_NOTE).chain(of_type(elf::PT_DYNAMIC)).all(|header| header.p_filesz(LE) <= MAX_TABLE_SIZE),
         "a note segment or the dynamic table is larger than 64 KiB",
     )?;
-    check_notes(file, of_type(elf::PT_NOTE))?;
+    check_notes(file, guards, of_type(elf::PT_NOTE))?;
 
     let loads = of_type(elf::PT_LOAD).map(|header| load(file, header)).collect::<Result<Vec<_>>>()?;
     require(
@@ -77,22 +77,34 @@ pub(super) fn parse(file: &[u8]) -> Result<Program> {
     let (Some(code), None) = (executable.next(), executable.next()) else {
         return Err(ENOEXEC.because("the program does not have exactly one code segment"));
     };
+    if guards == Guards::Mpx {
+        let has_margin = |data: &Load| data.pages.start >= code.pages.end + MARGIN;
+        require(loads.get(1).is_some_and(has_margin), "the code is not first, with a margin before the data")?;
+    }
     let code = Code::verified(code.address, code.data.to_vec());
     require(code.has_label_at(header.e_entry(LE)), "the entry point is not a label")?;
 
     let mut segments: Vec<_> = loads.iter().map(segment).collect();
-    if let Some(dynamic) = of_type(elf::PT_DYNAMIC).next() {
-        relocate(relocations(file, dynamic, &loads)?, &loads, &mut segments)?;
-    }
-    let table = loads.iter().find_map(|load| {
+    let table = of_type(elf::PT_DYNAMIC).next().map_or(Ok(&[][..]), |dynamic| relocations(file, dynamic, &loads))?;
+    let relative = table.iter().filter(|relocation| relocation.r_type(LE, false) != elf::R_X86_64_NONE);
+    relocate(relative.clone(), &loads, &mut segments)?;
+    let address = loads.iter().find_map(|load| {
         let start = header.e_phoff(LE).checked_sub(load.offset)?.checked_add(load.address)?;
         load.find(start, size_of_val(headers) as u64).map(|_| start)
     });
-    Ok(Program { code, segments, entry: header.e_entry(LE), headers: (table.unwrap_or(0), headers.len() as u64) })
+    let (copy, relocations) = match guards {
+        Guards::Window => Default::default(),
+        Guards::Mpx => (
+            object::pod::bytes_of_slice(headers).to_vec(),
+            relative.map(|relocation| (relocation.r_offset.get(LE), relocation.r_addend.get(LE) as u64)).collect(),
+        ),
+    };
+    let headers = Headers { count: headers.len() as u64, address: address.unwrap_or(0), copy };
+    Ok(Program { code, segments, entry: header.e_entry(LE), headers, relocations })
 }
 
-fn check_notes<'a>(file: &[u8], headers: impl Iterator<Item = &'a Header>) -> Result<()> {
-    let expected = [ABI_VERSION.to_le_bytes(), WINDOW_GUARDS.to_le_bytes()];
+fn check_notes<'a>(file: &[u8], guards: Guards, headers: impl Iterator<Item = &'a Header>) -> Result<()> {
+    let expected = [ABI_VERSION.to_le_bytes(), (guards as u32).to_le_bytes()];
     let mut found = false;
     for header in headers {
         for note in header.notes(LE, file).map_err(malformed)?.into_iter().flatten() {
@@ -165,9 +177,13 @@ fn relocations<'a>(file: &[u8], dynamic: &Header, loads: &[Load<'a>]) -> Result<
     object::pod::slice_from_all_bytes(table.ok_or(()).map_err(malformed)?).map_err(malformed)
 }
 
-/// The program is loaded where it was linked, so a relocated word is just its addend.
-fn relocate(relocations: &[Rela64<LE>], loads: &[Load], segments: &mut [Segment]) -> Result<()> {
-    for relocation in relocations.iter().filter(|relocation| relocation.r_type(LE, false) != elf::R_X86_64_NONE) {
+/// Without a bias, a relocated word is just its addend.
+fn relocate<'a>(
+    relocations: impl Iterator<Item = &'a Rela64<LE>>,
+    loads: &[Load],
+    segments: &mut [Segment],
+) -> Result<()> {
+    for relocation in relocations {
         require(relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE, "a relocation is not R_X86_64_RELATIVE")?;
         let target = relocation.r_offset.get(LE);
         let holder = loads.iter().position(|load| load.rights == Rights::READ_WRITE && load.find(target, 8).is_some());

@@ -21,7 +21,7 @@ const REFUSED: &str = "refused";
 /// Panics if the loader does, or if it lays `file` out in a way that a domain could not hold. Returns the layout, in
 /// the words of test/verifier/elf_oracle.py, or why the loader refuses the file.
 pub fn load(file: &[u8]) -> Result<String> {
-    let program = super::elf::parse(file)?;
+    let program = super::elf::parse(file, occlum_abi::Guards::Window)?;
     let mut end = 0x2_0000;
     for segment in &program.segments {
         let (pages, filled) = (&segment.pages, segment.bytes.len() as u64);

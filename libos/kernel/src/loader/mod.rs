@@ -11,8 +11,9 @@ pub mod stack;
 
 use core::ops::Range;
 
+use occlum_abi::Guards;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Code, pages};
+use occlum_platform::{Code, pages, pool};
 pub use signature::set_verifier_key;
 
 use crate::mm;
@@ -26,23 +27,59 @@ const MAX_CACHED_BYTES: u64 = 256 << 20;
 pub struct Segment {
     pub pages: Range<u64>,
     pub rights: Rights,
-    /// The first pages' contents, with relocations applied; the rest are zeros. Empty for the code.
+    /// The first pages' contents, relocated for a bias of zero; the rest are zeros. Empty for the code.
     pub bytes: Vec<u8>,
 }
 
+/// Its addresses are those in the file. Only a domain of the pool adds a bias to them.
 pub struct Program {
     pub code: Code,
     /// In ascending order.
     pub segments: Vec<Segment>,
     pub entry: u64,
-    /// The address of the program headers, or zero if no segment has them, and their number.
-    headers: (u64, u64),
+    headers: Headers,
+    /// With MPX guards, the address and the addend of each word that takes the bias.
+    relocations: Vec<(u64, u64)>,
+}
+
+/// The program headers, which a program finds through `AT_PHDR`.
+struct Headers {
+    count: u64,
+    /// Their address, or zero if no segment has them.
+    address: u64,
+    /// With MPX guards, their bytes, which go on the stack.
+    copy: Vec<u8>,
+}
+
+/// The kind of guards that this instance runs.
+fn guards() -> Guards {
+    if pool::is_used() { Guards::Mpx } else { Guards::Window }
 }
 
 impl Program {
     /// Where the last segment's pages end.
     pub fn end(&self) -> u64 {
         self.segments.last().expect("there is a code segment").pages.end
+    }
+
+    /// With MPX guards, the page that becomes the first of the data region.
+    pub fn data_start(&self) -> u64 {
+        self.segments[1].pages.start
+    }
+
+    /// What `range` starts as, up to where only zeros follow, when the program lies `bias` above its own addresses.
+    pub fn biased_bytes_in(&self, range: &Range<u64>, bias: u64) -> Vec<u8> {
+        let start = range.start - bias;
+        let mut bytes = self.bytes_in(&(start..range.end - bias));
+        for &(target, addend) in &self.relocations {
+            // The word may lie across an end of the range.
+            for (address, value) in (target..).zip(addend.wrapping_add(bias).to_le_bytes()) {
+                if let Some(byte) = bytes.get_mut(address.wrapping_sub(start) as usize) {
+                    *byte = value;
+                }
+            }
+        }
+        bytes
     }
 
     /// What `range` starts as, up to where only zeros follow.
@@ -93,7 +130,7 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
     mm::ensure_available(2 * size as usize)?;
     let mut bytes = vec![0; size as usize];
     let length = file.read_at(0, &mut bytes)?;
-    let program = Arc::new(elf::parse(signature::check(&bytes[..length])?)?);
+    let program = Arc::new(elf::parse(signature::check(&bytes[..length])?, guards())?);
 
     let allowed = MAX_CACHED_BYTES.min(pages::limit() / 8);
     let mut cache = CACHE.lock();

@@ -21,7 +21,7 @@ pub(super) fn check(signed: &[u8]) -> Result<&[u8]> {
     let trailer = signed.split_last_chunk::<TRAILER_SIZE>().filter(|(_, trailer)| trailer.ends_with(MAGIC));
     let (file, trailer) = trailer.ok_or(EACCES.because("the verifier has not signed this program"))?;
     let (signature, claims) = trailer.split_first_chunk::<64>().expect("the trailer starts with the signature");
-    if claims[..4] != super::elf::WINDOW_GUARDS.to_le_bytes() || claims[4..8] != RULES_VERSION.to_le_bytes() {
+    if claims[..4] != (super::guards() as u32).to_le_bytes() || claims[4..8] != RULES_VERSION.to_le_bytes() {
         return Err(EACCES.because("the program is signed for another kind of guard, or under other rules"));
     }
     let message = [claims, &Sha256::digest(file)].concat();

@@ -9,7 +9,7 @@ use linux_raw_sys::auxvec::{
 use occlum_abi::PAGE;
 
 use super::Program;
-use crate::mm::{Memory, STACK_TOP};
+use crate::mm::Memory;
 use crate::prelude::*;
 use crate::process::Credentials;
 use crate::random;
@@ -92,19 +92,21 @@ pub fn build(
 ) -> Result<Layout> {
     let mut random = [0; 16];
     random::fill(&mut random);
+    let headers = &program.headers;
     let top = [&random[..], &args.bytes, &env.bytes, path, &[0; 9]];
-    let random_at = STACK_TOP - top.iter().map(|part| part.len() as u64).sum::<u64>();
+    let random_at = memory.stack_top() - top.iter().map(|part| part.len() as u64).sum::<u64>();
+    let copy_at = (random_at - headers.copy.len() as u64) & !7;
     let args_at = random_at + random.len() as u64;
     let env_at = args_at + args.bytes.len() as u64;
     let path_at = env_at + env.bytes.len() as u64;
 
     let (user, group) = (credentials.user, credentials.group);
     let auxiliary = [
-        (AT_PHDR, program.headers.0),
+        (AT_PHDR, if headers.copy.is_empty() { headers.address } else { copy_at }),
         (AT_PHENT, 56),
-        (AT_PHNUM, program.headers.1),
+        (AT_PHNUM, headers.count),
         (AT_PAGESZ, PAGE),
-        (AT_ENTRY, program.entry),
+        (AT_ENTRY, memory.entry.offset()),
         (AT_UID, user.real.into()),
         (AT_EUID, user.effective.into()),
         (AT_GID, group.real.into()),
@@ -120,9 +122,10 @@ pub fn build(
     words.extend(args.pointers(args_at).chain(env.pointers(env_at)));
     words.extend(auxiliary.iter().flat_map(|&(key, value)| [key.into(), value]));
 
-    let pointer = (random_at - size_of_val(&words[..]) as u64) & !15;
+    let pointer = (copy_at - size_of_val(&words[..]) as u64) & !15;
     let overflow = |fault| if Error::from(fault).errno == EFAULT { TOO_BIG } else { Error::from(fault) };
     memory.write(random_at, &top.concat()).map_err(overflow)?;
+    memory.write(copy_at, &headers.copy).map_err(overflow)?;
     memory.write(pointer, bytemuck::cast_slice(&words)).map_err(overflow)?;
     Ok(Layout { pointer, args: args_at..env_at, env: env_at..path_at })
 }

@@ -3,10 +3,10 @@
 use linux_raw_sys::general as linux;
 use occlum_abi::PAGE;
 
+use super::intersect;
 use super::region::{InChild, Kind, Region};
 use super::space::Space;
 use super::syscalls::{NOT_DATA, pages_at};
-use super::{MAPPABLE, intersect};
 use crate::prelude::*;
 use crate::syscall::Hex;
 
@@ -14,7 +14,7 @@ pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Resul
     let range = pages_at(address.0, length).map_err(|error| EINVAL.because(error.reason))?;
     let memory = task.memory();
     let mut space = memory.space.lock();
-    let changeable = |space: &Space| match intersect(&range, &MAPPABLE) {
+    let changeable = |space: &Space| match intersect(&range, &space.mappable()) {
         part if part.is_empty() || space.is_changeable(&part) => space.require_room_for_regions().map(|()| part),
         _ => Err(EINVAL.because(NOT_DATA)),
     };

@@ -9,11 +9,11 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use occlum_abi::PAGE;
-use occlum_platform::Page;
+use occlum_platform::{Page, pool};
 
 use super::region::View;
 use super::space::Space;
-use super::{MAPPABLE, Memory, intersect, page_down};
+use super::{EVERYWHERE, Memory, intersect, page_down};
 use crate::prelude::*;
 use crate::sched::MutexGuard;
 
@@ -69,7 +69,7 @@ impl SharedMappings {
         let memories = self.memories.lock().clone();
         for memory in memories.iter().filter_map(Weak::upgrade) {
             let mut space = memory.space.lock();
-            for Mapped { addresses, view, writable } in space.shared_in(MAPPABLE) {
+            for Mapped { addresses, view, writable } in space.shared_in(EVERYWHERE) {
                 let part = intersect(&offsets, &(view.offset_of(addresses.start)..view.offset_of(addresses.end)));
                 if core::ptr::eq(view.backing.shared_mappings(), self) && !part.is_empty() {
                     let addresses = part.start.wrapping_sub(view.bias)..part.end.wrapping_sub(view.bias);
@@ -92,7 +92,9 @@ impl SharedMappings {
                 let part = intersect(&run, &mapped.addresses);
                 let bytes =
                     &bytes[(mapped.view.offset_of(part.start) - offset) as usize..][..(part.end - part.start) as usize];
-                if page != Page::WRITABLE || space.window.write(part.start, bytes).is_err() {
+                if pool::is_used() {
+                    space.overwrite(&part, |window| window.write(part.start, bytes));
+                } else if page != Page::WRITABLE || space.window.write(part.start, bytes).is_err() {
                     space.window.remove(run);
                 }
             }
@@ -103,6 +105,10 @@ impl SharedMappings {
     /// Shows the mappings that the file has no data at `offsets` any more: it was truncated, or has a hole there.
     pub fn after_discard(&self, offsets: Range<u64>) {
         let _ = self.each(offsets, |_, space, mapped| {
+            if pool::is_used() {
+                space.overwrite(&mapped.addresses, |window| window.zero(mapped.addresses.clone()));
+                return Ok(());
+            }
             // The pages at the two ends may hold changes that are to be kept.
             space.zero(mapped.addresses.clone());
             space.write_back_quietly(whole_pages(&mapped.addresses));
@@ -146,14 +152,14 @@ pub(super) fn admission() -> MutexGuard<'static, ()> {
     ADMISSION.lock()
 }
 
-fn whole_pages(addresses: &Range<u64>) -> Range<u64> {
+pub(super) fn whole_pages(addresses: &Range<u64>) -> Range<u64> {
     page_down(addresses.start)..super::page_up(addresses.end)
 }
 
 impl Memory {
     /// Lets the files know of the mappings that a forked child has inherited.
     pub(super) fn register_shared_views(self: &Arc<Self>) {
-        for mapped in self.space.lock().shared_in(MAPPABLE) {
+        for mapped in self.space.lock().shared_in(EVERYWHERE) {
             mapped.view.backing.shared_mappings().register(self);
         }
     }

@@ -4,7 +4,7 @@
 use core::ops::Range;
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, pages};
+use occlum_platform::{Page, pages, pool};
 
 use super::region::{InChild, Kind};
 use super::space::Space;
@@ -14,6 +14,11 @@ use crate::prelude::*;
 
 impl Memory {
     pub fn fork(&self) -> Result<Arc<Self>> {
+        if pool::is_used() {
+            return Err(ENOSYS.because(
+                "with MPX guards pointers are absolute, so there is no fork; use posix_spawn, or build with window guards",
+            ));
+        }
         // Otherwise a fork bomb would leave nothing for the page faults of the SIPs that exist, and get them killed.
         pressure::ensure_available((pages::limit() / 8) as usize)?;
         let child = Self::around(pressure::retry(|| self.space.lock().fork())?);
@@ -34,7 +39,8 @@ impl Space {
                 ));
             }
         }
-        let mut child = Self { window: Lease::take(self.window.program())?, regions, heap: self.heap.clone() };
+        let window = Lease::take(self.window.program())?;
+        let mut child = Self { window, regions, heap: self.heap.clone(), mappings_top: self.mappings_top };
         child.window.untouched = self.window.untouched.clone();
 
         // Each range of the child's window is either copied or cleared, so nothing of its last SIP remains.

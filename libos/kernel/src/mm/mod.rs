@@ -2,12 +2,13 @@
 //!
 //! Pages are added on first touch, and are costly to add and to remove, so a window keeps them when it can. Whatever a
 //! SIP can reach is either its own or has been overwritten: by [`warm`] when a window changes hands, and by [`space`]
-//! when a range is mapped again.
+//! when a range is mapped again. With MPX guards the pages are [`fixed`], and mappings are filled as they are made.
 
 pub mod advice;
 mod backing;
 mod buffer;
 mod fault;
+mod fixed;
 mod fork;
 mod pressure;
 mod region;
@@ -25,7 +26,7 @@ pub use fault::{Cause, Fault};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Domain, Inaccessible, Window};
+use occlum_platform::{Domain, Inaccessible, ResumePoint, Window};
 pub use pressure::{ensure_available, has_available, retry};
 pub use region::{Kind, Region};
 use space::Space;
@@ -36,11 +37,14 @@ use crate::loader::Program;
 use crate::prelude::*;
 use crate::process::futex::Futexes;
 
-/// The offsets that a SIP can map, but for its code.
+const EVERYWHERE: Range<u64> = 0..u64::MAX;
+/// What lies between the mappings and a stack of the largest size, so that it does not run into one.
+const STACK_GAP: u64 = 1 << 20;
+
+/// In a window, the offsets that a SIP can map, but for its code.
 const MAPPABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
-pub const STACK_TOP: u64 = MAPPABLE.end;
-/// Mappings are placed from here down. The gap stops a stack of the largest size from running into one.
-const MAPPINGS_TOP: u64 = STACK_TOP - MAX_STACK - (1 << 20);
+const STACK_TOP: u64 = MAPPABLE.end;
+const MAPPINGS_TOP: u64 = STACK_TOP - MAX_STACK - STACK_GAP;
 
 fn page_down(address: u64) -> u64 {
     address & !(PAGE - 1)
@@ -58,6 +62,8 @@ fn intersect(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
 /// The address space of a process. A `vfork` child shares its parent's.
 pub struct Memory {
     pub domain: Arc<Domain>,
+    /// Where the program starts.
+    pub entry: ResumePoint,
     pub futexes: Futexes,
     space: Mutex<Space>,
 }
@@ -72,11 +78,19 @@ pub struct Sizes {
 impl Memory {
     /// The memory that `program` starts with.
     pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Arc<Self>> {
-        pressure::retry(|| Space::load(program, stack_size)).map(Self::around)
+        let load = if occlum_platform::pool::is_used() { Space::load_in_pool } else { Space::load };
+        pressure::retry(|| load(program, stack_size)).map(Self::around)
     }
 
     fn around(space: Space) -> Arc<Self> {
-        Arc::new(Self { domain: space.window.domain().clone(), futexes: Futexes::default(), space: Mutex::new(space) })
+        let domain = space.window.domain().clone();
+        let entry = domain.label(space.window.program().entry + space.bias());
+        let entry = entry.expect("the loader has checked the entry point");
+        Arc::new(Self { domain, entry, futexes: Futexes::default(), space: Mutex::new(space) })
+    }
+
+    pub fn stack_top(&self) -> u64 {
+        self.domain.usable().end
     }
 
     /// Runs `access` on the window, and brings in each page that it finds missing.
@@ -139,7 +153,7 @@ impl Memory {
     }
 
     pub fn regions(&self) -> Vec<(Range<u64>, Region)> {
-        self.space.lock().regions_in(0..WINDOW_SIZE)
+        self.space.lock().regions_in(EVERYWHERE)
     }
 
     pub fn sizes(&self) -> Sizes {

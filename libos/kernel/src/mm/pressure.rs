@@ -107,7 +107,7 @@ impl Memory {
     /// Unmaps the private memory of a SIP that has been killed.
     fn strip(&self) {
         let mut space = self.space.lock();
-        for (range, _) in space.regions_in(super::MAPPABLE).into_iter().filter(|(_, region)| region.is_anonymous()) {
+        for (range, _) in space.regions_in(super::EVERYWHERE).into_iter().filter(|(_, region)| region.is_anonymous()) {
             space.regions.remove(range.clone());
             space.window.remove(range);
         }

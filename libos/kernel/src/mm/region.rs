@@ -63,6 +63,10 @@ impl Region {
         Self { rights, kind, in_child: InChild::Copy }
     }
 
+    pub(super) fn of_segment(rights: Rights) -> Self {
+        Self::new(rights, if rights == Rights::READ_EXECUTE { Kind::Code } else { Kind::Program })
+    }
+
     pub fn is_writable(&self) -> bool {
         self.rights.contains(Rights::WRITE)
     }

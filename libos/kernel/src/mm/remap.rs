@@ -41,13 +41,14 @@ impl Space {
             }
             _ if self.is_free(&(old.end..in_place.end)) => {
                 self.map(old.end..in_place.end, region);
+                self.populate(old.end..in_place.end)?;
                 return Ok(old.start);
             }
             Placement::Stay => return Err(ENOMEM.because("there is no room to grow in place")),
             // What has grown once tends to grow again, and without room for that each step would copy it all.
             Placement::Anywhere => {
                 let free = self.find_free(2 * size).or_else(|| self.find_free(size));
-                free.map(|free| free.start..free.start + size).ok_or(ENOMEM.because("the window has no room"))?
+                free.map(|free| free.start..free.start + size).ok_or(ENOMEM.because("the domain has no room"))?
             }
         };
         if !self.is_changeable(&new) || !super::intersect(&new, &old).is_empty() {
@@ -63,6 +64,7 @@ impl Space {
             let kept = old.start..old.end.min(in_place.end);
             self.copy_within(kept, new.start, region.rights).inspect_err(|_| self.unmap(new.clone()))?;
         }
+        self.populate(new.clone())?;
         self.unmap(old);
         Ok(new.start)
     }

@@ -7,20 +7,20 @@
 use core::ops::Range;
 
 use occlum_abi::PAGE;
-use occlum_abi::layout::MAX_STACK;
+use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window, pages};
+use occlum_platform::{Page, Window, pages, pool};
 use rangemap::RangeMap;
 
 use super::region::{InChild, Kind, Region};
 use super::warm::Lease;
-use super::{MAPPABLE, MAPPINGS_TOP, STACK_TOP, intersect, page_down, page_up};
+use super::{EVERYWHERE, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down, page_up};
 use crate::loader::Program;
 use crate::prelude::*;
 
 /// Linux's default `vm.max_map_count`.
 const MAX_REGIONS: usize = 65530;
-const MIN_STACK: u64 = 128 << 10;
+pub(super) const MIN_STACK: u64 = 128 << 10;
 /// The most bytes that a window keeps in hidden and released pages.
 const MAX_HIDDEN: u64 = 256 << 20;
 
@@ -29,20 +29,22 @@ pub(super) struct Space {
     pub regions: RangeMap<u64, Region>,
     /// From the start of the heap to the break.
     pub heap: Range<u64>,
+    /// Mappings are placed from here down.
+    pub mappings_top: u64,
 }
 
 impl Space {
     pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Self> {
         let end = program.end();
-        let mut space = Self { window: Lease::take(program)?, regions: RangeMap::new(), heap: end..end };
-        let stack = stack_range(stack_size);
+        let window = Lease::take(program)?;
+        let mut space = Self { window, regions: RangeMap::new(), heap: end..end, mappings_top: MAPPINGS_TOP };
+        let stack = space.stack_range(stack_size);
         space.window.remove(MAPPINGS_TOP..stack.start);
 
         // Everything writable is overwritten, once: with the program's data, and with zeros around that.
         let mut done = 0;
         for segment in &program.segments {
-            let kind = if segment.rights == Rights::READ_EXECUTE { Kind::Code } else { Kind::Program };
-            space.regions.insert(segment.pages.clone(), Region::new(segment.rights, kind));
+            space.regions.insert(segment.pages.clone(), Region::of_segment(segment.rights));
             if segment.rights == Rights::READ_WRITE {
                 let filled = segment.pages.start..segment.pages.start + segment.bytes.len() as u64;
                 space.zero(done..filled.start);
@@ -82,8 +84,21 @@ impl Space {
 
     /// Whether the SIP may change what is at `range`, which is whole pages.
     pub fn is_changeable(&self, range: &Range<u64>) -> bool {
-        let code = self.window.domain().code_pages();
-        MAPPABLE.start <= range.start && range.end <= MAPPABLE.end && intersect(range, &code).is_empty()
+        let (code, mappable) = (self.window.domain().code_pages(), self.mappable());
+        mappable.start <= range.start && range.end <= mappable.end && intersect(range, &code).is_empty()
+    }
+
+    /// The offsets that the SIP can map, but for its code.
+    pub fn mappable(&self) -> Range<u64> {
+        self.window.domain().usable()
+    }
+
+    /// Whether `range` has nothing to do with the SIP.
+    pub fn is_beyond_domain(&self, range: &Range<u64>) -> bool {
+        match pool::is_used() {
+            true => range.end <= self.window.domain().code_pages().start || range.start >= self.mappable().end,
+            false => range.start >= WINDOW_SIZE,
+        }
     }
 
     pub fn is_free(&self, range: &Range<u64>) -> bool {
@@ -104,8 +119,8 @@ impl Space {
 
     /// The highest free range of `size` bytes below the stack.
     pub fn find_free(&self, size: u64) -> Option<Range<u64>> {
-        let mut top = MAPPINGS_TOP;
-        for (range, _) in self.regions.overlapping(0..MAPPINGS_TOP).rev() {
+        let mut top = self.mappings_top;
+        for (range, _) in self.regions.overlapping(self.mappable().start..top).rev() {
             if top.saturating_sub(range.end) >= size {
                 return Some(top - size..top);
             }
@@ -114,7 +129,7 @@ impl Space {
         None
     }
 
-    /// Replaces whatever is at `range`, which must be changeable.
+    /// Replaces whatever is at `range`, which must be changeable. The caller then [populates](Self::populate) it.
     pub fn map(&mut self, range: Range<u64>, region: Region) {
         self.write_back_quietly(range.clone());
         if region.is_anonymous() && region.is_writable() {
@@ -171,7 +186,7 @@ impl Space {
                 }
                 Some(_) => {
                     self.write_back(part.clone())?;
-                    self.window.set_rights(part.clone(), rights & Rights::READ);
+                    self.window.set_rights(part.clone(), if pool::is_used() { rights } else { rights & Rights::READ });
                 }
                 None => self.window.set_rights(part.clone(), rights),
             }
@@ -190,6 +205,7 @@ impl Space {
             match region.kind {
                 Kind::SharedAnonymous => {}
                 _ if region.is_anonymous() && region.is_writable() && part.end - part.start <= KEEP => self.zero(part),
+                _ if pool::is_used() => self.refill(part, &region)?,
                 _ => self.window.remove(part),
             }
         }
@@ -205,7 +221,7 @@ impl Space {
 
     /// Moves the break, if `may_grow` allows that many more bytes and nothing is in the way.
     pub fn set_break(&mut self, new: u64, may_grow: impl FnOnce(&Self, u64) -> bool) {
-        if new < self.heap.start || new > MAPPINGS_TOP {
+        if new < self.heap.start || new > self.mappings_top {
             return;
         }
         let (old_end, new_end) = (page_up(self.heap.end), page_up(new));
@@ -213,32 +229,40 @@ impl Space {
             if !self.is_free(&(old_end..new_end + PAGE)) || !may_grow(self, new_end - old_end) {
                 return;
             }
-            self.map(old_end..new_end, Region::new(Rights::READ_WRITE, Kind::Heap));
+            self.grow(old_end..new_end, Region::new(Rights::READ_WRITE, Kind::Heap));
         } else {
             self.unmap(new_end..old_end);
         }
         self.heap.end = new;
     }
 
+    /// Adds `range` to the heap or the stack.
+    fn grow(&mut self, range: Range<u64>, region: Region) {
+        self.map(range.clone(), region);
+        self.populate(range).expect("anonymous memory of the pool is always there");
+    }
+
     pub fn resize_stack(&mut self, size: u64, in_use: u64) {
-        let wanted = stack_range(size).start;
+        let wanted = self.stack_range(size).start;
         let is_stack = |(_, region): &(&Range<u64>, &Region)| region.kind == Kind::Stack;
-        let Some((stack, region)) = self.regions.overlapping(MAPPINGS_TOP..STACK_TOP).find(is_stack) else { return };
+        let room = self.mappings_top..self.mappable().end;
+        let Some((stack, region)) = self.regions.overlapping(room).find(is_stack) else { return };
         let (stack, region) = (stack.clone(), region.clone());
         if wanted < stack.start && self.is_free(&(wanted..stack.start)) {
-            self.map(wanted..stack.start, region);
+            self.grow(wanted..stack.start, region);
         } else if wanted > stack.start && stack.contains(&in_use) {
             self.unmap(stack.start..wanted.min(page_down(in_use) - MIN_STACK));
         }
     }
-}
 
-fn stack_range(size: u64) -> Range<u64> {
-    STACK_TOP - page_down(size.clamp(MIN_STACK, MAX_STACK))..STACK_TOP
+    pub fn stack_range(&self, size: u64) -> Range<u64> {
+        let top = self.mappable().end;
+        top - page_down(size.clamp(MIN_STACK, top - self.mappings_top - STACK_GAP))..top
+    }
 }
 
 impl Drop for Space {
     fn drop(&mut self) {
-        self.write_back_quietly(MAPPABLE);
+        self.write_back_quietly(EVERYWHERE);
     }
 }

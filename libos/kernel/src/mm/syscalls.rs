@@ -6,7 +6,7 @@ use linux_raw_sys::general as linux;
 use occlum_abi::PAGE;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Window, pages};
+use occlum_platform::{Window, pages, pool};
 
 use super::region::{Kind, Region, View};
 use super::remap::Placement;
@@ -47,7 +47,7 @@ flags! {
     }
 }
 
-pub(super) const NOT_DATA: &str = "a SIP cannot change its code, its runtime page or anything outside its window";
+pub(super) const NOT_DATA: &str = "a SIP cannot change its code, its runtime page or anything outside its domain";
 
 impl Protection {
     fn rights(self) -> Result<Rights> {
@@ -86,10 +86,17 @@ fn check_limits(task: &Task, space: &Space, size: u64, region: &Region) -> Resul
 
 /// Like Linux, promises more memory than there is, but refuses a single request that could never be met.
 fn check_plausible(size: u64, region: &Region) -> Result<()> {
-    match region.is_data() && size > pages::limit() {
+    match region.is_data() && size > pages::limit() && !pool::is_used() {
         true => Err(ENOMEM.because("that is more than the instance's memory limit")),
         false => Ok(()),
     }
+}
+
+fn no_room() -> Error {
+    ENOMEM.because(match pool::is_used() {
+        true => "the domain has no free range that large; raise domain_pool.data_size in Occlum.json",
+        false => "the SIP's 4 GiB have no free range that large",
+    })
 }
 
 pub fn sys_brk(task: &Task, new: Hex) -> Result<usize> {
@@ -162,7 +169,7 @@ pub fn sys_mmap(
             return Err(EEXIST.because("part of the range is mapped"));
         }
         Ok(wanted) if is_fixed || space.is_free(&wanted) => wanted,
-        _ => space.find_free(size).ok_or(ENOMEM.because("the SIP's 4 GiB have no free range that large"))?,
+        _ => space.find_free(size).ok_or_else(no_room)?,
     };
     let replaced: u64 = space.regions_in(fixed).iter().map(|(part, _)| part.end - part.start).sum();
     check_limits(task, &space, size - replaced, &region)?;
@@ -170,6 +177,7 @@ pub fn sys_mmap(
         view.bias = offset.wrapping_sub(range.start);
     }
     space.map(range.clone(), region);
+    space.populate(range.clone())?;
     Ok(range.start as usize)
 }
 
@@ -187,7 +195,7 @@ fn unmap(task: &Task, address: Hex, length: u64, set_aside: fn(&mut Window, Rang
     let range = range.ok_or(EINVAL.because("the range is empty, wraps around or does not start a page"))?;
     let memory = task.memory();
     let mut space = memory.space.lock();
-    if range.start >= WINDOW_SIZE {
+    if space.is_beyond_domain(&range) {
         return Ok(0);
     }
     if !space.is_changeable(&range) {

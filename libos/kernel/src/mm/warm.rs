@@ -8,7 +8,7 @@ use core::ops::{Deref, DerefMut, Range};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window, pages};
+use occlum_platform::{Page, Window, pages, pool};
 
 use super::{MAPPINGS_TOP, STACK_TOP};
 use crate::loader::Program;
@@ -87,6 +87,14 @@ impl Lease {
         Ok(Self { warm: Some(warm), untouched: program.end()..MAPPINGS_TOP })
     }
 
+    /// A domain of the pool, which holds only the code. It is not kept warm: all of it is cleared anyway.
+    pub fn in_pool(program: &Arc<Program>) -> Option<Self> {
+        let window = Window::in_pool(&program.code, program.data_start())?;
+        let warm = Warm { window, program: program.clone(), lives: 0, unwanted: 0..0 };
+        LEASES.fetch_add(1, Relaxed);
+        Some(Self { warm: Some(Box::new(warm)), untouched: 0..0 })
+    }
+
     pub fn program(&self) -> &Arc<Program> {
         &self.warm.as_ref().expect("present until dropped").program
     }
@@ -153,7 +161,7 @@ impl Drop for Lease {
 
 fn keep_or_free(mut warm: Box<Warm>, untouched: &Range<u64>) {
     let allowed = MAX_BYTES.min(pages::limit() / 4);
-    if !warm.is_intact() || warm.window.size() > allowed {
+    if pool::is_used() || !warm.is_intact() || warm.window.size() > allowed {
         return;
     }
     warm.tidy(untouched);

@@ -88,7 +88,7 @@ pub fn sys_clone(
     let mut context = task.context.borrow().clone();
     context.registers.rax = 0;
     if stack.0 != 0 {
-        context.stack_pointer = stack.0 as u32;
+        context.stack_pointer = task.memory().domain.pointer(stack.0);
     }
     if flags.contains(CloneFlags::CLONE_SETTLS) {
         context.thread_pointer = tls.0;

@@ -105,8 +105,7 @@ impl Task {
         }
         let memory = Memory::load(&program, stack_size)?;
         let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
-        let entry = memory.domain.label(program.entry).expect("the loader has checked the entry point");
-        let stack_pointer = stack.pointer as u32;
+        let (entry, stack_pointer) = (memory.entry, stack.pointer);
 
         self.become_only_thread()?;
         self.release_futexes();

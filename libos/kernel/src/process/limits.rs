@@ -107,7 +107,7 @@ pub fn sys_prlimit64(task: &Task, id: Pid, resource: u32, new: UserPtr<Limit>, o
     if let Some(new) = new {
         process.set_limit(Resource(resource), new, credentials.is_root())?;
         if let (Resource::STACK, Some(memory)) = (Resource(resource), process.memory()) {
-            memory.resize_stack(new.soft, if is_own { task.context.borrow().stack_pointer.into() } else { 0 });
+            memory.resize_stack(new.soft, if is_own { task.context.borrow().stack_pointer } else { 0 });
         }
     }
     old.write_optional(task, &current).map(|()| 0)

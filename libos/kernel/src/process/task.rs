@@ -119,7 +119,7 @@ impl Task {
             interrupted_call = None;
             match trap {
                 Trap::Gate => interrupted_call = syscall::handle(&self),
-                Trap::GateWithoutLabel => self.die_of(Info::from_kernel(Signal::SEGV)),
+                Trap::GateWithoutLabel | Trap::UnexplainedFault => self.die_of(Info::from_kernel(Signal::SEGV)),
                 Trap::Exception(exception) => self.handle_exception(exception),
                 Trap::Interrupted => {}
             }

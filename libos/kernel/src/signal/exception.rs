@@ -3,19 +3,14 @@
 use linux_raw_sys::general as linux;
 use occlum_abi::sgx::Rights;
 use occlum_platform::Exception;
+use occlum_platform::vector::{
+    ALIGNMENT, BOUND, BREAKPOINT, DEBUG, DIVIDE, INVALID_OPCODE, PAGE_FAULT, SIMD_ERROR, X87_ERROR,
+};
 
 use super::{Info, Signal};
 use crate::mm::Cause;
 use crate::prelude::*;
-
-const DIVIDE: u8 = 0;
-const DEBUG: u8 = 1;
-const BREAKPOINT: u8 = 3;
-const INVALID_OPCODE: u8 = 6;
-const PAGE_FAULT: u8 = 14;
-const X87_ERROR: u8 = 16;
-const ALIGNMENT: u8 = 17;
-const SIMD_ERROR: u8 = 19;
+use crate::syscall::trace;
 
 /// Bits of a page fault's error code.
 const WRITE: u32 = 1 << 1;
@@ -26,14 +21,16 @@ const GUARD_TRAP: [u8; 4] = [0x45, 0x0F, 0xB9, 0xDB];
 
 impl Task {
     pub fn handle_exception(&self, exception: Exception) {
-        let at = u64::from(exception.instruction);
+        let at = exception.instruction;
         let info = match exception.vector {
             PAGE_FAULT => match self.resolve_page_fault(exception) {
                 Some(info) => info,
                 None => return,
             },
+            BOUND => self.out_of_bounds(exception.address),
             INVALID_OPCODE if self.memory().domain.code_from(at).starts_with(&GUARD_TRAP) => {
-                Info::fault(Signal::SEGV, linux::SEGV_ACCERR, self.context.borrow().registers.r11 & u64::from(u32::MAX))
+                let target = self.memory().domain.pointer(self.context.borrow().registers.r11);
+                Info::fault(Signal::SEGV, linux::SEGV_ACCERR, target)
             }
             INVALID_OPCODE => Info::fault(Signal::ILL, linux::ILL_ILLOPN, at),
             DIVIDE => Info::fault(Signal::FPE, linux::FPE_INTDIV, at),
@@ -46,13 +43,24 @@ impl Task {
         self.force(info);
     }
 
+    /// What Linux sends for an access or a jump to `address` that the page tables forbid.
+    fn out_of_bounds(&self, address: u64) -> Info {
+        trace::note(self, format_args!("--- an MPX bound check failed for {address:#x} ---"));
+        let is_canonical = (address as i64) << 16 >> 16 == address as i64;
+        match self.memory().resolve(address, Rights::NONE) {
+            _ if !is_canonical => Info::from_kernel(Signal::SEGV),
+            Ok(()) => Info::fault(Signal::SEGV, linux::SEGV_ACCERR, address),
+            Err(_) => Info::fault(Signal::SEGV, linux::SEGV_MAPERR, address),
+        }
+    }
+
     fn resolve_page_fault(&self, exception: Exception) -> Option<Info> {
         let needed = match exception.error_code {
             code if code & FETCH != 0 => Rights::EXECUTE,
             code if code & WRITE != 0 => Rights::WRITE,
             _ => Rights::READ,
         };
-        let fault = self.memory().resolve(exception.address.into(), needed).err()?;
+        let fault = self.memory().resolve(exception.address, needed).err()?;
         Some(match fault.cause {
             Cause::Unmapped => Info::fault(Signal::SEGV, linux::SEGV_MAPERR, fault.address),
             Cause::Forbidden => Info::fault(Signal::SEGV, linux::SEGV_ACCERR, fault.address),

@@ -1,12 +1,12 @@
-//! Signal frames. A frame lies on the SIP's stack, so nothing in it is trusted: its registers are harmless because a
-//! context never points into a guard, and its instruction pointer only selects among the places that are known to be
-//! safe, which are the labels and the points at which this thread was interrupted.
+//! Signal frames. A frame lies on the SIP's stack, so nothing in it is trusted. Its instruction pointer only selects
+//! among the places that are known to be safe, which are the labels and the points at which this thread was interrupted.
+//! Its registers are harmless at a label, and with window guards everywhere; otherwise they must be as they were.
 
 use alloc::collections::VecDeque;
 
 use linux_raw_sys::general::{SA_ONSTACK, SA_RESTORER};
 use occlum_abi::sgx::{XFRM, XSAVE_SIZE};
-use occlum_platform::{Registers, ResumePoint};
+use occlum_platform::{Registers, ResumePoint, Snapshot};
 
 use super::action::Action;
 use super::stack::AlternateStack;
@@ -56,10 +56,11 @@ struct UserContext {
 }
 
 /// Where a handler took the thread from.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Interruption {
     frame: u64,
     point: ResumePoint,
+    snapshot: Option<Box<Snapshot>>,
     repeats_call: bool,
 }
 
@@ -87,7 +88,7 @@ impl Interruptions {
     /// The record that a frame at `frame` selects with `rip`. The frame's own record is used up either way.
     fn resume(&mut self, frame: u64, rip: u64) -> Option<Interruption> {
         let own = self.0.iter().rposition(|record| record.frame == frame).and_then(|position| self.0.remove(position));
-        own.iter().chain(self.0.iter().rev()).find(|record| record.shown() == rip).copied()
+        own.iter().chain(self.0.iter().rev()).find(|record| record.shown() == rip).cloned()
     }
 }
 
@@ -97,7 +98,7 @@ impl Task {
         let handler = self.memory().domain.label(action.handler).filter(|_| action.has(SA_RESTORER));
         let handler = handler.ok_or(EFAULT.because("the handler is not a label, or has no restorer"))?;
         let mut context = self.context.borrow_mut();
-        let (stack, stack_pointer) = (self.signals.stack.get(), u64::from(context.stack_pointer));
+        let (stack, stack_pointer) = (self.signals.stack.get(), context.stack_pointer);
         let alternate_top = stack.top().filter(|_| action.has(SA_ONSTACK) && !stack.is_in_use(stack_pointer));
         let top = alternate_top.unwrap_or(stack_pointer.wrapping_sub(RED_ZONE));
         let state_at = top.wrapping_sub(XSAVE_SIZE as u64 + 4) & !63;
@@ -112,8 +113,12 @@ impl Task {
         state[STATE_DESCRIPTION..][..size_of_val(&description)].copy_from_slice(bytemuck::bytes_of(&description));
         state[XSAVE_SIZE..].copy_from_slice(&STATE_MAGIC[1].to_le_bytes());
 
-        let interruption =
-            Interruption { frame: frame_at, point: context.resume_point, repeats_call: self.repeats_call.get() };
+        let interruption = Interruption {
+            frame: frame_at,
+            point: context.resume_point,
+            snapshot: context.snapshot.map(Box::new),
+            repeats_call: self.repeats_call.get(),
+        };
         let [vector, error_code, fault_address] = self.signals.last_exception.get();
         let saved = UserContext {
             flags: UC_FP_XSTATE,
@@ -142,7 +147,7 @@ impl Task {
             self.signals.stack.take();
         }
         context.resume_point = handler;
-        context.stack_pointer = frame_at as u32;
+        context.stack_pointer = frame_at;
         context.flags &= !DIRECTION_FLAG;
         context.registers.rax = 0;
         context.registers.rdi = info.signal.number() as u64;
@@ -155,24 +160,32 @@ impl Task {
     /// Returns RAX.
     fn leave_handler(&self) -> Result<u64> {
         // The handler's return has popped the frame's first word.
-        let context_at = u64::from(self.context.borrow().stack_pointer);
+        let context_at = self.context.borrow().stack_pointer;
         let saved = UserPtr::<UserContext>::new(context_at).read(self)?;
         let state = UserPtr::<[u8; XSAVE_SIZE]>::new(saved.extended_state).read_optional(self)?;
         let record = self.signals.interruptions.borrow_mut().resume(context_at.wrapping_sub(8), saved.rip);
-        let point = record.map(|record| record.point).or_else(|| self.memory().domain.label(saved.rip));
+        let domain = &self.memory().domain;
+        let point = record.as_ref().map(|record| record.point).or_else(|| domain.label(saved.rip));
         let point =
             point.ok_or(EFAULT.because("the frame's RIP is neither a label nor where the thread was interrupted"))?;
 
-        let mut context = self.context.borrow_mut();
+        let mut context = self.context.borrow().clone();
         context.resume_point = point;
+        context.snapshot = record.as_ref().and_then(|record| record.snapshot.as_deref().copied());
         context.registers = Registers::from_array(saved.registers);
-        (context.stack_pointer, context.flags, context.spill) = (saved.rsp as u32, saved.rflags, saved.spill);
+        (context.stack_pointer, context.flags, context.spill) = (domain.pointer(saved.rsp), saved.rflags, saved.spill);
+        if !context.may_resume(domain) {
+            return Err(EFAULT.because(
+                "with MPX guards a handler can change general registers only if it also sets RIP to a label, and RSP \
+                 must then lie in the domain",
+            ));
+        }
         match state {
             Some(state) => context.set_extended_state(&state),
             None => context.reset_extended_state(),
         }
         let rax = context.registers.rax;
-        drop(context);
+        self.context.replace(context);
         self.repeats_call.set(record.is_some_and(|record| record.repeats_call));
         self.set_signal_mask(saved.mask);
         // As on Linux, a stack that cannot be set is left as it is.

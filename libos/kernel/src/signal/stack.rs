@@ -43,7 +43,7 @@ impl AlternateStack {
 
 impl Task {
     pub(super) fn set_alternate_stack(&self, new: AlternateStack) -> Result<()> {
-        if self.signals.stack.get().is_in_use(self.context.borrow().stack_pointer.into()) {
+        if self.signals.stack.get().is_in_use(self.context.borrow().stack_pointer) {
             return Err(EPERM.because("the thread is running on its alternate stack"));
         }
         self.signals.stack.set(match new.flags & !SS_AUTODISARM {
@@ -57,7 +57,7 @@ impl Task {
 }
 
 pub fn sys_sigaltstack(task: &Task, new: UserPtr<AlternateStack>, old: UserPtr<AlternateStack>) -> Result<usize> {
-    let shown = task.signals.stack.get().shown(task.context.borrow().stack_pointer.into());
+    let shown = task.signals.stack.get().shown(task.context.borrow().stack_pointer);
     new.read_optional(task)?.map_or(Ok(()), |new| task.set_alternate_stack(new))?;
     old.write_optional(task, &shown).map(|()| 0)
 }

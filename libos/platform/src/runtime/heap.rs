@@ -1,4 +1,5 @@
-//! The LibOS's heap. It starts with the pages that the enclave is built with, and grows but never shrinks.
+//! The LibOS's heap. It starts with the pages that the enclave is built with, and grows, unless it is part
+//! of the pool, but never shrinks.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
@@ -10,8 +11,8 @@ use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
 
-use crate::cpu;
 use crate::pages::{self, HEAP_USED};
+use crate::{cpu, pool};
 
 const GROWTH: u64 = 256 << 10;
 
@@ -30,10 +31,12 @@ impl Heap {
         let base = cpu::enclave_base();
         self.end = Some(match self.end {
             None => {
+                let size = pool::get().map_or(HEAP_INITIAL_SIZE, |pool| pool.heap_size);
                 // SAFETY: these pages exist from the start, and nothing else uses them.
-                let managed = unsafe { self.talc.claim((base + HEAP) as *mut u8, HEAP_INITIAL_SIZE as usize) }?;
-                (base + HEAP + HEAP_INITIAL_SIZE, managed)
+                let managed = unsafe { self.talc.claim((base + HEAP) as *mut u8, size as usize) }?;
+                (base + HEAP + size, managed)
             }
+            Some(_) if pool::is_used() => return None,
             Some((end, managed)) => {
                 let new_end = end.checked_add((size as u64).checked_next_multiple_of(GROWTH)?)?;
                 if new_end > base + HEAP_END {

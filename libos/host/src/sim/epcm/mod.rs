@@ -9,7 +9,6 @@ use std::os::unix::fs::FileExt;
 use std::{io, ptr};
 
 use occlum_abi::PAGE;
-use occlum_abi::layout::ENCLAVE_SIZE;
 use occlum_abi::sgx::{Rights, secinfo};
 use rangemap::RangeMap;
 
@@ -52,6 +51,9 @@ pub enum Refusal {
 
 pub struct Epcm {
     base: u64,
+    size: u64,
+    /// Without them, the leaves and the driver's calls that change pages do not exist.
+    has_dynamic_pages: bool,
     entries: RangeMap<u64, Entry>,
     /// Where the host allows less than everything.
     host_rights: RangeMap<u64, Rights>,
@@ -68,11 +70,6 @@ fn clip(range: &Range<u64>, to: &Range<u64>) -> Range<u64> {
     range.start.max(to.start)..range.end.min(to.end)
 }
 
-fn check_range(pages: &Range<u64>) -> io::Result<()> {
-    let is_valid = (pages.start | pages.end).is_multiple_of(PAGE) && !pages.is_empty() && pages.end <= ENCLAVE_SIZE;
-    if is_valid { Ok(()) } else { Err(error(libc::EINVAL)) }
-}
-
 /// Whether `SECINFO` may hold these rights.
 fn are_legal(rights: Rights) -> bool {
     rights.contains(Rights::READ) || !rights.contains(Rights::WRITE)
@@ -80,24 +77,29 @@ fn are_legal(rights: Rights) -> bool {
 
 impl Epcm {
     /// Reserves addresses for an enclave.
-    pub fn reserve() -> io::Result<Self> {
-        let size = 2 * ENCLAVE_SIZE as usize;
+    pub fn reserve(size: u64, has_dynamic_pages: bool) -> io::Result<Self> {
         // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { libc::mmap(ptr::null_mut(), size, libc::PROT_NONE, ANONYMOUS, -1, 0) };
+        let start = unsafe { libc::mmap(ptr::null_mut(), 2 * size as usize, libc::PROT_NONE, ANONYMOUS, -1, 0) };
         if start == libc::MAP_FAILED {
             let error = io::Error::last_os_error();
             return Err(io::Error::new(
                 error.kind(),
-                format!("cannot reserve 32 TiB of addresses ({error}); lift `ulimit -v`"),
+                format!("cannot reserve {} MiB of addresses ({error}); lift `ulimit -v`", (2 * size) >> 20),
             ));
         }
-        let base = (start as u64).next_multiple_of(ENCLAVE_SIZE);
+        let base = (start as u64).next_multiple_of(size);
         let own_memory = File::options().write(true).open("/proc/self/mem").ok();
-        Ok(Self { base, entries: RangeMap::new(), host_rights: RangeMap::new(), own_memory, pages_added: 0 })
+        let (entries, host_rights) = (RangeMap::new(), RangeMap::new());
+        Ok(Self { base, size, has_dynamic_pages, entries, host_rights, own_memory, pages_added: 0 })
     }
 
     pub fn base(&self) -> u64 {
         self.base
+    }
+
+    fn check_range(&self, pages: &Range<u64>) -> io::Result<()> {
+        let is_valid = (pages.start | pages.end).is_multiple_of(PAGE) && !pages.is_empty() && pages.end <= self.size;
+        if is_valid { Ok(()) } else { Err(error(libc::EINVAL)) }
     }
 
     fn map_as(&self, pages: &Range<u64>, rights: Rights) -> io::Result<()> {
@@ -123,9 +125,12 @@ impl Epcm {
         Ok(())
     }
 
-    /// The runs of `pages`, all of which must exist and be `eligible`.
+    /// The runs of `pages` that the driver is to change, all of which must exist and be `eligible`.
     fn runs(&self, pages: &Range<u64>, eligible: impl Fn(Entry) -> bool) -> io::Result<Vec<(Range<u64>, Entry)>> {
-        check_range(pages)?;
+        if !self.has_dynamic_pages {
+            return Err(error(libc::ENODEV));
+        }
+        self.check_range(pages)?;
         if self.entries.gaps(pages).next().is_some() {
             return Err(error(libc::EFAULT));
         }
@@ -136,7 +141,7 @@ impl Epcm {
     /// `EADD`.
     pub fn add(&mut self, pages: &Pages) -> io::Result<()> {
         let range = pages.offset..pages.offset + pages.size;
-        check_range(&range)?;
+        self.check_range(&range)?;
         if self.entries.overlaps(&range) || pages.contents.len() as u64 > pages.size {
             return Err(error(libc::EBUSY));
         }
@@ -193,9 +198,14 @@ impl Epcm {
         Ok(())
     }
 
-    /// `mprotect` on the driver's mapping.
+    /// `mprotect` on the driver's mapping, which gives a fixed page no rights but those that it was added with.
     pub fn protect(&mut self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
-        check_range(&pages)?;
+        self.check_range(&pages)?;
+        if !self.has_dynamic_pages
+            && self.entries.overlapping(&pages).any(|(_, entry)| !entry.rights().contains(rights))
+        {
+            return Err(error(libc::EACCES));
+        }
         for (run, entry) in self.entries.overlapping(&pages) {
             self.map_as(&clip(run, &pages), entry.rights() & rights)?;
         }
@@ -210,7 +220,7 @@ impl Epcm {
     /// The offset of an operand that must lie in the enclave, aligned like this.
     fn operand(&self, address: u64, alignment: u64) -> Result<u64, Refusal> {
         let offset = address.wrapping_sub(self.base);
-        if offset < ENCLAVE_SIZE && offset.is_multiple_of(alignment) {
+        if offset < self.size && offset.is_multiple_of(alignment) {
             Ok(offset)
         } else {
             Err(Refusal::GeneralProtection)
@@ -231,6 +241,9 @@ impl Epcm {
 
     /// The page that a leaf works on, with its entry. Touching an absent page makes the driver add it.
     fn target(&self, address: u64) -> Result<(Range<u64>, Entry), Refusal> {
+        if !self.has_dynamic_pages {
+            return Err(Refusal::GeneralProtection);
+        }
         let offset = self.operand(address, PAGE)?;
         if self.host_rights(offset) == Rights::NONE {
             return Err(Refusal::PageFault(address));
@@ -269,7 +282,7 @@ impl Epcm {
         if Entry(flags) != Entry::regular(rights) || !are_legal(rights) {
             return Err(Refusal::GeneralProtection);
         }
-        let (contents, (page, entry)) = (self.read::<{ PAGE as usize }>(source)?, self.target(address)?);
+        let ((page, entry), contents) = (self.target(address)?, self.read::<{ PAGE as usize }>(source)?);
         if entry != Entry::PENDING {
             return Err(Refusal::Mismatch);
         }

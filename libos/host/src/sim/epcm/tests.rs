@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use occlum_abi::layout::ENCLAVE_SIZE;
 use occlum_abi::sgx::secinfo::{MODIFIED, PENDING, RESTRICTED, TYPE_REGULAR, TYPE_TRIM};
 
 use super::*;
@@ -11,7 +12,7 @@ const ADD: u64 = TYPE_REGULAR | PENDING | 3;
 /// Reserving takes a quarter of the address space, so the tests share one enclave, and each uses its own `page`.
 fn enclave(page: u64) -> (MutexGuard<'static, Epcm>, Range<u64>, u64) {
     static EPCM: OnceLock<Mutex<Epcm>> = OnceLock::new();
-    let epcm = EPCM.get_or_init(|| Mutex::new(Epcm::reserve().unwrap())).lock().unwrap();
+    let epcm = EPCM.get_or_init(|| Mutex::new(Epcm::reserve(ENCLAVE_SIZE, true).unwrap())).lock().unwrap();
     let address = epcm.base + page * PAGE;
     (epcm, page * PAGE..(page + 1) * PAGE, address)
 }
@@ -111,4 +112,22 @@ fn a_copy_fills_only_a_pending_page_from_a_readable_one() {
     assert_eq!(epcm.accept_copy(TYPE_REGULAR | 5, target, source), Ok(()));
     assert_eq!((mapping(target).as_str(), epcm.read(target)), ("r-x", Ok([0xCC; 64])));
     assert_eq!(epcm.accept_copy(TYPE_REGULAR | 5, target, source), Err(Refusal::Mismatch));
+}
+
+#[test]
+fn without_dynamic_pages_none_is_added_or_changed() {
+    let mut epcm = Epcm::reserve(1 << 20, false).unwrap();
+    let (page, address) = (0..PAGE, epcm.base);
+    let kind = PageKind::Regular(Rights::READ_WRITE);
+    epcm.add(&Pages { offset: 0, size: PAGE, contents: Vec::new().into(), kind, measured: false }).unwrap();
+
+    assert_eq!(epcm.accept(ADD, address + PAGE), Err(Refusal::GeneralProtection));
+    assert_eq!(epcm.accept_copy(TYPE_REGULAR | 5, address + PAGE, address), Err(Refusal::GeneralProtection));
+    assert_eq!(epcm.extend(4, address), Err(Refusal::GeneralProtection));
+    assert!(epcm.restrict(page.clone(), Rights::READ).is_err() && epcm.trim(page.clone()).is_err());
+    assert!(epcm.protect(page.clone(), Rights::ALL).is_err());
+    assert_eq!((mapping(address), mapping(address + PAGE)), ("rw-".into(), "---".into()));
+
+    epcm.protect(0..2 * PAGE, Rights::READ).unwrap();
+    assert_eq!((mapping(address), mapping(address + PAGE)), ("r--".into(), "---".into()));
 }

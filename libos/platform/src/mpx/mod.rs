@@ -1,0 +1,88 @@
+//! MPX guards (see docs/mpx.md): a program's place in a domain of the pool, and the bounds that keep it there.
+//!
+//! Bounds only ever pass from a [`Placement`] into the CPU. They are in no context and no signal frame, so nothing that
+//! a SIP supplies can change them.
+
+mod access;
+mod labels;
+mod probe;
+mod run;
+
+use core::arch::asm;
+use core::ops::Range;
+
+pub(crate) use labels::Labels;
+use occlum_abi::pool::{MARGIN, MPX_STATE, MPX_STATE_BYTES};
+pub use probe::is_enforced;
+pub use run::Snapshot;
+
+use crate::gate;
+use crate::pool::Slot;
+
+/// Where a SIP finds the gate's address, from GS.
+const GATE_OFFSET: u64 = 0x1_0010;
+static GATE: unsafe extern "C" fn() = gate::occlum_gate;
+
+/// BNDCFGU: checks are on, and branches keep the bounds.
+const ENABLE_AND_PRESERVE: u64 = 3;
+
+/// An `XSAVE` area in the standard format, of which only the MPX state is ever loaded.
+#[repr(C, align(64))]
+struct Bounds([u64; MPX_STATE_BYTES.end / 8]);
+
+impl Bounds {
+    const HEADER: usize = 512 / 8;
+    const REGISTERS: usize = MPX_STATE_BYTES.start / 8;
+    const CONFIGURATION: usize = Self::REGISTERS + 8;
+
+    /// Each pair is a register's lowest and highest allowed value. The CPU holds the latter's complement.
+    fn new(registers: [(u64, u64); 3]) -> Self {
+        let mut words = [0; MPX_STATE_BYTES.end / 8];
+        words[Self::HEADER] = MPX_STATE;
+        words[Self::REGISTERS..][..6].copy_from_slice(registers.map(|(low, high)| [low, !high]).as_flattened());
+        words[Self::CONFIGURATION] = ENABLE_AND_PRESERVE;
+        Self(words)
+    }
+}
+
+/// A program's code in a domain of the pool.
+pub(crate) struct Placement {
+    slot: Slot,
+    /// The addresses of the code.
+    pub code: Range<u64>,
+    pub label: [u8; 8],
+    bounds: Bounds,
+}
+
+impl Placement {
+    /// Puts `code`, which has a label, at this distance below a data region. `None` if every domain is in use.
+    pub fn new(code: &[u8], labels: &Labels, distance: u64) -> Option<Self> {
+        let mut slot = Slot::take()?;
+        let placed = slot.write_code(code, distance.checked_sub(MARGIN).expect("the margin has no code"));
+        let label = labels.rewrite(placed);
+        let code = placed.as_ptr() as u64..placed.as_ptr() as u64 + placed.len() as u64;
+        let label_value = u64::from_le_bytes(label);
+        let bounds = Bounds::new([
+            (slot.data.start, slot.data.end - 1),
+            (label_value, label_value),
+            (code.start, code.end - label.len() as u64),
+        ]);
+        Some(Self { slot, code, label, bounds })
+    }
+
+    /// The addresses of the data region.
+    pub fn data(&self) -> &Range<u64> {
+        &self.slot.data
+    }
+
+    /// Gives this virtual CPU the domain's bounds, turns their checking on, and points GS at the gate.
+    fn load(&self) {
+        // SAFETY: the area is aligned and valid, and the mask leaves all other state alone. The LibOS uses neither
+        // bounds nor GS.
+        unsafe {
+            asm!("xrstor64 [{}]", in(reg) &self.bounds, in("eax") MPX_STATE as u32, in("edx") 0,
+                options(nostack, preserves_flags));
+            asm!("wrgsbase {}", in(reg) &raw const GATE as u64 - GATE_OFFSET, options(nostack, preserves_flags));
+        }
+    }
+}
