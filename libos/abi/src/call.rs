@@ -44,6 +44,8 @@ pub enum Call {
     WriteBlocks,
     /// `(disk)`: makes all earlier writes durable.
     SyncBlocks,
+    /// `(disk)`: returns the descriptor by which operations in the rings name the file.
+    OpenBlocks,
     /// `(disk)`: returns the number of blocks in the file.
     CountBlocks,
     /// `(disk, first, count)`: claims disk space for these blocks, and grows the file to hold them.

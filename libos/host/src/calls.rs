@@ -51,6 +51,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
         Call::ReadBlocks
         | Call::WriteBlocks
         | Call::SyncBlocks
+        | Call::OpenBlocks
         | Call::CountBlocks
         | Call::ReserveBlocks
         | Call::AvailableBlocks => {

@@ -46,6 +46,7 @@ pub fn serve(call: Call, file: &File, [a, b]: [u64; 2], buffer: &mut [u8]) -> io
         Call::ReadBlocks => each_run(buffer, a, |bytes, offset| file.read_exact_at(bytes, offset)),
         Call::WriteBlocks => each_run(buffer, a, |bytes, offset| write(file, bytes, offset)),
         Call::SyncBlocks => file.sync_data().map(|()| 0),
+        Call::OpenBlocks => Ok(file.as_raw_fd() as u64),
         Call::CountBlocks => Ok(file.metadata()?.len() / PAGE),
         Call::ReserveBlocks => {
             let (offset, length) = in_bytes(a, b)?;

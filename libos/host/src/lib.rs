@@ -82,6 +82,8 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
     }));
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
     machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory(), Relaxed);
+    let has_wide_aes = is_x86_feature_detected!("vaes") && is_x86_feature_detected!("vpclmulqdq");
+    machine.shared.word(occlum_abi::shared::HAS_WIDE_AES).store(has_wide_aes.into(), Relaxed);
     machine.clock.publish(&machine.shared);
 
     for index in 0..cpus {

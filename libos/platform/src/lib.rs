@@ -18,6 +18,7 @@ mod entry;
 pub mod fiber;
 mod fpu;
 mod gate;
+pub mod gcm;
 mod guards;
 pub mod host;
 pub mod keys;
