@@ -1,6 +1,6 @@
 """What the tests and the benchmark share: compile C, make an instance, and run a program in it or natively."""
 
-from support.instance import Instance
+from support.instance import SMALL_POOL, Instance
 from support.tools import (
     NATIVE_GCC,
     OCCLUM,
@@ -19,6 +19,7 @@ __all__ = [
     "OCCLUM_GCC",
     "OCCLUM_VERIFY",
     "ROOT",
+    "SMALL_POOL",
     "Instance",
     "Result",
     "compile_c",
