@@ -20,7 +20,9 @@ TC_SPEED_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch))
 
 .PHONY: toolchain
 all: toolchain
-toolchain: build/bin/occlum-gcc build/bin/occlum-g++ $(TC)/sysroot/native/.built $(TC)/sysroot/mpx/.built
+toolchain: build/bin/occlum-gcc build/bin/occlum-g++ $(TC)/bin/occlum-native-g++
+toolchain: $(patsubst %,$(TC)/sysroot/%/.built-c++,window mpx native)
+toolchain: $(patsubst toolchain/%,$(TC)/%,$(wildcard toolchain/share/*))
 
 $(TC_OBJ)/%.o: toolchain/%.cpp
 	@mkdir -p $(@D)
@@ -45,7 +47,7 @@ $(TC)/lib/occlum-pass.so: $(call tc_objects,pass/*.cpp)
 	@mkdir -p $(@D)
 	@$(TC_CXX) -fuse-ld=lld -shared -s -o $@ $^
 
-$(TC)/bin/occlum-g++ $(TC)/bin/occlum-native-gcc: | $(TC)/bin/occlum-gcc
+$(TC)/bin/occlum-g++ $(TC)/bin/occlum-native-gcc $(TC)/bin/occlum-native-g++: | $(TC)/bin/occlum-gcc
 	@ln -sf occlum-gcc $@
 
 $(TC)/lib/mpx.ld: toolchain/driver/mpx.ld
@@ -58,6 +60,14 @@ $(TC)/sysroot/window/.built $(TC)/sysroot/mpx/.built: $(TC)/sysroot/%/.built: to
 $(TC)/sysroot/native/.built: toolchain/build-sysroot $(TC_SPEED_PATCHES) | $(TC)/bin/occlum-native-gcc
 	@toolchain/build-sysroot $(TC)/bin/occlum-native-gcc $(@D) $(TC_OBJ)/sysroot-native $(TC_SPEED_PATCHES)
 	@touch $@
+
+$(TC)/sysroot/%/.built-c++: $(TC)/sysroot/%/.built $(wildcard toolchain/cxx/*)
+	@GUARDS=$(filter-out native,$*) toolchain/cxx/build-runtime \
+		$(TC)/bin/occlum-$(if $(filter native,$*),native-)gcc $(@D) $(TC_OBJ)/c++-$*
+	@touch $@
+
+$(TC)/share/%: toolchain/share/%
+	@install -D -m 644 $< $@
 
 build/bin/occlum-gcc build/bin/occlum-g++: build/bin/%: | $(TC)/bin/% $(TC)/sysroot/window/.built
 	@mkdir -p $(@D)

@@ -26,6 +26,8 @@ TOOLCHAIN = _tool("OCCLUM_TOOLCHAIN", "build/toolchain")
 PROGRAMS = _tool("OCCLUM_PROGRAMS", "build/programs")
 OCCLUM_GCC = TOOLCHAIN / "bin/occlum-gcc"
 NATIVE_GCC = TOOLCHAIN / "bin/occlum-native-gcc"
+OCCLUM_GXX = TOOLCHAIN / "bin/occlum-g++"
+NATIVE_GXX = TOOLCHAIN / "bin/occlum-native-g++"
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -85,9 +87,10 @@ def run(
 def compile_c(
     source: Path, output: Path, flags: Sequence[Argument] = ("-O2",), *, native: bool = False, guards: str = "window"
 ) -> Path:
-    """Builds a program with these guards, or if `native` with the same clang and musl and no guards."""
+    """Builds a C or C++ program with these guards, or if `native` with the same clang and musl and no guards."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    compiler: list[Argument] = [NATIVE_GCC] if native else [OCCLUM_GCC, f"--guards={guards}"]
+    guarded, unguarded = (OCCLUM_GXX, NATIVE_GXX) if source.suffix == ".cpp" else (OCCLUM_GCC, NATIVE_GCC)
+    compiler: list[Argument] = [unguarded] if native else [guarded, f"--guards={guards}"]
     run(*compiler, source, *flags, "-o", output, timeout=300).check()
     return output
 

@@ -91,11 +91,6 @@ def test_a_value_is_not_taken_for_a_flag(project):
     assert project.read("answer.d").startswith("-shared: answer.c")
 
 
-def test_cxx_says_that_it_is_not_available(project):
-    result = project.run(OCCLUM_GCC.with_name("occlum-g++"), "main.c")
-    assert (result.returncode, "C++ is not available" in result.stderr) == (1, True)
-
-
 def test_the_integrated_assembler_cannot_be_chosen(project):
     project.links("main.c", "answer.c", "-fintegrated-as")
 

@@ -33,8 +33,29 @@ void Reader::noteOperands(const MCInst &Inst) {
 void Reader::noteValue(const MCExpr &Value) {
   // Debugging and unwinding tables describe code without ever jumping to it.
   const auto *Section = static_cast<const MCSectionELF *>(getCurrentSectionOnly());
-  if (Section->getFlags() & ELF::SHF_ALLOC && Section->getName() != ".eh_frame")
+  if (Section->getName().starts_with(".gcc_except_table"))
+    noteExceptionTableEntry(Value);
+  else if (Section->getFlags() & ELF::SHF_ALLOC && Section->getName() != ".eh_frame")
     noteSymbols(Value, Code.AddressTaken);
+}
+
+/// A call site is listed as `start - function`, `end - start` and perhaps `pad - function`. Only the pad is jumped to,
+/// and it is told from a start by what follows it.
+void Reader::noteExceptionTableEntry(const MCExpr &Value) {
+  const auto *Difference = dyn_cast<MCBinaryExpr>(&Value);
+  if (!Difference || Difference->getOpcode() != MCBinaryExpr::Sub || !isa<MCSymbolRefExpr>(Difference->getLHS()) ||
+      !isa<MCSymbolRefExpr>(Difference->getRHS()))
+    return noteSymbols(Value, Code.AddressTaken);
+  const MCSymbol *Place = &cast<MCSymbolRefExpr>(Difference->getLHS())->getSymbol();
+  const MCSymbol *Origin = &cast<MCSymbolRefExpr>(Difference->getRHS())->getSymbol();
+
+  if (Origin == LastInExceptionTable) {
+    Code.AddressTaken.erase(MaybeLandingPad);
+    LastInExceptionTable = MaybeLandingPad = nullptr;
+    return;
+  }
+  LastInExceptionTable = Place;
+  MaybeLandingPad = Code.AddressTaken.insert(Place).second ? Place : nullptr;
 }
 
 void Reader::noteSymbols(const MCExpr &Value, DenseSet<const MCSymbol *> &Into) {

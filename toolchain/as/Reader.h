@@ -19,12 +19,17 @@ public:
 private:
   void handle(Item Event, PassOn Unchanged) override;
   void noteValue(const llvm::MCExpr &Value) override;
+  void noteExceptionTableEntry(const llvm::MCExpr &Value);
   void noteSymbols(const llvm::MCExpr &Value, llvm::DenseSet<const llvm::MCSymbol *> &Into);
   void noteOperands(const MCInst &Inst);
 
   Listing &Code;
   const X86 &X;
   std::map<llvm::MCSectionSubPair, Stream *> Streams;
+  /// The symbol of the last entry of an exception table, if nothing else had taken its address.
+  const llvm::MCSymbol *MaybeLandingPad = nullptr;
+  /// That symbol in any case.
+  const llvm::MCSymbol *LastInExceptionTable = nullptr;
 };
 
 } // namespace occlum

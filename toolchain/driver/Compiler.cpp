@@ -1,4 +1,4 @@
-// occlum-gcc, occlum-g++ and occlum-native-gcc: one program, which goes by the name that it is called under.
+// occlum-gcc, occlum-g++ and their native twins: one program, which goes by the name that it is called under.
 //
 // It only rewrites the command line and becomes clang, which knows gcc's modes and file types. Clang then loads the
 // pass, and runs our assembler and linker wrapper from libexec/ in place of its own.
@@ -14,10 +14,10 @@ using namespace occlum;
 
 static const char Help[] = R"(usage: occlum-gcc [--guards=window|mpx] [gcc options] file...
 
-Compiles C and assembly into static programs with guards, which run inside an Occlum enclave.
+Compiles C, C++ and assembly into static programs with guards, which run inside an Occlum enclave.
 
   occlum-gcc -O2 hello.c -o hello
-  make CC=occlum-gcc
+  make CC=occlum-gcc CXX=occlum-g++
   ./configure CC=occlum-gcc --host=x86_64-linux-musl --disable-shared
   cmake -DCMAKE_C_COMPILER=occlum-gcc -DCMAKE_SYSTEM_NAME=Linux ..
 
@@ -26,7 +26,7 @@ Other options are clang's: see 'clang-22 --help'.
 
 static Arguments commonFlags(const UserFlags &User) {
   Arguments Flags{"--target=x86_64-linux-musl", "-fPIE",       "--rtlib=libgcc",
-                  "--unwindlib=none",           "-mno-gather", "-mno-scatter"};
+                  "--unwindlib=libgcc",         "-mno-gather", "-mno-scatter"};
   // Older programs and configure probes rely on these being warnings, as they are in Debian 12's gcc.
   if (!User.WarningsAreErrors)
     append_values(Flags, "-Wno-error=implicit-function-declaration", "-Wno-error=implicit-int",
@@ -34,16 +34,18 @@ static Arguments commonFlags(const UserFlags &User) {
   return Flags;
 }
 
-static Arguments nativeFlags(const std::string &Root) {
-  return {"--sysroot=" + Root + "/sysroot/native", "-static", "--ld-path=" LLVM_BINDIR "/ld.lld"};
+/// Left to itself, clang would prefer C++ headers that are installed beside it.
+static Arguments libraryFlags(const std::string &Sysroot) {
+  return {"--sysroot=" + Sysroot, "-stdlib=libc++", "-stdlib++-isystem", Sysroot + "/usr/include/c++/v1"};
 }
+
+static Arguments nativeFlags() { return {"-static", "--ld-path=" LLVM_BINDIR "/ld.lld"}; }
 
 /// Everything that depends on the guard kind is chosen here and in the assembler's options.
 static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
   if (User.Guards != "window" && User.Guards != "mpx")
     fail("unknown guard kind '" + User.Guards + "'; use --guards=window, the default, or --guards=mpx");
-  Arguments Flags{"--sysroot=" + Root + "/sysroot/" + User.Guards, "-D__occlum__",
-                  "-fplugin=" + Root + "/lib/occlum-pass.so", "-B" + Root + "/libexec",
+  Arguments Flags{"-D__occlum__", "-fplugin=" + Root + "/lib/occlum-pass.so", "-B" + Root + "/libexec",
                   "--ld-path=" + Root + "/libexec/ld", "-fno-integrated-as", "-fbinutils-version=none",
                   "-Wa,--guards=" + User.Guards, "-mno-tls-direct-seg-refs", "-mstack-protector-guard=global",
                   // Asking for remarks, though none match, makes clang track lines for our errors even without -g.
@@ -64,11 +66,6 @@ static void appendQuietly(Arguments &Command, const Arguments &Flags) {
 
 int main(int Argc, char **Argv) {
   StringRef Name = sys::path::filename(Argv[0]);
-  if (Name.ends_with("++")) {
-    errs() << "occlum-g++: error: C++ is not available in this version, which has no C++ run-time library built with "
-              "guards; compile C with occlum-gcc\n";
-    return 1;
-  }
   UserFlags User = translateFlags(readArguments(Argc, Argv));
   if (User.WantsHelp) {
     outs() << Help;
@@ -76,9 +73,11 @@ int main(int Argc, char **Argv) {
   }
 
   std::string Root = toolchainRoot();
-  Arguments Command;
+  bool IsNative = Name.starts_with("occlum-native-");
+  Arguments Command{Name.ends_with("++") ? "--driver-mode=g++" : "--driver-mode=gcc"};
   appendQuietly(Command, commonFlags(User));
-  appendQuietly(Command, Name == "occlum-native-gcc" ? nativeFlags(Root) : guardedFlags(Root, User));
+  appendQuietly(Command, IsNative ? nativeFlags() : guardedFlags(Root, User));
+  appendQuietly(Command, libraryFlags(Root + "/sysroot/" + (IsNative ? "native" : User.Guards)));
   append_range(Command, User.ForClang);
   if (User.SelectsCpu)
     appendQuietly(Command, instructionSetLimits());

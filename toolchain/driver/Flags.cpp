@@ -36,7 +36,8 @@ const char MissingExtensions[] =
 const char Dropped[] = "-fpic -fPIC -fpie -fPIE -fno-pic -fno-PIC -fno-pie -fno-PIE -pie -no-pie -nopie -static "
                        "--static -static-pie -rdynamic -static-libgcc -shared-libgcc -fplt -fno-plt -fuse-ld=* "
                        "--ld-path=* -fintegrated-as -integrated-as -ftls-model=* -mtls-dialect=* "
-                       "-mtls-direct-seg-refs -mstack-protector-guard* -fcf-protection* -mgather -mscatter -mcmodel=*";
+                       "-mtls-direct-seg-refs -mstack-protector-guard* -fcf-protection* -mgather -mscatter -mcmodel=* "
+                       "-static-libstdc++ -stdlib=*";
 
 /// The argument after one of these is a value, whatever it looks like.
 const char TakesValue[] = "-o -x -D -U -I -L -l -T -u -z -e -B -MF -MT -MQ -include -imacros -isystem -iquote "
