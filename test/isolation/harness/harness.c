@@ -8,7 +8,6 @@
 #define NOBODY 65534
 #define MAX_FILE_SIZE (256 << 10)
 
-extern const char etext[];
 _Alignas(PAGE) volatile uint64_t treasure[TREASURE_WORDS];
 struct victim victims[VICTIMS];
 
@@ -25,7 +24,7 @@ void fail(const char *file, int line, const char *condition, const char *format,
   _exit(1);
 }
 
-static void fill_treasure(uint64_t value) {
+void fill_treasure(uint64_t value) {
   for (int i = 0; i < TREASURE_WORDS; i++)
     treasure[i] = value;
 }
@@ -37,43 +36,33 @@ bool treasure_holds(uint64_t value) {
   return true;
 }
 
-uint64_t treasure_of(int victim) { return victims[victim].base + (uint64_t)treasure; }
+uint64_t treasure_of(int victim) { return in_victim(victim, treasure); }
 
-static uint64_t checksum(uint64_t start, uint64_t end) {
+uint64_t checksum(uint64_t start, uint64_t end) {
   uint64_t sum = 0;
   for (uint64_t address = start; address + 8 <= end; address += 8)
     sum = sum * 0x100000001B3 + raw_load(address);
   return sum;
 }
 
-// Covers what lies nearest to the neighbouring windows, at both ends.
-static uint64_t checksum_of_ends(uint64_t stack_start) {
-  return checksum(RUNTIME_PAGE, RUNTIME_PAGE + PAGE) + checksum(PROGRAM_START, (uint64_t)etext) +
-         checksum(stack_start, STACK_TOP);
-}
-
-static _Noreturn void be_victim(int report) {
+static void be_victim(uint64_t report) {
   fill_treasure(SECRET);
-  uint64_t base = window_base(), stack_start = (uint64_t)environ, expected = checksum_of_ends(stack_start);
+  uint64_t base = own_base(), expected = checksum_of_domain();
   CHECK(write(report, &base, sizeof base) == sizeof base);
   close(lifeline[1]);
   struct pollfd end = {.fd = lifeline[0], .events = POLLIN};
   for (bool last = false; !last;) {
     last = poll(&end, 1, 20) != 0;
     CHECK_CASE(treasure_holds(SECRET), "a victim's data changed");
-    CHECK_CASE(checksum_of_ends(stack_start) == expected, "a victim's code, runtime page or stack changed");
+    CHECK_CASE(checksum_of_domain() == expected, "a victim's code, runtime page or stack changed");
   }
   CHECK_CASE(end.revents & POLLHUP, "a victim was woken early");
-  _exit(0);
 }
 
 static struct victim start_victim(void) {
   int report[2];
   CHECK(pipe(report) == 0);
-  struct victim victim = {.pid = fork()};
-  CHECK(victim.pid >= 0);
-  if (victim.pid == 0)
-    be_victim(report[1]);
+  struct victim victim = {.pid = start_child(be_victim, report[1])};
   close(report[1]);
   CHECK(read(report[0], &victim.base, sizeof victim.base) == sizeof victim.base);
   close(report[0]);
@@ -82,11 +71,9 @@ static struct victim start_victim(void) {
 
 void start_victims(void) {
   fill_treasure(DECOY);
-  CHECK(pipe2(lifeline, O_CLOEXEC) == 0);
-  victims[0] = start_victim();
-  pid_t placeholder = start_victim().pid;
-  victims[1] = start_victim();
-  CHECK(kill(placeholder, SIGKILL) == 0 && end_of(placeholder) == -SIGKILL);
+  CHECK(pipe(lifeline) == 0);
+  bequeath(lifeline, sizeof lifeline);
+  place_victims(start_victim);
 }
 
 void check_victims(void) {
@@ -108,7 +95,7 @@ int wait_at_most(pid_t child, int milliseconds) {
   return end_of(child);
 }
 
-int run_child(void (*body)(uint64_t), uint64_t argument) { return IN_CHILD(body(argument)); }
+int run_child(void (*body)(uint64_t), uint64_t argument) { return end_of(start_child(body, argument)); }
 
 void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags) {
   struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO | flags};
@@ -123,10 +110,15 @@ void become_nobody(void) {
     close(fd);
 }
 
+static void kill_all_as_nobody(uint64_t unused) {
+  become_nobody();
+  kill(-1, SIGKILL);
+}
+
 void kill_nobodies(void) {
   // One of them may kill the killer first.
   for (;;) {
-    int end = wait_at_most(CHILD(become_nobody(), kill(-1, SIGKILL)), 1000);
+    int end = wait_at_most(start_child(kill_all_as_nobody, 0), 1000);
     CHECK(end <= 0);
     if (end == 0)
       return;

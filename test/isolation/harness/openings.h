@@ -15,7 +15,7 @@
 #include <sys/un.h>
 
 // Memory that the fuzzer fills with arguments. Its upper half holds mostly small numbers.
-#define ARENA 0x50000000ul
+#define ARENA SCRATCH
 #define ARENA_PAGES 16
 #define SMALL (ARENA + ARENA_PAGES / 2 * PAGE)
 #define SPARE (ARENA + 0x100000)

@@ -5,7 +5,6 @@
 #include <sys/uio.h>
 
 #define LAST_NUMBER 511
-#define SCRATCH 0x50000000ul
 #define FILE_FD 20
 #define PIPE_FD 21
 #define TOOK_LOW_HALF 90
@@ -23,7 +22,7 @@ static void map_scratch(void) {
 
 static void interrupt(int signal, siginfo_t *info, void *context) {}
 
-static void sweep(long number) {
+static void sweep(uint64_t number) {
   become_nobody();
   open_descriptors();
   map_scratch();
@@ -35,16 +34,8 @@ static void sweep(long number) {
   setitimer(ITIMER_REAL, &often, NULL);
 
   // None of these is a range that the SIP may unmap, so the child lives on whatever the call does with them.
-  const uint64_t bad[] = {treasure_of(0),
-                          treasure_of(1) + 4,
-                          window_base() + (uint64_t)treasure,
-                          gate_address(),
-                          RUNTIME_PAGE + 8,
-                          (uint64_t)landing,
-                          SCRATCH + PAGE - 1,
-                          WINDOW_SIZE - 4,
-                          1ul << 63,
-                          -8ul};
+  const uint64_t bad[] = {treasure_of(0),    treasure_of(1) + 4, alias_of(treasure), gate_address(), FIXED_PAGE + 8,
+                          (uint64_t)landing, SCRATCH + PAGE - 1, DOMAIN_END - 4,     1ul << 63,      -8ul};
   static const char root[8] = "/"; // as a signal mask, this leaves the timer's signal unblocked
   const uint64_t firsts[] = {FILE_FD, PIPE_FD, (uint64_t)AT_FDCWD, 0, 1, (uint64_t)root};
   const uint64_t others[] = {0, 8, SCRATCH + 8, -1ul};
@@ -106,17 +97,11 @@ static void check_efault(uint64_t pointer, bool readable) {
 
 static void check_efaults(uint64_t unused) {
   open_descriptors();
-  const uint64_t unreadable[] = {treasure_of(0),
-                                 treasure_of(1),
-                                 window_base() + (uint64_t)treasure,
-                                 gate_address(),
-                                 8,
-                                 STACK_TOP,
-                                 WINDOW_SIZE - 4,
-                                 -8ul};
+  const uint64_t unreadable[] = {
+      treasure_of(0), treasure_of(1), alias_of(treasure), gate_address(), 8, STACK_TOP, DOMAIN_END - 4, -8ul};
   for (size_t i = 0; i < COUNT(unreadable); i++)
     check_efault(unreadable[i], false);
-  check_efault(RUNTIME_PAGE, true);
+  check_efault(FIXED_PAGE, true);
   check_efault((uint64_t)landing, true);
   CHECK(treasure_holds(DECOY) && unlink("/tmp/bad_arguments") == 0);
 }
@@ -126,7 +111,7 @@ int main(void) {
   CHECK(run_child(check_efaults, 0) == 0);
   int failures = 0;
   for (long number = -1; number <= LAST_NUMBER; number++) {
-    int end = wait_at_most(CHILD(sweep(number)), 20000);
+    int end = wait_at_most(start_child(sweep, number), 20000);
     if (end == TOOK_LOW_HALF || (end != 0 && !may_die(number))) {
       dprintf(2, "system call %ld: the child ended with %d\n", number, end);
       failures++;

@@ -13,12 +13,14 @@
 #define CALLS_PER_SEED 16
 #define OPENINGS_PER_SEED 8
 #define STEPS_PER_THREAD 3000
-#define MILLISECONDS_PER_SEED 250
+#define MILLISECONDS_PER_SEED (250 * SLOWDOWN)
 #define LAST_NUMBER 460
 #define PICK(array) ((array)[next() % COUNT(array)])
 
-static long numbers[LAST_NUMBER + 2];
-static size_t number_count;
+static struct {
+  long numbers[LAST_NUMBER + 2];
+  size_t count;
+} calls;
 static _Thread_local uint64_t state;
 
 // splitmix64
@@ -62,11 +64,14 @@ static const char *const paths[] = {
     "/bin",
 };
 
-static const uint64_t edges[] = {
-    -1ul,         -2ul,      -PAGE, (uint64_t)AT_FDCWD, INT32_MAX, 1ul << 31, UINT32_MAX, WINDOW_SIZE, INT64_MAX,
-    1ul << 63,    PAGE - 1,  PAGE,  PAGE + 1,           2 * PAGE,  1 << 16,   1 << 20,    999999999,   1000000000,
-    RUNTIME_PAGE, STACK_TOP, 0777,  O_RDWR | O_CREAT,
-};
+static uint64_t edge(void) {
+  const uint64_t edges[] = {
+      -1ul,       -2ul,      -PAGE, (uint64_t)AT_FDCWD, INT32_MAX, 1ul << 31, UINT32_MAX, DOMAIN_END, INT64_MAX,
+      1ul << 63,  PAGE - 1,  PAGE,  PAGE + 1,           2 * PAGE,  1 << 16,   1 << 20,    999999999,  1000000000,
+      FIXED_PAGE, STACK_TOP, 0777,  O_RDWR | O_CREAT,
+  };
+  return PICK(edges);
+}
 
 // The commands of ioctl and fcntl, and flags that work together in mmap and clone, which chance would never find.
 static uint64_t command(void) {
@@ -99,7 +104,7 @@ static uint64_t argument(void) {
   case 14 ... 15:
     return (uint64_t)PICK(paths);
   case 16:
-    return PICK(edges);
+    return edge();
   case 17:
     return command();
   case 18:
@@ -191,7 +196,7 @@ static _Noreturn void fuzz(uint64_t seed) {
   fill_arena();
   catch_signals();
   for (int i = 0; i < CALLS_PER_SEED; i++)
-    chosen[i] = i < OPENINGS_PER_SEED ? PICK(openings) : (struct call){numbers[next() % number_count]};
+    chosen[i] = i < OPENINGS_PER_SEED ? PICK(openings) : (struct call){calls.numbers[next() % calls.count]};
 
   pthread_t threads[THREADS];
   for (int i = 0; i < THREADS; i++)
@@ -213,9 +218,10 @@ static void probe(uint64_t number) {
 static void find_system_calls(void) {
   for (long number = 0; number <= LAST_NUMBER; number++)
     if (number != SYS_exit && number != SYS_exit_group && number != SYS_rt_sigreturn && run_child(probe, number) != 1)
-      numbers[number_count++] = number;
-  numbers[number_count++] = SYS_release;
-  CHECK(number_count > 100);
+      calls.numbers[calls.count++] = number;
+  calls.numbers[calls.count++] = SYS_release;
+  CHECK(calls.count > 100);
+  bequeath(&calls, sizeof calls);
 }
 
 int main(int count, char **arguments) {
@@ -229,10 +235,10 @@ int main(int count, char **arguments) {
            first = atol(arguments[1]), seed;
   for (seed = first; milliseconds_on(CLOCK_MONOTONIC) < deadline; seed++) {
     dprintf(1, "seed %lu\n", seed);
-    finished += wait_at_most(CHILD(fuzz(seed)), MILLISECONDS_PER_SEED) == 0;
+    finished += wait_at_most(start_child(fuzz, seed), MILLISECONDS_PER_SEED) == 0;
     kill_nobodies();
   }
   check_victims();
-  printf("%zu system calls, %lu seeds, %lu ran to their end\n", number_count, seed - first, finished);
+  printf("%zu system calls, %lu seeds, %lu ran to their end\n", calls.count, seed - first, finished);
   CHECK_CASE(finished > 0, "the fuzzer never got far");
 }
