@@ -34,19 +34,30 @@ show() {
     "$@"
 }
 
+# Sets the kind of guards that a demo uses, from its argument.
+guards=window
+guard_flags=()
+choose_guards() {
+    guards=${1:-window}
+    [[ $guards == window || $guards == mpx ]] || fail "the guards must be window or mpx, not $guards"
+    # shellcheck disable=SC2034 # the demos use it
+    [[ $guards == window ]] || guard_flags=("--guards=$guards")
+}
+
 # Enters the instance of the demo $1. It is made on first use, and kept so that nothing is verified twice.
 enter_instance() {
     local directory=${OCCLUM_DEMOS:-$root/build/demos}/$1
+    [[ $guards == window ]] || directory+=-$guards
     [[ -e $directory/Occlum.json ]] || show occlum new "$directory"
     cd "$directory" || exit
 }
 
 # Copies guarded third-party programs to image/bin.
 add_programs() {
-    local name
+    local name variant=${guards/window/guarded}
     for name in "$@"; do
-        [[ -x $programs/guarded/$name ]] || fail "$name is not built; run \`make programs\`"
-        cp "$programs/guarded/$name" image/bin/
+        [[ -x $programs/$variant/$name ]] || fail "$name is not built; run \`make programs\`"
+        cp "$programs/$variant/$name" image/bin/
     done
 }
 

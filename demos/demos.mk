@@ -1,6 +1,6 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
-.PHONY: programs demo-shell demo-sqlite
+.PHONY: programs demo-mpx demo-shell demo-sqlite
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -27,6 +27,10 @@ bench: $(call guarded,lua bzip2) $(call native,lua bzip2)
 demo: all $(call guarded,lua bzip2) $(call native,lua bzip2)
 	@demos/pipeline/run
 	@demos/isolation/run
+
+demo-mpx: all $(call mpx,lua bzip2) $(call native,lua bzip2)
+	@demos/pipeline/run mpx
+	@demos/isolation/run mpx
 
 demo-shell: all $(call guarded,busybox bash)
 	@demos/shell/run

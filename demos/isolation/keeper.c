@@ -13,8 +13,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The first word of the runtime page is the address of this SIP's window in the enclave. */
-#define WINDOW_BASE (*(const volatile uint64_t *)0x10000)
+/* With MPX guards a pointer is an address in the enclave. With window guards it is an offset, and the first word of the
+   runtime page is the address of the window. */
+static uint64_t address_of(const void *pointer) {
+  uint64_t value = (uintptr_t)pointer;
+  return value > UINT32_MAX ? value : *(const volatile uint64_t *)0x10000 + value;
+}
 
 static char secret[SECRET_SIZE], original[SECRET_SIZE];
 
@@ -58,7 +62,7 @@ int main(void) {
     err(EXIT_FAILURE, "getrandom");
   memcpy(original, secret, sizeof secret);
   char address[32];
-  snprintf(address, sizeof address, "%#" PRIx64, WINDOW_BASE + (uintptr_t)secret);
+  snprintf(address, sizeof address, "%#" PRIx64, address_of(secret));
   printf("The keeper's secret is at %s. The spy shares the address space, and is told so.\n", address);
 
   bool safe = withstands("load", "read it with a plain load", address);

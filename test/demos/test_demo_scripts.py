@@ -13,15 +13,18 @@ def demo(tmp_path):
     return run_demo
 
 
-def test_pipeline(demo):
-    printed = demo("pipeline")
+@pytest.mark.parametrize("guards", ["window", "mpx"])
+def test_pipeline(guards, demo):
+    printed = demo("pipeline", guards)
     assert "The two are identical" in printed
     assert "CONFIDENTIAL PAYROLL\temployee 00001" in printed
     assert "No plaintext is in the volume" in printed
 
 
-def test_isolation(demo):
-    printed = demo("isolation")
+@pytest.mark.parametrize("guards", ["window", "mpx"])
+def test_isolation(guards, demo):
+    printed = demo("isolation", guards)
+    assert printed.count("the spy died: Segmentation fault") == (4 if guards == "mpx" else 0)
     assert "refused: Bad address" in printed
     assert "The secret is unread and unchanged." in printed
     assert "the verifier rejected 1 program" in printed

@@ -14,8 +14,12 @@ FLOATING_POINT = re.compile(r"v?((add|sub|mul|div|sqrt|min|max|u?comi)[sp][sd]|c
 
 
 @pytest.fixture(scope="module")
-def mnemonics():
-    listing = run("llvm-objdump-22", "--disassemble", "--no-show-raw-insn", ENCLAVE).check().stdout
+def listing():
+    return run("llvm-objdump-22", "--disassemble", "--no-show-raw-insn", ENCLAVE).check().stdout
+
+
+@pytest.fixture(scope="module")
+def mnemonics(listing):
     return set(re.findall(r"^ +[0-9a-f]+:\s+(\w+)", listing, re.MULTILINE))
 
 
@@ -27,6 +31,11 @@ def test_it_uses_enclu_and_no_instruction_that_is_illegal_in_an_enclave(mnemonic
 def test_it_does_no_arithmetic_that_a_sips_exception_masks_could_trap(mnemonics):
     assert "fxsave64" in mnemonics
     assert not set(filter(FLOATING_POINT.fullmatch, mnemonics))
+
+
+def test_each_rdtsc_has_the_form_that_the_simulator_finds_and_disables_for_sgx1(listing):
+    read_ticks = bytes.fromhex("0F31 48C1E220 4809D0")
+    assert len(re.findall(r"\srdtscp?$", listing, re.MULTILINE)) == ENCLAVE.read_bytes().count(read_ticks) > 0
 
 
 def test_it_needs_nothing_from_outside():

@@ -11,7 +11,13 @@ from support.tools import DEFAULT_TIMEOUT, OCCLUM, ROOT, Argument, Result, run
 
 # Settings for MPX guards that make an enclave of 256 MiB, which starts and spawns quickly under QEMU.
 SMALL_POOL = {
-    "domain_pool": {"num_of_domains": 8, "code_size": "1MB", "data_size": "8MB", "kernel_heap_size": "64MB"},
+    "domain_pool": {
+        "num_of_domains": 8,
+        "code_size": "1MB",
+        "data_size": "8MB",
+        "kernel_heap_size": "64MB",
+        "num_of_threads": 64,
+    },
     "process": {"default_stack_size": "256KB"},
 }
 
