@@ -44,8 +44,10 @@ def project(tmp_path):
     return Project(tmp_path / "mon projet (é) 'x'")
 
 
-def test_all_of_the_c_library_verifies(project):
-    project.links("main.c", "answer.c", "-Wl,--whole-archive", "-lc", "-lgcc", "-Wl,--no-whole-archive")
+@pytest.mark.parametrize("guards", ["window", "mpx"])
+def test_all_of_the_c_library_verifies(project, guards):
+    libraries = ["-Wl,--whole-archive", "-lc", "-lgcc", "-Wl,--no-whole-archive"]
+    project.links(f"--guards={guards}", "main.c", "answer.c", *libraries)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,7 @@ def test_all_of_the_c_library_verifies(project):
         "-O2 -Wall -Wextra -Werror -std=c99 -pedantic -fstack-protector-strong -D_FORTIFY_SOURCE=2 --guards=window",
         "-O2 -mcmodel=large -save-temps",
         "-O2 -masm=intel",
+        "--guards=mpx -Os -g -s -pthread -ffunction-sections -fdata-sections -Wl,--gc-sections,--icf=all,-z,relro",
     ],
 )
 def test_flags_of_real_makefiles(project, flags):
@@ -161,6 +164,16 @@ def test_code_without_guards_is_named(project, inputs, culprit):
     assert result.returncode == 1
     assert f"error: {culprit} was not built with window guards; rebuild it with occlum-gcc" in result.stderr
     assert not project.has("a.out")
+
+
+@pytest.mark.parametrize(("built", "linked", "wanted"), [("window", "mpx", "MPX"), ("mpx", "window", "window")])
+def test_code_with_the_other_kind_of_guards_is_named(project, built, linked, wanted):
+    project.gcc(f"--guards={built}", "-c", "answer.c").check()
+    result = project.gcc(f"--guards={linked}", "main.c", "answer.o")
+    assert result.returncode == 1
+    assert f"error: answer.o was not built with {wanted} guards; rebuild it" in result.stderr
+    assert not project.has("a.out")
+    project.links(f"--guards={built}", "main.c", "answer.o")
 
 
 def test_data_and_unused_members_need_no_guards(project):

@@ -22,6 +22,11 @@ const MCExpr *Expander::reference(const MCSymbol *Name) const {
   return MCSymbolRefExpr::create(Name, Context.Out.getContext());
 }
 
+bool Expander::loadsThreadPointer(const MCInst &Inst, const Address &Memory) const {
+  return X.is(Inst, "MOV64rm ADD64rm") && !Memory.Base && !Memory.Index && Memory.Displacement.isImm() &&
+         Memory.Displacement.getImm() == ThreadPointer;
+}
+
 void Expander::withScratch(const MCInst &Avoid, function_ref<void(MCRegister)> Body) {
   bool CanUseR11 = !R11InUse && !X.mentions(Avoid, X.R11);
   SaveAndRestore TakeR11(R11InUse, R11InUse || CanUseR11);

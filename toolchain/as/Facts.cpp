@@ -6,7 +6,7 @@ using namespace llvm;
 
 namespace occlum {
 
-static constexpr int64_t Margin = 1 << 20, Near = 128 << 10, Far = 512 << 10, Limit = int64_t{1} << 32;
+static constexpr int64_t Margin = 1 << 20, Limit = int64_t{1} << 32;
 static constexpr int64_t LargestAccess = 108; // fnsave
 
 static Range meet(Range A, Range B) { return {std::max(A.Low, B.Low), std::min(A.High, B.High)}; }
@@ -39,9 +39,9 @@ bool Facts::covers(Location Place) const {
   return Known && (*Known + Place.Displacement).isWithin(Margin - LargestAccess);
 }
 
-bool Facts::isNear(Sum Value) const {
+bool Facts::isWithin(Sum Value, int64_t Distance) const {
   std::optional<Range> Known = find(Value);
-  return Known && Known->isWithin(Near);
+  return Known && Known->isWithin(Distance);
 }
 
 void Facts::learn(Location Place) {

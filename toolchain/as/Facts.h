@@ -54,8 +54,10 @@ public:
   std::optional<Range> locate(Sum Value) const;
   /// Whether an access there can reach only the data region and its margins.
   bool covers(Location Place) const;
-  /// Whether \p Value itself is known to be as close to the data region as %rsp must be at an entry.
-  bool isNear(Sum Value) const;
+  /// Whether %rsp is as close to the data region as it must be at an entry.
+  bool isStackNear() const { return isWithin({.Base = StackPointer}, Near); }
+  /// Whether a branch target would keep a range for \p Value.
+  bool survivesRounding(Sum Value) const { return isWithin(Value, Far); }
   std::optional<int64_t> maximum(Gpr Reg) const { return Reg == NoGpr ? std::nullopt : Maxima[Reg]; }
 
   /// The byte at \p Place is in the data region.
@@ -71,6 +73,9 @@ public:
   void join(const Facts &Other);
 
 private:
+  static constexpr int64_t Near = 128 << 10, Far = 512 << 10;
+
+  bool isWithin(Sum Value, int64_t Distance) const;
   std::optional<Range> find(Sum Value) const;
 
   llvm::SmallVector<std::pair<Sum, Range>, 4> Ranges;

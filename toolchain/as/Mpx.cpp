@@ -4,6 +4,7 @@
 #include "RangeAnalysis.h"
 
 #include "llvm/MC/MCContext.h"
+#include "llvm/MC/MCValue.h"
 
 using namespace llvm;
 
@@ -56,16 +57,22 @@ private:
     return spellsLabel(Inst) ? Expansion::SpellsLabel : Expansion::Plain;
   }
 
-  bool loadsThreadPointer(const MCInst &Inst, const Address &Memory) const {
-    return X.is(Inst, "MOV64rm ADD64rm") && !Memory.Base && !Memory.Index && Memory.Displacement.isImm() &&
-           Memory.Displacement.getImm() == ThreadPointer;
-  }
-
   /// Only a large constant can supply enough of a label's bytes. The next instruction might supply the last.
   bool spellsLabel(const MCInst &Inst) const {
     auto IsLarge = [](const MCOperand &Operand) { return Operand.isImm() && !isInt<16>(Operand.getImm()); };
     return X.flow(Inst) == Flow::Next && !X.is(Inst, "NOOP*") && any_of(Inst, IsLarge) &&
            encode(Inst).str().contains("\x0F\x1F\x84\x1B\x4F\x43\x43");
+  }
+
+  bool namesDataInCode(const MCInst &Lea) const {
+    MCValue Value;
+    MCOperand Displacement = Address::read(Lea, 1).Displacement;
+    if (!Displacement.isExpr() || !Displacement.getExpr()->evaluateAsRelocatable(Value, nullptr) || Value.getSubSym())
+      return false;
+    const Item *Named = Context.Code.Definitions.lookup(Value.getAddSym());
+    while (Named && (Named->What == Item::Symbol || Named->What == Item::Padding))
+      Named = &Named->next();
+    return Named && (Named->What == Item::Bytes || Named->What == Item::Data);
   }
 
   void expand(const MCInst &Inst, bool GuardOperand) {
@@ -102,6 +109,8 @@ private:
     // A prefetch may name any address, so a guard could make a correct program fault. It is only a hint.
     if (X.is(Inst, "ENDBR*") || (X.is(Inst, "PREFETCH*") && (GuardOperand || How != Expansion::Plain)))
       return;
+    if (X.is(Inst, "LEA#") && namesDataInCode(Place->Inst))
+      return Context.Refuse("with MPX guards no pointer can reach data in a code section; move it to .rodata");
     if (X.is(Inst, "LEAVE64")) {
       op("MOV64rr", X.RSP, X.reg("RBP"));
       return op("POP64r", X.reg("RBP"));
@@ -199,18 +208,21 @@ private:
     return Address::at(Pointer);
   }
 
-  /// `bndcl m,%bnd0` and `bndcu m,%bnd0` are encoded as `movss` and `movsd` into %xmm0, but for one opcode byte.
+  /// `bndcl m,%bnd0` and `bndcu m,%bnd0` are encoded as `movss` and `movsd` into %xmm0, but for one opcode byte. Older
+  /// QEMUs read the bytes after a check's ModRM byte twice, so as many no-ops follow it.
   void emitMemoryGuard(Address Memory) {
-    constexpr char BoundCheck = 0x1A;
+    constexpr char BoundCheck = '\x1A', NoOp = '\x90';
     const MCOperand Displacement = Memory.Displacement;
     if (Displacement.isExpr())
       Memory.Displacement = MCOperand::createImm(INT32_MAX);
     for (StringRef Twin : {"MOVSSrm", "MOVSDrm"}) {
       SmallString<16> Bytes = encode(X.make(Twin, X.reg("XMM0"), Memory));
-      Bytes[Bytes.find('\x0F') + 1] = BoundCheck;
+      size_t Opcode = Bytes.find('\x0F') + 1;
+      Bytes[Opcode] = BoundCheck;
       Context.Out.emitBytes(Bytes.str().drop_back(Displacement.isExpr() ? 4 : 0));
       if (Displacement.isExpr())
         Context.Out.emitValue(Displacement.getExpr(), 4);
+      Context.Out.emitBytes(std::string(Bytes.size() - (Opcode + 2), NoOp));
     }
   }
 

@@ -15,7 +15,6 @@ using namespace llvm;
 namespace occlum {
 namespace {
 
-constexpr Sum Stack{.Base = StackPointer};
 /// How many instructions after a branch target are searched for guards to hoist.
 constexpr unsigned HoistingReach = 64;
 
@@ -81,7 +80,7 @@ private:
 
       if (isJoin(Current.Target) && !IsDead)
         arrive(Current.Target, Known, Current.After == Flow::Jump ? &Placed[Index] : nullptr);
-      if (isEntry(Current.Next) && !Known.isNear(Stack))
+      if (isEntry(Current.Next) && !Known.isStackNear())
         Placed[Index].Leaving.push_back(Location::onStack(0));
       if (isJoin(Current.Next) && !IsDead)
         arrive(Current.Next, Known, &Placed[Index]);
@@ -100,7 +99,7 @@ private:
     Result.Operand = Does.Operand && !(Does.OperandPlace && Known.covers(*Does.OperandPlace));
     bool NeedsNearStack =
         Does.Opaque || Current.After == Flow::IndirectJump || Current.After == Flow::Gate || isEntry(Current.Target);
-    if (NeedsNearStack && !Known.isNear(Stack))
+    if (NeedsNearStack && !Known.isStackNear())
       Result.Stack = Location::onStack(0);
     else if (Does.StackPlace && !Known.covers(*Does.StackPlace))
       Result.Stack = Does.StackPlace;
@@ -111,7 +110,7 @@ private:
   void arrive(int Join, Facts Known, Checks *Edge) {
     if (auto Found = Hoisted.find(Join); Found != Hoisted.end())
       for (Hoist &Moved : Found->second) {
-        if (Known.isNear(Moved.Place.Registers)) {
+        if (Known.survivesRounding(Moved.Place.Registers)) {
           ++Moved.Spared;
         } else if (Edge) {
           ++Moved.Guarded;
@@ -158,7 +157,7 @@ private:
     for (auto &[Join, Hoists] : Hoisted) {
       Facts Known = AtJoin.lookup(Join);
       erase_if(Hoists, [&](const Hoist &Moved) {
-        return !Known.isNear(Moved.Place.Registers) || Moved.Spared == 0 || Moved.Guarded > 2;
+        return !Known.survivesRounding(Moved.Place.Registers) || Moved.Spared == 0 || Moved.Guarded > 2;
       });
     }
   }

@@ -1,9 +1,6 @@
-// Chooses the guard for each instruction, and provides scratch registers.
+// Chooses the guard for each instruction.
 
 #include "Window.h"
-
-#include "llvm/MC/MCContext.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
 
@@ -13,9 +10,6 @@ std::unique_ptr<Guards> createWindowGuards(GuardContext Context) {
   return std::make_unique<WindowGuards>(std::move(Context));
 }
 
-WindowGuards::WindowGuards(GuardContext NewContext)
-    : Context(std::move(NewContext)), X(Context.X), Live(Context.Code, X) {}
-
 void WindowGuards::emitGuarded(const MCInst &Inst, const Item &NewPlace) {
   Place = &NewPlace;
   Flow After = X.flow(Inst);
@@ -23,7 +17,7 @@ void WindowGuards::emitGuarded(const MCInst &Inst, const Item &NewPlace) {
   case Flow::Next:
     return guardPlain(Inst);
   case Flow::Gate:
-    return emitGate(Inst);
+    return emitGate(Inst, "LEA64_32r", X.reg("ECX"));
   case Flow::Return:
     return op("JMP_1", reference(sharedSymbol("__occlum_return")));
   case Flow::IndirectJump:
@@ -36,11 +30,8 @@ void WindowGuards::emitGuarded(const MCInst &Inst, const Item &NewPlace) {
     break;
   case Flow::Jump:
   case Flow::Branch:
-  case Flow::Call: {
-    MCInst WithoutHints = Inst;
-    WithoutHints.setFlags(0);
-    emit(WithoutHints);
-  }
+  case Flow::Call:
+    emitDirect(Inst);
   }
   if ((After == Flow::Call || After == Flow::IndirectCall) && !neverReturns(NewPlace))
     emitReturnLabel();
@@ -51,10 +42,12 @@ void WindowGuards::guardPlain(const MCInst &Inst) {
     return;
   if (X.is(Inst, "NOOP*"))
     return emit(Inst);
-  if (X.is(Inst, "MOVSB MOVSW MOVSL MOVSQ CMPSB CMPSW CMPSL CMPSQ STOS* LODS* SCAS*"))
+  if (X.isString(Inst))
     return guardString(Inst);
-  if (X.is(Inst, "BT# BTS# BTR# BTC#") && X.name(Inst).ends_with("mr"))
-    return guardBitString(Inst);
+  if (X.isBitString(Inst)) {
+    emitBitString(Inst);
+    return emitTouch();
+  }
   if (X.is(Inst, "LEAVE64")) {
     MCRegister FramePointer = X.reg("RBP");
     setStackPointer(X.make("MOV32rr", low(X.RSP), low(FramePointer)));
@@ -65,33 +58,6 @@ void WindowGuards::guardPlain(const MCInst &Inst) {
   if (X.is(Inst, "LEA#"))
     return guardLea(Inst);
   guardAccess(Inst);
-}
-
-/// Runs \p Body with a 64-bit register that \p Avoid does not mention.
-void WindowGuards::withScratch(const MCInst &Avoid, function_ref<void(MCRegister)> Body) {
-  bool CanUseR11 = !R11InUse && !X.mentions(Avoid, X.R11);
-  SaveAndRestore TakeR11(R11InUse, R11InUse || CanUseR11);
-  if (CanUseR11 && !X.mentions(Place->Inst, X.R11) && isDeadAfter(X.R11))
-    return Body(X.R11);
-
-  if (SpillWordInUse)
-    return Context.Refuse("guarding this instruction takes two scratch registers; split it into simpler ones");
-  SaveAndRestore TakeSpillWord(SpillWordInUse, true);
-  // No instruction uses these implicitly, and none has more than four general registers.
-  const MCRegister Spare[] = {X.R10, X.reg("R9"), X.reg("R8"), X.reg("R12")};
-  MCRegister Scratch = CanUseR11 ? X.R11 : *find_if(Spare, [&](MCRegister Reg) { return !X.mentions(Avoid, Reg); });
-  op("MOV64mr", threadWord(SpillWord), Scratch);
-  Body(Scratch);
-  op("MOV64rm", Scratch, threadWord(SpillWord));
-}
-
-const MCExpr *WindowGuards::reference(const MCSymbol *Name) const {
-  return MCSymbolRefExpr::create(Name, Context.Out.getContext());
-}
-
-void WindowGuards::jumpIfNotEqual(const MCSymbol *Target) {
-  constexpr int64_t NotEqual = 5;
-  op("JCC_1", reference(Target), NotEqual);
 }
 
 } // namespace occlum

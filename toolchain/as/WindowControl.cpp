@@ -1,4 +1,4 @@
-// Labels, the CFI guard, the return guard and the gate.
+// The return label, the CFI guard and the return guard.
 
 #include "Window.h"
 
@@ -10,18 +10,11 @@ using namespace llvm;
 
 namespace occlum {
 
-void WindowGuards::emitLabel() {
-  MCRegister RBX = X.reg("RBX");
-  op("NOOPL", Address{.Base = RBX, .Index = RBX, .Displacement = MCOperand::createImm(0x4C43434F)});
-}
-
 void WindowGuards::emitReturnLabel() {
   MCRegister RBX = X.reg("RBX");
   op("MOV64rr", X.RSP, X.R10);
   op("NOOPL", Address{.Base = RBX, .Index = RBX, .Displacement = MCOperand::createImm(0x7E)});
 }
-
-void WindowGuards::emitTrap() { op("UD1Lr", low(X.R11), low(X.R11)); }
 
 /// Makes the offset in %r11 absolute, and checks the 8 bytes there against a word of the runtime page.
 void WindowGuards::emitLabelCheck(int64_t Expected, const MCSymbol *Trap) {
@@ -47,26 +40,6 @@ void WindowGuards::guardIndirect(const MCInst &Inst, StringRef Transfer) {
 void WindowGuards::emitJumpThrough(const Address &Pointer) {
   op("MOV32rm", low(X.R11), Pointer);
   emitCfiGuard("JMP64r");
-}
-
-/// The label to which the gate returns is in the plan, since the symbols that follow share it.
-void WindowGuards::emitGate(const MCInst &Inst) {
-  constexpr int64_t Cpuid = 0x4000, Rdtsc = 0x4001, Rdtscp = 0x4002;
-  MCRegister EAX = low(X.RAX), RCX = X.reg("RCX"), RDX = X.reg("RDX");
-  if (X.is(Inst, "CPUID")) {
-    op("MOV32rr", X.reg("EBX"), EAX);
-    op("MOV32rr", low(RDX), low(RCX));
-    op("MOV32ri", EAX, Cpuid);
-  } else if (X.is(Inst, "RDTSC")) {
-    op("MOV64rr", RDX, RCX);
-    op("MOV32ri", EAX, Rdtsc);
-  } else if (X.is(Inst, "RDTSCP")) {
-    op("MOV32ri", EAX, Rdtscp);
-  }
-  MCSymbol *Resume = Context.Out.getContext().createTempSymbol();
-  op("LEA64_32r", low(RCX), Address{.Base = X.RIP, .Displacement = MCOperand::createExpr(reference(Resume))});
-  op("JMP64m", runtimeWord(GateAddress));
-  Context.Out.emitLabel(Resume);
 }
 
 MCSymbol *WindowGuards::sharedSymbol(StringRef Name) { return Context.Out.getContext().getOrCreateSymbol(Name); }

@@ -51,7 +51,8 @@ static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
                   // Asking for remarks, though none match, makes clang track lines for our errors even without -g.
                   "-Rpass=^$"};
   if (User.Guards == "mpx")
-    append_values(Flags, "-Wl,--guards=mpx", "-Xclang", "-mllvm", "-Xclang", "-occlum-absolute-pointers");
+    append_values(Flags, "-D__occlum_mpx__", "-Wl,--guards=mpx", "-Xclang", "-mllvm", "-Xclang",
+                  "-occlum-absolute-pointers");
   if (!User.Relocatable)
     Flags.push_back("-static-pie");
   return Flags;

@@ -17,6 +17,9 @@ config.environment["PATH"] = os.pathsep.join([parameters["tools"], llvm, os.envi
 config.substitutions += [
     # Links the case on its own, and shows the code of a program that the verifier has accepted.
     ("%guarded", "occlum-gcc -nostdlib -e f %s -o %t && %verify %t && %disassemble %t"),
+    # LLVM's disassembler no longer knows the bound checks. Their padding is left out, since the verifier checks it.
+    ("%mpx", "occlum-gcc --guards=mpx -nostdlib -e f %s -o %t && %verify %t && %objdump %t | grep -v 'nop$'"),
+    ("%objdump", "objdump -d --no-show-raw-insn"),
     ("%disassemble", "llvm-objdump -d --no-leading-addr --no-print-imm-hex"),
     ("%verify", f"'{parameters['verifier']}' --quiet"),
 ]

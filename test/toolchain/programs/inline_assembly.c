@@ -80,6 +80,9 @@ __asm__(".pushsection .text\n"
         "pick: leaq 3f(%rip), %rax; movslq (%rax,%rdi,4), %rdx; addq %rdx, %rax; jmp *%rax\n"
         "1: movl $100, %eax; ret\n"
         "2: movl $200, %eax; ret\n"
+#ifdef __occlum_mpx__
+        ".section .rodata\n"
+#endif
         ".p2align 2\n"
         "3: .long 1b - 3b, 2b - 3b\n"
         ".popsection");
