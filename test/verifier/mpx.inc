@@ -11,9 +11,16 @@
     .byte 0x0f, 0x1f, 0x84, 0x1b, 0x4f, 0x43, 0x43, 0x4c
 .endm
 
+# A check against %bnd0, with its padding. The REX prefix makes the part before the SIB byte always 5 bytes long.
+.macro check mnemonic, operand:vararg
+.Lcheck\@:
+    {rex} \mnemonic \operand, %bnd0
+    .fill . - .Lcheck\@ - 5, 1, 0x90
+.endm
+
 .macro guard operand:vararg
-    bndcl \operand, %bnd0
-    bndcu \operand, %bnd0
+    check bndcl, \operand
+    check bndcu, \operand
 .endm
 
 .macro check_code

@@ -23,8 +23,9 @@ def _check_form(form: Form, offset: int) -> None:
 
 
 def _check_addresses(disassembly: Disassembly, guards: GuardMap) -> None:
+    sequences.check_padding(disassembly)
     operands.check(disassembly, guards)
-    analysis.check(disassembly, guards)
+    analysis.check(disassembly)
 
 
 MPX = GuardKind(

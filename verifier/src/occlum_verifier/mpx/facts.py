@@ -82,10 +82,9 @@ class Facts:
 
     def forget(self, effect: Effect) -> None:
         mask = effect.clobber_mask
-        for address in self.ranges:
+        for address in tuple(self.ranges):
             if address.mask & mask:
-                self.ranges = {address: known for address, known in self.ranges.items() if not address.mask & mask}
-                break
+                del self.ranges[address]
         if self.maxima:
             for register in effect.clobbers:
                 self.maxima.pop(register, None)
@@ -111,10 +110,12 @@ class Facts:
 
     def _add(self, register: str, constant: int) -> None:
         mask = REGISTER[register].mask
-        for address in [address for address in self.ranges if address.mask & mask]:
-            known = ranges.shifted(self.ranges.pop(address), address.weight(register) * constant)
-            if known is not None:
-                self.ranges[address] = known
+        for address, old in tuple(self.ranges.items()):
+            if address.mask & mask:
+                if (new := ranges.shifted(old, address.weight(register) * constant)) is None:
+                    del self.ranges[address]
+                else:
+                    self.ranges[address] = new
         self.maxima.pop(register, None)
 
     def _result(self, effect: Effect, constant: int, fixed_address: Range | None) -> tuple[Range | None, int | None]:
