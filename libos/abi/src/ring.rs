@@ -44,7 +44,7 @@ pub const MAX_LAYOUT: usize = 64;
 pub const HELD_BACK: u32 = OVERFLOW | 1 << 2;
 pub const OVERFLOW: u32 = 1 << 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromPrimitive)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromPrimitive)]
 #[repr(u8)]
 pub enum Opcode {
     Sync = 3,
@@ -65,7 +65,7 @@ pub enum Opcode {
 }
 
 /// An `io_uring_sqe`, but for its `user_data` and the fields that stay zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Submission {
     pub opcode: Opcode,
     pub flags: u8,

@@ -2,7 +2,7 @@
 
 use crate::{Memory, Violation};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Index {
     word: u64,
     shift: u32,

@@ -62,7 +62,7 @@ pub struct Completed<T> {
 }
 
 /// Tells whether the rings are worth a look, without access to the [`Ring`]. The answers are only hints.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Gauge<M> {
     control: M,
     submission_head: Index,
@@ -86,7 +86,7 @@ impl<M: Memory> Gauge<M> {
 }
 
 /// The rings, and the requests in flight, each with an owner of type `T`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Ring<M, T> {
     gauge: Gauge<M>,
     submissions: M,
@@ -172,8 +172,8 @@ impl<M: Memory, T> Ring<M, T> {
         token
     }
 
-    /// Moves as many queued requests into the ring as fit. Returns whether the host has any left to take.
-    pub fn publish(&mut self) -> Result<bool, Violation> {
+    /// Moves as many queued requests into the ring as fit.
+    pub fn publish(&mut self) -> Result<(), Violation> {
         let taken = self.gauge.submission_head.read(&self.gauge.control);
         if taken.wrapping_sub(self.taken) > self.submitted.wrapping_sub(self.taken) {
             return Err(Violation("the head of the submissions is impossible"));
@@ -193,7 +193,7 @@ impl<M: Memory, T> Ring<M, T> {
             self.submitted = self.submitted.wrapping_add(1);
         }
         self.gauge.submission_tail.advance(&self.gauge.control, before, self.submitted);
-        Ok(self.submitted != taken)
+        Ok(())
     }
 
     /// Whether any request is queued but not yet published.

@@ -7,7 +7,7 @@ use occlum_abi::ring::{OFFER_SIZE, RECEIVE_SIZE, RECEIVE_STRIDE};
 
 use crate::Memory;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Offers<M> {
     ring: M,
     count: u16,

@@ -8,7 +8,7 @@ use occlum_abi::ring::Submission;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub(crate) u64);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Request<T> {
     pub submission: Submission,
     pub limit: u32,
@@ -24,13 +24,13 @@ impl<T> Request<T> {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Slot<T> {
     uses: u32,
     request: Option<Request<T>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Requests<T> {
     slots: Vec<Slot<T>>,
     free: Vec<u32>,
