@@ -1,5 +1,7 @@
 """Fixtures for every test. The package `support` has the same as plain functions."""
 
+import ctypes
+import os
 import signal
 
 import pytest
@@ -13,6 +15,23 @@ def pytest_configure():
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+
+def has_io_uring():
+    """With IORING_SETUP_COOP_TASKRUN, which is as new as anything that the runtime needs."""
+    fd = ctypes.CDLL(None).syscall(425, 1, (ctypes.c_uint32 * 30)(0, 0, 1 << 8))
+    if fd >= 0:
+        os.close(fd)
+    return fd >= 0
+
+
+@pytest.fixture(params=["io_uring", "exits"])
+def io_path(request, monkeypatch):
+    """Runs a test on each path for host I/O."""
+    if request.param == "io_uring" and not has_io_uring():
+        pytest.skip("this host has no io_uring")
+    monkeypatch.setenv("OCCLUM_IO", request.param)
+    return request.param
 
 
 @pytest.fixture(scope="session")

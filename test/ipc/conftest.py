@@ -49,6 +49,9 @@ def libos(cc, make_instance):
     return Probe([str(OCCLUM), "run", "/bin/host_probe"], make_instance(cc(PROBE)).directory)
 
 
-@pytest.fixture(params=["linux", "libos"])
-def probe(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(params=["linux", "libos", "libos-exits"])
+def probe(request, monkeypatch):
+    system, _, io_path = request.param.partition("-")
+    if io_path:
+        monkeypatch.setenv("OCCLUM_IO", io_path)
+    return request.getfixturevalue(system)

@@ -74,6 +74,40 @@ static void nonblocking(void) {
   }
 }
 
+// Numbered lines in quick succession. A few go to standard error.
+static void lines(void) {
+  for (int i = 0; i < 20000; i++)
+    CHECK(dprintf(i % 1000 == 999 ? 2 : 1, "%d\n", i) > 0);
+}
+
+static void endless_lines(void) {
+  for (;;)
+    CHECK(write(1, "line\n", 5) == 5);
+}
+
+// A little more than a pipe holds.
+static void overfill(void) {
+  for (int i = 0; i < 1024 + 8; i++)
+    CHECK(write(1, block, 64) == 64);
+}
+
+static void line_then_spin(void) {
+  PUT(1, "one\n");
+  PUT(1, "two\n");
+  PUT(1, "three\n");
+  for (;;)
+    __asm__ volatile("");
+}
+
+static void interrupted_read(void) {
+  catch_signal(SIGALRM, 0);
+  ualarm(20000, 20000);
+  FAILS(read(0, block, 1), EINTR);
+  ualarm(0, 0);
+  say("interrupted");
+  copy();
+}
+
 static void report_signals(void) {
   sigset_t all;
   sigfillset(&all);
@@ -160,6 +194,11 @@ int main(int argc, char **argv) {
                  ACTION(close_output),
                  ACTION(crowd),
                  ACTION(nonblocking),
+                 ACTION(lines),
+                 ACTION(endless_lines),
+                 ACTION(overfill),
+                 ACTION(line_then_spin),
+                 ACTION(interrupted_read),
                  ACTION(report_signals),
                  ACTION(prompt),
                  ACTION(converse),

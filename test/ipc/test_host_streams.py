@@ -1,11 +1,14 @@
 """Standard streams and signals of `occlum run` behave as those of a native command."""
 
 import contextlib
+import fcntl
 import os
 import random
 import signal
 import socket
 import subprocess
+import termios
+import time
 
 import pytest
 
@@ -31,7 +34,7 @@ def test_a_socket(probe):
     with ours, theirs, probe.start("copy", stdin=theirs, stdout=theirs) as process:
         for message in (b"one", b"two"):
             ours.sendall(message)
-            assert ours.recv(9) == message
+            assert ours.recv(len(message), socket.MSG_WAITALL) == message
         ours.shutdown(socket.SHUT_WR)
         assert process.wait() == 0
 
@@ -78,6 +81,42 @@ def test_a_broken_pipe(probe):
     with probe.start("broken_pipe") as process:
         process.stdout.close()
         assert process.wait() == 0, process.stderr.read()
+
+
+def test_a_burst_keeps_its_order_across_both_streams(probe):
+    assert probe.run("lines", stderr=subprocess.STDOUT)[0] == b"".join(b"%d\n" % line for line in range(20000))
+
+
+def test_a_burst_ends_when_the_reader_leaves(probe):
+    with probe.start("endless_lines") as process:
+        assert process.stdout.read(5) == b"line\n"
+        process.stdout.close()
+        assert process.wait() == -signal.SIGPIPE
+
+
+def test_output_arrives_while_the_program_computes(probe):
+    with probe.start("line_then_spin") as process:
+        assert [process.stdout.readline() for _ in range(3)] == [b"one\n", b"two\n", b"three\n"]
+
+
+@pytest.mark.parametrize("ending", ["read", "signal"])
+def test_the_run_waits_for_a_full_pipe(probe, ending):
+    with probe.start("overfill") as process:
+        while int.from_bytes(fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)), "little") < 32768:
+            time.sleep(0.01)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.2)
+        if ending == "read":
+            assert (len(process.stdout.readall()), process.wait()) == (64 * 1032, 0)
+        else:
+            process.terminate()
+            assert process.wait() == -signal.SIGTERM
+
+
+def test_an_interrupted_read_takes_no_input(probe):
+    with probe.start("interrupted_read") as process:
+        assert process.stderr.readline() == b"interrupted\n"
+        assert process.communicate(b"later")[0] == b"later"
 
 
 def test_the_reader_sees_a_close_before_the_exit(probe):

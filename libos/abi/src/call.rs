@@ -60,18 +60,14 @@ pub enum Call {
     /// `(descriptor)`: puts the encoded `Description` of a [descriptor](crate::descriptor) in the buffer, and returns
     /// its length.
     Describe,
-    /// `(descriptor, length, offset)`: reads into the buffer. Instead of blocking it gives `EAGAIN`, and watches the
-    /// descriptor: once that is ready, the host posts `READY`.
+    /// `(descriptor, length, offset)`: reads into the buffer. Instead of blocking it gives `EAGAIN`.
     Read,
     /// `(descriptor, length, offset)`: writes from the buffer, and never blocks either.
     Write,
     /// `(descriptor, offset, whence)`: returns the new offset.
     Seek,
-    /// `(descriptor, events)`: returns the `poll` events that hold now, and watches for the rest.
+    /// `(descriptor, events)`: returns the `poll` events that hold now.
     Poll,
-    /// `()`: lists the watched descriptors that have become ready, each with its events as two 8-byte words, and
-    /// returns their number. They are no longer watched.
-    TakeReady,
     /// `(descriptor, request, value)`: an `ioctl`. One that takes a pointer is given the buffer instead of `value`.
     Control,
     /// `(descriptor)`: the enclave will not use it again.

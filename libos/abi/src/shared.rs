@@ -41,8 +41,6 @@ pub const SIZE: u64 = POOL + POOL_SIZE;
 pub mod event {
     /// Bit `n`, from 1 to 31, asks for signal `n` to be passed on to the first program.
     pub const SIGNALS: u64 = 0xFFFF_FFFE;
-    /// A host descriptor that the enclave is watching has become ready.
-    pub const READY: u64 = 1 << 32;
     /// Signal bits that are shifted by this are for the foreground job of the host's terminal.
     pub const FOREGROUND_SHIFT: u32 = 32;
 }

@@ -38,7 +38,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
             buffer[..encoded.len()].copy_from_slice(&encoded);
             return Ok(encoded.len() as u64);
         }
-        Call::Submit => machine.rings.engine().ok_or_else(invalid)?.submit(),
+        Call::Submit => drop(crate::idle::submit(machine)),
         Call::Idle => running.idle(a),
         Call::Wake => cpu()?.wake(),
         Call::Interrupt => cpu()?.interrupt(),
@@ -68,7 +68,6 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
         | Call::Write
         | Call::Seek
         | Call::Poll
-        | Call::TakeReady
         | Call::Control
         | Call::Close
         | Call::Suspend => return machine.io.serve(call, [a, b, c], buffer),

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 use occlum_abi::shared::{CLOCK_EPOCH, CLOCK_SCALE, CLOCK_TICKS, CLOCK_TIME, CLOCK_VERSION};
 
@@ -20,6 +21,10 @@ fn read(clock: libc::clockid_t) -> u64 {
 
 pub fn monotonic() -> u64 {
     read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn timespec(duration: Duration) -> libc::timespec {
+    libc::timespec { tv_sec: duration.as_secs() as i64, tv_nsec: duration.subsec_nanos().into() }
 }
 
 /// The counter and the clocks at one moment.

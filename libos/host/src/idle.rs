@@ -2,7 +2,7 @@
 //! completion. The others sleep until they are woken, so that a completion wakes only one thread.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
@@ -10,19 +10,39 @@ use occlum_abi::shared;
 
 use crate::clock;
 use crate::machine::Machine;
-use crate::ring::Engine;
+use crate::ring::{Batch, Engine};
 use crate::tick::{self, Ticker};
 
 const NO_ONE: u32 = u32::MAX;
 /// The longest sleep, so that no sum of times overflows in the kernel.
 const MAX_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The index of the listener.
-pub struct Listener(AtomicU32);
+pub struct Listener {
+    index: AtomicU32,
+    /// When the last one left.
+    left_at: AtomicU64,
+}
 
 impl Default for Listener {
     fn default() -> Self {
-        Self(AtomicU32::new(NO_ONE))
+        Self { index: AtomicU32::new(NO_ONE), left_at: AtomicU64::new(0) }
+    }
+}
+
+impl Listener {
+    /// Whether that virtual CPU is the listener, which it becomes if there is none.
+    fn claim(&self, index: u32) -> bool {
+        self.index.compare_exchange(NO_ONE, index, SeqCst, SeqCst).map_or_else(|other| other == index, |_| true)
+    }
+
+    fn leave(&self, index: u32) {
+        if self.index.compare_exchange(index, NO_ONE, SeqCst, SeqCst).is_ok() {
+            self.left_at.store(clock::monotonic(), SeqCst);
+        }
+    }
+
+    fn is_missed(&self) -> bool {
+        self.index.load(SeqCst) == NO_ONE && clock::monotonic() > self.left_at.load(SeqCst) + tick::PERIOD
     }
 }
 
@@ -35,40 +55,63 @@ pub struct Sleeper {
     pub is_in_rings: AtomicBool,
 }
 
+/// Starts what the enclave has submitted, and returns the batch of requests that is worth waiting for.
+pub fn submit(machine: &Machine) -> Option<Batch> {
+    let engine = machine.rings.engine()?;
+    machine.io.note_submissions(engine.memory().submissions());
+    let batch = machine.rings.pace.plan(engine.memory());
+    engine.submit();
+    batch
+}
+
 /// Sleeps until `deadline`, a wake-up, an event or a completion. After a while it stops the ticks, so that idling uses
 /// no CPU.
 pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
-    let (sleeper, Listener(listener)) = (&machine.cpus[index as usize].sleeper, &machine.listener);
-    if let Some(engine) = machine.rings.engine() {
-        // The kernel finishes an operation on the thread that submitted it, which is therefore the one to listen.
-        if engine.memory().untaken() > 0 {
-            listener.store(index, SeqCst);
-        }
-        engine.submit();
+    let (sleeper, listener) = (&machine.cpus[index as usize].sleeper, &machine.listener);
+    // The kernel finishes an operation on the thread that submitted it, which is therefore the one to listen.
+    if machine.rings.engine().is_some_and(|engine| engine.memory().untaken() > 0) {
+        listener.index.store(index, SeqCst);
     }
+    let mut batch = submit(machine);
 
     let is_called = || sleeper.is_woken.load(SeqCst) || machine.shared.word(shared::EVENTS).load(SeqCst) != 0;
-    let mut stop_ticks_at = Some(clock::monotonic() + tick::PERIOD);
+    let start = clock::monotonic();
+    let mut stop_ticks_at = Some(start + tick::PERIOD);
     sleeper.is_idle.store(true, SeqCst);
     while !is_called() {
-        let listens = listener.compare_exchange(NO_ONE, index, SeqCst, SeqCst).map_or_else(|it| it == index, |_| true);
-        let engine = machine.rings.engine().filter(|_| listens);
         let now = clock::monotonic();
-        if now >= deadline || engine.is_some_and(|engine| engine.memory().unreaped() > 0) {
+        if now >= deadline {
             break;
         }
         if stop_ticks_at.take_if(|time| *time <= now).is_some() {
             ticker.set_running(false);
         }
-        let timeout = Duration::from_nanos(deadline.min(stop_ticks_at.unwrap_or(u64::MAX)) - now).min(MAX_SLEEP);
-        match engine {
-            Some(engine) => listen(engine, sleeper, timeout),
-            None => thread::park_timeout(timeout),
+        let time_until = |time: u64| Duration::from_nanos(time.min(deadline) - now).min(MAX_SLEEP);
+        let timeout = time_until(stop_ticks_at.unwrap_or(u64::MAX));
+        // Without io_uring any thread may have posted a completion, and that does not wake the listener.
+        let memory = machine.rings.engine().map(Engine::memory);
+        if memory.is_some_and(|memory| memory.layout.exit_per_call && memory.unreaped() > 0) {
+            break;
+        }
+        let Some(engine) = machine.rings.engine().filter(|_| listener.claim(index)) else {
+            thread::park_timeout(timeout);
+            continue;
+        };
+        let unreaped = engine.memory().unreaped();
+        match batch.map(|batch| (batch.missing(engine.memory()), start + batch.time)) {
+            Some((0, _)) => break,
+            Some((missing, end)) if now < end => listen(engine, sleeper, unreaped + missing, time_until(end)),
+            Some(_) => {
+                machine.rings.pace.give_up();
+                batch = None;
+            }
+            None if unreaped > 0 => break,
+            None => listen(engine, sleeper, 1, timeout),
         }
     }
     sleeper.is_idle.store(false, SeqCst);
     sleeper.is_woken.store(false, SeqCst);
-    let _ = listener.compare_exchange(index, NO_ONE, SeqCst, SeqCst);
+    listener.leave(index);
     if stop_ticks_at.is_none() {
         ticker.set_running(true);
     }
@@ -76,7 +119,7 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
 }
 
 /// The signal is blocked from the last look at `is_woken` until the wait begins, so it cannot be lost in between.
-fn listen(engine: &dyn Engine, sleeper: &Sleeper, timeout: Duration) {
+fn listen(engine: &dyn Engine, sleeper: &Sleeper, count: u32, timeout: Duration) {
     // SAFETY: zeros are an empty set, and the calls write only what they are given.
     let usual = unsafe {
         let (mut interrupt, mut usual) = (mem::zeroed(), mem::zeroed());
@@ -86,7 +129,7 @@ fn listen(engine: &dyn Engine, sleeper: &Sleeper, timeout: Duration) {
     };
     sleeper.is_in_rings.store(true, SeqCst);
     if !sleeper.is_woken.load(SeqCst) {
-        engine.wait(timeout, &usual);
+        engine.wait(count, timeout, &usual);
     }
     sleeper.is_in_rings.store(false, SeqCst);
     // SAFETY: the set outlives the call.
@@ -95,9 +138,8 @@ fn listen(engine: &dyn Engine, sleeper: &Sleeper, timeout: Duration) {
 
 /// For a virtual CPU that has left the enclave for a tick: keeps I/O going while it is busy.
 pub fn attend(machine: &Machine) {
-    let Some(engine) = machine.rings.engine() else { return };
-    engine.submit();
-    if machine.listener.0.load(SeqCst) == NO_ONE
+    submit(machine);
+    if machine.listener.is_missed()
         && let Some(idle) = machine.cpus.iter().find(|cpu| cpu.is_idle())
     {
         idle.nudge();

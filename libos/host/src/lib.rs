@@ -11,7 +11,7 @@ mod io;
 mod load;
 mod machine;
 mod measure;
-mod ring;
+pub mod ring;
 mod shared;
 mod sim;
 mod tick;
@@ -75,7 +75,7 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
         image: run.image,
         volume: run.volume,
         mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
-        io: io::HostIo::new()?,
+        io: io::HostIo::new(),
         rings: ring::Rings::new()?,
         listener: Default::default(),
         finished,
@@ -97,7 +97,7 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
             }
         })?;
     }
-    thread::Builder::new().name("watcher".into()).spawn(|| machine.io.watch(|events| machine.post_event(events)))?;
+    thread::Builder::new().name("signals".into()).spawn(|| machine.io.watch(|events| machine.post_event(events)))?;
     let report = report.recv().expect("the machine holds the sender");
     machine.io.finish();
     Ok(Finished { report, exits: machine.exits(), io_path: machine.rings.path() })

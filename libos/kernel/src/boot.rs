@@ -78,7 +78,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
 
     end_other_processes();
     Ok(match vfs::shutdown() {
-        Ok(()) => outcome.clone(),
+        Ok(()) => tty::finish_output(outcome.clone()),
         Err(error) => Outcome::Failed(alloc::format!("the volume's last changes could not be saved: {}", error.reason)),
     })
 }

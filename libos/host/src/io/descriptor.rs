@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use occlum_abi::descriptor::{CURRENT_OFFSET, Description};
+use occlum_abi::descriptor::{CURRENT_OFFSET, Description, Transport};
 
 use super::{errno, system_call, terminal};
 
@@ -84,6 +84,8 @@ impl Descriptor {
     pub fn describe(&self) -> io::Result<Description> {
         let metadata = self.file.metadata()?;
         Ok(Description {
+            fd: self.raw() as u32,
+            transport: self.transport(),
             flags: status_flags(self.raw())? as u32,
             mode: metadata.mode(),
             identity: self.terminal.unwrap_or(metadata.ino() ^ metadata.dev().rotate_left(40)),
@@ -93,6 +95,14 @@ impl Descriptor {
             is_seekable: self.seek(0, libc::SEEK_CUR).is_ok(),
             is_terminal: self.is_terminal(),
         })
+    }
+
+    pub fn transport(&self) -> Transport {
+        match self.method() {
+            Method::Socket => Transport::Socket(self.raw() as u32),
+            Method::Twin(twin) if !self.is_terminal() => Transport::Pipe(twin.as_raw_fd() as u32),
+            _ => Transport::Calls,
+        }
     }
 
     fn choose_method(&self) -> io::Result<Method> {

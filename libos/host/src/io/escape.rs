@@ -41,6 +41,10 @@ impl Escape {
         state.interrupted = true;
     }
 
+    pub fn awaits_output(&self) -> bool {
+        self.state().interrupted
+    }
+
     pub fn note_output(&self) {
         let mut state = self.state();
         state.has_written = state.interrupted;

@@ -1,40 +1,37 @@
 //! What connects the enclave to the user's shell: standard input and output, the terminal, and signals.
 //!
-//! No call here waits for input or for room. One thread does all such waiting, and tells the enclave with an event.
+//! No call here waits for input or for room. The enclave does all such waiting in the rings.
 
 mod descriptor;
 mod escape;
 mod signals;
 mod terminal;
-mod watcher;
 
 use std::io;
 
 use descriptor::Descriptor;
 use occlum_abi::call::Call;
-use occlum_abi::descriptor::{CONTROLLING_TERMINAL, MAX_READY};
+use occlum_abi::descriptor::{CONTROLLING_TERMINAL, Transport};
+use occlum_abi::ring::{Opcode, Submission};
 use signals::Signals;
-use watcher::Watcher;
 
 pub struct HostIo {
     descriptors: [Option<Descriptor>; CONTROLLING_TERMINAL as usize + 1],
     signals: Signals,
-    watcher: Watcher,
 }
 
 impl HostIo {
     /// Takes over the signals that are passed on. The caller must not have started any other thread yet.
-    pub fn new() -> io::Result<Self> {
+    pub fn new() -> Self {
         let descriptors =
             [Descriptor::standard(0), Descriptor::standard(1), Descriptor::standard(2), Descriptor::tty()];
-        let signals = Signals::catch()?;
-        Ok(Self { descriptors, watcher: Watcher::new(&signals)?, signals })
+        Self { descriptors, signals: Signals::catch() }
     }
 
-    /// Waits for descriptors and signals for ever, and posts the events that tell the enclave.
+    /// Waits for signals for ever, and posts the events that tell the enclave.
     pub fn watch(&self, post_event: impl Fn(u64)) -> ! {
         loop {
-            match self.watcher.wait(&self.signals) {
+            match self.signals.wait() {
                 0 => {}
                 events => post_event(events),
             }
@@ -49,18 +46,10 @@ impl HostIo {
 
     /// Serves one of the calls from `Describe` to `Suspend`.
     pub fn serve(&self, call: Call, [number, first, second]: [u64; 3], buffer: &mut [u8]) -> io::Result<u64> {
-        match call {
-            Call::TakeReady => return Ok(self.take_ready(buffer)),
-            Call::Suspend => return signals::suspend(number as i32).map(|()| 0),
-            _ => {}
+        if call == Call::Suspend {
+            return signals::suspend(number as i32).map(|()| 0);
         }
         let descriptor = self.descriptors.get(number as usize).and_then(Option::as_ref).ok_or(errno(libc::EBADF))?;
-        let watch_if_blocked = |result: io::Result<u64>, events: i16| {
-            if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                self.watcher.watch(number, descriptor.raw(), events)?;
-            }
-            result
-        };
         if descriptor.is_terminal() && matches!(call, Call::Read | Call::Poll) {
             self.signals.escape.note_input();
         }
@@ -70,36 +59,30 @@ impl HostIo {
                 buffer[..encoded.len()].copy_from_slice(&encoded);
                 Ok(encoded.len() as u64)
             }
-            Call::Read => watch_if_blocked(descriptor.read(prefix(buffer, first)?, second), libc::POLLIN),
+            Call::Read => descriptor.read(prefix(buffer, first)?, second),
             Call::Write => {
                 self.signals.escape.note_output();
-                watch_if_blocked(descriptor.write(prefix(buffer, first)?, second), libc::POLLOUT)
+                descriptor.write(prefix(buffer, first)?, second)
             }
             Call::Seek => descriptor.seek(first as i64, second as i32),
-            Call::Poll => self.poll(number, descriptor, first as i16),
+            Call::Poll => descriptor.poll(first as i16).map(|found| (found as u16).into()),
             Call::Control => terminal::control(descriptor.raw(), first, second, buffer),
-            Call::Close => {
-                self.watcher.forget(number, descriptor.raw());
-                descriptor.close().map(|()| 0)
-            }
+            Call::Close => descriptor.close().map(|()| 0),
             _ => Err(errno(libc::ENOSYS)),
         }
     }
 
-    fn poll(&self, number: u64, descriptor: &Descriptor, wanted: i16) -> io::Result<u64> {
-        let found = descriptor.poll(wanted)?;
-        if found & (libc::POLLHUP | libc::POLLERR) == 0 {
-            self.watcher.watch(number, descriptor.raw(), wanted & !found)?;
+    /// Output through the rings shows that a program has reacted to Ctrl-C, as any other does.
+    pub fn note_submissions(&self, mut submissions: impl Iterator<Item = Submission>) {
+        let is_standard = |fd| {
+            let mut transports = self.descriptors.iter().flatten().map(Descriptor::transport);
+            transports.any(|transport| matches!(transport, Transport::Pipe(own) | Transport::Socket(own) if own == fd))
+        };
+        let is_output =
+            |Submission { opcode, fd, .. }| matches!(opcode, Opcode::Write | Opcode::Send) && is_standard(fd);
+        if self.signals.escape.awaits_output() && submissions.any(is_output) {
+            self.signals.escape.note_output();
         }
-        Ok((found as u16).into())
-    }
-
-    fn take_ready(&self, buffer: &mut [u8]) -> u64 {
-        let ready = self.watcher.take_ready(MAX_READY);
-        for (word, value) in buffer.as_chunks_mut().0.iter_mut().zip(ready.as_flattened()) {
-            *word = value.to_ne_bytes();
-        }
-        ready.len() as u64
     }
 }
 

@@ -4,15 +4,14 @@
 //! simulation each exit is one.
 
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixDatagram;
-use std::{io, ptr, thread};
+use std::{io, ptr};
 
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
 use occlum_abi::shared::event::FOREGROUND_SHIFT;
 
 use super::escape::{Escape, Step};
-use super::{errno, system_call, terminal};
+use super::{errno, terminal};
+use crate::clock::timespec;
 
 const PASSED_ON: [i32; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, libc::SIGUSR1, libc::SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH];
@@ -68,58 +67,37 @@ pub fn release() {
     change_mask(libc::SIG_UNBLOCK, &set_of(PASSED_ON));
 }
 
-/// Sends each of the signals in `set` as it arrives: its number, and whether the terminal sent it.
-fn relay(set: libc::sigset_t, sender: &UnixDatagram) -> io::Result<()> {
-    loop {
-        // SAFETY: all zeros is a valid `siginfo_t`.
-        let mut info: libc::siginfo_t = unsafe { zeroed() };
-        // SAFETY: the set and the place for the information outlive the call.
-        let signal = system_call(|| unsafe { libc::sigwaitinfo(&set, &mut info) })? as i32;
-        sender.send(&[signal as u8, (info.si_code == libc::SI_KERNEL && FROM_TERMINAL.contains(&signal)).into()])?;
-    }
-}
-
 pub struct Signals {
-    arrived: UnixDatagram,
+    caught: libc::sigset_t,
     pub escape: Escape,
 }
 
 impl Signals {
-    pub fn catch() -> io::Result<Self> {
-        let set = set_of(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
-        let (sender, arrived) = UnixDatagram::pair()?;
-        arrived.set_nonblocking(true)?;
-        change_mask(libc::SIG_BLOCK, &set);
-        thread::Builder::new().name("signals".into()).spawn(move || relay(set, &sender))?;
-        Ok(Self { arrived, escape: Escape::default() })
+    pub fn catch() -> Self {
+        let caught = set_of(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
+        change_mask(libc::SIG_BLOCK, &caught);
+        Self { caught, escape: Escape::default() }
     }
 
-    pub fn raw(&self) -> RawFd {
-        self.arrived.as_raw_fd()
-    }
-
-    /// Milliseconds after which `take_events` must be called even if no signal arrives, or -1.
-    pub fn timeout(&self) -> i32 {
-        self.escape.time_left().map_or(-1, |time| time.as_millis() as i32 + 1)
-    }
-
-    /// The next signal that has arrived, and whether the terminal sent it.
+    /// The next signal, and whether the terminal sent it. Gives nothing if a way out falls due first.
     fn next(&self) -> Option<(i32, bool)> {
-        let mut message = [0; 2];
-        self.arrived.recv(&mut message).ok()?;
-        Some((message[0].into(), message[1] != 0))
+        let timeout = self.escape.time_left().map(timespec);
+        // SAFETY: all zeros is a valid `siginfo_t`, and everything outlives the call.
+        let (signal, info) = unsafe {
+            let mut info: libc::siginfo_t = zeroed();
+            (libc::sigtimedwait(&self.caught, &mut info, timeout.as_ref().map_or(ptr::null(), ptr::from_ref)), info)
+        };
+        (signal > 0).then(|| (signal, info.si_code == libc::SI_KERNEL && FROM_TERMINAL.contains(&signal)))
     }
 
-    /// The event bits for the signals that have arrived, and for a way out that is due.
-    pub fn take_events(&self) -> u64 {
+    /// Waits for a signal, or for a way out to fall due, and returns the event bits.
+    pub fn wait(&self) -> u64 {
         let bit = |signal: i32, for_foreground: bool| 1 << signal << if for_foreground { FOREGROUND_SHIFT } else { 0 };
-        let mut bits = 0;
-        while let Some((signal, from_terminal)) = self.next() {
-            if signal == SIGINT {
-                self.escape.note_interrupt();
-            }
-            bits |= bit(signal, from_terminal);
+        let arrived = self.next();
+        if let Some((SIGINT, _)) = arrived {
+            self.escape.note_interrupt();
         }
+        let bits = arrived.map_or(0, |(signal, from_terminal)| bit(signal, from_terminal));
         bits | match self.escape.take_due_step() {
             None => 0,
             Some(Step::KillForeground) => bit(SIGKILL, true),

@@ -16,7 +16,8 @@ use occlum_abi::ring::{
 use occlum_abi::shared;
 
 use super::operation::Operation;
-use super::{Engine, RingMemory, checked, timespec};
+use super::{Engine, RingMemory, checked};
+use crate::clock::timespec;
 use crate::shared::{self as memory, Shared};
 
 #[derive(Default)]
@@ -209,7 +210,7 @@ impl Engine for Direct {
         self.retry_ready();
     }
 
-    fn wait(&self, timeout: Duration, mask: &libc::sigset_t) {
+    fn wait(&self, _count: u32, timeout: Duration, mask: &libc::sigset_t) {
         let mut entry = libc::pollfd { fd: self.epoll.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: the list has one entry, and everything outlives the call.
         if unsafe { libc::ppoll(&raw mut entry, 1, &timespec(timeout), mask) } > 0 {

@@ -3,7 +3,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use occlum_abi::ring::{COMPLETION_SIZE, COMPLETIONS, HELD_BACK, Layout, Reply, SUBMISSION_SIZE, SUBMISSIONS};
+use occlum_abi::ring::{
+    COMPLETION_SIZE, COMPLETIONS, HELD_BACK, Layout, Reply, SUBMISSION_SIZE, SUBMISSIONS, Submission,
+};
 
 pub struct RingMemory {
     pub layout: Layout,
@@ -39,6 +41,26 @@ impl RingMemory {
         self.distance(self.layout.completion_head, self.layout.completion_tail)
     }
 
+    pub fn reaped(&self) -> u32 {
+        self.index(self.layout.completion_head).load(Acquire)
+    }
+
+    pub fn completion_words(&self, index: u32) -> [&AtomicU64; 2] {
+        let offset = u64::from(self.layout.completions) + u64::from(index % COMPLETIONS) * COMPLETION_SIZE;
+        // SAFETY: the words lie in that entry, and by the contract of `new`.
+        [0, 8].map(|word| unsafe { AtomicU64::from_ptr((self.layout.control + offset + word) as *mut u64) })
+    }
+
+    pub fn completion(&self, index: u32) -> Reply {
+        Reply::decode(self.completion_words(index).map(|word| word.load(Relaxed)))
+    }
+
+    fn set_completion(&self, index: u32, reply: &Reply) {
+        for (word, value) in self.completion_words(index).into_iter().zip(reply.encode()) {
+            word.store(value, Relaxed);
+        }
+    }
+
     pub fn holds_back(&self) -> bool {
         self.index(self.layout.flags).load(Acquire) & HELD_BACK != 0
     }
@@ -49,6 +71,11 @@ impl RingMemory {
         let entry = (self.layout.submissions + u64::from(position) * SUBMISSION_SIZE) as *mut u64;
         // SAFETY: the words lie in that entry, and by the contract of `new`.
         std::array::from_fn(|word| unsafe { AtomicU64::from_ptr(entry.add(word)) }.load(Relaxed))
+    }
+
+    /// Those that the host has not taken. Another thread may be taking them, so they are only a hint.
+    pub fn submissions(&self) -> impl Iterator<Item = Submission> {
+        (0..self.untaken().min(SUBMISSIONS)).filter_map(|skip| Submission::decode(self.peek(skip)))
     }
 
     /// Takes the next submission. Only one thread at a time may call this.
@@ -64,12 +91,7 @@ impl RingMemory {
             return false;
         }
         let tail = self.index(self.layout.completion_tail);
-        let offset = u64::from(self.layout.completions) + u64::from(tail.load(Relaxed) % COMPLETIONS) * COMPLETION_SIZE;
-        for (word, value) in reply.encode().into_iter().enumerate() {
-            // SAFETY: the word lies in that entry, and by the contract of `new`.
-            unsafe { AtomicU64::from_ptr(((self.layout.control + offset) as *mut u64).add(word)) }
-                .store(value, Relaxed);
-        }
+        self.set_completion(tail.load(Relaxed), reply);
         tail.fetch_add(1, Release);
         true
     }

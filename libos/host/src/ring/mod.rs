@@ -4,6 +4,7 @@
 mod direct;
 mod memory;
 mod operation;
+mod pace;
 mod uring;
 
 use std::sync::OnceLock;
@@ -11,8 +12,10 @@ use std::time::Duration;
 use std::{env, fmt, io};
 
 use direct::Direct;
-use memory::RingMemory;
+pub use memory::RingMemory;
 use occlum_abi::ring::Layout;
+pub use pace::Batch;
+use pace::Pace;
 use uring::Uring;
 
 use crate::shared::Shared;
@@ -42,11 +45,12 @@ pub trait Engine: Send + Sync {
     /// Starts what has been submitted, and posts the completions that need no waiting.
     fn submit(&self);
 
-    /// Waits until there may be a completion, or until a signal that `mask` lets through.
-    fn wait(&self, timeout: Duration, mask: &libc::sigset_t);
+    /// Waits until there may be `count` completions in the ring, or until a signal that `mask` lets through.
+    fn wait(&self, count: u32, timeout: Duration, mask: &libc::sigset_t);
 }
 
 pub struct Rings {
+    pub pace: Pace,
     wanted: Option<IoPath>,
     engine: OnceLock<Box<dyn Engine>>,
 }
@@ -63,7 +67,7 @@ impl Rings {
                 )));
             }
         };
-        Ok(Self { wanted, engine: OnceLock::new() })
+        Ok(Self { pace: Pace::default(), wanted, engine: OnceLock::new() })
     }
 
     /// Makes the rings.
@@ -93,10 +97,6 @@ impl Rings {
         let exit_per_call = self.engine()?.memory().layout.exit_per_call;
         Some(if exit_per_call { IoPath::ExitPerCall } else { IoPath::Uring })
     }
-}
-
-fn timespec(duration: Duration) -> libc::timespec {
-    libc::timespec { tv_sec: duration.as_secs() as i64, tv_nsec: duration.subsec_nanos().into() }
 }
 
 /// The result of a system call that gives -1 for an error.

@@ -12,7 +12,8 @@ use std::{io, ptr};
 use occlum_abi::ring::{COMPLETION_SIZE, COMPLETIONS, Layout, OFFERS, SUBMISSION_SIZE, SUBMISSIONS};
 use occlum_abi::shared;
 
-use super::{Engine, RingMemory, checked, timespec};
+use super::{Engine, RingMemory, checked};
+use crate::clock::timespec;
 use crate::shared::Shared;
 
 // From <linux/io_uring.h>, without the prefix `IORING_`.
@@ -135,7 +136,7 @@ impl Engine for Uring {
         }
     }
 
-    fn wait(&self, timeout: Duration, mask: &libc::sigset_t) {
-        self.enter(self.memory.untaken(), 1, timeout, Some(mask));
+    fn wait(&self, count: u32, timeout: Duration, mask: &libc::sigset_t) {
+        self.enter(self.memory.untaken(), count, timeout, Some(mask));
     }
 }

@@ -1,9 +1,10 @@
 //! Signals between `occlum run` and the SIPs: those that it receives go in, and a stop of the first program goes out.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use linux_raw_sys::general as linux;
+use occlum_abi::Outcome;
 use occlum_abi::call::Call;
 use occlum_abi::shared::event;
 use occlum_platform::host;
@@ -23,24 +24,47 @@ const ALLOWED: [u32; 10] = {
     [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH]
 };
 
+/// Those of them that end a program which does not handle them.
+const ENDING: [u32; 5] = [linux::SIGHUP, linux::SIGINT, linux::SIGQUIT, linux::SIGKILL, linux::SIGTERM];
+
 /// Nanoseconds between looks at a first program that is stopped.
 const STOP_CHECK_INTERVAL: u64 = SECOND / 50;
 
 /// Until when a stop of the first program is the answer to the host's `SIGTSTP`.
 static STOP_EXPECTED_UNTIL: SpinLock<Option<Deadline>> = SpinLock::new(None);
+/// The last of the [`ENDING`] signals that the host sent, or zero.
+static LAST_ENDING: AtomicU32 = AtomicU32::new(0);
 /// The events that have come so far, until there is a first process.
 static HELD: SpinLock<Option<u64>> = SpinLock::new(Some(0));
 
 /// Acts on the [events](event) that the host has posted. It does not sleep.
 pub fn host_events(events: u64) {
-    if events & event::READY != 0 {
-        ipc::host::notify_ready();
+    if let Some(signal) =
+        ENDING.into_iter().find(|&number| (events | events >> event::FOREGROUND_SHIFT) >> number & 1 != 0)
+    {
+        LAST_ENDING.store(signal, SeqCst);
+        ipc::host::OUTPUT_PROGRESS.notify();
     }
     if let Some(held) = &mut *HELD.lock() {
         *held |= events;
         return;
     }
     forward_signals(events);
+}
+
+/// Waits until the host's pipes have taken what was written to them. On Linux the writer would still be waiting, so a
+/// signal from the user ends the run as it would have ended the writer.
+pub fn finish_output(outcome: Outcome) -> Outcome {
+    ipc::host::push_output(None);
+    if LAST_ENDING.swap(0, SeqCst) != 0 && matches!(outcome, Outcome::Killed(_)) {
+        return outcome;
+    }
+    let ended = || match LAST_ENDING.load(SeqCst) {
+        _ if ipc::host::is_output_written() => Some(outcome.clone()),
+        0 => None,
+        signal => Some(Outcome::Killed(signal as u8)),
+    };
+    ipc::host::OUTPUT_PROGRESS.wait_uninterruptibly(Deadline::NEVER, ended).expect("there is no deadline")
 }
 
 /// Passes on the signals that came before there was a first process, and from now on all others.
@@ -50,7 +74,7 @@ pub(super) fn start_forwarding() {
 }
 
 fn forward_signals(events: u64) {
-    let Some(first) = (events & !event::READY != 0).then(boot::first_process).flatten() else { return };
+    let Some(first) = (events != 0).then(boot::first_process).flatten() else { return };
     for (number, signal) in ALLOWED.into_iter().filter_map(|number| Some((number, Signal::new(number as i32).ok()?))) {
         if events >> number & 1 != 0 {
             match signal {
@@ -107,6 +131,7 @@ pub fn first_process_stopped(signal: Signal) {
         while !is_expected && still_stopped().is_some() && !process::all().iter().all(is_at_rest) {
             sched::sleep_until(Deadline::after(STOP_CHECK_INTERVAL));
         }
+        ipc::host::push_output(None);
         if still_stopped().is_some() && host::call(Call::Suspend, [signal.number() as u64, 0, 0, 0], 0).is_ok() {
             sched::sleep_until(Deadline::after(STOP_CHECK_INTERVAL));
             // If no `SIGCONT` has come by now, the host did not stop, since no shell controls it.

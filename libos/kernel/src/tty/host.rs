@@ -33,7 +33,7 @@ impl Device for HostTerminal {
     }
 
     fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2] {
-        [self.input.queues.select(interest)[0], self.output.queues.select(interest)[1]]
+        [self.input.queues().select(interest)[0], self.output.queues().select(interest)[1]]
     }
 
     fn settings(&self) -> Result<Termios> {

@@ -13,7 +13,7 @@ mod termios;
 
 use alloc::collections::BTreeMap;
 
-pub use forward::{first_process_stopped, host_events};
+pub use forward::{finish_output, first_process_stopped, host_events};
 pub use stdio::attach_stdio;
 use terminal::{Device, Terminal};
 

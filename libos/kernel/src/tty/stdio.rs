@@ -8,7 +8,7 @@ use occlum_cryptfs::{Attr, Kind, Timestamp};
 use super::Terminal;
 use super::host::HostTerminal;
 use crate::ipc::host::HostDescriptor;
-use crate::ipc::{Patience, progress_or, report_count, signal_broken_pipe};
+use crate::ipc::{progress_or, report_count, signal_broken_pipe};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
 use crate::vfs::{self, Events, File, Io, Metadata, OpenFile, OpenFlags, Whence};
@@ -56,9 +56,7 @@ impl File for HostFile {
             let result = self.read_seekable(io.offset, sink, &mut done);
             return progress_or(done, result);
         }
-        Patience::of(io)
-            .retry(io.task, &self.descriptor.queues.readable, || self.descriptor.try_read(sink))
-            .inspect(|_| self.descriptor.keep_watching())
+        self.descriptor.read(io, sink)
     }
 
     fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
@@ -91,7 +89,7 @@ impl File for HostFile {
     }
 
     fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2] {
-        if self.is_seekable() { [None, None] } else { self.descriptor.queues.select(interest) }
+        if self.is_seekable() { [None, None] } else { self.descriptor.queues().select(interest) }
     }
 
     fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<usize> {

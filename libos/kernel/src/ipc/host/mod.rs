@@ -1,0 +1,256 @@
+//! A descriptor of the host's: standard input, output or error, or the terminal.
+//!
+//! All waiting is done in the rings, and so are the transfers of pipes and sockets that may wait. Other transfers are
+//! host calls that give `EAGAIN` instead of blocking. The host chooses the data, as the other end of any pipe does.
+//! Every count is checked against what was asked.
+
+mod outbox;
+mod watch;
+
+use occlum_abi::call::Call;
+use occlum_abi::descriptor::{CONTROL_SIZE, CURRENT_OFFSET, Description, MAX_DESCRIPTION, Transport};
+use occlum_platform::host;
+use outbox::{Outbox, Outlet};
+pub use outbox::{PROGRESS as OUTPUT_PROGRESS, is_output_written, push_output};
+use watch::Watch;
+
+use super::{Patience, Queues, progress_or};
+use crate::hostio::{self, Buffer, Completion, Fd, Op};
+use crate::mm::{Sink, Source};
+use crate::prelude::*;
+use crate::vfs::{Events, Io};
+
+/// The most bytes in one transfer.
+const MAX_TRANSFER: usize = 256 << 10;
+/// The most that a read of a stream asks for: what a pipe holds.
+const MAX_STREAM_READ: usize = 64 << 10;
+
+/// Dropping it closes the descriptor, once what was written has gone out.
+pub struct HostDescriptor {
+    number: u64,
+    transport: Transport,
+    watch: Arc<Watch>,
+    /// If it is a pipe.
+    outbox: Option<(Arc<Outbox>, Outlet)>,
+    /// Bytes of a stream that were read, but could not be stored.
+    unread: Mutex<Vec<u8>>,
+}
+
+impl HostDescriptor {
+    /// Fails if the host has no such descriptor. There must not be another for the same number.
+    pub fn open(number: u64) -> Result<(Self, Description)> {
+        let description @ Description { fd, transport, identity, .. } = describe(number)?;
+        let watch = Watch::new(number, Fd(fd));
+        let outbox = match transport {
+            Transport::Pipe(fd) => Some((Outbox::of(identity), Outlet { fd: Fd(fd), _open: watch.clone() })),
+            _ => None,
+        };
+        Ok((Self { number, transport, watch, outbox, unread: Mutex::default() }, description))
+    }
+
+    /// They are notified when it is worth trying again after `EAGAIN`, or after [`Self::poll`].
+    pub fn queues(&self) -> &Queues {
+        &self.watch.queues
+    }
+
+    fn watch_if_blocked<T>(&self, result: Result<T>, events: Events) -> Result<T> {
+        if result.as_ref().is_err_and(|error| error.errno == EAGAIN) {
+            self.watch.arm(events);
+        }
+        result
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        describe(self.number)
+    }
+
+    /// Reads at most one host call's worth, at `offset` or else at the descriptor's own.
+    pub fn fetch(&self, length: usize, offset: Option<u64>) -> Result<Vec<u8>> {
+        let length = length.min(MAX_TRANSFER) as u64;
+        let count = host::call(Call::Read, [self.number, length, offset.unwrap_or(CURRENT_OFFSET), 0], length);
+        let count = self.watch_if_blocked(count.map_err(Error::from), Events::READABLE)?;
+        let mut bytes = vec![0; count as usize];
+        host::get(0, &mut bytes);
+        Ok(bytes)
+    }
+
+    /// One attempt to read from a stream.
+    pub fn try_read(&self, sink: &mut dyn Sink) -> Result<usize> {
+        let mut unread = self.unread.lock();
+        if unread.is_empty() {
+            *unread = self.fetch(sink.remaining().min(MAX_STREAM_READ), None)?;
+        }
+        let count = sink.put(&unread)?;
+        *unread = unread.split_off(count);
+        Ok(count)
+    }
+
+    /// Reads from a stream that is not a terminal.
+    pub fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
+        if !io.is_nonblocking() && self.unread.lock().is_empty() {
+            match self.receive(io.task, sink.remaining().min(MAX_STREAM_READ))? {
+                Some(bytes) if bytes.is_empty() => return Ok(0),
+                Some(bytes) => self.unread.lock().extend(bytes),
+                None => {}
+            }
+        }
+        Patience::of(io)
+            .retry(io.task, &self.queues().readable, || self.try_read(sink))
+            .inspect(|_| self.keep_watching())
+    }
+
+    /// Reads through the rings. Gives nothing if they cannot wait for this descriptor.
+    fn receive(&self, task: &Task, max: usize) -> Result<Option<Vec<u8>>> {
+        let op = match self.transport {
+            Transport::Calls => return Ok(None),
+            Transport::Socket(fd) => Op::Recv { fd: Fd(fd), max, flags: 0 },
+            Transport::Pipe(fd) => {
+                let data = Buffer::new(max)?;
+                Op::Read { fd: Fd(fd), data, range: 0..max, offset: CURRENT_OFFSET, background: false }
+            }
+        };
+        Ok(transfer(task, op)?.map(|(count, Completion { buffer, mut data, .. })| {
+            if let Some(buffer) = buffer {
+                data.resize(count, 0);
+                buffer.get(0, &mut data);
+            }
+            data
+        }))
+    }
+
+    /// Writes through the rings. Gives nothing if they cannot wait for this descriptor.
+    fn send(&self, task: &Task, bytes: &[u8]) -> Result<Option<usize>> {
+        let (data, range) = (|| Buffer::from_bytes(bytes), 0..bytes.len());
+        let op = match self.transport {
+            Transport::Calls => return Ok(None),
+            Transport::Socket(fd) => Op::Send { fd: Fd(fd), data: data()?, range, flags: 0 },
+            Transport::Pipe(fd) => {
+                Op::Write { fd: Fd(fd), data: data()?, range, offset: CURRENT_OFFSET, background: false }
+            }
+        };
+        Ok(transfer(task, op)?.map(|(count, _)| count))
+    }
+
+    fn try_write(&self, bytes: &[u8], offset: Option<u64>) -> Result<usize> {
+        host::put(0, bytes);
+        let length = bytes.len() as u64;
+        let count = host::call(Call::Write, [self.number, length, offset.unwrap_or(CURRENT_OFFSET), 0], length);
+        Ok(self.watch_if_blocked(count.map_err(Error::from), Events::WRITABLE)? as usize)
+    }
+
+    /// Gives the bytes to the outbox if it takes them, and otherwise waits until it is empty.
+    fn hold(&self, io: &Io, bytes: &[u8]) -> Result<bool> {
+        let Some((outbox, outlet)) = &self.outbox else { return Ok(false) };
+        let settled = || match !io.is_nonblocking() && outbox.hold(outlet, bytes) {
+            true => Some(true),
+            false => outbox.is_empty().then_some(false),
+        };
+        if !io.is_nonblocking() {
+            return OUTPUT_PROGRESS.wait_until(io.task, Deadline::NEVER, settled);
+        }
+        push_output(None);
+        self.watch_if_blocked(settled().ok_or(EAGAIN.because("the pipe is full")), Events::WRITABLE)
+    }
+
+    fn write_some(&self, io: &Io, bytes: &[u8], offset: Option<u64>) -> Result<usize> {
+        // The user may be watching both streams, and sees them in the order of the writes.
+        push_output(self.outbox.as_ref().map(|(outbox, _)| &**outbox));
+        if self.hold(io, bytes)? {
+            return Ok(bytes.len());
+        }
+        let sent = if io.is_nonblocking() { None } else { self.send(io.task, bytes)? };
+        let retry = || Patience::of(io).retry(io.task, &self.queues().writable, || self.try_write(bytes, offset));
+        let count = sent.map_or_else(retry, Ok)?;
+        if let Some((outbox, _)) = &self.outbox {
+            outbox.note_write();
+        }
+        if count == 0 { Err(EIO.because("the host wrote nothing")) } else { Ok(count) }
+    }
+
+    /// Writes all of `source` unless something goes wrong, and adds the bytes written to `done`.
+    pub fn write(&self, io: &Io, source: &mut dyn Source, done: &mut usize) -> Result<()> {
+        let mut chunk = vec![0; source.remaining().min(MAX_TRANSFER)];
+        while source.remaining() > 0 {
+            let length = source.take(&mut chunk)?;
+            let mut rest = &chunk[..length];
+            while !rest.is_empty() {
+                let count = self.write_some(io, rest, io.offset.map(|start| start.saturating_add(*done as u64)))?;
+                rest = &rest[count..];
+                *done += count;
+            }
+        }
+        self.keep_watching();
+        Ok(())
+    }
+
+    /// Like [`Self::write`], for a caller that needs only the usual result.
+    pub fn write_all(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
+        let mut done = 0;
+        let result = self.write(io, source, &mut done);
+        progress_or(done, result)
+    }
+
+    /// Has the host watch again after a transfer that did not end in `EAGAIN`, for an edge-triggered `epoll`.
+    pub fn keep_watching(&self) {
+        if self.queues().readable.has_observers() || self.queues().writable.has_observers() {
+            self.poll();
+        }
+    }
+
+    pub fn seek(&self, offset: i64, whence: u32) -> Result<u64> {
+        Ok(host::call(Call::Seek, [self.number, offset as u64, whence.into(), 0], i64::MAX as u64)?)
+    }
+
+    pub fn poll(&self) -> Events {
+        let wanted = Events::READABLE | Events::WRITABLE | Events::RDHUP;
+        let found = host::call(Call::Poll, [self.number, wanted.bits().into(), 0, 0], u16::MAX.into());
+        let found = found.map_or(Events::ERR, |bits| Events::from_bits_truncate(bits as u32));
+        // After these there is nothing more to wait for, or a poll would end at once.
+        let is_final = found.intersects(Events::ERR | Events::HUP) || found.contains(wanted);
+        if !is_final {
+            self.watch.arm(wanted - found);
+        }
+        found & (wanted | Events::ERR | Events::HUP)
+            | super::events_if(!self.unread.lock().is_empty(), Events::READABLE)
+    }
+
+    /// An `ioctl`. One that takes a pointer is given `argument`, and what it leaves there is returned.
+    pub fn control<T: Pod>(&self, request: u32, value: u64, mut argument: T) -> Result<T> {
+        host::put(0, &[0; CONTROL_SIZE]);
+        host::put(0, bytemuck::bytes_of(&argument));
+        host::call(Call::Control, [self.number, request.into(), value, 0], 0)?;
+        host::get(0, bytemuck::bytes_of_mut(&mut argument));
+        Ok(argument)
+    }
+
+    /// For `FIONREAD`.
+    pub fn readable_bytes(&self) -> Result<usize> {
+        let count = self.control(linux_raw_sys::ioctl::FIONREAD, 0, 0i32)?;
+        Ok(count.max(0) as usize + self.unread.lock().len())
+    }
+}
+
+impl Drop for HostDescriptor {
+    fn drop(&mut self) {
+        self.watch.cancel();
+    }
+}
+
+/// Gives nothing if the host leaves the waiting to the caller.
+fn transfer(task: &Task, op: Op) -> Result<Option<(usize, Completion)>> {
+    let done = hostio::start(op).wait_interruptibly(task, Deadline::NEVER)?;
+    match done.result {
+        Err(Error { errno: EAGAIN, .. }) => Ok(None),
+        result => Ok(Some((result?, done))),
+    }
+}
+
+fn describe(number: u64) -> Result<Description> {
+    let mut bytes = [0; MAX_DESCRIPTION];
+    let length = host::call(Call::Describe, [number, 0, 0, 0], MAX_DESCRIPTION as u64)? as usize;
+    host::get(0, &mut bytes[..length]);
+    let description = occlum_abi::decode::<Description>(&bytes[..length]);
+    description
+        .filter(|description| description.size <= i64::MAX as u64)
+        .ok_or(EIO.because("the host's reply is malformed"))
+}

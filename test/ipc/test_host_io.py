@@ -1,0 +1,86 @@
+"""Which path host I/O takes, what it costs in exits, and that waiting costs nothing."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+from support import run
+
+# Runs a command as a container does: io_uring_setup fails.
+WITHOUT_IO_URING = """
+#include <errno.h>
+#include <stdint.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+  struct { uint16_t code; uint8_t if_true, if_false; uint32_t value; } filter[] = {
+      {0x20, 0, 0, 0},                  // load the call's number
+      {0x15, 0, 1, SYS_io_uring_setup}, // if it is this one
+      {0x06, 0, 0, 0x50000 | EPERM},    // fail
+      {0x06, 0, 0, 0x7FFF0000},         // else allow
+  };
+  struct { uint16_t length; void *filter; } program = {4, filter};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, 2, &program) == 0)
+    execv(argv[1], argv + 1);
+  return 99;
+}
+"""
+
+
+def with_stats(libos, action, *wrapper, **options):
+    *command, program = libos.prefix
+    return run(*wrapper, *command, "--stats", program, action, cwd=libos.directory, **options)
+
+
+def count(result, name):
+    found = re.search(rf"^occlum: +{name}: (\d+)", result.stderr, re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def test_stats_name_the_path_and_count_its_exits(libos, io_path):
+    result = with_stats(libos, "lines").check()
+    assert count(result, "system calls") >= 20000 and count(result, "peak memory") > 0
+    causes = re.findall(r"^occlum:   \w+: (\d+)$", result.stderr, re.MULTILINE)
+    assert count(result, "exits") == sum(map(int, causes))
+    assert count(result, "Write") == 0
+    if io_path == "io_uring":
+        assert "occlum: host I/O: io_uring\n" in result.stderr
+        assert count(result, "Submit") < 1000
+    else:
+        assert "occlum: host I/O: exit per call\n" in result.stderr
+        assert count(result, "Submit") > 10000
+
+
+def test_the_other_path_takes_over_where_io_uring_is_refused(libos, cc):
+    wrapper = cc(WITHOUT_IO_URING, native=True)
+    result = with_stats(libos, "copy", wrapper, stdin="text", env={"OCCLUM_IO": ""}).check()
+    assert result.stdout == "text" and "host I/O: exit per call" in result.stderr
+
+    result = with_stats(libos, "copy", wrapper, env={"OCCLUM_IO": "io_uring"})
+    assert result.returncode == 125 and "no usable io_uring" in result.stderr
+
+
+def test_an_unknown_path_is_refused(libos):
+    result = with_stats(libos, "copy", env={"OCCLUM_IO": "fast"})
+    assert result.returncode == 125 and "set it to io_uring or exits" in result.stderr
+
+
+@pytest.mark.parametrize("action", ["interrupted_read", "nonblocking"])
+def test_an_idle_instance_uses_no_cpu(libos, io_path, action):
+    def times_run():
+        """How often, and for how many nanoseconds, each of its threads has had a CPU."""
+        return {task.name: (task / "schedstat").read_text() for task in Path(f"/proc/{process.pid}/task").iterdir()}
+
+    with libos.start(action) as process:
+        process.stderr.readline()
+        for _ in range(10):
+            time.sleep(0.1)
+            before = times_run()
+            time.sleep(0.5)
+            if times_run() == before:
+                break
+        else:
+            pytest.fail("some thread ran in each half second")
