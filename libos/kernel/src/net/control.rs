@@ -1,4 +1,4 @@
-//! Control messages: the descriptors and credentials that travel with data.
+//! Control messages: the descriptors, credentials and facts about a packet that travel with data.
 
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 
@@ -58,10 +58,34 @@ struct Header {
 
 const HEADER: usize = size_of::<Header>();
 
+#[derive(Clone)]
+pub struct Message {
+    pub level: u32,
+    pub kind: u32,
+    pub body: Vec<u8>,
+}
+
+pub fn parse(mut bytes: &[u8]) -> Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    while let Some(header) = bytes.get(..HEADER).map(bytemuck::pod_read_unaligned::<Header>) {
+        let body = bytes.get(HEADER..header.length).ok_or(EINVAL.because("a control message has a wrong length"))?;
+        messages.push(Message { level: header.level, kind: header.kind, body: body.to_vec() });
+        bytes = bytes.get(header.length.next_multiple_of(8)..).unwrap_or_default();
+    }
+    Ok(messages)
+}
+
+/// One message, without the padding that must come before another.
+pub fn encode(level: u32, kind: u32, body: &[u8]) -> Vec<u8> {
+    [bytemuck::bytes_of(&Header { length: HEADER + body.len(), level, kind }), body].concat()
+}
+
 #[derive(Default)]
 pub struct Ancillary {
     pub files: Vec<Arc<OpenFile>>,
     pub identity: Option<Identity>,
+    /// Those that only a protocol understands.
+    pub messages: Vec<Message>,
 }
 
 impl Ancillary {
@@ -69,15 +93,12 @@ impl Ancillary {
         if length >= MAX_LENGTH {
             return Err(ENOBUFS.because("the control messages take 128 KiB or more"));
         }
-        let bytes = control.read_vec(task, length)?;
-        let mut rest = bytes.as_slice();
         let mut ancillary = Self::default();
-        while let Some(header) = rest.get(..HEADER).map(bytemuck::pod_read_unaligned::<Header>) {
-            let body = rest.get(HEADER..header.length).ok_or(EINVAL.because("a control message has a wrong length"))?;
-            if header.level == SOL_SOCKET {
-                ancillary.add(task, header.kind, body)?;
+        for message in parse(&control.read_vec(task, length)?)? {
+            match message.level {
+                SOL_SOCKET => ancillary.add(task, message.kind, &message.body)?,
+                _ => ancillary.messages.push(message),
             }
-            rest = rest.get(header.length.next_multiple_of(8)..).unwrap_or_default();
         }
         Ok(ancillary)
     }
@@ -106,12 +127,15 @@ impl Ancillary {
     pub fn deliver(self, task: &Task, control: UserPtr<u8>, room: usize, close_on_exec: bool) -> (usize, bool) {
         let mut output = Output { task, control, room: if control.is_null() { 0 } else { room }, used: 0 };
         let mut is_whole =
-            self.identity.is_none_or(|identity| output.put(SCM_CREDENTIALS, bytemuck::bytes_of(&identity)));
+            self.identity.is_none_or(|identity| output.put(SOL_SOCKET, SCM_CREDENTIALS, bytemuck::bytes_of(&identity)));
+        for message in &self.messages {
+            is_whole &= output.put(message.level, message.kind, &message.body);
+        }
         if !self.files.is_empty() {
             let fitting = self.files.len().min(output.body_room() / size_of::<i32>());
             let slots: Vec<_> = (0..fitting).map_while(|_| task.files().reserve(task).ok()).collect();
             let numbers: Vec<_> = slots.iter().map(|slot| slot.fd().0).collect();
-            let is_stored = !slots.is_empty() && output.put(SCM_RIGHTS, bytemuck::cast_slice(&numbers));
+            let is_stored = !slots.is_empty() && output.put(SOL_SOCKET, SCM_RIGHTS, bytemuck::cast_slice(&numbers));
             is_whole &= is_stored && slots.len() == self.files.len();
             for (slot, file) in slots.into_iter().zip(self.files).filter(|_| is_stored) {
                 slot.install(file, close_on_exec);
@@ -134,10 +158,9 @@ impl Output<'_> {
     }
 
     /// Stores as much of a message as fits, and returns whether that was all.
-    fn put(&mut self, kind: u32, body: &[u8]) -> bool {
+    fn put(&mut self, level: u32, kind: u32, body: &[u8]) -> bool {
         let stored = &body[..body.len().min(self.body_room())];
-        let header = Header { length: HEADER + stored.len(), level: SOL_SOCKET, kind };
-        let message = [bytemuck::bytes_of(&header), stored].concat();
+        let message = encode(level, kind, stored);
         if self.room - self.used < HEADER || self.control.at(self.used).write_slice(self.task, &message).is_err() {
             return false;
         }

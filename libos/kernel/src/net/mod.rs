@@ -1,12 +1,14 @@
 //! Sockets: what all families share, from the system calls down to the [`Socket`] trait.
 
 mod control;
+mod inet;
 pub mod message;
 pub mod options;
 pub mod syscalls;
 mod unix;
 
 use control::Ancillary;
+pub use inet::finish_sending;
 use linux_raw_sys::net as linux;
 use occlum_cryptfs::Kind;
 use options::Options;
@@ -20,6 +22,8 @@ use crate::vfs::{Events, File, Io, Metadata, OpenFile};
 /// The bytes of a `sockaddr`, which only its family understands.
 type Address = Vec<u8>;
 
+const NO_CONNECTIONS: Error = EOPNOTSUPP.because("a datagram socket takes no connections");
+
 flags! {
     pub struct MessageFlags {
         const OOB = linux::MSG_OOB;
@@ -29,6 +33,9 @@ flags! {
         const DONTWAIT = linux::MSG_DONTWAIT;
         const WAITALL = linux::MSG_WAITALL;
         const NOSIGNAL = linux::MSG_NOSIGNAL;
+        const ERRQUEUE = linux::MSG_ERRQUEUE;
+        const MORE = linux::MSG_MORE;
+        const FASTOPEN = linux::MSG_FASTOPEN;
         const WAITFORONE = 0x1_0000;
         const CMSG_CLOEXEC = linux::MSG_CMSG_CLOEXEC;
     }
@@ -59,17 +66,20 @@ trait Socket: core::any::Any + Send + Sync {
     /// The value of an option that [`Options`] does not hold.
     fn get_option(&self, level: u32, name: u32) -> Result<Vec<u8>>;
 
+    fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()>;
+
     fn bind(&self, task: &Task, address: &[u8]) -> Result<()>;
 
     fn listen(&self, task: &Task, backlog: usize) -> Result<()>;
 
     fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()>;
 
-    fn accept(&self, task: &Task, patience: Patience) -> Result<Box<dyn Socket>>;
+    /// Also gives the peer's address, which a connection that has been reset no longer has.
+    fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)>;
 
     fn shut_down(&self, reading: bool, writing: bool) -> Result<()>;
 
-    fn local_address(&self) -> Address;
+    fn local_address(&self) -> Result<Address>;
 
     fn peer_address(&self) -> Result<Address>;
 
@@ -117,6 +127,14 @@ impl<'a> Transfer<'a> {
 
     fn receiving(socket: &dyn Socket, io: &Io<'a>, flags: MessageFlags) -> Self {
         Self::new(io, flags, socket.options().get().receive_timeout)
+    }
+
+    fn waits(&self) -> bool {
+        self.patience != Patience::None
+    }
+
+    fn refuse_error_queue(&self) -> Result<()> {
+        if self.flags.contains(MessageFlags::ERRQUEUE) { Err(EAGAIN.because("no errors are queued")) } else { Ok(()) }
     }
 }
 

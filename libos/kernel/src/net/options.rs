@@ -14,6 +14,9 @@ const MAX_BUFFER: usize = 8 << 20;
 const MIN_SEND_BUFFER: usize = 4608;
 const MIN_RECEIVE_BUFFER: usize = 2304;
 
+/// No option that can be set has a larger value.
+const MAX_VALUE: usize = 32;
+
 /// The options that are on or off. Each number is below 64.
 const SWITCHES: [u32; 6] = [
     linux::SO_REUSEADDR,
@@ -31,7 +34,7 @@ pub(super) const UNKNOWN_LEVEL: Error = EOPNOTSUPP.because("the socket has no op
 pub(super) struct Values {
     switches: u64,
     pub send_buffer: usize,
-    receive_buffer: usize,
+    pub receive_buffer: usize,
     /// The fewest bytes for which a receive on a stream waits.
     pub low_water: usize,
     /// In nanoseconds.
@@ -43,6 +46,11 @@ pub(super) struct Values {
 impl Values {
     pub fn is_on(&self, switch: u32) -> bool {
         self.switches >> switch & 1 != 0
+    }
+
+    /// Whether closing resets the connection, as a linger time of zero asks.
+    pub fn resets_on_close(&self) -> bool {
+        self.linger == [1, 0]
     }
 
     fn encode(&self, name: u32) -> Option<Vec<u8>> {
@@ -86,7 +94,12 @@ pub(super) fn bytes_of<T: Pod>(value: T) -> Vec<u8> {
     bytemuck::bytes_of(&value).to_vec()
 }
 
-fn parse<T: Pod>(bytes: &[u8]) -> Result<T> {
+/// The value of `SO_ERROR`.
+pub(super) fn error_number(pending: Result<()>) -> u32 {
+    pending.err().map_or(0, |error| error.errno.0.into())
+}
+
+pub(super) fn parse<T: Pod>(bytes: &[u8]) -> Result<T> {
     bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned).ok_or(EINVAL.because("the value is too short"))
 }
 
@@ -118,6 +131,14 @@ impl Options {
         *self.0.lock()
     }
 
+    pub fn copy_of(other: &Self) -> Self {
+        Self(SpinLock::new(other.get()))
+    }
+
+    pub fn set(&self, name: u32, value: &[u8]) -> Result<()> {
+        self.0.lock().decode(name, value)
+    }
+
     pub fn turn_on(&self, switch: u32) {
         self.0.lock().switches |= 1 << switch;
     }
@@ -127,15 +148,7 @@ pub fn sys_setsockopt(task: &Task, fd: Fd, level: u32, name: u32, value: UserPtr
     let file = task.files().get(fd)?;
     let socket = socket_of(&file)?;
     let length = usize::try_from(length).map_err(|_| EINVAL.because("the length is negative"))?;
-    if level != linux::SOL_SOCKET {
-        return Err(UNKNOWN_LEVEL);
-    }
-    let bytes = value.read_vec(task, length.min(size_of::<Timeval>()))?;
-    socket.options().0.lock().decode(name, &bytes)?;
-    if name == linux::SO_SNDBUF {
-        socket.wait_queues(crate::vfs::Events::OUT).into_iter().flatten().for_each(WaitQueue::notify);
-    }
-    Ok(0)
+    socket.set_option(level, name, &value.read_vec(task, length.min(MAX_VALUE))?).map(|()| 0)
 }
 
 pub fn sys_getsockopt(

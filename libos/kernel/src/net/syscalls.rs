@@ -3,7 +3,7 @@
 use linux_raw_sys::net as linux;
 
 use super::unix::UnixSocket;
-use super::{Address, MessageFlags, SocketFile, Transfer, socket_of};
+use super::{Address, MessageFlags, SocketFile, Transfer, inet, socket_of};
 use crate::ipc::CreateFlags;
 use crate::prelude::*;
 use crate::vfs::{Fd, OpenFlags};
@@ -14,6 +14,8 @@ pub(super) const MAX_ADDRESS: usize = 128;
 const MAX_BACKLOG: u32 = 4096;
 /// The bits of a socket's type that are not flags.
 const TYPE_MASK: u32 = 0xF;
+/// `SOCK_PACKET`.
+const LAST_TYPE: u32 = 10;
 
 pub(super) fn read_address(task: &Task, address: UserPtr<u8>, length: i32) -> Result<Address> {
     match usize::try_from(length) {
@@ -37,16 +39,27 @@ pub(super) fn write_address(task: &Task, address: &[u8], to: UserPtr<u8>, length
 fn check_creation(family: u32, kind: u32) -> Result<CreateFlags> {
     let flags = CreateFlags::from_bits_retain(kind & !TYPE_MASK);
     flags.check(0)?;
-    if family == linux::AF_UNIX { Ok(flags) } else { Err(EAFNOSUPPORT.because("the only family is AF_UNIX")) }
+    match family {
+        _ if kind & TYPE_MASK > LAST_TYPE => Err(EINVAL.because("no family has that type of socket")),
+        linux::AF_UNIX | linux::AF_INET | linux::AF_INET6 => Ok(flags),
+        _ => Err(EAFNOSUPPORT.because("the families are AF_UNIX, AF_INET and AF_INET6")),
+    }
 }
 
 pub fn sys_socket(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<usize> {
     let flags = check_creation(family, kind)?;
-    flags.install(task, SocketFile::new(task, Box::new(UnixSocket::new(kind & TYPE_MASK, protocol)?)))
+    let socket = match family {
+        linux::AF_UNIX => Box::new(UnixSocket::new(kind & TYPE_MASK, protocol)?),
+        _ => inet::open(family, kind & TYPE_MASK, protocol)?,
+    };
+    flags.install(task, SocketFile::new(task, socket))
 }
 
 pub fn sys_socketpair(task: &Task, family: u32, kind: u32, protocol: u32, numbers: UserPtr<[i32; 2]>) -> Result<usize> {
     let flags = check_creation(family, kind)?;
+    if family != linux::AF_UNIX {
+        return Err(EOPNOTSUPP.because("only Unix sockets come in pairs"));
+    }
     let sockets = UnixSocket::pair(task, kind & TYPE_MASK, protocol)?;
     let files = sockets.map(|socket| flags.open(SocketFile::new(task, Box::new(socket)), OpenFlags::O_RDWR));
     flags.install_pair(task, files, numbers)
@@ -76,10 +89,10 @@ pub fn sys_accept4(task: &Task, fd: Fd, peer: UserPtr<u8>, length: UserPtr<i32>,
     // No connection is taken unless there is a descriptor for it.
     let slot = task.files().reserve(task)?;
     let listener = socket_of(&file)?;
-    let socket =
+    let (socket, address) =
         listener.accept(task, Transfer::receiving(listener, &file.io(task), MessageFlags::empty()).patience)?;
     if !peer.is_null() {
-        write_address(task, &socket.peer_address()?, peer, length)?;
+        write_address(task, &address, peer, length)?;
     }
     let file = flags.open(SocketFile::new(task, socket), OpenFlags::O_RDWR);
     Ok(slot.install(file, flags.contains(CreateFlags::CLOEXEC)).into())
@@ -91,7 +104,7 @@ pub fn sys_accept(task: &Task, fd: Fd, peer: UserPtr<u8>, length: UserPtr<i32>) 
 
 pub fn sys_getsockname(task: &Task, fd: Fd, address: UserPtr<u8>, length: UserPtr<i32>) -> Result<usize> {
     let file = task.files().get(fd)?;
-    write_address(task, &socket_of(&file)?.local_address(), address, length).map(|()| 0)
+    write_address(task, &socket_of(&file)?.local_address()?, address, length).map(|()| 0)
 }
 
 pub fn sys_getpeername(task: &Task, fd: Fd, address: UserPtr<u8>, length: UserPtr<i32>) -> Result<usize> {

@@ -5,10 +5,9 @@ use linux_raw_sys::net::{AF_UNSPEC, SO_PASSCRED};
 use super::{Endpoint, Kind, Name, State, UnixSocket};
 use crate::ipc::Patience;
 use crate::mm;
+use crate::net::NO_CONNECTIONS;
 use crate::net::control::Identity;
 use crate::prelude::*;
-
-const NO_CONNECTIONS: Error = EOPNOTSUPP.because("a datagram socket takes no connections");
 
 impl Endpoint {
     /// Binding a named socket to no name does nothing.

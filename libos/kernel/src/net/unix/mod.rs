@@ -18,7 +18,7 @@ use name::{Binding, Name};
 use send::{Account, Message};
 
 use super::control::{Ancillary, Identity};
-use super::options::{self, Options, bytes_of};
+use super::options::{self, Options, bytes_of, error_number};
 use super::{Address, Received, Socket, Transfer};
 use crate::ipc::{Patience, events_if, report_count};
 use crate::mm::{Sink, Source};
@@ -170,10 +170,21 @@ impl Socket for UnixSocket {
             linux::SO_DOMAIN => linux::AF_UNIX,
             linux::SO_PROTOCOL => 0,
             linux::SO_ACCEPTCONN => state.backlog.is_some().into(),
-            linux::SO_ERROR => state.take_error().err().map_or(0, |error| error.errno.0.into()),
+            linux::SO_ERROR => error_number(state.take_error()),
             linux::SO_PEERCRED => return Ok(bytes_of(state.peer_identity.unwrap_or(NOBODY))),
             _ => return Err(options::UNKNOWN),
         }))
+    }
+
+    fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
+        if level != linux::SOL_SOCKET {
+            return Err(options::UNKNOWN_LEVEL);
+        }
+        self.0.options.set(name, value)?;
+        if name == linux::SO_SNDBUF {
+            self.0.account.queues.writable.notify();
+        }
+        Ok(())
     }
 
     fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
@@ -191,8 +202,10 @@ impl Socket for UnixSocket {
         }
     }
 
-    fn accept(&self, task: &Task, patience: Patience) -> Result<Box<dyn Socket>> {
-        Ok(Box::new(self.0.accept(task, patience)?))
+    fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
+        let socket = self.0.accept(task, patience)?;
+        let peer = socket.peer_address()?;
+        Ok((Box::new(socket), peer))
     }
 
     fn shut_down(&self, reading: bool, writing: bool) -> Result<()> {
@@ -203,8 +216,8 @@ impl Socket for UnixSocket {
         Ok(())
     }
 
-    fn local_address(&self) -> Address {
-        self.0.state.lock().name.to_address()
+    fn local_address(&self) -> Result<Address> {
+        Ok(self.0.state.lock().name.to_address())
     }
 
     fn peer_address(&self) -> Result<Address> {

@@ -2,7 +2,7 @@
 
 use super::flight::Parcel;
 use super::{Endpoint, Kind, Message, NO_URGENT_DATA, NOT_CONNECTED, State};
-use crate::ipc::{Patience, expect_whole, progress_or};
+use crate::ipc::{expect_whole, progress_or};
 use crate::mm::Sink;
 use crate::net::{MessageFlags, Received, Transfer};
 use crate::prelude::*;
@@ -104,7 +104,7 @@ impl Endpoint {
             state.take_error()?;
             let Some(message) = state.messages.front() else {
                 let has_ended =
-                    state.reading_shut && (self.kind == Kind::SeqPacket || transfer.patience != Patience::None);
+                    state.reading_shut && (self.kind == Kind::SeqPacket || transfer.waits());
                 return if has_ended { Ok(()) } else { Err(EMPTY) };
             };
             let copied = reception.take_from(message);
