@@ -138,6 +138,7 @@ impl Endpoint {
                 self.keep_sending(&mut state);
                 self.keep_receiving(&mut state);
             }
+            Phase::Broken => self.keep_receiving(&mut state),
             _ => {}
         }
         let news = state.events() - before;

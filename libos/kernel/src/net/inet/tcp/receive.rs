@@ -135,16 +135,16 @@ impl Endpoint {
         let has_ended = match state.phase {
             Phase::Unconnected | Phase::Listening(_) => return Err(NOT_CONNECTED),
             Phase::Connecting(_) => return Err(EMPTY),
-            Phase::Connected => state.inbox.has_ended(),
-            Phase::Refused | Phase::Broken => true,
+            Phase::Connected | Phase::Broken => state.inbox.has_ended(),
+            Phase::Refused => true,
         };
         if state.inbox.bytes.is_empty() {
+            if !has_ended {
+                return Err(EMPTY);
+            }
             // The error of a connection that the peer had finished is for the writer.
             if done == 0 && state.error.is_some_and(|error| error.errno != EPIPE) {
                 state.take_error()?;
-            }
-            if !has_ended {
-                return Err(EMPTY);
             }
         }
         let enough = match flags.contains(MessageFlags::WAITALL) {
