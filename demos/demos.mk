@@ -1,6 +1,6 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
-.PHONY: programs demo-mpx demo-shell demo-sqlite
+.PHONY: programs demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -22,6 +22,8 @@ programs: $(call guarded,lua bzip2 busybox bash sqlite3) $(call mpx,lua bzip2) $
 
 test test-slow: programs
 
+test-slow bench: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
+
 bench: $(call guarded,lua bzip2) $(call native,lua bzip2)
 
 demo: all $(call guarded,lua bzip2) $(call native,lua bzip2)
@@ -37,3 +39,9 @@ demo-shell: all $(call guarded,busybox bash)
 
 demo-sqlite: all $(call guarded,busybox sqlite3)
 	@demos/sqlite/run
+
+demo-lighttpd: all $(call guarded,lighttpd)
+	@demos/lighttpd/run
+
+demo-redis: all $(call guarded,redis-server)
+	@demos/redis/run

@@ -56,6 +56,8 @@ pub enum Call {
     /// `(mount, length)`: answers the [request](crate::hostfs) in the buffer for that one of the configuration's
     /// mounts, and returns the length of the reply.
     HostFs,
+    /// `(request, ...)`: serves a [request](crate::socket::Request) on a TCP or UDP socket.
+    Socket,
 
     /// `(descriptor)`: puts the encoded `Description` of a [descriptor](crate::descriptor) in the buffer, and returns
     /// its length.

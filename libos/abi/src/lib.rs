@@ -16,6 +16,7 @@ pub mod ring;
 mod seal;
 pub mod sgx;
 pub mod shared;
+pub mod socket;
 
 use alloc::vec::Vec;
 

@@ -12,7 +12,7 @@ fn invalid() -> io::Error {
     io::Error::from_raw_os_error(libc::EINVAL)
 }
 
-pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Result<u64> {
+pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Result<u64> {
     let machine = running.machine;
     // SAFETY: this is that virtual CPU's thread, and the buffer is dropped before it goes back in.
     let buffer = unsafe { machine.shared.buffer(running.index) };
@@ -62,6 +62,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, _]: [u64; 4]) -> io::Resul
             return disk::serve(call, file, [b, c], buffer);
         }
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
+        Call::Socket => return crate::socket::serve([a, b, c, d], buffer),
 
         Call::Describe
         | Call::Read

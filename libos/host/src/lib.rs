@@ -14,6 +14,7 @@ mod measure;
 pub mod ring;
 mod shared;
 mod sim;
+mod socket;
 mod tick;
 mod vcpu;
 

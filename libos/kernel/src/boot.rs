@@ -77,6 +77,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     let outcome = PROCESS_ENDED.wait_uninterruptibly(Deadline::NEVER, || OUTCOME.get()).expect("there is no deadline");
 
     end_other_processes();
+    crate::net::finish_sending();
     Ok(match vfs::shutdown() {
         Ok(()) => tty::finish_output(outcome.clone()),
         Err(error) => Outcome::Failed(alloc::format!("the volume's last changes could not be saved: {}", error.reason)),

@@ -35,7 +35,7 @@ flags! {
         const NOSIGNAL = linux::MSG_NOSIGNAL;
         const ERRQUEUE = linux::MSG_ERRQUEUE;
         const MORE = linux::MSG_MORE;
-        const FASTOPEN = linux::MSG_FASTOPEN;
+        const FASTOPEN = 0x2000_0000;
         const WAITFORONE = 0x1_0000;
         const CMSG_CLOEXEC = linux::MSG_CMSG_CLOEXEC;
     }

@@ -1,7 +1,7 @@
 //! Internet addresses. Those from a SIP and those from the host are both parsed and written anew, so no padding passes
 //! in either direction.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use core::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use linux_raw_sys::net as linux;
 
@@ -36,14 +36,6 @@ fn field<const SIZE: usize>(bytes: &[u8], offset: usize) -> [u8; SIZE] {
 }
 
 impl Family {
-    /// The address of a socket that is not bound.
-    pub fn wildcard(self) -> SocketAddr {
-        match self {
-            Self::V4 => (Ipv4Addr::UNSPECIFIED, 0).into(),
-            Self::V6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
-        }
-    }
-
     /// Reads an address as one of this family, whichever it names.
     pub fn parse_fields(self, bytes: &[u8]) -> Result<SocketAddr> {
         let port = || u16::from_be_bytes(field(bytes, 2));

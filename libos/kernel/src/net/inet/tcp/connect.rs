@@ -92,8 +92,7 @@ impl Endpoint {
                 drop(state);
                 self.disconnect().and(Err(error))
             }
-            _ if core::mem::take(&mut state.owes_success) => Ok(()),
-            _ => Err(CONNECTED),
+            _ => core::mem::take(&mut state.owes_success).then_some(()).ok_or(CONNECTED),
         }
     }
 
