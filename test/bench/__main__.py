@@ -12,11 +12,12 @@ from support import ROOT
 from bench import report
 from bench.measure import Bench
 from bench.rows import ROWS
+from bench.servers import SERVER_ROWS, ServerBench, ServerRow
 from bench.systems import LibOS, Linux
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [row.name for row in ROWS]
+    names = [row.name for row in (*ROWS, *SERVER_ROWS)]
     available = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(
         prog="bench", description=__doc__, epilog='Example: make bench BENCH_ARGS="--rounds 3 spawn pipe-latency"'
@@ -39,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    rows = [row for row in ROWS if not arguments.rows or row.name in arguments.rows]
+    rows = [row for row in (*ROWS, *SERVER_ROWS) if not arguments.rows or row.name in arguments.rows]
     cpus = tuple(sorted(os.sched_getaffinity(0))[: arguments.cpus])
     measurements = []
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.directory.absolute()) as scratch:
@@ -48,7 +49,10 @@ def main() -> int:
         for number, row in enumerate(rows, 1):
             print(f"[{number}/{len(rows)}] {row.title}", file=sys.stderr)
             try:
-                measurements.append(bench.measure(row))
+                if isinstance(row, ServerRow):
+                    measurements.append(ServerBench(row, Path(scratch, row.name), cpus).measure(arguments.rounds))
+                else:
+                    measurements.append(bench.measure(row))
             except AssertionError as failure:
                 print(f"{row.name} failed: {failure}", file=sys.stderr)
     print(f"\n{report.machine(cpus)}; medians of {arguments.rounds} rounds.\n\n{report.table(measurements)}")

@@ -157,7 +157,7 @@ table! {
     dup2 => vfs::syscalls::sys_dup2;
     dup3 => vfs::syscalls::sys_dup3;
     fcntl => vfs::syscalls::sys_fcntl, partial "No signal-driven I/O, leases or `F_NOTIFY`.";
-    ioctl => vfs::syscalls::sys_ioctl, partial "The generic requests but `FIOASYNC`, and those of terminals.";
+    ioctl => vfs::syscalls::sys_ioctl, partial "The generic requests but `FIOASYNC`, and those of terminals and sockets.";
     flock => vfs::syscalls::sys_flock;
     read => vfs::syscalls::sys_read;
     write => vfs::syscalls::sys_write;
@@ -268,7 +268,7 @@ table! {
     signalfd4 => ipc::signalfd::sys_signalfd4;
 
     // Sockets
-    socket => net::syscalls::sys_socket, partial "Only `AF_UNIX`, and only inside the instance.";
+    socket => net::syscalls::sys_socket, partial "Unix sockets, TCP and UDP.";
     socketpair => net::syscalls::sys_socketpair;
     bind => net::syscalls::sys_bind;
     listen => net::syscalls::sys_listen;
@@ -278,8 +278,8 @@ table! {
     getsockname => net::syscalls::sys_getsockname;
     getpeername => net::syscalls::sys_getpeername;
     shutdown => net::syscalls::sys_shutdown;
-    setsockopt => net::options::sys_setsockopt, partial "Buffer sizes, timeouts, `SO_RCVLOWAT`, `SO_PASSCRED`, and the switches that Unix sockets ignore.";
-    getsockopt => net::options::sys_getsockopt, partial "Those of `setsockopt`, `SO_PEERCRED`, `SO_ERROR`, `SO_ACCEPTCONN`, and what kind of socket it is.";
+    setsockopt => net::options::sys_setsockopt, partial "The [listed options](network.md#options), and `SO_PASSCRED`.";
+    getsockopt => net::options::sys_getsockopt, partial "Those of `setsockopt`, and `SO_PEERCRED`.";
     sendto => net::message::sys_sendto, partial "No `MSG_OOB`.";
     recvfrom => net::message::sys_recvfrom, partial "No `MSG_OOB`.";
     sendmsg => net::message::sys_sendmsg, partial "No `MSG_OOB`.";

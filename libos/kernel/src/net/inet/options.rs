@@ -56,7 +56,9 @@ fn shape_of(level: u32, name: u32) -> Result<Shape> {
         (TCP, TCP_CONGESTION) => Name,
         (TCP, TCP_INFO) => TcpInfo,
 
-        (IP, IP_PKTINFO | IP_RECVTTL | IP_RECVTOS | IP_FREEBIND | IP_BIND_ADDRESS_NO_PORT | IP_MULTICAST_LOOP) => SWITCH,
+        (IP, IP_PKTINFO | IP_RECVTTL | IP_RECVTOS | IP_FREEBIND | IP_BIND_ADDRESS_NO_PORT | IP_MULTICAST_LOOP) => {
+            SWITCH
+        }
         (IP, IP_TOS | IP_TTL | IP_MULTICAST_TTL | IP_MTU_DISCOVER) => BYTE,
         (IP, IP_MTU) => ANY,
         (IP, IP_MULTICAST_IF) => Interface,

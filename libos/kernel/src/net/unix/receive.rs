@@ -103,8 +103,7 @@ impl Endpoint {
             }
             state.take_error()?;
             let Some(message) = state.messages.front() else {
-                let has_ended =
-                    state.reading_shut && (self.kind == Kind::SeqPacket || transfer.waits());
+                let has_ended = state.reading_shut && (self.kind == Kind::SeqPacket || transfer.waits());
                 return if has_ended { Ok(()) } else { Err(EMPTY) };
             };
             let copied = reception.take_from(message);

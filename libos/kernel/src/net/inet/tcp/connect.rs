@@ -17,7 +17,13 @@ const CONNECTED: Error = EISCONN.because("the socket is connected or listening")
 
 impl Endpoint {
     /// `turn` is held by whoever takes the socket out of its unconnected phase, or back to it.
-    pub(super) fn connect(self: &Arc<Self>, turn: &Mutex<()>, task: &Task, to: &[u8], patience: Patience) -> Result<()> {
+    pub(super) fn connect(
+        self: &Arc<Self>,
+        turn: &Mutex<()>,
+        task: &Task,
+        to: &[u8],
+        patience: Patience,
+    ) -> Result<()> {
         let guard = turn.lock();
         if family_of(to)? == AF_UNSPEC {
             return self.disconnect();
@@ -46,9 +52,9 @@ impl Endpoint {
         let listener = loopback::find(Place::Listener, peer);
         let _delivery = Delivery::to(listener);
         let name = || {
- let port = self.host.local_address().ok()?.port();
- Some((port, Residence::new(Place::Client(port), &self.host)))
-};
+            let port = self.host.local_address().ok()?.port();
+            Some((port, Residence::new(Place::Client(port), &self.host)))
+        };
         let (port, residence) = match listener {
             Some(_) => loopback::as_unnamed_client(|| attempt().map(|()| name()))?.unzip(),
             None => attempt().map(|()| (None, None))?,

@@ -54,7 +54,8 @@ impl Endpoint {
         while backlog.in_flight.len() + backlog.connections.len() < backlog.capacity && backlog.error.is_none() {
             state.attempts += 1;
             let (listener, attempt) = (self.clone(), state.attempts);
-            let ticket = self.host.expect(Op::Accept { fd: self.host.fd() }, move |done| listener.accepted(attempt, &done));
+            let ticket =
+                self.host.expect(Op::Accept { fd: self.host.fd() }, move |done| listener.accepted(attempt, &done));
             backlog.in_flight.insert(attempt, ticket);
         }
     }

@@ -98,7 +98,12 @@ impl Endpoint {
     }
 
     /// `turn` is held by whoever has the inbox's bytes out.
-    pub(super) fn receive(self: &Arc<Self>, turn: &Mutex<()>, transfer: Transfer, sink: &mut dyn Sink) -> Result<usize> {
+    pub(super) fn receive(
+        self: &Arc<Self>,
+        turn: &Mutex<()>,
+        transfer: Transfer,
+        sink: &mut dyn Sink,
+    ) -> Result<usize> {
         let flags = transfer.flags;
         let wanted = sink.remaining();
         let mut done = 0;

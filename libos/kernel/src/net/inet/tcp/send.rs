@@ -148,7 +148,12 @@ impl Endpoint {
     }
 
     /// `turn` is held by whoever is filling the outbox's room.
-    pub(super) fn send(self: &Arc<Self>, turn: &Mutex<()>, transfer: Transfer, source: &mut dyn Source) -> Result<usize> {
+    pub(super) fn send(
+        self: &Arc<Self>,
+        turn: &Mutex<()>,
+        transfer: Transfer,
+        source: &mut dyn Source,
+    ) -> Result<usize> {
         let mut done = 0;
         let result = transfer.patience.retry(transfer.task, &self.queues.writable, || {
             let _turn = turn.lock();

@@ -143,7 +143,8 @@ impl Socket for UdpSocket {
 
     fn connect(&self, _task: &Task, address: &[u8], _patience: Patience) -> Result<()> {
         let endpoint = &self.endpoint;
-        let peer = (family_of(address)? != linux::AF_UNSPEC).then(|| endpoint.parse_destination(address)).transpose()?;
+        let peer =
+            (family_of(address)? != linux::AF_UNSPEC).then(|| endpoint.parse_destination(address)).transpose()?;
         // Sends that are queued are for the earlier peer.
         if endpoint.state.lock().unsent > 0 {
             hostio::flush();

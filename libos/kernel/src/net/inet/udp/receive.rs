@@ -7,9 +7,9 @@ use crate::hostio::{Completion, Op};
 use crate::ipc::expect_whole;
 use crate::mm::{self, Sink};
 use crate::net::control::{Ancillary, Message};
+use crate::net::inet::EMPTY;
 use crate::net::inet::address::encode;
 use crate::net::inet::loopback::{self, Delivery, Place};
-use crate::net::inet::EMPTY;
 use crate::net::{MessageFlags, Received, Transfer};
 use crate::prelude::*;
 
