@@ -36,6 +36,20 @@ def test_shell(demo):
     assert demo("shell", "/bin/cat", "kept").endswith("5 4 3 2 1\n")
 
 
+@pytest.mark.slow
+def test_lighttpd(demo):
+    printed = demo("lighttpd", "1")
+    assert "<h1>Served from inside the enclave</h1>" in printed
+    assert "Every request was answered." in printed
+
+
+@pytest.mark.slow
+def test_redis(demo):
+    printed = demo("redis", "5000")
+    assert "Background saving terminated with success" in printed
+    assert "keys are as they were at the fork." in printed
+
+
 @pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.slow)])
 def test_sqlite(demo, kills):
     printed = demo("sqlite", str(kills))

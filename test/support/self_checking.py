@@ -65,7 +65,7 @@ def _selected_sources(request: pytest.FixtureRequest) -> list[Path]:
         for item in request.session.items
         if isinstance(item, pytest.Function) and item.function is request.function
     ]
-    return [Path(str(case["source"])) for case in cases if case["system"] == "libos"]
+    return sorted({Path(str(case["source"])) for case in cases if case["system"] != "linux"})
 
 
 def self_checking_tests(
@@ -75,16 +75,18 @@ def self_checking_tests(
     settings: Mapping[str, object] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     guards: str = "window",
+    both_io_paths: bool = False,
 ) -> Callable[..., None]:
     """Returns a test function for a directory or a list of sources. Bind it to a name that starts with `test_`."""
     sources = sorted(programs.glob("*.c")) if isinstance(programs, Path) else programs
     if not sources:
         raise ValueError(f"there are no C programs in {programs}")
     suite = _Suite(flags, settings, guards)
+    in_libos = ["libos", "exits"] if both_io_paths else ["libos"]
     cases = [
         pytest.param(source, system, id=f"{source.stem}-{system}")
         for source in sources
-        for system in (["libos"] if _directive(source, "libos only") else ["linux", "libos"])
+        for system in (in_libos if _directive(source, "libos only") else ["linux", *in_libos])
     ]
 
     @pytest.mark.parametrize(("source", "system"), cases)
@@ -96,6 +98,7 @@ def self_checking_tests(
         else:
             instance = suite.instance_for(source, request)
             instance.discard_volume()
-            instance.run(f"/bin/{source.stem}", timeout=timeout).check()
+            environment = {"OCCLUM_IO": "exits"} if system == "exits" else {}
+            instance.run(f"/bin/{source.stem}", env=environment, timeout=timeout).check()
 
     return test
