@@ -56,7 +56,13 @@ def _redis_benchmark(port: int, cpus: Sequence[int]) -> Load:
 SERVER_ROWS = (
     ServerRow("lighttpd", "lighttpd, 1 KiB page", ("lighttpd",), 1, 0.9, recipe=servers.lighttpd, load=_wrk),
     ServerRow(
-        "redis", "Redis, SET and GET", ("redis-server",), 1, 0.9, recipe=lambda *_: servers.redis(), load=_redis_benchmark
+        "redis",
+        "Redis, SET and GET",
+        ("redis-server",),
+        1,
+        0.9,
+        recipe=lambda *_: servers.redis(),
+        load=_redis_benchmark,
     ),
 )
 

@@ -39,7 +39,11 @@ def test_an_unknown_row_is_refused():
 
 
 @pytest.mark.parametrize(
-    "names", [["getppid", "lua-once", "hello"], pytest.param([row.name for row in (*ROWS, *SERVER_ROWS)], marks=pytest.mark.slow)]
+    "names",
+    [
+        ["getppid", "lua-once", "hello"],
+        pytest.param([row.name for row in (*ROWS, *SERVER_ROWS)], marks=pytest.mark.slow),
+    ],
 )
 def test_the_table_and_the_json_have_the_chosen_rows(tmp_path, names):
     printed = bench("--rounds", "2", "--directory", tmp_path, "--json", tmp_path / "out.json", *names).check().stdout

@@ -29,7 +29,7 @@ def instance(cc, make_instance):
     return make_instance(cc(PEER, "-std=gnu23"))
 
 
-@pytest.fixture(params=["linux", "default", "exits"])
+@pytest.fixture(params=["linux", "libos", "exits"])
 def start(request):
     """start(action, *arguments) runs peer.c in the background, and returns the future of its result."""
     if request.param == "linux":

@@ -1,4 +1,5 @@
-// What the programs in this directory share. All their traffic stays on the loopback interface, between their own ports.
+// What the programs in this directory share. All their traffic stays on the loopback interface, between their own
+// ports.
 #pragma once
 #include "../../ipc/programs/ipc.h"
 

@@ -190,9 +190,9 @@ static void options(void) {
   static const struct {
     int level, name, value, read_back;
   } settings[] = {
-      {SOL_SOCKET, SO_KEEPALIVE, 5, 1},  {SOL_SOCKET, SO_REUSEADDR, 1, 1}, {SOL_SOCKET, SO_RCVBUF, 20000, 40000},
-      {SOL_SOCKET, SO_SNDBUF, 9000, 18000}, {SOL_TCP, TCP_NODELAY, 2, 1},  {SOL_TCP, TCP_KEEPIDLE, 77, 77},
-      {SOL_TCP, TCP_KEEPINTVL, 7, 7},    {SOL_TCP, TCP_KEEPCNT, 3, 3},     {SOL_TCP, TCP_USER_TIMEOUT, 9000, 9000},
+      {SOL_SOCKET, SO_KEEPALIVE, 5, 1},     {SOL_SOCKET, SO_REUSEADDR, 1, 1}, {SOL_SOCKET, SO_RCVBUF, 20000, 40000},
+      {SOL_SOCKET, SO_SNDBUF, 9000, 18000}, {SOL_TCP, TCP_NODELAY, 2, 1},     {SOL_TCP, TCP_KEEPIDLE, 77, 77},
+      {SOL_TCP, TCP_KEEPINTVL, 7, 7},       {SOL_TCP, TCP_KEEPCNT, 3, 3},     {SOL_TCP, TCP_USER_TIMEOUT, 9000, 9000},
   };
   int listener = new_listener();
   for (size_t index = 0; index < sizeof settings / sizeof *settings; index++)

@@ -51,7 +51,8 @@ static void refusals(void) {
   set_timeout(fd, SO_RCVTIMEO, 20000);
   FAILS(read(fd, received, 1), EAGAIN);
   CHECK(close(fd) == 0 && bind(other, AT(address)) == 0);
-  CHECK(option_of(other, SOL_SOCKET, SO_TYPE) == SOCK_DGRAM && option_of(other, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_UDP);
+  CHECK(option_of(other, SOL_SOCKET, SO_TYPE) == SOCK_DGRAM &&
+        option_of(other, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_UDP);
 }
 
 static void a_connected_socket(void) {

@@ -113,6 +113,10 @@ impl Delivery {
         let receiving = |socket: Weak<HostSocket>| socket.upgrade()?.arrivals().map(|count| (socket, count));
         Self(sockets.into_iter().filter_map(receiving).collect())
     }
+
+    pub fn call_off(mut self) {
+        self.0.clear();
+    }
 }
 
 impl Drop for Delivery {

@@ -14,6 +14,12 @@ pub const TCP: u32 = linux::IPPROTO_TCP as u32;
 pub const UDP: u32 = linux::IPPROTO_UDP as u32;
 const SOCKET: u32 = linux::SOL_SOCKET;
 
+/// The common options that the host needs too. Each is an `int`.
+const MIRRORED: [u32; 7] = {
+    use linux::*;
+    [SO_BROADCAST, SO_DONTROUTE, SO_KEEPALIVE, SO_OOBINLINE, SO_RCVBUF, SO_REUSEADDR, SO_SNDBUF]
+};
+
 const INT: usize = size_of::<i32>();
 /// `IFNAMSIZ` and `TCP_CA_NAME_MAX`.
 const NAME: usize = 16;
@@ -113,18 +119,12 @@ impl Shape {
 impl HostSocket {
     /// Sets an option in `common`, on the host, or in both.
     pub fn apply_option(&self, common: &Options, level: u32, name: u32, value: &[u8]) -> Result<()> {
-        use linux::{SO_BROADCAST, SO_DONTROUTE, SO_KEEPALIVE, SO_RCVBUF, SO_REUSEADDR, SO_SNDBUF};
         match shape_of(level, name) {
             Ok(shape) => self.set_option(level, name, shape.meaningful(value)?),
             Err(unknown) if level != SOCKET => Err(unknown),
             Err(_) => {
                 common.set(name, value)?;
-                match name {
-                    SO_BROADCAST | SO_DONTROUTE | SO_KEEPALIVE | SO_RCVBUF | SO_REUSEADDR | SO_SNDBUF => {
-                        self.set_option(level, name, &value[..INT])
-                    }
-                    _ => Ok(()),
-                }
+                if MIRRORED.contains(&name) { self.set_option(level, name, &value[..INT]) } else { Ok(()) }
             }
         }
     }
@@ -137,5 +137,27 @@ impl HostSocket {
         let shape = shape_of(level, name)?;
         let value = self.get_option(level, name, shape.room()?)?;
         if shape.admits(&value) { Ok(value) } else { Err(EIO.because("the host gave an impossible value")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn impossible_values_from_the_host_are_refused() {
+        let admits = |level, name, value: &[u8]| shape_of(level, name).unwrap().admits(value);
+        assert!(admits(TCP, linux::TCP_NODELAY, &[1, 0, 0, 0]));
+        for value in [&[2, 0, 0, 0][..], &[255; 4], &[1], &[]] {
+            assert!(!admits(TCP, linux::TCP_NODELAY, value));
+        }
+        assert!(admits(TCP, linux::TCP_CONGESTION, b"cubic\0") && !admits(TCP, linux::TCP_CONGESTION, b"cubic"));
+        assert!(admits(TCP, linux::TCP_INFO, &[1; 100]) && !admits(TCP, linux::TCP_INFO, &[200; 100]));
+    }
+
+    #[test]
+    fn only_the_value_itself_goes_to_the_host() {
+        assert_eq!(Shape::Number(1).meaningful(b"1234secret"), Ok(&b"1234"[..]));
+        assert_eq!(Shape::Name.meaningful(b"lo\0secret"), Ok(&b"lo"[..]));
     }
 }

@@ -6,6 +6,7 @@ use core::net::SocketAddr;
 use super::{Endpoint, Phase, State};
 use crate::hostio::{self, Completion, Op, Ticket};
 use crate::ipc::Patience;
+use crate::mm;
 use crate::net::inet::host::HostSocket;
 use crate::net::inet::loopback::{self, Delivery, Place, Residence};
 use crate::net::options::Options;
@@ -89,6 +90,7 @@ impl Endpoint {
     }
 
     pub(super) fn accept(self: &Arc<Self>, task: &Task, patience: Patience) -> Result<(Arc<Self>, SocketAddr)> {
+        mm::ensure_available(size_of::<Self>())?;
         let mut refilled = None;
         let (connection, peer) = patience.retry(task, &self.queues.readable, || {
             self.change(|state| {

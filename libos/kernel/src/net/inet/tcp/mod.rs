@@ -154,8 +154,11 @@ impl Endpoint {
     /// Like [`Self::change`], and waits until a peer in this instance has heard of what that sends.
     fn change_and_deliver<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let Some(twin) = self.state.lock().twin else { return self.change(change) };
-        let _delivery = Delivery::to(Some(twin));
+        let delivery = Delivery::to(Some(twin));
         let result = self.change(change);
+        if self.state.lock().outbox.is_holding_back() {
+            delivery.call_off();
+        }
         loopback::wait_for(|| !self.state.lock().outbox.is_under_way());
         result
     }

@@ -61,6 +61,10 @@ impl Outbox {
         self.in_flight.is_some() && !self.is_stalled || self.is_finishing && !self.is_finished
     }
 
+    pub fn is_holding_back(&self) -> bool {
+        self.timer.is_some()
+    }
+
     fn room(&self) -> usize {
         if self.is_stalled { 0 } else { self.capacity.saturating_sub(self.len()) }
     }
