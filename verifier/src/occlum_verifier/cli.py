@@ -72,9 +72,12 @@ class ProgressLine:
             print(self._ERASE, end="", file=sys.stderr, flush=True)
 
 
-def _process(path: str, key: "Ed25519PrivateKey | None", progress: Progress) -> Report:
+def _process(path: str, key: "Ed25519PrivateKey | None", force: bool, progress: Progress) -> Report:
     try:
         contents = files.read_program(path)
+        # The loader takes such a file as it is, so no verdict could add to what it may do.
+        if key and not force and (guard_kind := signature.signed_kind(contents, key)) in GUARD_KINDS:
+            return Report(Status.ACCEPTED, "unchanged since it was signed", guard_kind, signed=True)
         file = signature.strip_trailer(contents)
         guard_kind, violation = verify(file, progress)
         if violation or guard_kind is None:
@@ -101,6 +104,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a program built with occlum-gcc")
     parser.add_argument("--json", action="store_true", help="print one JSON object per file, each on its own line")
     parser.add_argument("--sign", metavar="KEY", help="sign accepted files in place with this Ed25519 key (PKCS#8 PEM)")
+    parser.add_argument("--force", action="store_true", help="with --sign, verify even a file that KEY has signed")
     parser.add_argument("-q", "--quiet", action="store_true", help="do not list accepted files")
     return parser.parse_intermixed_args()
 
@@ -111,7 +115,7 @@ def _run(arguments: argparse.Namespace) -> Status:
     for path in arguments.files:
         progress = ProgressLine(path)
         try:
-            report = _process(path, key, progress.update)
+            report = _process(path, key, arguments.force, progress.update)
         finally:
             progress.erase()
         if arguments.json:

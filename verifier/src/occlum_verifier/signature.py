@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 RULES_VERSION = 1
 TRAILER_SIZE = 80
 
+_TAIL = struct.Struct("<II8s")  # guard kind, version of the rules, magic
 _MAGIC = b"OCCLSIG1"
 _MAX_KEY_SIZE = 1 << 16
 _MAKE_KEY = "make one with: openssl genpkey -algorithm ed25519 -out KEY"
@@ -44,7 +45,27 @@ def load_key(path: str) -> "Ed25519PrivateKey":
 
 
 def make_trailer(file: bytes, guard_kind: int, key: "Ed25519PrivateKey") -> bytes:
+    tail = _TAIL.pack(guard_kind, RULES_VERSION, _MAGIC)
+    return key.sign(_message(file, tail)) + tail
+
+
+def signed_kind(contents: bytes, key: "Ed25519PrivateKey") -> int | None:
+    """The guard kind, if `contents` bears this key's signature under the present rules, as the loader checks it."""
+    from cryptography.exceptions import InvalidSignature
+
+    file = strip_trailer(contents)
+    if len(file) == len(contents):
+        return None
+    signature, tail = contents[-TRAILER_SIZE : -_TAIL.size], contents[-_TAIL.size :]
+    guard_kind, rules_version, _ = _TAIL.unpack(tail)
+    try:
+        key.public_key().verify(signature, _message(file, tail))
+    except InvalidSignature:
+        return None
+    return int(guard_kind) if rules_version == RULES_VERSION else None
+
+
+def _message(file: bytes, tail: bytes) -> bytes:
     import hashlib
 
-    tail = struct.pack("<II", guard_kind, RULES_VERSION) + _MAGIC
-    return key.sign(tail + hashlib.sha256(file).digest()) + tail
+    return tail + hashlib.sha256(file).digest()
