@@ -13,6 +13,10 @@ $(VENV): scripts/requirements.txt verifier/pyproject.toml
 	$(PIP_INSTALL) --no-build-isolation --no-deps --editable verifier
 	touch $@
 
+.PHONY: bench-verifier
+bench-verifier: build/bin/occlum-verify $(foreach kind,guarded mpx,$(addprefix build/programs/$(kind)/,lua bzip2 sqlite3))
+	cd test && ../build/venv/bin/python -m verifier.speed $(BENCH_ARGS)
+
 build/bin/occlum-verify: $(VENV)
 	mkdir -p $(@D)
 	ln -sf ../venv/bin/occlum-verify $@

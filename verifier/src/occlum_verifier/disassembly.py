@@ -5,6 +5,7 @@ them, intended or not, and follows all direct flow. Bytes that it does not reach
 Afterwards no two instructions overlap, so each byte has at most one meaning.
 """
 
+import heapq
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,8 @@ from .zydis import MAX_INSTRUCTION_LENGTH
 
 MAX_CODE_SIZE = 128 << 20
 MAX_FORMS = 200_000
+# Time goes by the number of instructions. Compiled ones average about four bytes; past so many, they must average two.
+MAX_TINY_INSTRUCTIONS = 1 << 20
 
 Progress = Callable[[float], None]
 
@@ -68,15 +71,16 @@ class Disassembly:
 
     def explore(self, labels: Iterable[bytes], progress: Progress) -> None:
         """Decodes all that can be reached from any occurrence of `labels`."""
-        pending = array("I", sorted((offset for label in labels for offset in self.occurrences(label)), reverse=True))
+        pending = array("I", heapq.merge(*map(self.occurrences, labels)))
+        pending.reverse()
         # This loop runs once per instruction, so it keeps what it needs in local variables.
-        code, marks, sites, form_at, ordinary = self.code, self._marks, self._sites, self.form_at, Flow.NEXT
+        code, marks, sites, known_form, ordinary = self.code, self._marks, self._sites, self._forms.at, Flow.NEXT
         size = len(code)
-        decoded = next_report = 0
+        count = decoded = next_report = 0
         while pending:
             offset = pending.pop()
             while marks[offset] != _START:
-                form = form_at(offset)
+                form = known_form(code, offset) or self.form_at(offset)
                 length = form.length
                 end = offset + length
                 if end > size:
@@ -86,9 +90,10 @@ class Disassembly:
                 marks[offset:end] = _MARKS[length]
                 sites[form].append(offset)
 
+                count += 1
                 decoded += length
                 if decoded >= next_report:
-                    self._check_form_count()
+                    self._check_limits(count, decoded)
                     progress(decoded / size)
                     next_report += _PROGRESS_STEP
 
@@ -100,7 +105,7 @@ class Disassembly:
                 if end == size:
                     raise Rejection(Rule.LEAVES_CODE, "execution runs off the end of the code", offset)
                 offset = end
-        self._check_form_count()
+        self._check_limits(count, decoded)
 
     def _target_in_code(self, form: Form, offset: int) -> int:
         target = form.target(self.code, offset)
@@ -116,6 +121,8 @@ class Disassembly:
         detail = f"it overlaps the instruction at {self.address + other:#x}; a jump or a label's bytes lead to each"
         return Rejection(Rule.OVERLAP, detail, offset)
 
-    def _check_form_count(self) -> None:
+    def _check_limits(self, instructions: int, size: int) -> None:
+        if instructions > max(MAX_TINY_INSTRUCTIONS, size // 2):
+            raise Rejection(Rule.CODE_LIMIT, "over a million instructions of under two bytes; pad with long no-ops")
         if len(self._sites) > MAX_FORMS:
             raise Rejection(Rule.CODE_LIMIT, f"more than {MAX_FORMS} distinct instruction forms; split the program")

@@ -5,7 +5,10 @@ fewer heads than instructions, so each is decoded once, and the stages judge eac
 displacement or an immediate looks at every instruction of a form.
 """
 
+import struct
+from collections.abc import Callable
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 from . import zydis
@@ -46,15 +49,24 @@ class Field(NamedTuple):
 
     start: int
     end: int
+    # `read` as a tuple, for loops in which a call of a Python function would count. None if there is no such field.
+    unpack: Callable[[bytes, int], tuple[int]] | None
 
     def read(self, code: bytes, offset: int) -> int:
         """Its signed value in the instruction at `offset`; 0 if the instruction has no such field."""
-        return int.from_bytes(code[offset + self.start : offset + self.end], "little", signed=True)
+        return self.unpack(code, offset)[0] if self.unpack else 0
+
+
+@cache
+def field_at(start: int, size: int) -> Field:
+    if size == 0:
+        return Field(0, 0, None)
+    letter = {1: "b", 2: "h", 4: "i", 8: "q"}[size]
+    return Field(start, start + size, struct.Struct(f"<{start}x{letter}").unpack_from)
 
 
 # int3 is not here: the CPU reports it with %rip at the next instruction, where a signal handler returns to.
 _TRAPS = frozenset({"ud0", "ud1", "ud2", "hlt"})
-_NO_FIELD = Field(0, 0)
 
 
 class Form:
@@ -64,11 +76,13 @@ class Form:
         "displacement",
         "encoding",
         "extension",
+        "falls_through",
         "far",
         "flow",
         "has_modrm",
         "head",
         "immediate",
+        "is_direct_branch",
         "length",
         "mandatory_prefixes",
         "memory",
@@ -93,9 +107,9 @@ class Form:
             [raw.value for raw in decoded.raw_prefixes[: len(self.prefixes)] if raw.type == zydis.PREFIX_TYPE_MANDATORY]
         )
 
-        immediate = decoded.raw_imm[0]
-        self.displacement = _field(decoded.raw_disp)
-        self.immediate = _field(immediate)
+        displacement, immediate = decoded.raw_disp, decoded.raw_imm[0]
+        self.displacement = field_at(displacement.offset, displacement.size // 8)
+        self.immediate = field_at(immediate.offset, immediate.size // 8)
         self.head = code[: self.displacement.start or self.immediate.start or self.length]
 
         self.registers: list[Register] = []
@@ -109,6 +123,8 @@ class Form:
             self.flow = Flow.INDIRECT
         else:
             self.flow = Flow.TRAP if self.mnemonic in _TRAPS else Flow.NEXT
+        self.falls_through = self.flow in (Flow.NEXT, Flow.BRANCH)
+        self.is_direct_branch = self.flow in (Flow.BRANCH, Flow.JUMP)
 
     def _add_operand(self, operand: zydis.DecodedOperand) -> None:
         written = bool(operand.actions & zydis.OPERAND_ACTION_MASK_WRITE)
@@ -123,24 +139,12 @@ class Form:
             size = operand.size // 8
             self.memory.append(Memory(segment, base, index, size, written, hidden, vector_index, operand.mem_scale))
 
-    @property
-    def falls_through(self) -> bool:
-        return self.flow in (Flow.NEXT, Flow.BRANCH)
-
-    @property
-    def is_direct_branch(self) -> bool:
-        return self.flow in (Flow.BRANCH, Flow.JUMP)
-
     def writes(self, register: str) -> bool:
         return any(operand.written and operand.name == register for operand in self.registers)
 
     def target(self, code: bytes, offset: int) -> int:
         """Where the direct branch at `offset` goes."""
         return offset + self.length + self.immediate.read(code, offset)
-
-
-def _field(raw: zydis.RawDisplacement | zydis.RawImmediate) -> Field:
-    return Field(raw.offset, raw.offset + raw.size // 8) if raw.size else _NO_FIELD
 
 
 class FormTable:

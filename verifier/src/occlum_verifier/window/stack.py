@@ -11,7 +11,7 @@ from ..disassembly import Disassembly
 from ..errors import Rejection, Rule
 from ..forms import Flow, Form
 from ..guards import GuardMap
-from ..memory import PUSHES_AND_POPS, explicit_access
+from ..memory import MAY_NOT_FAULT, PUSHES_AND_POPS, explicit_access
 from .operands import STACK_REACH, is_stack_relative
 from .sequences import cuts_rsp
 
@@ -28,10 +28,6 @@ class Effect(Enum):
 
 _STACK_POINTER = frozenset({"rsp", "esp", "sp", "spl"})
 
-# These can finish without a fault although their operand is unmapped. An x87 store is skipped when it raises an
-# unmasked exception, which is only delivered at the next x87 instruction.
-_MAY_NOT_FAULT = ("prefetch", "clflush", "vmaskmov", "vpmaskmov", "fst", "fist", "fbstp")
-
 
 def effect_of(form: Form) -> Effect:
     pushes_or_pops = form.mnemonic in PUSHES_AND_POPS
@@ -41,7 +37,7 @@ def effect_of(form: Form) -> Effect:
                 return Effect.CUT
             return Effect.ADJUST if register.name == "rsp" and _adds_constant(form) else Effect.OTHER_WRITE
     operand = explicit_access(form)
-    if pushes_or_pops or (operand and is_stack_relative(operand) and not form.mnemonic.startswith(_MAY_NOT_FAULT)):
+    if pushes_or_pops or (operand and is_stack_relative(operand) and not form.mnemonic.startswith(MAY_NOT_FAULT)):
         return Effect.TOUCH
     return Effect.NONE
 
