@@ -25,6 +25,7 @@ from verifier.binaries import (
     R,
     Segment,
     dynamic_table,
+    elf_with,
     note,
     relocation,
 )
@@ -61,6 +62,11 @@ def with_note(version, kind):
     return change("note", contents=note(struct.pack("<II", version, kind)))
 
 
+def with_note_aligned_to(alignment):
+    start, contents = note()[:20], note()[20:]
+    return change("note", contents=start + bytes(-len(start) % alignment) + contents, align=alignment)
+
+
 def with_dynamic(*entries):
     return change("dynamic", contents=dynamic_table(*entries))
 
@@ -93,6 +99,11 @@ def sharing_bytes(count):
     """A segment of 4 KiB, and others that map as many bytes from the start of the file."""
     again = [Segment(PT_LOAD, R, FREE_ADDRESS + 0x1000 * n, b"", filesz=0x1000, offset=0) for n in range(1, count)]
     return add(Segment(PT_LOAD, R, FREE_ADDRESS, bytes(0x1000)), *again)
+
+
+def with_mpx_data_at(address):
+    elf = elf_with(EXIT_CODE, guards="mpx")
+    return replace(elf, data=replace(elf.data, vaddr=address))
 
 
 CASES = [
@@ -134,7 +145,7 @@ CASES = [
         change("note", contents=note() + note(owner=b"GNU\0")),
     ),
     Case("note-header-cut", "abi-note", change("note", contents=note() + bytes(8))),
-    Case("note-alignment", "abi-note", change("note", align=16), change("note", align=1)),
+    Case("note-alignment", "abi-note", with_note_aligned_to(16), with_note_aligned_to(8)),
     Case(
         "notes-disagree-under-padded-name",
         "abi-note",
@@ -157,6 +168,7 @@ CASES = [
     Case("rodata-into-code", "segment-layout", change("rodata", memsz=0x1001), change("rodata", memsz=0x1000)),
     Case("empty-segment", "segment-layout", add_load(memsz=0), add_load(memsz=1)),
     Case("larger-in-file", "segment-layout", change("data", memsz=63), change("data", memsz=64)),
+    Case("no-margin-after-mpx-code", "segment-layout", with_mpx_data_at(CODE_ADDRESS + 0x10_0000)),
     Case("file-mapped-twice", "segment-layout", sharing_bytes(2), sharing_bytes(1)),
     Case("writable-code", "segment-rights", change("code", flags=RWX)),
     Case("executable-data", "segment-rights", change("data", flags=RWX)),
@@ -206,5 +218,10 @@ CASES = [
 
 
 def example_files():
-    """What the fuzzers start from: both sides of each case, without repeats."""
-    return list(dict.fromkeys(side.to_bytes() for case in CASES for side in (case.hostile, case.legal)))
+    """What the fuzzers start from: both sides of each case, and programs with MPX guards."""
+    relocated = [with_mpx_data_at(CODE_ADDRESS + 0x10_1000 + skew) for skew in (0, 8, 0xFF8, 0x1000)]
+    for elf in relocated:
+        address = elf.data.vaddr
+        elf.data.contents, elf.dynamic = relocation(address + 24) + bytes(8), with_table(address).dynamic
+    sides = [side for case in CASES for side in (case.hostile, case.legal)]
+    return list(dict.fromkeys(elf.to_bytes() for elf in sides + relocated))

@@ -1,14 +1,15 @@
 """Stage 0, and what becomes of damaged files."""
 
 import random
-from dataclasses import replace
 
 import pytest
 from occlum_verifier.errors import Unusable
 from occlum_verifier.signature import strip_trailer
 from occlum_verifier.verify import verify
-from verifier.binaries import DATA_ADDRESS, HERE, PT_LOAD, RW, Elf, Segment, verify_all
-from verifier.elf_cases import CASES, UNREADABLE, with_table
+from verifier.binaries import HERE, Elf, verify_all
+from verifier.elf_cases import CASES, UNREADABLE
+
+from verifier import limits
 
 SAMPLE = strip_trailer((HERE / "sample/hello").read_bytes())
 
@@ -31,10 +32,9 @@ def test_malformed_file_and_twin(case, reports):
     assert reports[f"{case.name}.twin"]["message"] == "accepted"
 
 
-def test_relocations_have_a_limit():
-    size = 24 * (2**22 + 1)
-    file = replace(with_table(DATA_ADDRESS, size), data=Segment(PT_LOAD, RW, DATA_ADDRESS, bytes(size)))
-    assert "more than 4194304 relocations" in str(verify(file.to_bytes()).violation)
+@pytest.mark.parametrize("make", limits.RULES, ids=lambda make: make.__name__)
+def test_oversized_or_pathological_file_is_refused(make):
+    assert verify(make()).violation.rule.title == limits.RULES[make]
 
 
 def test_every_truncation_is_unreadable():

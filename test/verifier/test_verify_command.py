@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import resource
 import shutil
 import struct
@@ -160,6 +161,33 @@ def test_rejected_file_is_not_signed_even_if_it_was_before(key, tmp_path):
     assert (tmp_path / "edited").read_bytes() == edited
 
 
+def sign_unverified(file, key, guard_kind=1, rules=1):
+    tail = struct.pack("<II8s", guard_kind, rules, b"OCCLSIG1")
+    return file + key.sign(tail + hashlib.sha256(file).digest()) + tail
+
+
+def test_only_the_keys_own_signature_spares_a_file_the_stages(bad, key):
+    """The file breaks a rule, so the verdict shows whether the stages ran."""
+    file = bad.read_bytes()
+    signed = sign_unverified(file, SAMPLE_KEY)
+    bad.write_bytes(signed)
+    assert run(OCCLUM_VERIFY, "--sign", key, bad).check().stdout == f"{bad}: unchanged since it was signed\n"
+    assert run(OCCLUM_VERIFY, "--sign", key, "--force", bad).returncode == 1
+    assert run(OCCLUM_VERIFY, bad).returncode == 1
+
+    forgeries = {
+        "other-key": sign_unverified(file, Ed25519PrivateKey.generate()),
+        "older-rules": sign_unverified(file, SAMPLE_KEY, rules=0),
+        "unknown-kind": sign_unverified(file, SAMPLE_KEY, guard_kind=9),
+        "edited": file + b"\0" + signed[-80:],
+        "kind-edited": signed[:-16] + b"\2" + signed[-15:],
+    }
+    for name, contents in forgeries.items():
+        bad.with_name(name).write_bytes(contents)
+    result = run(OCCLUM_VERIFY, "--sign", key, "--json", *forgeries, cwd=bad.parent)
+    assert [json.loads(line)["verdict"] for line in result.stdout.splitlines()] == ["rejected"] * len(forgeries)
+
+
 def test_failed_write_leaves_the_file_whole(good, key, tmp_path):
     original = good.read_bytes()
     result = subprocess.run(
@@ -195,24 +223,9 @@ def test_oversized_file_is_refused_unread(good):
     assert "rule file-size" in one_line(run(OCCLUM_VERIFY, good), 1)
 
 
-def test_oversized_code_is_refused(good):
-    good.write_bytes(program_with(LABEL + UD2 + bytes(128 << 20)))
-    assert "rule code-limit" in one_line(run(OCCLUM_VERIFY, good), 1)
-    good.unlink()
-
-
-def test_endless_variety_of_instructions_is_refused(good):
-    # Each `op %reg, (base,index,scale)` is another form.
-    heads = [
-        (rex, opcode, reg << 3 | 4) for rex in range(0x40, 0x50) for opcode in range(1, 0x40, 8) for reg in range(8)
-    ]
-    code = b"".join(bytes([*head, sib]) for head in heads for sib in range(256) if sib & 7 != 5)
-    good.write_bytes(program_with(LABEL + code + UD2))
-    assert "rule code-limit" in one_line(run(OCCLUM_VERIFY, good), 1)
-
-
-def test_long_work_shows_progress_only_on_a_terminal(good):
-    good.write_bytes(program_with(LABEL + b"\x90" * (1 << 20) + UD2))
+@pytest.mark.parametrize("guards", ["window", "mpx"])
+def test_long_work_shows_progress_only_on_a_terminal(guards, good):
+    good.write_bytes(program_with(LABEL + b"\x90" * 900_000 + UD2, guards=guards))
     controller, terminal = pty.openpty()
     with subprocess.Popen([OCCLUM_VERIFY, good], stdout=subprocess.DEVNULL, stderr=terminal) as process:
         shown = b""
@@ -221,5 +234,6 @@ def test_long_work_shows_progress_only_on_a_terminal(good):
     os.close(terminal)
     os.close(controller)
     assert process.returncode == 0
-    assert f"verifying {good}: 9".encode() in shown
+    percentages = [int(number) for number in re.findall(rf"verifying {re.escape(str(good))}: (\d+)%", shown.decode())]
+    assert percentages == sorted(percentages) and 85 < percentages[-1] <= 100
     assert run(OCCLUM_VERIFY, good).check().stderr == ""

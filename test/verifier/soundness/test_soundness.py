@@ -1,0 +1,42 @@
+"""No mutant that the verifier accepts gets out of its domain, and the tracer does see those that get out."""
+
+import random
+
+import pytest
+from verifier.kinds import KINDS
+from verifier.soundness.domains import DOMAINS
+from verifier.soundness.fuzzer import fuzz
+from verifier.soundness.tracer import Escape, Tracer
+from verifier.twins import assemble_cases
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(("mutants", "seed"), [(1200, 1), pytest.param(100_000, 2, marks=pytest.mark.slow)])
+def test_no_accepted_mutant_escapes(kind, mutants, seed):
+    counts = fuzz(kind, mutants, seed)
+    print(dict(counts))
+    assert counts["accepted"] > mutants / 5 and counts["instructions"] > 3 * counts["runs"]
+
+
+@pytest.mark.parametrize(
+    ("guards", "name", "how"),
+    [
+        ("window", "store", "it wrote 8 bytes"),
+        ("window", "avx", "it wrote 32 bytes"),
+        ("window", "bt-register-offset", "it read"),
+        ("window", "wrgsbase", "it must not"),
+        ("window", "return-checked-in-place", "it jumped"),
+        ("window", "write-thread-pointer", "it wrote 8 bytes"),
+        ("mpx", "past-upper-margin", "it read 8 bytes"),
+        ("mpx", "lower-check-only", "it read 8 bytes"),
+        ("mpx", "address-of-code", "it wrote 1 bytes"),
+        ("mpx", "no-upper-label-check", "it jumped"),
+    ],
+)
+def test_tracer_sees_a_hostile_program_escape(guards, name, how):
+    (code,) = (code.hostile for case, code in assemble_cases(guards).items() if case.name == name)
+    tracer = Tracer(DOMAINS[guards], random.Random(1))
+    (entry,) = tracer.load(code)
+    with pytest.raises(Escape, match=how):
+        for _ in range(2000):
+            tracer.run(entry)
