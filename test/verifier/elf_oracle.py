@@ -13,6 +13,8 @@ from occlum_verifier.errors import Rejection, Unusable
 from occlum_verifier.verify import check_shape
 from verifier.elf_cases import example_files
 
+# What the comparison takes a domain of the pool to add to every address.
+BIAS = {1: 0, 2: 0x7_0000_0000}
 RIGHTS = {elf.PF_R: "R", elf.PF_RW: "RW", elf.PF_RX: "RX"}
 
 
@@ -30,7 +32,7 @@ def describe_segment(file, program, segment):
         contents += bytes(-len(contents) % elf.PAGE_SIZE)
     for target, kind, addend in struct.iter_unpack("<QI4xQ", program.relocations):
         if kind == elf.R_X86_64_RELATIVE and start <= target < end:
-            struct.pack_into("<Q", contents, target - first_page, addend)
+            struct.pack_into("<Q", contents, target - first_page, (addend + BIAS[program.guard_kind]) % 2**64)
     return f"{RIGHTS[segment.flags]} {first_page:#x}..{end + -end % elf.PAGE_SIZE:#x} {digest(contents)}\n"
 
 
@@ -39,8 +41,11 @@ def describe(file):
         program = check_shape(file)
     except (Rejection, Unusable) as error:
         return f"refused: {error}"
-    code = f"entry {program.entry:#x}\ncode {program.code_address:#x} {digest(program.code)}\n"
-    return code + "".join(describe_segment(file, program, segment) for segment in program.loads)
+    layout = f"guards {program.guard_kind}\nentry {program.entry:#x}\n"
+    layout += f"code {program.code_address:#x} {digest(program.code)}\n"
+    if BIAS[program.guard_kind]:
+        layout += f"data {program.data.start:#x}\n"
+    return layout + "".join(describe_segment(file, program, segment) for segment in program.loads)
 
 
 def send(message):

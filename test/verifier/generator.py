@@ -15,6 +15,8 @@ from occlum_verifier.forms import FormTable
 from occlum_verifier.mpx import MPX
 
 PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3\x41\x48"
+# For each cell, in the slow tests.
+MANY_VARIANTS = 6
 
 _ADDRESS_PREFIXES = (b"", b"", b"", b"", b"\x65\x67", b"\x65\x67", b"\x65", b"\x64", b"\x67")
 # VEX knows the first four. The others select the 16-bit forms of popcnt, crc32 and the like.

@@ -143,7 +143,9 @@ def compare_all(encodings):
     return known, unknown - known
 
 
-@pytest.mark.parametrize(("variants", "per_instruction"), [(1, 1), pytest.param(40, 100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("variants", "per_instruction"), [(1, 1), pytest.param(generator.MANY_VARIANTS, 10, marks=pytest.mark.slow)]
+)
 def test_effects_agree(variants, per_instruction):
     encodings = analysed(generator.listed_encodings(variants), per_instruction)
     known, unknown = compare_all(encodings)

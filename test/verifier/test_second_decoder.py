@@ -73,12 +73,12 @@ def check_address(form, operand, code, instruction):
     assert REGISTERS[operand.scaled_index] == theirs.memory_index
     assert operand.scaled_index == "none" or operand.scale == address.scale
     assert (operand.segment if operand.segment in ("fs", "gs") else None) == address.segment or form.mnemonic == "lea"
-    assert (0x67 in form.prefixes) == (address.bits == 32) or not form.has_modrm
+    assert form.has_short_address == (address.bits == 32) or not form.has_modrm
     displacement = form.displacement.read(code, 0) + (instruction.end if operand.base in ("rip", "eip") else 0)
     assert (displacement - theirs.memory_displacement) % 2**address.bits == 0
 
 
-@pytest.mark.parametrize("variants", [1, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("variants", [1, pytest.param(generator.MANY_VARIANTS, marks=pytest.mark.slow)])
 def test_decoders_agree(variants):
     encodings, disagreements = generator.listed_encodings(variants), {}
     for code, form in encodings.items():

@@ -225,7 +225,7 @@ def test_oversized_file_is_refused_unread(good):
 
 @pytest.mark.parametrize("guards", ["window", "mpx"])
 def test_long_work_shows_progress_only_on_a_terminal(guards, good):
-    good.write_bytes(program_with(LABEL + b"\x90" * 900_000 + UD2, guards=guards))
+    good.write_bytes(program_with((LABEL + b"\x90" * 992) * 900 + UD2, guards=guards))
     controller, terminal = pty.openpty()
     with subprocess.Popen([OCCLUM_VERIFY, good], stdout=subprocess.DEVNULL, stderr=terminal) as process:
         shown = b""

@@ -26,7 +26,9 @@ def _shape(form, instruction):
         operand._replace(base=_role(operand.base), scaled_index=_role(operand.scaled_index)) for operand in form.memory
     ]
     is_special = "rsp" in instruction.written_registers() or form.mnemonic.startswith("bt")
-    identity = (instruction.iced.code, OpKind.MEMORY in instruction.operand_kinds) if is_special else None
+    # No accepted instruction may hide behind a refused one.
+    is_refused = bool(form.memory and memory._unconfinable(form))
+    identity = is_refused or (instruction.iced.code, OpKind.MEMORY in instruction.operand_kinds) if is_special else None
     return (
         tuple(theirs),
         tuple(ours),
@@ -67,7 +69,9 @@ def _aliasing(effect):
 def analysed_instructions():
     """One encoding of each shape that the range analysis follows or has to prove, with MPX guards."""
     found = {}
-    for code, form in sorted(generator.listed_encodings(40).items(), key=lambda item: _constant_bytes(item[1])):
+    for code, form in sorted(
+        generator.listed_encodings(generator.MANY_VARIANTS).items(), key=lambda item: _constant_bytes(item[1])
+    ):
         operand = memory.explicit_access(form)
         is_refused = form.memory and not is_string(form) and memory._unconfinable(form)
         if form.flow is not Flow.NEXT or is_refused or (operand and not is_left_to_analysis(form, operand)):

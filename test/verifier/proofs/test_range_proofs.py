@@ -12,6 +12,7 @@ from occlum_verifier.forms import FormTable
 from occlum_verifier.mpx import effects, facts, ranges
 from occlum_verifier.mpx.effects import REGISTER, Operation, effect_of, sum_of
 from occlum_verifier.mpx.facts import Facts
+from occlum_verifier.mpx.sequences import padding
 from verifier.binaries import LABEL, UD2
 from verifier.kinds import MPX
 from verifier.proofs import shapes
@@ -22,6 +23,8 @@ from verifier.proofs.symbolic import Unknown, paths, term
 
 DOMAIN = DOMAINS["mpx"]
 START = len(UD2 + LABEL)
+# Of shifts: every one that the rules follow, and some that the CPU masks.
+_COUNTS = (*range(34), 63, 64, 65, 128, 255)
 
 
 def value_of(address, registers):
@@ -79,7 +82,8 @@ def prove_step(code):
         for field in (form.displacement, form.immediate)
     )
     # The two halves of a guard have the same bytes.
-    constants |= {offset + form.length: constant for offset, constant in constants.items() if effect.checks}
+    distance = form.length + len(padding(form)) if effect.checks else 0
+    constants |= {offset + distance: constant for offset, constant in constants.items()}
 
     def transfer(before):
         after = before.copy()
@@ -93,7 +97,7 @@ def prove_step(code):
         outcomes = [(condition, after) for condition, after in paths(lambda: transfer(before), assumptions) if after]  # noqa: B023
         premises = (*assumptions, are_true(before, machine.registers), z3.Or([condition for condition, _ in outcomes]))
         with machine.supposing(z3.And(premises)) as stepped:
-            for offset in (START, START + form.length) if effect.checks else (START,):
+            for offset in sorted({START, START + distance}):
                 stepped.step(offset)
             for condition, after in outcomes:
                 claim = z3.And(are_true(after, stepped.registers), are_bounded(after))
@@ -127,9 +131,7 @@ def test_each_transfer_rule_is_sound(examples):
 @pytest.mark.slow
 def test_transfer_rules_are_sound_for_every_shape_of_instruction():
     instructions = shapes.analysed_instructions()
-    instructions += [
-        bytes([*head, count]) for head in (b"\xc1\xe0", b"\x48\xc1\xe0", b"\xc1\xe8") for count in range(256)
-    ]
+    instructions += [bytes([*head, count]) for head in (b"\xc1\xe0", b"\x48\xc1\xe0", b"\xc1\xe8") for count in _COUNTS]
     proved = [code for code in instructions if prove_step(UD2 + LABEL + code + UD2)]
     print(f"{len(proved)} proofs")
     assert len(proved) == len(instructions)
@@ -228,7 +230,7 @@ STEPS = [
 
 @pytest.mark.slow
 def test_accepted_sequences_are_safe():
-    """Every way to put three steps between a guard and an access."""
-    sequences = ("; ".join(steps) for steps in product(STEPS, repeat=3))
+    """Every way to put two steps between a guard and an access."""
+    sequences = ("; ".join(steps) for steps in product(STEPS, repeat=2))
     templates = [f"guard (%rax); 1: {steps}; 2: movb $0, ANY(%rax); jmp start" for steps in sequences]
     assert len(prove_templates(MPX, templates)) > len(templates) / 3

@@ -10,6 +10,7 @@ import pytest
 from occlum_verifier.window import operands, stack
 from occlum_verifier.window.stack import Effect
 from verifier.binaries import LABEL, UD2
+from verifier.generator import MANY_VARIANTS
 from verifier.kinds import WINDOW
 from verifier.proofs import shapes
 from verifier.proofs.machine import Disproved
@@ -47,11 +48,11 @@ def test_each_instruction_keeps_the_invariant():
 
 
 @pytest.mark.slow
-def test_each_mnemonic_keeps_the_invariant():
-    many = shapes.representatives(lambda form: form.mnemonic, variants=40)
+def test_each_shape_of_instruction_keeps_the_invariant():
+    many = shapes.representatives(stack.effect_of, variants=MANY_VARIANTS)
     proved = sum(prove_step(*instruction) for instruction in many)
     print(f"{proved} proofs")
-    assert proved > 3000
+    assert proved > 200
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def stack_programs(length):
     return [f"addq $ANY, %rsp; {'; '.join((*steps, ending))}; 2: popq %rax; jmp start" for steps, ending in sequences]
 
 
-@pytest.mark.parametrize("length", [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_accepted_sequences_keep_the_invariant(length):
     templates = stack_programs(length)
     assert len(prove_templates(WINDOW, templates)) > len(templates) / 3

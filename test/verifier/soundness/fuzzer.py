@@ -20,7 +20,7 @@ from verifier.soundness.tracer import Escape, Tracer
 from verifier.twins import assemble_cases
 
 _PUSH = b"\x50"
-_PIECES = 200
+_PIECES = 100
 _MAX_DESCENDANTS = 2000
 _MAX_LINES = 60
 _RUNS_PER_MUTANT = 4

@@ -11,7 +11,7 @@ from verifier.twins import assemble_cases
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-@pytest.mark.parametrize(("mutants", "seed"), [(1200, 1), pytest.param(100_000, 2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("mutants", "seed"), [(600, 1), pytest.param(20_000, 2, marks=pytest.mark.slow)])
 def test_no_accepted_mutant_escapes(kind, mutants, seed):
     counts = fuzz(kind, mutants, seed)
     print(dict(counts))

@@ -19,11 +19,12 @@ MAX_FORMS = 200_000
 # Time goes by the number of instructions. Compiled ones average about four bytes; past so many, they must average two.
 MAX_TINY_INSTRUCTIONS = 1 << 20
 
+# Takes the fraction done, once for each PROGRESS_STEP bytes of code.
 Progress = Callable[[float], None]
+PROGRESS_STEP = 1 << 16
 
 _UNSEEN, _START, _INSIDE = 0, 1, 2
 _MARKS = [bytes([_START] + [_INSIDE] * (length - 1)) for length in range(MAX_INSTRUCTION_LENGTH + 1)]
-_PROGRESS_STEP = 1 << 16
 
 
 class Disassembly:
@@ -95,7 +96,7 @@ class Disassembly:
                 if decoded >= next_report:
                     self._check_limits(count, decoded)
                     progress(decoded / size)
-                    next_report += _PROGRESS_STEP
+                    next_report += PROGRESS_STEP
 
                 if form.flow is not ordinary:
                     if form.is_direct_branch:

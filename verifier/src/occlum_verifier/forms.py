@@ -67,6 +67,7 @@ def field_at(start: int, size: int) -> Field:
 
 # int3 is not here: the CPU reports it with %rip at the next instruction, where a signal handler returns to.
 _TRAPS = frozenset({"ud0", "ud1", "ud2", "hlt"})
+_ADDRESS_SIZE_PREFIX = 0x67
 
 
 class Form:
@@ -138,6 +139,11 @@ class Form:
             vector_index = operand.mem_type == zydis.MEMOP_TYPE_VSIB
             size = operand.size // 8
             self.memory.append(Memory(segment, base, index, size, written, hidden, vector_index, operand.mem_scale))
+
+    @property
+    def has_short_address(self) -> bool:
+        """Whether a prefix makes its explicit address wrap at 32 bits."""
+        return _ADDRESS_SIZE_PREFIX in self.prefixes
 
     def writes(self, register: str) -> bool:
         return any(operand.written and operand.name == register for operand in self.registers)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from . import instruction_set
-from .disassembly import Disassembly
+from .disassembly import Disassembly, Progress
 from .elf import Program
 from .forms import Form
 
@@ -59,12 +59,14 @@ class GuardKind(NamedTuple):
     return_label: bytes | None
     find_guards: Callable[[Disassembly], Iterable[Guard]]
     # Stage 4's proof that explicit memory operands, and the stack, stay in the domain.
-    check_addresses: Callable[[Disassembly, GuardMap], None]
+    check_addresses: Callable[[Disassembly, GuardMap, Progress], None]
     # What the kind adds to stage 0, and its version of stage 2.
     check_layout: Callable[[Program], None] = lambda _: None
     check_form: Callable[[Form, int], None] = instruction_set.check_form
     # Whether check_addresses also proves string instructions, which otherwise must end a guard.
     proves_strings: bool = False
+    # About how much of the time check_addresses takes, if that is enough for it to report its progress.
+    share_of_stage_4: float = 0
 
     @property
     def labels(self) -> tuple[bytes, ...]:

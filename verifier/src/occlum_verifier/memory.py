@@ -3,7 +3,7 @@
 This module refuses the accesses that no kind of guards can confine. The kind then proves the rest.
 """
 
-from .disassembly import Disassembly
+from .disassembly import Disassembly, Progress
 from .errors import Rejection, Rule
 from .forms import Form, Memory
 from .guards import GuardKind, GuardMap
@@ -16,16 +16,17 @@ PUSHES_AND_POPS = frozenset({"push", "pushfq", "pop", "call"})
 # unmasked exception, which is only delivered at the next x87 instruction.
 MAY_NOT_FAULT = ("prefetch", "clflush", "vmaskmov", "vpmaskmov", "fst", "fist", "fbstp")
 
+_THREAD_POINTER, _SPILL_WORD = 0, 16
 _NO_ACCESS = frozenset({"lea", "nop", "ud1", "bndcl", "bndcu"})
 _BIT_TESTS = frozenset({"bt", "bts", "btr", "btc"})
 
 
-def check(disassembly: Disassembly, kind: GuardKind, guards: GuardMap) -> None:
+def check(disassembly: Disassembly, kind: GuardKind, guards: GuardMap, progress: Progress) -> None:
     for form, offsets in disassembly.by_form():
         if form.memory and not (kind.proves_strings and is_string(form)) and (problem := _unconfinable(form)):
             for offset in guards.outside(offsets):
                 raise Rejection(*problem, offset)
-    kind.check_addresses(disassembly, guards)
+    kind.check_addresses(disassembly, guards, progress)
 
 
 def explicit_access(form: Form) -> Memory | None:
@@ -35,6 +36,18 @@ def explicit_access(form: Form) -> Memory | None:
             if not operand.hidden:
                 return operand
     return None
+
+
+def check_thread_word(code: bytes, form: Form, operand: Memory, offset: int) -> None:
+    """The rule for an operand relative to FS, which is the same for both kinds."""
+    words = (_SPILL_WORD,) if operand.written else (_THREAD_POINTER, _SPILL_WORD)
+    if not is_absolute(form, operand) or operand.size != 8 or form.displacement.read(code, offset) not in words:
+        raise Rejection(Rule.FS_ACCESS, "a SIP may only read %fs:0 and use %fs:16, 8 bytes at a time", offset)
+
+
+def is_absolute(form: Form, operand: Memory) -> bool:
+    """Whether the address is just the sign-extended displacement, in its segment."""
+    return operand.base == operand.scaled_index == "none" and not form.has_short_address
 
 
 def _unconfinable(form: Form) -> tuple[Rule, str] | None:

@@ -65,12 +65,13 @@ def check_code(
 ) -> None:
     """Stages 1 to 4. Each relies on those before it."""
     disassembly = Disassembly(code, address, data)
-    disassembly.explore(kind.labels, progress)
+    share = kind.share_of_stage_4
+    disassembly.explore(kind.labels, lambda done: progress(done * (1 - share)))
     for form, offsets in disassembly.by_form():
         kind.check_form(form, offsets[0])
     guards = GuardMap(len(code), kind.find_guards(disassembly))
     control.check(disassembly, kind, guards)
-    memory.check(disassembly, kind, guards)
+    memory.check(disassembly, kind, guards, lambda done: progress(1 - share + done * share))
 
 
 def _guard_kind(program: elf.Program) -> GuardKind:

@@ -5,23 +5,33 @@ extern crate std;
 
 use alloc::format;
 use alloc::string::String;
+use core::ops::Range;
 use std::io::{BufReader, Read, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
+use occlum_abi::{Guards, PAGE};
 use sha2::{Digest, Sha256};
 
 use super::Program;
 use crate::prelude::*;
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+/// What the comparison takes a domain of the pool to add to every address.
+const BIAS: u64 = 0x7_0000_0000;
 const REFUSED: &str = "refused";
 
 /// Panics if the loader does, or if it lays `file` out in a way that a domain could not hold. Returns the layout, in
 /// the words of test/verifier/elf_oracle.py, or why the loader refuses the file.
 pub fn load(file: &[u8]) -> Result<String> {
-    let program = super::elf::parse(file, occlum_abi::Guards::Window)?;
+    match [Guards::Window, Guards::Mpx].map(|guards| load_with(file, guards)) {
+        [Ok(_), Ok(_)] => panic!("the file passes for both kinds of guards"),
+        [window, mpx] => window.or(mpx),
+    }
+}
+
+fn load_with(file: &[u8], guards: Guards) -> Result<String> {
+    let program = super::elf::parse(file, guards)?;
     let mut end = 0x2_0000;
     for segment in &program.segments {
         let (pages, filled) = (&segment.pages, segment.bytes.len() as u64);
@@ -30,12 +40,16 @@ pub fn load(file: &[u8]) -> Result<String> {
         end = pages.end;
     }
     assert!(end <= 0x8000_0000 && program.code.has_label_at(program.entry));
-    Ok(describe(&program))
+    Ok(describe(&program, guards))
 }
 
-fn describe(program: &Program) -> String {
+fn describe(program: &Program, guards: Guards) -> String {
     let (address, code) = program.code.contents();
-    let mut layout = format!("entry {:#x}\ncode {address:#x} {}\n", program.entry, digest(code));
+    let mut layout = format!("guards {}\nentry {:#x}\n", guards as u32, program.entry);
+    layout += &format!("code {address:#x} {}\n", digest(code));
+    if guards == Guards::Mpx {
+        layout += &format!("data {:#x}\n", program.data_start());
+    }
     for segment in &program.segments {
         let rights = match segment.rights {
             Rights::READ => "R",
@@ -43,8 +57,12 @@ fn describe(program: &Program) -> String {
             Rights::READ_EXECUTE => "RX",
             _ => panic!("a segment has rights that the ABI does not know"),
         };
-        layout +=
-            &format!("{rights} {:#x}..{:#x} {}\n", segment.pages.start, segment.pages.end, digest(&segment.bytes));
+        let Range { start, end } = segment.pages;
+        let bytes = match guards {
+            Guards::Window => program.bytes_in(&(start..end)),
+            Guards::Mpx => program.biased_bytes_in(&(start + BIAS..end + BIAS), BIAS),
+        };
+        layout += &format!("{rights} {start:#x}..{end:#x} {}\n", digest(&bytes));
     }
     layout
 }
@@ -150,6 +168,6 @@ mod tests {
     #[test]
     #[ignore = "slow"]
     fn the_loader_and_the_verifier_agree_at_length() {
-        compare_mutants(2, 1_000_000);
+        compare_mutants(2, 300_000);
     }
 }

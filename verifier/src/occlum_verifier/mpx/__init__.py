@@ -1,7 +1,7 @@
 """MPX guards, as docs/mpx.md gives them."""
 
 from .. import instruction_set
-from ..disassembly import Disassembly
+from ..disassembly import Disassembly, Progress
 from ..elf import PAGE_SIZE, Program
 from ..errors import Rejection, Rule
 from ..forms import Form
@@ -22,10 +22,10 @@ def _check_form(form: Form, offset: int) -> None:
         instruction_set.check_form(form, offset)
 
 
-def _check_addresses(disassembly: Disassembly, guards: GuardMap) -> None:
+def _check_addresses(disassembly: Disassembly, guards: GuardMap, progress: Progress) -> None:
     sequences.check_padding(disassembly)
     operands.check(disassembly, guards)
-    analysis.check(disassembly)
+    analysis.check(disassembly, progress)
 
 
 MPX = GuardKind(
@@ -37,4 +37,5 @@ MPX = GuardKind(
     check_layout=_check_layout,
     check_form=_check_form,
     proves_strings=True,
+    share_of_stage_4=0.5,
 )

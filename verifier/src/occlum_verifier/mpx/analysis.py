@@ -5,15 +5,13 @@ it. At any other branch target it keeps what holds on every way in. Facts there 
 not proved at some visit is not proved at the fixed point either.
 """
 
-import struct
 from collections.abc import Callable
-from functools import cache
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from ..disassembly import Disassembly
+from ..disassembly import PROGRESS_STEP, Disassembly, Progress
 from ..errors import Rejection, Rule
-from ..forms import Field, Flow, Form
+from ..forms import Flow, Form
 from ..guards import matches
 from . import ranges
 from .effects import Effect, Operation, effect_of
@@ -44,17 +42,8 @@ class _Instruction(NamedTuple):
     flow: Flow | None
 
 
-def check(disassembly: Disassembly) -> None:
-    _Search(disassembly).run()
-
-
-@cache
-def _reader(field: Field) -> _FieldReader | None:
-    """Field.read, several times as fast."""
-    if not field.end:
-        return None
-    letter = {1: "b", 2: "h", 4: "i", 8: "q"}[field.end - field.start]
-    return struct.Struct(f"<{field.start}x{letter}").unpack_from
+def check(disassembly: Disassembly, progress: Progress) -> None:
+    _Search(disassembly).run(progress)
 
 
 def _describe(form: Form) -> _Instruction:
@@ -67,7 +56,7 @@ def _describe(form: Form) -> _Instruction:
     else:
         action = _FORGET if effect.clobbers else _NOTHING
     flow = None if form.flow is Flow.NEXT else form.flow
-    return _Instruction(action, length, effect, _reader(form.displacement), _reader(form.immediate), flow)
+    return _Instruction(action, length, effect, form.displacement.unpack, form.immediate.unpack, flow)
 
 
 # All of a CFI guard but its transfer. Its load reads the code, which %bnd2 vouches for, and no fact about the register
@@ -105,9 +94,13 @@ class _Search:
         self._pending = sorted(entries)
         self._is_pending = entries
 
-    def run(self) -> None:
+    def run(self, progress: Progress) -> None:
+        next_report = 0
         while self._pending:
             offset = heappop(self._pending)
+            if offset >= next_report:
+                progress(offset / len(self._code))
+                next_report = offset + PROGRESS_STEP
             self._is_pending.remove(offset)
             self._walk(offset, Facts.at_entry() if self._stops[offset] == _ENTRY else self._at_join[offset].copy())
 

@@ -4,11 +4,8 @@ from ..disassembly import Disassembly
 from ..errors import Rejection, Rule
 from ..forms import Form, Memory
 from ..guards import GuardMap
-from ..memory import explicit_access
+from ..memory import check_thread_word, explicit_access
 from . import ranges
-
-_ADDRESS_SIZE_PREFIX = 0x67
-_THREAD_POINTER, _SPILL_WORD = 0, 16
 
 
 def check(disassembly: Disassembly, guards: GuardMap) -> None:
@@ -17,24 +14,17 @@ def check(disassembly: Disassembly, guards: GuardMap) -> None:
         if operand is None or is_left_to_analysis(form, operand):
             continue
         for offset in guards.outside(offsets):
-            if operand.segment == "gs" or _ADDRESS_SIZE_PREFIX in form.prefixes:
+            if operand.segment == "gs" or form.has_short_address:
                 raise Rejection(Rule.UNGUARDED_ACCESS, "a bound check sees neither %gs nor a 32-bit address", offset)
             if operand.segment == "fs":
-                _check_thread_word(disassembly, form, operand, offset)
+                check_thread_word(disassembly.code, form, operand, offset)
             else:
                 _check_fixed_address(disassembly, form, operand, offset)
 
 
 def is_left_to_analysis(form: Form, operand: Memory) -> bool:
     """Whether the address is just a sum of 64-bit general registers and a displacement."""
-    return operand.segment not in ("fs", "gs") and operand.base != "rip" and _ADDRESS_SIZE_PREFIX not in form.prefixes
-
-
-def _check_thread_word(disassembly: Disassembly, form: Form, operand: Memory, offset: int) -> None:
-    words = (_SPILL_WORD,) if operand.written else (_THREAD_POINTER, _SPILL_WORD)
-    absolute = operand.base == operand.scaled_index == "none"
-    if not absolute or operand.size != 8 or form.displacement.read(disassembly.code, offset) not in words:
-        raise Rejection(Rule.FS_ACCESS, "a SIP may only read %fs:0 and use %fs:16, 8 bytes at a time", offset)
+    return operand.segment not in ("fs", "gs") and operand.base != "rip" and not form.has_short_address
 
 
 def _check_fixed_address(disassembly: Disassembly, form: Form, operand: Memory, offset: int) -> None:

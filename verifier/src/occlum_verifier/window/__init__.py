@@ -1,11 +1,11 @@
 """Window guards, as docs/guards.md gives them."""
 
-from ..disassembly import Disassembly
+from ..disassembly import Disassembly, Progress
 from ..guards import GuardKind, GuardMap
 from . import operands, sequences, stack
 
 
-def _check_addresses(disassembly: Disassembly, guards: GuardMap) -> None:
+def _check_addresses(disassembly: Disassembly, guards: GuardMap, _: Progress) -> None:
     operands.check(disassembly, guards)
     stack.check(disassembly, guards)
 

@@ -7,21 +7,18 @@ from ..disassembly import Disassembly
 from ..errors import Rejection, Rule
 from ..forms import Form, Memory
 from ..guards import GuardMap
-from ..memory import explicit_access
+from ..memory import check_thread_word, explicit_access, is_absolute
 
 WINDOW_SIZE = 1 << 32
 # Half of an unmapped end: %rsp may stray this far from the window, and an access this far from %rsp.
 STACK_REACH = 32 << 10
-
-_ADDRESS_SIZE_PREFIX = 0x67
-_THREAD_POINTER, _SPILL_WORD = 0, 16
 
 
 def check(disassembly: Disassembly, guards: GuardMap) -> None:
     for form, offsets in disassembly.by_form():
         operand = explicit_access(form)
         # A 32-bit address wraps before GS adds the window's base.
-        if operand is None or (operand.segment == "gs" and _ADDRESS_SIZE_PREFIX in form.prefixes):
+        if operand is None or (operand.segment == "gs" and form.has_short_address):
             continue
         if unguarded := guards.outside(offsets):
             _check_displacements(disassembly, form, operand, unguarded)
@@ -34,14 +31,10 @@ def is_stack_relative(operand: Memory) -> bool:
 
 def _check_displacements(disassembly: Disassembly, form: Form, operand: Memory, offsets: list[int]) -> None:
     code, displacement = disassembly.code, form.displacement.read
-    absolute = operand.base == operand.scaled_index == "none" and _ADDRESS_SIZE_PREFIX not in form.prefixes
-
     if operand.segment == "fs":
-        words = (_SPILL_WORD,) if operand.written else (_THREAD_POINTER, _SPILL_WORD)
         for offset in offsets:
-            if not absolute or operand.size != 8 or displacement(code, offset) not in words:
-                raise Rejection(Rule.FS_ACCESS, "a SIP may only read %fs:0 and use %fs:16, 8 bytes at a time", offset)
-    elif operand.segment == "gs" and absolute:
+            check_thread_word(code, form, operand, offset)
+    elif operand.segment == "gs" and is_absolute(form, operand):
         for offset in offsets:
             if displacement(code, offset) < 0:
                 raise Rejection(Rule.OUT_OF_RANGE, "the address is below the window", offset)
