@@ -1,4 +1,4 @@
-"""Verified but hostile programs with MPX guards run beside victims. Each checks its own outcome; mpx/ says what it tries.
+"""Verified but hostile programs with MPX guards run beside victims. mpx/ says what each tries and checks.
 
 In the fixed pool only the host's page tables make a page of a data region fault. Isolation must not need them, so these
 run under a host that leaves every page open.

@@ -1,6 +1,8 @@
-// `limits WHAT` runs into one of the fixed pool's limits, and prints what it gets.
+// `limits WHAT` runs into one of the fixed pool's limits, and prints what it gets. A digit stands for that
+// many more SIPs that break up their memory.
 #include "../support/check.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -42,8 +44,25 @@ static void fill_memory_files(void) {
   puts("the heap is full");
 }
 
+// Each page with other rights than its neighbours takes one of the host's mappings, of which it has about 65,000.
+static void fragment_and_hold(char *program, int later) {
+  const size_t page = 4096, size = 88 << 20;
+  char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(memory != MAP_FAILED);
+  for (size_t offset = 0; offset < size; offset += 2 * page)
+    CHECK(mprotect(memory + offset, page, PROT_READ) == 0);
+  if (later > 0) {
+    pid_t child;
+    char *command[] = {program, (char[]){'0' + later - 1, 0}, NULL};
+    CHECK(posix_spawn(&child, program, NULL, NULL, command, environ) == 0 && end_of(child) == 0);
+  }
+  memory[page] = 1;
+}
+
 int main(int count, char **arguments) {
   CHECK(count == 2);
+  if (isdigit(arguments[1][0]))
+    fragment_and_hold(arguments[0], atoi(arguments[1]));
   if (!strcmp(arguments[1], "wait"))
     wait_for_ever(NULL);
   if (!strcmp(arguments[1], "crash"))

@@ -66,6 +66,11 @@ def test_each_limit_of_the_pool_is_an_error_and_no_page_is_added(instance):
     assert "PageAdded" not in result.stderr
 
 
+@pytest.mark.slow
+def test_sips_that_use_up_the_hosts_mappings_do_not_stop_the_libos(program, make_instance):
+    make_instance(program, process={"default_stack_size": "1MB"}).run("/bin/limits", "3", timeout=900).check()
+
+
 def test_mixed_kinds_are_refused(program, cc, tmp_path):
     instance = Instance.new(tmp_path / "app", [program, cc("int main(void) {}", name="windowed")])
     result = instance.occlum("build")

@@ -1,10 +1,9 @@
-"""The behaviour tests of the other directories, with MPX guards and the default pool, as far as they go without fork."""
+"""The behaviour tests of the other directories, with MPX guards and the default pool, as far as they need no fork."""
 
 import pytest
+from mpx import without_fork
 from support import ROOT
 from support.self_checking import self_checking_tests
-
-from mpx import without_fork
 
 CONVERTED = ROOT / "build/without-fork"
 

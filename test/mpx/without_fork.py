@@ -19,7 +19,8 @@ SPAWN = """
 static void spawn_part(const char *name) {
   pid_t child;
   CHECK(setenv("PART", name, 1) == 0);
-  CHECK(posix_spawn(&child, program_invocation_name, NULL, NULL, (char *[]){program_invocation_name, NULL}, environ) == 0);
+  char *command[] = {program_invocation_name, NULL};
+  CHECK(posix_spawn(&child, command[0], NULL, NULL, command, environ) == 0);
   CHECK(end_of(child) == 0);
 }
 

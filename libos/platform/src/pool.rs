@@ -75,7 +75,6 @@ impl Slot {
         };
         drop(free);
 
-        let addresses = |range: Range<u64>| cpu::enclave_base() + range.start..cpu::enclave_base() + range.end;
         let (code, data) = (addresses(pool.code(index)), addresses(pool.data(index)));
         // SAFETY: both regions exist, and the domain was free, so no one is in it and no reference points into it.
         unsafe {
@@ -111,9 +110,20 @@ impl Drop for Slot {
     }
 }
 
+fn addresses(offsets: Range<u64>) -> Range<u64> {
+    cpu::enclave_base() + offsets.start..cpu::enclave_base() + offsets.end
+}
+
 /// Asks the host to give pages of a data region these rights. If it gives fewer, it stops the LibOS, as it always can.
 pub(crate) fn protect(range: Range<u64>, rights: Rights) {
-    assert!(pages::ask_host_to_protect(range, rights), "the host refused to change its page tables");
+    if pages::ask_host_to_protect(range.clone(), rights) {
+        return;
+    }
+    // SIPs can use up the host's mappings. The whole region needs only one, and only its own SIP's mistakes go unseen.
+    let pool = get().expect("the instance has a pool");
+    let region = (0..pool.domains).map(|index| addresses(pool.data(index))).find(|data| data.contains(&range.start));
+    let is_open = pages::ask_host_to_protect(region.expect("the pages are data"), Rights::READ_WRITE);
+    assert!(is_open, "the host refused to change its page tables");
 }
 
 /// Makes `range` writable and full of zeros. It writes only to pages that hold something else, since most hold nothing
