@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from occlum_verifier import elf
+from occlum_verifier.errors import Rejection
 from support import compile_c
-from verifier.binaries import HERE, UD2
-from verifier.kinds import KINDS, Kind
+from verifier.binaries import HERE, LABEL, UD2
+from verifier.kinds import KINDS
 from verifier.soundness import programs
 from verifier.soundness.domains import CODE_SIZE, DOMAINS
 from verifier.soundness.tracer import Escape, Tracer
@@ -49,42 +50,60 @@ def seeds(kind):
     return twins, [next(accepted) for _ in range(_PIECES)]
 
 
-def fuzz(kind, mutants, seed, accepts=Kind.accepts):
-    """Returns how much was tried, or raises Escape."""
-    rng, counts = random.Random(seed), Counter()
+def judged_mutants(kind, count, rng):
+    """(code, rejection or None) for so many new mutants. Those that are accepted are mutated further."""
     twins, pieces = seeds(kind)
-    descendants, tried = [], set()
-    mutator, tracer = programs.Mutator(rng, twins + pieces), Tracer(DOMAINS[kind.name], rng)
-    for number in range(1, mutants + 1):
-        lines = mutator.mutate(
-            rng.choice(rng.choice((twins, twins, pieces, descendants or twins, descendants or twins)))
-        )
+    mutator, descendants, tried = programs.Mutator(rng, twins + pieces), [], set()
+    while len(tried) < count:
+        parents = rng.choice((twins, twins, pieces, descendants or twins, descendants or twins))
+        lines = mutator.mutate(rng.choice(parents))
         code = programs.assemble(lines)
-        if code in tried or len(code) >= CODE_SIZE or not accepts(kind, code):
+        if code in tried or len(code) >= CODE_SIZE or LABEL not in code:
             continue
         tried.add(code)
-        entries = tracer.load(code)
-        if not entries:
-            continue
         try:
-            for _ in range(_RUNS_PER_MUTANT):
-                tracer.run(rng.choice(entries))
-        except Escape as escape:
-            raise Escape(f"in mutant {number}, {escape}\nof the accepted code {code.hex()}") from None
-        counts.update(accepted=1, runs=_RUNS_PER_MUTANT)
+            kind.check(code)
+        except Rejection as rejection:
+            yield code, rejection
+            continue
+        yield code, None
         if len(lines) <= _MAX_LINES:
             descendants.append(lines)
         if len(descendants) > _MAX_DESCENDANTS:
             del descendants[rng.randrange(len(descendants))]
-    return counts + Counter(mutants=mutants, instructions=tracer.instructions_run)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def attack(tracer, code, rng):
+    """Runs the code from a few hostile states. Raises Escape."""
+    entries = tracer.load(code)
+    try:
+        for _ in range(_RUNS_PER_MUTANT):
+            tracer.run(rng.choice(entries))
+    except Escape as escape:
+        raise Escape(f"{escape}\nof the accepted code {code.hex()}") from None
+
+
+def fuzz(kind, mutants, seed):
+    """Returns how much was tried, or raises Escape."""
+    rng, counts = random.Random(seed), Counter(mutants=mutants)
+    tracer = Tracer(DOMAINS[kind.name], rng)
+    for code, rejection in judged_mutants(kind, mutants, rng):
+        if rejection is None:
+            attack(tracer, code, rng)
+            counts.update(accepted=1, runs=_RUNS_PER_MUTANT)
+    return counts + Counter(instructions=tracer.instructions_run)
+
+
+def parse_arguments(description):
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("--mutants", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    arguments = parse_arguments(__doc__)
     counts = fuzz(KINDS[arguments.kind], arguments.mutants, arguments.seed)
     print("no escape:", ", ".join(f"{count} {name}" for name, count in counts.items()))
 

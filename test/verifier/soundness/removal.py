@@ -3,26 +3,28 @@
 A check is a statement that refuses a program: a `raise`, or a `return` of what is wrong. Its function is compiled again
 with `pass` in its place, and swapped in for a while.
 
-    cd test && ../build/venv/bin/python -m verifier.soundness.removal window.stack control
+    cd test && ../build/venv/bin/python -m verifier.soundness.removal window --mutants 30000
 """
 
-import argparse
 import ast
 import importlib
 import inspect
 import pkgutil
+import random
 import re
+import traceback
 from collections import Counter
 from contextlib import contextmanager
-from functools import reduce
+from functools import cache, reduce
 from types import CodeType
 from typing import NamedTuple
 
 import occlum_verifier
 from occlum_verifier.errors import Rule
-from verifier.kinds import MPX, WINDOW
+from verifier.kinds import KINDS
 from verifier.soundness import fuzzer
-from verifier.soundness.tracer import Escape
+from verifier.soundness.domains import DOMAINS
+from verifier.soundness.tracer import Escape, Tracer
 
 _NOT_STAGES = {"cli", "files", "signature", "symbols", "zydis"}
 _PROBLEM_TYPES = {"str | None", "tuple[Rule, str] | None"}
@@ -34,6 +36,7 @@ class Check(NamedTuple):
     rule: str  # empty if the statement names none
     number: int  # among the function's checks for that rule, from 1
     line: int
+    raises: bool
 
     def __str__(self):
         return f"{self.module}.{self.function}:{self.rule or 'check'}-{self.number}"
@@ -69,11 +72,12 @@ def all_checks():
     for package in pkgutil.walk_packages(occlum_verifier.__path__, "occlum_verifier."):
         module = package.name.removeprefix("occlum_verifier.")
         for name, function in _functions(_source_tree(module)) if module not in _NOT_STAGES else ():
-            refusals = sorted((node.lineno, _rule_in(node)) for node in ast.walk(function) if _refuses(node, function))
+            refusals = [node for node in ast.walk(function) if _refuses(node, function)]
             numbers = Counter()
-            for line, rule in refusals:
+            for node in sorted(refusals, key=lambda node: node.lineno):
+                rule = _rule_in(node)
                 numbers[rule] += 1
-                checks.append(Check(module, name, rule, numbers[rule], line))
+                checks.append(Check(module, name, rule, numbers[rule], node.lineno, isinstance(node, ast.Raise)))
     return checks
 
 
@@ -93,12 +97,18 @@ def _find_code(code, name):
     return code
 
 
-@contextmanager
-def removed(check):
+@cache
+def _function_and_weakened_code(check):
     module = importlib.import_module(f"occlum_verifier.{check.module}")
     function = inspect.unwrap(reduce(getattr, check.function.split("."), module))
     weakened = compile(_Eraser(check.line).visit(_source_tree(check.module)), module.__file__, "exec")
-    original, function.__code__ = function.__code__, _find_code(weakened, check.function)
+    return function, _find_code(weakened, check.function)
+
+
+@contextmanager
+def removed(check):
+    function, weakened = _function_and_weakened_code(check)
+    original, function.__code__ = function.__code__, weakened
     try:
         yield
     finally:
@@ -114,27 +124,37 @@ def outcome(judge, *arguments):
     return None
 
 
-def fuzz_without(check, mutants):
-    """The escape that the fuzzer finds without the check, or None. A shared check is tried with window guards."""
-    kind = MPX if check.module.startswith("mpx") else WINDOW
-    fuzzer.seeds(kind)
-    with removed(check):
-        try:
-            fuzzer.fuzz(kind, mutants, seed=1, accepts=lambda kind, code: outcome(kind.check, code) is None)
-        except Escape as escape:
-            return escape
-    return None
+def _suspects(rejection, checks):
+    """The checks that can have caused the rejection: the one that raised it, and those that return to its module."""
+    frame, line = [*traceback.walk_tb(rejection.__traceback__)][-1]
+    module = frame.f_globals["__name__"].removeprefix("occlum_verifier.")
+    return [check for check in checks if check.module == module and (check.line == line or not check.raises)]
+
+
+def escapes_without_checks(kind, mutants, seed):
+    """{check: escape} for each check without which the fuzzer finds an escape.
+
+    A mutant that passes only without a check is one that this check rejects. So one run serves for all checks.
+    """
+    rng, unnoticed, escapes = random.Random(seed), all_checks(), {}
+    tracer = Tracer(DOMAINS[kind.name], rng)
+    for code, rejection in fuzzer.judged_mutants(kind, mutants, rng):
+        for check in _suspects(rejection, unnoticed) if rejection else ():
+            try:
+                with removed(check):
+                    if outcome(kind.check, code) is None:
+                        fuzzer.attack(tracer, code, rng)
+            except Escape as escape:
+                escapes[check] = escape
+                unnoticed.remove(check)
+    return escapes
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("only", nargs="*", metavar="PART-OF-NAME")
-    parser.add_argument("--mutants", type=int, default=20_000)
-    arguments = parser.parse_args()
+    arguments = fuzzer.parse_arguments(__doc__)
+    escapes = escapes_without_checks(KINDS[arguments.kind], arguments.mutants, arguments.seed)
     for check in all_checks():
-        if any(part in str(check) for part in arguments.only or [""]):
-            escape = fuzz_without(check, arguments.mutants)
-            print(f"{check}: {escape}".splitlines()[0] if escape else f"{check}: not noticed", flush=True)
+        print(check, str(escapes.get(check, "not noticed")).splitlines()[0])
 
 
 if __name__ == "__main__":
