@@ -120,10 +120,8 @@ def running(kind, directory):
         yield kind(server)
 
 
-@pytest.mark.parametrize("path", ["", "exits"])
 @pytest.mark.parametrize("kind", [Lighttpd, Redis])
-def test_ten_thousand_connections(tmp_path, monkeypatch, kind, path):
-    monkeypatch.setenv("OCCLUM_IO", path)
+def test_ten_thousand_connections(tmp_path, kind, io_path):
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit < CONNECTIONS + 1000:
         pytest.skip(f"a process may open only {limit} descriptors")

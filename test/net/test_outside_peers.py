@@ -159,8 +159,7 @@ def test_a_new_instance_knows_localhost(instance):
     assert addresses_in(instance.run("/bin/peer", "resolve", "localhost")) == {"localhost": {"127.0.0.1", "::1"}}
 
 
-@pytest.mark.parametrize("path", ["", "exits"])
-def test_names_are_resolved_by_the_name_server_of_the_image(instance, name_server, path):
+def test_names_are_resolved_by_the_name_server_of_the_image(instance, name_server, io_path):
     (instance.image / "etc/resolv.conf").write_text(f"nameserver {name_server}\nsearch test\n")
-    result = instance.build().run("/bin/peer", "resolve", "service", "other.test", env={"OCCLUM_IO": path})
+    result = instance.build().run("/bin/peer", "resolve", "service", "other.test")
     assert addresses_in(result) == {"service": {"127.1.2.3", "::1"}, "other.test": {"unknown"}}
