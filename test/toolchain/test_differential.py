@@ -1,9 +1,12 @@
-"""Random C programs from csmith must verify, and print in the LibOS what their native builds print."""
+"""Random C programs from csmith must verify, and print in the LibOS what their native builds print.
+
+With MPX guards they run under QEMU, unless the CPU has MPX.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Instance, compile_c, run
+from support import SMALL_POOL, Instance, compile_c, run
 
 LEVELS = {
     "O0": ["-O0"],
@@ -16,8 +19,12 @@ COMMON_FLAGS = ["-w", "-I/usr/include/csmith"]
 TIMED_OUT = 124
 
 
-@pytest.mark.parametrize("seed", [*range(1, 13), *(pytest.param(n, marks=pytest.mark.slow) for n in range(13, 101))])
-def test_prints_what_the_native_build_prints(seed, tmp_path):
+def cases(guards, quick, total):
+    return [pytest.param(guards, seed, marks=[pytest.mark.slow] * (seed > quick)) for seed in range(1, total + 1)]
+
+
+@pytest.mark.parametrize(("guards", "seed"), cases("window", quick=12, total=100) + cases("mpx", quick=2, total=12))
+def test_prints_what_the_native_build_prints(guards, seed, tmp_path):
     source = tmp_path / "random.c"
     run("csmith", "--seed", str(seed), "--output", source, cwd=tmp_path).check()
 
@@ -29,9 +36,12 @@ def test_prints_what_the_native_build_prints(seed, tmp_path):
     expected = on_linux.check().stdout
     assert "checksum = " in expected
 
+    def build(name):
+        return compile_c(source, tmp_path / name, LEVELS[name] + COMMON_FLAGS, guards=guards)
+
     with ThreadPoolExecutor(max_workers=2) as pool:
-        programs = list(pool.map(lambda name: compile_c(source, tmp_path / name, LEVELS[name] + COMMON_FLAGS), LEVELS))
+        programs = list(pool.map(build, LEVELS))
     # The build verifies every program.
-    instance = Instance.new(tmp_path / "app", programs).build()
+    instance = Instance.new(tmp_path / "app", programs, SMALL_POOL if guards == "mpx" else None).build()
     for name in LEVELS:
         assert instance.run(f"/bin/{name}", "1").check().stdout == expected, name

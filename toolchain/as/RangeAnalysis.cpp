@@ -51,38 +51,48 @@ private:
   /// Finds the facts at each branch target, and from them the checks.
   void solve() {
     AtJoin.clear();
+    Walked.assign(Nodes.size(), false);
     for (auto [Index, Current] : enumerate(Nodes))
       if (Current.IsEntry)
         Pending.insert(Index);
-    while (!Pending.empty())
-      walk(Pending.extract(Pending.begin()).value());
+    settle();
+    // Code that nothing leads to may hold a call, whose label makes the rest of it reachable.
+    for (int Index = 0; Index < int(Nodes.size()); ++Index)
+      if (!Walked[Index]) {
+        Pending.insert(Index);
+        settle();
+      }
 
-    // One more walk counts each edge once. Code that nothing reaches is still guarded.
+    // One more walk counts each edge once.
     for (auto &[Join, Hoists] : Hoisted)
       for (Hoist &Moved : Hoists)
         Moved.Spared = Moved.Guarded = 0;
     for (int Index = 0; Index < int(Nodes.size());)
       Index = walk(Index) + 1;
-    Pending.clear();
+  }
+
+  void settle() {
+    while (!Pending.empty())
+      walk(Pending.extract(Pending.begin()).value());
   }
 
   /// Follows the straight line from \p Index up to the next entry or branch target, and returns its last node.
   int walk(int Index) {
     auto Reached = AtJoin.find(Index);
-    bool IsDead = !Nodes[Index].IsEntry && Reached == AtJoin.end();
     Facts Known = Reached == AtJoin.end() ? Facts::atEntry() : Reached->second;
     for (;; ++Index) {
       const Node &Current = Nodes[Index];
+      Walked[Index] = true;
       Placed[Index] = checksBefore(Index, Known);
       Effects[Index].apply(Known);
       if (Current.After == Flow::Call || Current.After == Flow::IndirectCall || Current.After == Flow::Gate)
         Known = Facts::atEntry();
 
-      if (isJoin(Current.Target) && !IsDead)
+      if (isJoin(Current.Target))
         arrive(Current.Target, Known, Current.After == Flow::Jump ? &Placed[Index] : nullptr);
       if (isEntry(Current.Next) && !Known.isStackNear())
         Placed[Index].Leaving.push_back(Location::onStack(0));
-      if (isJoin(Current.Next) && !IsDead)
+      if (isJoin(Current.Next))
         arrive(Current.Next, Known, &Placed[Index]);
       if (Current.Next == Node::Nowhere || isEntry(Current.Next) || isJoin(Current.Next))
         return Index;
@@ -165,6 +175,7 @@ private:
   std::vector<Node> Nodes;
   std::vector<Effect> Effects;
   std::vector<Checks> Placed;
+  std::vector<bool> Walked;
   DenseMap<int, Facts> AtJoin;
   DenseMap<int, SmallVector<Hoist, 2>> Hoisted;
   std::set<int> Pending;
