@@ -1,6 +1,6 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
-.PHONY: programs demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis
+.PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -25,6 +25,9 @@ test test-slow: programs
 test-slow bench: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
 
 bench: $(call guarded,lua bzip2) $(call native,lua bzip2)
+
+guard-counts: $(VENV) $(call mpx,lua bzip2 sqlite3)
+	@PYTHONPATH=test build/venv/bin/python -m guard_counts
 
 demo: all $(call guarded,lua bzip2) $(call native,lua bzip2)
 	@demos/pipeline/run

@@ -1,0 +1,1 @@
+"""Counts the MPX memory guards that the range analysis removes: `make guard-counts`."""
