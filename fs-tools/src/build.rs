@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use occlum_cryptfs::{BLOCK_SIZE, Digest, ImageBuilder, Ino, Key, Kind, NewNode, ROOT};
 
-use crate::FileDevice;
+use crate::file_device;
 
 pub const DEFAULT_IMAGE_ONLY: [&str; 5] = ["bin", "sbin", "lib", "usr", "etc"];
 pub(crate) const CHUNK: usize = 1 << 20;
@@ -33,7 +33,7 @@ pub fn build_image(source_dir: &Path, output: &Path, key: &Key, options: ImageOp
     let temporary = temporary.permissions(PermissionsExt::from_mode(0o666));
     let file = temporary.tempfile_in(std::path::absolute(output)?.with_file_name("")).with_context(cannot_write)?;
     let names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
-    let mut image = ImageBuilder::new(Box::new(FileDevice(file.reopen()?)), key, &names).with_context(cannot_write)?;
+    let mut image = ImageBuilder::new(file_device(file.reopen()?), key, &names).with_context(cannot_write)?;
 
     for (index, name) in options.image_only.iter().enumerate() {
         let is_one_name = Path::new(name).file_name() == Some(name.as_ref());

@@ -2,25 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use occlum_cryptfs::{BLOCK_SIZE, BlockDevice, Errno, Error, Random, Result, Run, Timestamp};
+use occlum_cryptfs::{
+    BLOCK_SIZE, Block, BlockDevice, BlockFile, Blocking, BlockingFile, Errno, Error, Random, Result, Run, Timestamp,
+};
 use rustix::fs::FallocateFlags;
 use rustix::rand::GetRandomFlags;
 
 const BLOCK: u64 = BLOCK_SIZE as u64;
 
-pub struct FileDevice(pub File);
-
-/// Each run's offset in the file, and its part of the buffer.
-fn extents(runs: &[Run]) -> impl Iterator<Item = (u64, Range<usize>)> {
-    runs.iter().scan(0, |end, run| {
-        let start = std::mem::replace(end, *end + run.count as usize * BLOCK_SIZE);
-        Some((run.first * BLOCK, start..*end))
-    })
+pub fn file_device(file: File) -> Box<dyn BlockDevice> {
+    Box::new(Blocking::new(HostFile(file)))
 }
+
+struct HostFile(File);
 
 fn host_error(error: impl Into<io::Error>) -> Error {
     match error.into().kind() {
@@ -32,15 +29,17 @@ fn host_error(error: impl Into<io::Error>) -> Error {
     }
 }
 
-impl BlockDevice for FileDevice {
-    fn read(&mut self, runs: &[Run], buffer: &mut [u8]) -> Result<()> {
-        extents(runs).try_for_each(|(offset, part)| self.0.read_exact_at(&mut buffer[part], offset)).map_err(host_error)
+impl BlockingFile for HostFile {
+    fn read_at(&mut self, first: u64, blocks: &mut [Block]) -> Result<()> {
+        self.0.read_exact_at(blocks.as_flattened_mut(), first * BLOCK).map_err(host_error)
     }
 
-    fn write(&mut self, runs: &[Run], buffer: &[u8]) -> Result<()> {
-        extents(runs).try_for_each(|(offset, part)| self.0.write_all_at(&buffer[part], offset)).map_err(host_error)
+    fn write_at(&mut self, first: u64, blocks: &[Block]) -> Result<()> {
+        self.0.write_all_at(blocks.as_flattened(), first * BLOCK).map_err(host_error)
     }
+}
 
+impl BlockFile for HostFile {
     fn sync(&mut self) -> Result<()> {
         self.0.sync_data().map_err(host_error)
     }
@@ -48,8 +47,9 @@ impl BlockDevice for FileDevice {
     fn reserve(&mut self, run: Run) -> Result<()> {
         let (offset, len) = (run.first * BLOCK, u64::from(run.count) * BLOCK);
         match rustix::fs::fallocate(&self.0, FallocateFlags::empty(), offset, len) {
-            Err(rustix::io::Errno::OPNOTSUPP) => (self.blocks()?..run.first + u64::from(run.count))
-                .try_for_each(|first| self.write(&[Run { first, count: 1 }], &[0; BLOCK_SIZE])),
+            Err(rustix::io::Errno::OPNOTSUPP) => {
+                (self.blocks()?..run.end()).try_for_each(|first| self.write_at(first, &[[0; BLOCK_SIZE]]))
+            }
             result => result.map_err(host_error),
         }
     }

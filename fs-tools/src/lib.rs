@@ -15,7 +15,7 @@ pub mod protected;
 pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, build_image};
 pub use draft::ImageDraft;
 pub use export::{Exported, export};
-pub use host::{FileDevice, SystemRandom, system_time};
+pub use host::{SystemRandom, file_device, system_time};
 pub use import::import;
 pub use mount::{Mount, Mounted};
 pub use open::{

@@ -10,7 +10,7 @@ use occlum_cryptfs::{
     DEFAULT_CACHE_BYTES, Digest, Errno, Image, ImageBuilder, Key, Keys, Locks, Volume, VolumeOptions,
 };
 
-use crate::{FileDevice, SystemRandom};
+use crate::{SystemRandom, file_device};
 
 fn cannot_open(path: &Path) -> String {
     format!("cannot open the volume {}", path.display())
@@ -44,7 +44,7 @@ pub fn lock_volume(path: &Path) -> Result<File> {
 
 fn unlock(file: File, key: &Key) -> occlum_cryptfs::Result<Volume> {
     let options = VolumeOptions { random: Box::new(SystemRandom), cache_bytes: DEFAULT_CACHE_BYTES, pinned: None };
-    Volume::open(Box::new(FileDevice(file)), &mut Keys::image_key(key), options)
+    Volume::open(file_device(file), &mut Keys::image_key(key), options)
 }
 
 pub fn open_volume(path: &Path, key: &Key) -> Result<Volume> {
@@ -52,13 +52,13 @@ pub fn open_volume(path: &Path, key: &Key) -> Result<Volume> {
 }
 
 pub fn open_image(file: File, key: &Key, digest: &Digest) -> Result<Image> {
-    Image::open(Box::new(FileDevice(file)), key, digest, DEFAULT_CACHE_BYTES).context("cannot open the image")
+    Image::open(file_device(file), key, digest, DEFAULT_CACHE_BYTES).context("cannot open the image")
 }
 
 /// An image of nothing, over which a volume shows only its own files.
 pub fn empty_image() -> Result<Image> {
     let file = File::from(rustix::fs::memfd_create("image", rustix::fs::MemfdFlags::CLOEXEC)?);
-    let (digest, _) = ImageBuilder::new(Box::new(FileDevice(file.try_clone()?)), &Key::default(), &[])?.finish()?;
+    let (digest, _) = ImageBuilder::new(file_device(file.try_clone()?), &Key::default(), &[])?.finish()?;
     open_image(file, &Key::default(), &digest)
 }
 
@@ -71,7 +71,7 @@ fn open_to_read(path: &Path) -> Result<Option<File>> {
 
 /// Which keys the volume is under, or `None` if it is absent, empty or damaged. It neither writes nor locks.
 pub fn volume_locks(path: &Path) -> Result<Option<Locks>> {
-    Ok(open_to_read(path)?.and_then(|file| Volume::locks(&mut FileDevice(file)).ok()?))
+    Ok(open_to_read(path)?.and_then(|file| Volume::locks(file_device(file).as_mut()).ok()?))
 }
 
 /// Whether the key opens the volume, as any key does one that is absent or empty. It neither writes nor locks.

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use occlum_cryptfs::*;
-use occlum_fs_tools::{FileDevice, SystemRandom, empty_image, lock_volume, system_time};
+use occlum_fs_tools::{SystemRandom, empty_image, file_device, lock_volume, system_time};
 
 const MIB: usize = 1 << 20;
 const FILE_MIB: usize = 4096 + 16;
@@ -23,8 +23,7 @@ fn a_4_gib_file_takes_linear_work_and_bounded_memory() {
     let path = directory.path().join("volume");
     let mount = || {
         let options = VolumeOptions { random: Box::new(SystemRandom), cache_bytes: CACHE, pinned: None };
-        let volume =
-            Volume::open(Box::new(FileDevice(lock_volume(&path).unwrap())), &mut Keys::image_key(&[0; 32]), options);
+        let volume = Volume::open(file_device(lock_volume(&path).unwrap()), &mut Keys::image_key(&[0; 32]), options);
         OverlayFs::new(empty_image().unwrap(), volume.unwrap(), Box::new(system_time))
     };
     let chunk = |index: usize| (index as u64).to_le_bytes().repeat(MIB / 8);

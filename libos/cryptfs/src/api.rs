@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::{Attr, DirEntry, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs};
+use crate::{Attr, DirEntry, Fallocate, Ino, NewNode, Offer, RenameMode, Result, Seek, SetAttr, StatFs};
 
 /// A file system, addressed by inode number, whose root is [`ROOT`](crate::ROOT).
 ///
@@ -19,6 +19,12 @@ pub trait FileSystem: Send {
 
     /// Reads from a regular file. The count is short only at its end.
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Reads likewise, but may leave out of the buffer the first bytes, as far as `offer` takes them. It may have taken
+    /// some even if the read fails.
+    fn read_offering(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], _offer: &mut Offer) -> Result<usize> {
+        self.read(ino, offset, buffer)
+    }
 
     /// Writes to a regular file. The count is short only if an error stops the write part-way.
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<usize>;

@@ -1,36 +1,15 @@
-//! What a file system needs from its surroundings: blocks, randomness and the time.
+//! What a file system needs from its surroundings: a cipher, randomness and the time.
 
-use crate::{Result, Timestamp};
+use crate::{Block, Timestamp};
 
-/// Consecutive blocks of a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub first: u64,
-    pub count: u32,
-}
+/// AES-128-GCM on one block, in place, with no associated data.
+pub trait Cipher {
+    /// Returns the tag.
+    fn encrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block) -> [u8; 16];
 
-/// A host file, in blocks of [`BLOCK_SIZE`](crate::BLOCK_SIZE) bytes. Nothing that it returns is trusted.
-///
-/// A call may cost an enclave exit, so each moves many blocks: the buffer holds those of all the runs, in order, and
-/// at most [`MAX_TRANSFER`](crate::MAX_TRANSFER) of them. A full disk is `ENOSPC`, and any other failure is `EIO`.
-pub trait BlockDevice: Send {
-    /// Fills the whole buffer. Reading past the end of the file is an error.
-    fn read(&mut self, runs: &[Run], buffer: &mut [u8]) -> Result<()>;
-
-    /// Writes the whole buffer. Until the next `sync`, a crash may drop, tear or reorder these writes.
-    fn write(&mut self, runs: &[Run], buffer: &[u8]) -> Result<()>;
-
-    /// Makes every earlier write and reservation durable (`fdatasync`).
-    fn sync(&mut self) -> Result<()>;
-
-    /// Claims disk space for these blocks, and grows the file to hold them (`posix_fallocate`).
-    fn reserve(&mut self, run: Run) -> Result<()>;
-
-    /// The file's length, in whole blocks.
-    fn blocks(&mut self) -> Result<u64>;
-
-    /// By how many blocks the file could still grow (`fstatvfs`).
-    fn available(&mut self) -> Result<u64>;
+    /// Says whether the tag is right, and decrypts only if it is.
+    #[must_use]
+    fn decrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block, tag: &[u8; 16]) -> bool;
 }
 
 /// A source of secret random bytes.

@@ -10,11 +10,13 @@ extern crate alloc;
 
 mod api;
 mod builder;
+mod device;
 mod disk;
 mod env;
 mod error;
 mod image;
 mod memory;
+mod offer;
 mod overlay;
 mod posix;
 mod store;
@@ -23,13 +25,15 @@ mod volume;
 
 pub use api::FileSystem;
 pub use builder::ImageBuilder;
+pub use device::{Block, BlockDevice, BlockFile, Blocking, BlockingFile, Direction, Run};
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
-pub use disk::{KeyRequest, Keys, Locks, Problem, Report, Sealer, key_id};
-pub use env::{BlockDevice, Clock, Random, Run};
+pub use disk::{KeyRequest, Keys, LibraryCipher, Locks, Problem, Report, Sealer, key_id};
+pub use env::{Cipher, Clock, Random};
 pub use error::{Errno, Error, Result};
 pub use image::{Image, ImageFs};
 pub use memory::MemoryFs;
+pub use offer::Offer;
 pub use overlay::OverlayFs;
 pub use types::*;
 pub use volume::{Volume, VolumeOptions};

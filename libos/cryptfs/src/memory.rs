@@ -5,8 +5,8 @@ use core::ops::Range;
 
 use crate::Errno::ENOSPC;
 use crate::posix::{NOT_FOUND, Posix};
-use crate::store::{BLOCK, EntryVisitor, Inode, Link, Need, Store, pieces};
-use crate::{BLOCK_SIZE, Clock, Ino, ROOT, Result, Seek, StatFs};
+use crate::store::{BLOCK, EntryVisitor, Inode, Link, Need, Store, ZEROS, pieces};
+use crate::{BLOCK_SIZE, Clock, Ino, Offer, ROOT, Result, Seek, StatFs};
 
 /// What `statfs` reports as the size when there is no limit: 1 EiB.
 const UNLIMITED_BLOCKS: u64 = 1 << 48;
@@ -117,13 +117,11 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<()> {
         let node = self.node(ino)?;
         for piece in pieces(offset, buffer.len()) {
-            match node.blocks.get(&piece.block) {
-                Some(block) => buffer[piece.in_buffer].copy_from_slice(&block[piece.in_block]),
-                None => buffer[piece.in_buffer].fill(0),
-            }
+            let block = node.blocks.get(&piece.block).map_or(&ZEROS[..], |block| block);
+            offer.pass(&block[piece.in_block], &mut buffer[piece.in_buffer]);
         }
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use core::ops::Range;
 
-use crate::{Attr, BLOCK_SIZE, Ino, Kind, NewNode, ROOT, Result, Seek, StatFs, Timestamp};
+use crate::{Attr, BLOCK_SIZE, Block, Ino, Kind, NewNode, Offer, ROOT, Result, Seek, StatFs, Timestamp};
 
 pub const BLOCK: u64 = BLOCK_SIZE as u64;
 /// The most bytes that one change writes.
 pub const MAX_WRITE: usize = 64 * BLOCK_SIZE;
+pub static ZEROS: Block = [0; BLOCK_SIZE];
 /// Every block of a file.
 pub const ALL_BLOCKS: Range<u64> = 0..1 << 51;
 
@@ -101,10 +102,14 @@ pub trait Store: Send {
     /// Visits the entries whose positions, all below 2^62, are `from` or more, in order.
     fn entries(&mut self, dir: Ino, from: u64, visit: EntryVisitor) -> Result<()>;
 
-    /// Fills the buffer, with zeros for holes. A store does not look at the file's size.
-    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<()>;
+    /// Fills the buffer or the offer, with zeros for holes. A store does not look at the file's size.
+    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<()>;
     /// Writes at most [`MAX_WRITE`] bytes, and returns how many holes it filled.
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64>;
+    /// Writes zeros to as many whole blocks as `write` may, and returns how many holes it filled.
+    fn zero(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {
+        blocks.map(|block| self.write(ino, block * BLOCK, &ZEROS)).sum()
+    }
     /// Turns blocks into holes, and returns how many held data.
     fn discard(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64>;
     /// The first of these blocks that holds data, or that is a hole.

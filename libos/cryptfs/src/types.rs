@@ -10,8 +10,10 @@ pub type Digest = [u8; 32];
 
 pub const ROOT: Ino = 1;
 pub const BLOCK_SIZE: usize = 4096;
-/// The most blocks in one call to a [`BlockDevice`](crate::BlockDevice).
-pub const MAX_TRANSFER: usize = 64;
+/// The most blocks in one transfer of a [`BlockDevice`](crate::BlockDevice).
+pub const MAX_TRANSFER: usize = 256;
+/// How many buffers such a device has.
+pub const BUFFERS: usize = 14;
 /// A bound on the memory that caches an image or a volume. Only data that is read again fills it.
 pub const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 pub const NAME_MAX: usize = 255;

@@ -18,7 +18,8 @@ pub const DIRTY_LIMIT: usize = 128;
 const BASE_PAGES: usize = 256;
 
 struct Page {
-    key: PageKey,
+    /// None while it is unused.
+    key: Option<PageKey>,
     data: Box<[u8]>,
     dirty: bool,
     recent: bool,
@@ -31,6 +32,8 @@ pub struct Cache {
     index: BTreeMap<PageKey, usize>,
     unused: Vec<usize>,
     pub dirty: BTreeSet<PageKey>,
+    /// The page after the one that was last found. A reader in order finds its block there, without the index.
+    next: usize,
     /// The next page that eviction looks at.
     hand: usize,
     /// The blocks that were read lately, 64 to an entry, and their number.
@@ -48,7 +51,10 @@ impl Cache {
     }
 
     pub fn get(&mut self, key: PageKey) -> Option<&[u8]> {
-        let page = &mut self.pages[*self.index.get(&key)?];
+        let is_next = self.pages.get(self.next).is_some_and(|page| page.key == Some(key));
+        let slot = if is_next { self.next } else { *self.index.get(&key)? };
+        self.next = slot + 1;
+        let page = &mut self.pages[slot];
         page.recent = true;
         Some(&page.data)
     }
@@ -86,12 +92,12 @@ impl Cache {
         let is_full = self.pages.len() >= if may_grow { self.limit } else { BASE_PAGES };
         let reused = self.unused.pop().or_else(|| if is_full { self.evict() } else { None });
         let slot = reused.unwrap_or_else(|| {
-            self.pages.push(Page { key, data: vec![0; BLOCK_SIZE].into(), dirty: false, recent: false });
+            self.pages.push(Page { key: None, data: vec![0; BLOCK_SIZE].into(), dirty: false, recent: false });
             self.pages.len() - 1
         });
         self.index.insert(key, slot);
         let page = &mut self.pages[slot];
-        (page.key, page.recent) = (key, false);
+        (page.key, page.recent) = (Some(key), false);
         &mut page.data
     }
 
@@ -101,7 +107,7 @@ impl Cache {
             self.hand = (self.hand + 1) % self.pages.len();
             let page = &mut self.pages[self.hand];
             if !core::mem::take(&mut page.recent) && !page.dirty {
-                self.index.remove(&page.key);
+                self.index.remove(&page.key.take().expect("unused pages are taken first"));
                 return Some(self.hand);
             }
         }
@@ -113,6 +119,7 @@ impl Cache {
             if core::mem::take(&mut self.pages[slot].dirty) {
                 self.dirty.remove(&key);
             }
+            self.pages[slot].key = None;
             self.unused.push(slot);
         }
     }

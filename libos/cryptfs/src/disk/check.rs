@@ -96,7 +96,7 @@ impl Checker {
 
     fn read_pending(&mut self, blocks: &mut Blocks, progress: &mut dyn FnMut(u64)) {
         let mut plain = vec![0; BLOCK_SIZE];
-        blocks.prefetch(self.pending.iter().map(|(_, pointer)| pointer.address));
+        blocks.prefetch(self.pending.iter().map(|(_, pointer)| *pointer));
         progress(self.pending.len() as u64 * BLOCK);
         for (ino, pointer) in core::mem::take(&mut self.pending) {
             if let Err(error) = blocks.read(&pointer, &mut plain) {

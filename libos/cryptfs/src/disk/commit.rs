@@ -68,7 +68,7 @@ impl Disk {
         self.check_state()?;
         let State::Opened { root, missing, .. } = &self.state else { return Ok(()) };
         for home in missing {
-            self.tree.pager.blocks.device.write(&[Run { first: *home, count: 1 }], &root.0)?;
+            self.tree.pager.blocks.device.write(*home, &root.0)?;
         }
         let digest = root.digest();
         self.sync_device()?;
@@ -146,7 +146,7 @@ impl Disk {
         let (generation, size) = (self.root.generation + 1, self.blocks().space.size());
         let root = Root { generation, size, tree, map: map.indexes.clone(), ..self.root.clone() };
         let block = root.encode(&mut self.blocks().keys);
-        let written = self.blocks().device.write(&[root.home()], &block.0.repeat(2));
+        let written = self.blocks().device.write(root.home().first, &block.0.repeat(2));
         self.fail_unless(written)?;
         self.sync_device()?;
 

@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 
-use aes_gcm::aead::inout::InOutBuf;
 use aes_gcm::aes::Aes256;
 use aes_gcm::aes::cipher::BlockCipherEncrypt;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
@@ -11,7 +10,7 @@ use sha2::Sha256;
 
 use super::codec::{Reader, Writer};
 use crate::Errno::EIO;
-use crate::{Digest, Error, Key, Random, Result};
+use crate::{Block, Cipher, Digest, Error, Key, Random, Result};
 
 pub const TAMPERED: Error = EIO.because("a block failed authentication: it was damaged, moved or replaced on the host");
 
@@ -30,15 +29,23 @@ impl Pointer {
     /// Points at nothing. Address 0 holds a root, to which nothing points.
     pub const NONE: Self = Self { address: 0, key: [0; 16], tag: [0; 16] };
 
-    /// Encrypts `plain` into `cipher`, which is as long.
-    pub fn seal(address: u64, key: [u8; 16], plain: &[u8], cipher: &mut [u8]) -> Self {
-        let buffer = InOutBuf::new(plain, cipher).expect("both are one block");
-        Self { address, key, tag: encrypt(&key, address, &[], buffer) }
+    /// Encrypts a block in place.
+    pub fn seal(cipher: &dyn Cipher, address: u64, key: [u8; 16], block: &mut Block) -> Self {
+        Self { address, key, tag: cipher.encrypt(&key, &nonce(address), block) }
     }
 
-    /// Decrypts `cipher` into `plain`, which is as long, and is left alone on failure.
-    pub fn open(&self, cipher: &[u8], plain: &mut [u8]) -> Result<()> {
-        decrypt(&self.key, self.address, &[], InOutBuf::new(cipher, plain).expect("both are one block"), &self.tag)
+    /// Decrypts a block in place, and leaves it alone on failure.
+    pub fn open(&self, cipher: &dyn Cipher, block: &mut Block) -> Result<()> {
+        if cipher.decrypt(&self.key, &nonce(self.address), block, &self.tag) { Ok(()) } else { Err(TAMPERED) }
+    }
+
+    /// Stands for a block of zeros, which holds its place on the device but is never read or written.
+    pub fn unwritten(address: u64) -> Self {
+        Self { address, ..Self::NONE }
+    }
+
+    pub fn is_unwritten(&self) -> bool {
+        self.tag == Self::NONE.tag && self.key == Self::NONE.key && !self.is_none()
     }
 
     pub fn is_none(&self) -> bool {
@@ -65,23 +72,36 @@ fn nonce(address: u64) -> [u8; 12] {
     nonce
 }
 
-fn encrypt(key: &[u8; 16], address: u64, header: &[u8], buffer: InOutBuf<u8>) -> Tag {
-    let tag = Aes128Gcm::new(key.into()).encrypt_inout_detached(&nonce(address).into(), header, buffer);
+fn encrypt(key: &[u8; 16], nonce: &[u8; 12], header: &[u8], message: &mut [u8]) -> Tag {
+    let tag = Aes128Gcm::new(key.into()).encrypt_inout_detached(nonce.into(), header, message.into());
     tag.expect("a block is within GCM's limits").into()
 }
 
-fn decrypt(key: &[u8; 16], address: u64, header: &[u8], buffer: InOutBuf<u8>, tag: &Tag) -> Result<()> {
+fn decrypt(key: &[u8; 16], nonce: &[u8; 12], header: &[u8], message: &mut [u8], tag: &Tag) -> Result<()> {
     let cipher = Aes128Gcm::new(key.into());
-    cipher.decrypt_inout_detached(&nonce(address).into(), header, buffer, tag.into()).map_err(|_| TAMPERED)
+    cipher.decrypt_inout_detached(nonce.into(), header, message.into(), tag.into()).map_err(|_| TAMPERED)
+}
+
+/// The `aes-gcm` crate, which works on every CPU that has AES-NI.
+pub struct LibraryCipher;
+
+impl Cipher for LibraryCipher {
+    fn encrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block) -> Tag {
+        encrypt(key, nonce, &[], block)
+    }
+
+    fn decrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block, tag: &Tag) -> bool {
+        decrypt(key, nonce, &[], block, tag).is_ok()
+    }
 }
 
 /// Encrypts in place under a key derived from a long-lived one. `header` holds a fresh salt, and is authenticated.
 pub fn wrap(key: &[u8], header: &[u8], message: &mut [u8]) -> Tag {
-    encrypt(&half(derive(key, "wrap", header)), 0, header, message.into())
+    encrypt(&half(derive(key, "wrap", header)), &nonce(0), header, message)
 }
 
 pub fn unwrap(key: &[u8], header: &[u8], message: &mut [u8], tag: &Tag) -> Result<()> {
-    decrypt(&half(derive(key, "wrap", header)), 0, header, message.into(), tag)
+    decrypt(&half(derive(key, "wrap", header)), &nonce(0), header, message, tag)
 }
 
 pub fn derive(key: &[u8], purpose: &str, context: &[u8]) -> Key {

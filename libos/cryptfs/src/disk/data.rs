@@ -1,10 +1,9 @@
 //! The contents of files.
 //!
-//! A whole block that is not cached is encrypted straight from, or decrypted straight into, the caller's buffer. Any
-//! other goes through the cache. A dirty page has a null pointer in the tree, so the tree alone knows where holes are,
+//! A whole block that is not cached is encrypted straight from, or decrypted in, the caller's buffer. Any other goes
+//! through the cache. A dirty page has a null pointer in the tree, so the tree alone knows where holes are,
 //! and writing the page out later needs exactly one block. No node is stored while it holds a null pointer.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::Disk;
@@ -13,16 +12,8 @@ use super::cache::PageKey;
 use super::codec::Reader;
 use super::crypto::Pointer;
 use super::items::{Item, index_of};
-use crate::store::{ALL_BLOCKS, BLOCK, pieces};
-use crate::{BLOCK_SIZE, Ino, MAX_TRANSFER, Result, Seek};
-
-/// Follows one reader that goes through a file in order.
-#[derive(Default)]
-pub struct ReadAhead {
-    /// The block after those last fetched, and how many they were.
-    next: PageKey,
-    window: u64,
-}
+use crate::store::{BLOCK, ZEROS, pieces};
+use crate::{BLOCK_SIZE, Ino, Offer, Result, Seek};
 
 /// Frees the block to which a block item points.
 pub fn release(blocks: &mut Blocks, item: &[u8]) {
@@ -32,53 +23,29 @@ pub fn release(blocks: &mut Blocks, item: &[u8]) {
 }
 
 impl Disk {
-    pub(super) fn read_data(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    pub(super) fn read_data(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<()> {
         let end = (offset + buffer.len() as u64).div_ceil(BLOCK);
         for piece in pieces(offset, buffer.len()) {
             let (key, target) = ((ino, piece.block), &mut buffer[piece.in_buffer]);
             if let Some(page) = self.cache.get(key) {
-                target.copy_from_slice(&page[piece.in_block]);
+                offer.pass(&page[piece.in_block], target);
                 continue;
             }
             let Some(pointer) = self.pointer(key)? else {
-                target.fill(0);
+                offer.pass(&ZEROS[piece.in_block], target);
                 continue;
             };
-            if self.blocks().buffered(pointer.address).is_none() {
-                self.fetch_ahead(key, end - piece.block);
-            }
+            self.read_ahead(key, &pointer, end - piece.block);
             let seen_before = self.cache.seen_before(key);
             if target.len() == BLOCK_SIZE && !seen_before {
                 self.blocks().read(&pointer, target)?;
+                offer.show(target);
             } else {
                 self.load_page(key, Some(pointer), seen_before)?;
-                target.copy_from_slice(&self.cache.get(key).expect("the page was just loaded")[piece.in_block]);
+                offer.pass(&self.cache.get(key).expect("the page was just loaded")[piece.in_block], target);
             }
         }
         Ok(())
-    }
-
-    /// Fetches the `wanted` blocks from `first` in one call, and more if the reader is going through the file in order.
-    fn fetch_ahead(&mut self, first: PageKey, wanted: u64) {
-        let (ino, block) = first;
-        let ahead = if self.read_ahead.next == first { self.read_ahead.window * 4 } else { 0 };
-        let window = wanted.max(ahead).min(MAX_TRANSFER as u64);
-        self.read_ahead = ReadAhead { next: (ino, block + window), window };
-        if window == 1 {
-            return;
-        }
-        let mut addresses = Vec::with_capacity(window as usize);
-        // A node that cannot be read is reported when one of its blocks is asked for.
-        if ahead >= MAX_TRANSFER as u64 {
-            let _ = self.tree.read_ahead(Item::Block.keys(ino, block + window..ALL_BLOCKS.end));
-        }
-        let _ = self.tree.scan(Item::Block.keys(ino, block..block + window), &mut |_, key, item| {
-            if !self.cache.contains((ino, index_of(key))) {
-                addresses.push(Pointer::decode(&mut Reader(item))?.address);
-            }
-            Ok(true)
-        });
-        self.blocks().prefetch(addresses.into_iter());
     }
 
     fn pointer(&mut self, (ino, block): PageKey) -> Result<Option<Pointer>> {
@@ -93,6 +60,11 @@ impl Disk {
             was_hole = false;
         })?;
         Ok(was_hole)
+    }
+
+    /// The same for a block that was just allocated, which is freed on failure.
+    fn set_new_pointer(&mut self, key: PageKey, pointer: &Pointer) -> Result<bool> {
+        self.set_pointer(key, pointer).inspect_err(|_| self.blocks().space.release(pointer.address))
     }
 
     fn load_page(&mut self, key: PageKey, pointer: Option<Pointer>, may_grow: bool) -> Result<()> {
@@ -111,8 +83,7 @@ impl Disk {
             if !self.cache.contains(key) {
                 if source.len() == BLOCK_SIZE {
                     let pointer = self.blocks().write(source)?;
-                    let result = self.set_pointer(key, &pointer);
-                    holes_filled += u64::from(result.inspect_err(|_| self.blocks().space.release(pointer.address))?);
+                    holes_filled += u64::from(self.set_new_pointer(key, &pointer)?);
                     continue;
                 }
                 let pointer = self.pointer(key)?;
@@ -122,6 +93,16 @@ impl Disk {
                 holes_filled += u64::from(self.set_pointer(key, &Pointer::NONE)?);
             }
             self.cache.modify(key).expect("the page is cached")[piece.in_block].copy_from_slice(source);
+        }
+        Ok(holes_filled)
+    }
+
+    pub(super) fn zero_data(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {
+        let mut holes_filled = 0;
+        for block in blocks {
+            let pointer = Pointer::unwritten(self.blocks().allocate()?);
+            holes_filled += u64::from(self.set_new_pointer((ino, block), &pointer)?);
+            self.cache.discard(ino, block..block + 1);
         }
         Ok(holes_filled)
     }

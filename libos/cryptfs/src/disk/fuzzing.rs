@@ -19,34 +19,38 @@ const FILES: u8 = 48;
 
 /// Only the blocks that were written take memory.
 #[derive(Default)]
-pub struct MemoryDevice {
-    written: BTreeMap<u64, Vec<u8>>,
+pub struct MemoryFile {
+    written: BTreeMap<u64, Box<Block>>,
     len: u64,
 }
 
-fn addresses(runs: &[Run]) -> impl Iterator<Item = u64> {
-    runs.iter().flat_map(|run| run.first..run.first + u64::from(run.count))
+impl MemoryFile {
+    pub fn device() -> Box<dyn BlockDevice> {
+        Box::new(Blocking::new(Self::default()))
+    }
 }
 
-impl BlockDevice for MemoryDevice {
-    fn read(&mut self, runs: &[Run], buffer: &mut [u8]) -> Result<()> {
-        for (address, block) in addresses(runs).zip(buffer.chunks_mut(BLOCK_SIZE)) {
-            block.copy_from_slice(self.written.get(&address).map_or(&[0; BLOCK_SIZE], Vec::as_slice));
+impl BlockingFile for MemoryFile {
+    fn read_at(&mut self, first: u64, blocks: &mut [Block]) -> Result<()> {
+        for (address, block) in (first..).zip(blocks) {
+            *block = self.written.get(&address).map_or([0; BLOCK_SIZE], |written| **written);
         }
         Ok(())
     }
 
-    fn write(&mut self, runs: &[Run], buffer: &[u8]) -> Result<()> {
-        self.written.extend(addresses(runs).zip(buffer.chunks(BLOCK_SIZE).map(<[u8]>::to_vec)));
-        runs.iter().try_for_each(|run| self.reserve(*run))
+    fn write_at(&mut self, first: u64, blocks: &[Block]) -> Result<()> {
+        self.written.extend((first..).zip(blocks.iter().copied().map(Box::new)));
+        self.reserve(Run { first, count: blocks.len() as u32 })
     }
+}
 
+impl BlockFile for MemoryFile {
     fn sync(&mut self) -> Result<()> {
         Ok(())
     }
 
     fn reserve(&mut self, run: Run) -> Result<()> {
-        self.len = self.len.max(run.first + u64::from(run.count));
+        self.len = self.len.max(run.end());
         Ok(())
     }
 
@@ -81,7 +85,7 @@ fn name(index: u8) -> Vec<u8> {
 
 /// A committed volume with every kind of item, in a tree of two levels.
 fn sample() -> Result<Disk> {
-    let mut fs = open(Box::new(MemoryDevice::default()))?;
+    let mut fs = open(MemoryFile::device())?;
     fs.store.change(Need::Name, |disk| disk.put_inode(&Inode::root(0o755, Timestamp::default())))?;
     for index in 0..FILES {
         let nodes = [NewNode::new(Kind::Directory, 0), NewNode::new(Kind::Regular, 0), NewNode::symlink(b"target")];
@@ -157,7 +161,7 @@ pub fn forged_volume(input: &[u8]) {
         root.tree = edits.forge(&mut blocks, &root.tree, children)?;
         blocks.flush()?;
         let block = root.encode(&mut KeySource::Convergent(KEY));
-        blocks.device.write(&[root.home()], &block.0.repeat(2)).map(|()| blocks.device)
+        blocks.device.write(root.home().first, &block.0.repeat(2)).map(|()| blocks.device)
     };
     exercise(forge().expect("the sample is sound"));
 }
@@ -171,7 +175,7 @@ pub fn forged_root(input: &[u8]) {
     checksum.copy_from_slice(&crypto::hash(contents));
     let is_unchanged = block == disk.root.encode(&mut KeySource::Convergent(KEY));
     assert_eq!(RootBlock::decode(&block, Role::Volume, &mut Keys::image_key(&KEY)).is_ok(), is_unchanged);
-    disk.tree.pager.blocks.device.write(&[disk.root.home()], &block.0.repeat(2)).expect("memory does not fail");
+    disk.tree.pager.blocks.device.write(disk.root.home().first, &block.0.repeat(2)).expect("memory does not fail");
     exercise(disk.tree.pager.blocks.device);
 }
 

@@ -10,6 +10,7 @@ mod data;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod items;
+mod read_ahead;
 mod records;
 mod root;
 mod slots;
@@ -22,9 +23,9 @@ use self::blocks::Blocks;
 use self::cache::Cache;
 pub use self::check::{Problem, Report};
 pub use self::codec::MALFORMED;
-pub use self::crypto::{KeySource, hash, key_id};
-use self::data::ReadAhead;
+pub use self::crypto::{KeySource, LibraryCipher, hash, key_id};
 pub use self::items::{Entry, INDEXES, decode_name};
+use self::read_ahead::Stream;
 pub use self::root::{Role, Root, RootBlock};
 pub use self::slots::{KeyRequest, Keys, Locks, Sealer};
 use self::tree::Tree;
@@ -54,7 +55,7 @@ pub struct Disk {
     state: State,
     tree: Tree,
     cache: Cache,
-    read_ahead: ReadAhead,
+    stream: Stream,
     /// Whether anything has changed since the last commit.
     changed: bool,
     /// The tree's count of edits when the change under way began.
@@ -76,7 +77,7 @@ impl Disk {
             root,
             digest,
             state: State::ReadOnly,
-            read_ahead: ReadAhead::default(),
+            stream: Stream::default(),
             changed: false,
             edits_at_begin: 0,
         }

@@ -9,7 +9,7 @@ use super::tree::ItemKey;
 use super::{Disk, data};
 use crate::Errno::ENOSPC;
 use crate::store::{ALL_BLOCKS, EntryVisitor, Inode, Link, Need, Store};
-use crate::{Ino, Result, Seek, StatFs};
+use crate::{Ino, Offer, Result, Seek, StatFs};
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
@@ -123,12 +123,16 @@ impl Store for Disk {
         })
     }
 
-    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.read_data(ino, offset, buffer)
+    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<()> {
+        self.read_data(ino, offset, buffer, offer)
     }
 
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64> {
         self.write_data(ino, offset, data)
+    }
+
+    fn zero(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {
+        self.zero_data(ino, blocks)
     }
 
     fn discard(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {

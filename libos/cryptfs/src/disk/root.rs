@@ -103,7 +103,7 @@ impl RootBlock {
         let count = file_blocks.min(ROOT_BLOCKS) as u32;
         let mut blocks = vec![0; count as usize * BLOCK_SIZE];
         if count > 0 {
-            device.read(&[Run { first: 0, count }], &mut blocks)?;
+            device.read(0, &mut blocks)?;
         }
         Ok(blocks.chunks(BLOCK_SIZE).map(|block| Self(block.to_vec())).collect())
     }

@@ -137,7 +137,7 @@ impl Blocks {
         }
         let mut used = Vec::new();
         for batch in bitmaps.chunks(crate::MAX_TRANSFER) {
-            self.prefetch(batch.iter().map(|bitmap| bitmap.address));
+            self.prefetch(batch.iter().copied());
             for bitmap in batch {
                 self.read(bitmap, &mut block)?;
                 if block[0] != u8::MAX {
@@ -194,9 +194,9 @@ fn fill<const N: usize>(block: &mut Vec<u8>, fields: impl Iterator<Item = [u8; N
 #[test]
 fn a_map_of_several_index_blocks_survives_an_unfinished_commit() {
     use super::crypto::KeySource;
-    use super::fuzzing::MemoryDevice;
+    use super::fuzzing::MemoryFile;
 
-    let mut blocks = Blocks::new(alloc::boxed::Box::new(MemoryDevice::default()), KeySource::Convergent([0; 32]));
+    let mut blocks = Blocks::new(MemoryFile::device(), KeySource::Convergent([0; 32]));
     let size = (GROUPS_PER_INDEX as u64 + 1) * GROUP_BLOCKS + WORD_BLOCKS;
     blocks.space.grow(size);
     let mut committed = Vec::new();

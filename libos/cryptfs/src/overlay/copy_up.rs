@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use super::Overlay;
 use crate::disk::{Entry, MALFORMED, decode_name};
 use crate::store::{ALL_BLOCKS, BLOCK, Inode, MAX_WRITE, Need, Store};
-use crate::{Ino, ROOT, Result, Seek};
+use crate::{Ino, Offer, ROOT, Result, Seek};
 
 impl Overlay {
     pub(super) fn copy_up(&mut self, inode: &mut Inode, keep: u64) -> Result<()> {
@@ -51,7 +51,7 @@ impl Overlay {
             next = self.image.find_block(ino, first + 1..limit, Seek::Hole)?.unwrap_or(limit);
             let (offset, len) = (first * BLOCK, ((next - first) * BLOCK) as usize);
             self.buffer.resize(len, 0);
-            self.image.read(ino, offset, &mut self.buffer)?;
+            self.image.read(ino, offset, &mut self.buffer, &mut Offer::none())?;
             let need = Need::Data { ino, offset, len };
             copied += self.volume.change(need, |volume| volume.write(ino, offset, &self.buffer))?;
         }

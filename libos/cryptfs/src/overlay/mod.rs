@@ -15,7 +15,7 @@ use crate::disk::{Disk, Entry, INDEXES};
 use crate::image::{is_from_image, is_image_only};
 use crate::posix::Posix;
 use crate::store::{EntryVisitor, Inode, Link, Need, Store};
-use crate::{Clock, Digest, Image, Ino, Kind, ROOT, Result, Seek, StatFs, Volume};
+use crate::{Clock, Digest, Image, Ino, Kind, Offer, ROOT, Result, Seek, StatFs, Volume};
 
 pub type OverlayFs = Posix<Overlay>;
 
@@ -156,12 +156,16 @@ impl Store for Overlay {
         })
     }
 
-    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.layer(ino)?.read(ino, offset, buffer)
+    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<()> {
+        self.layer(ino)?.read(ino, offset, buffer, offer)
     }
 
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64> {
         self.volume.write(ino, offset, data)
+    }
+
+    fn zero(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {
+        self.volume.zero(ino, blocks)
     }
 
     fn discard(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {

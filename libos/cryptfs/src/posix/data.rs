@@ -4,10 +4,9 @@ use core::ops::Range;
 
 use super::Posix;
 use crate::Errno::*;
-use crate::store::{ALL_BLOCKS, BLOCK, Inode, MAX_WRITE, Need, Store};
+use crate::store::{ALL_BLOCKS, BLOCK, Inode, MAX_WRITE, Need, Store, ZEROS};
 use crate::{BLOCK_SIZE, Error, Fallocate, Ino, MAX_FILE_SIZE, Result, Seek};
 
-static ZEROS: [u8; BLOCK_SIZE] = [0; BLOCK_SIZE];
 const NO_MORE_DATA: Error = ENXIO.because("no data at or after this offset");
 
 pub fn end_of(offset: u64, len: u64) -> Result<u64> {
@@ -24,7 +23,15 @@ pub fn resize(store: &mut impl Store, inode: &mut Inode, size: u64) -> Result<()
 
 /// Makes these bytes read as zeros, and frees the blocks that lie wholly among them.
 fn punch(store: &mut impl Store, inode: &mut Inode, bytes: Range<u64>) -> Result<()> {
-    let ino = inode.attr.ino;
+    let whole_blocks = zero_edges(store, inode.attr.ino, bytes)?;
+    if !whole_blocks.is_empty() {
+        inode.remove_blocks(store.discard(inode.attr.ino, whole_blocks)?);
+    }
+    Ok(())
+}
+
+/// Zeros those of the bytes that share a block with others, and returns the blocks that hold the rest.
+fn zero_edges(store: &mut impl Store, ino: Ino, bytes: Range<u64>) -> Result<Range<u64>> {
     let head_end = bytes.start.next_multiple_of(BLOCK).min(bytes.end);
     let tail_start = (bytes.end / BLOCK * BLOCK).max(head_end);
     for edge in [bytes.start..head_end, tail_start..bytes.end] {
@@ -33,10 +40,7 @@ fn punch(store: &mut impl Store, inode: &mut Inode, bytes: Range<u64>) -> Result
             store.write(ino, edge.start, &ZEROS[..(edge.end - edge.start) as usize])?;
         }
     }
-    if head_end < tail_start {
-        inode.remove_blocks(store.discard(ino, head_end / BLOCK..tail_start / BLOCK)?);
-    }
-    Ok(())
+    Ok(head_end / BLOCK..tail_start / BLOCK)
 }
 
 impl<S: Store> Posix<S> {
@@ -53,7 +57,7 @@ impl<S: Store> Posix<S> {
         while done < data.len() {
             let position = offset + done as u64;
             let len = (step - (position % BLOCK) as usize).min(data.len() - done);
-            match self.write_step(&mut inode, position, &data[done..done + len], position + len as u64) {
+            match self.write_step(&mut inode, position, &data[done..done + len]) {
                 Ok(()) => done += len,
                 // The last of the space is filled a block at a time.
                 Err(error) if error.errno == ENOSPC && step > BLOCK_SIZE => step = BLOCK_SIZE,
@@ -64,12 +68,12 @@ impl<S: Store> Posix<S> {
         Ok(done)
     }
 
-    /// Writes as one change, after which the file holds at least `min_size` bytes.
-    fn write_step(&mut self, inode: &mut Inode, offset: u64, data: &[u8], min_size: u64) -> Result<()> {
+    /// Writes as one change.
+    fn write_step(&mut self, inode: &mut Inode, offset: u64, data: &[u8]) -> Result<()> {
         let ino = inode.attr.ino;
         self.store.change(Need::Data { ino, offset, len: data.len() }, |store| {
             inode.add_blocks(store.write(ino, offset, data)?);
-            inode.attr.size = inode.attr.size.max(min_size);
+            inode.attr.size = inode.attr.size.max(offset + data.len() as u64);
             store.put_inode(inode)
         })
     }
@@ -90,7 +94,8 @@ impl<S: Store> Posix<S> {
             self.fill_holes(&mut inode, offset / BLOCK..end.div_ceil(BLOCK))?;
         }
         if fill && zero {
-            self.write_zeros(&mut inode, offset..end)?;
+            let whole_blocks = self.store.change(Need::Nothing, |store| zero_edges(store, ino, offset..end))?;
+            self.zero_blocks(&mut inode, whole_blocks)?;
         }
         inode.touch(self.clock.now());
         if !keep_size {
@@ -110,17 +115,24 @@ impl<S: Store> Posix<S> {
         if missing > self.store.statfs()?.free_blocks {
             return Err(ENOSPC.because("there is not that much free space"));
         }
-        while let Some(hole) = self.store.find_block(inode.attr.ino, blocks.clone(), Seek::Hole)? {
-            self.write_step(inode, hole * BLOCK, &ZEROS, 0)?;
-            blocks.start = hole + 1;
+        let ino = inode.attr.ino;
+        while let Some(hole) = self.store.find_block(ino, blocks.clone(), Seek::Hole)? {
+            blocks.start = self.store.find_block(ino, hole..blocks.end, Seek::Data)?.unwrap_or(blocks.end);
+            self.zero_blocks(inode, hole..blocks.start)?;
         }
         Ok(())
     }
 
-    fn write_zeros(&mut self, inode: &mut Inode, bytes: Range<u64>) -> Result<()> {
-        let len = bytes.end.min(inode.attr.size).saturating_sub(bytes.start);
-        for piece in crate::store::pieces(bytes.start, len as usize) {
-            self.write_step(inode, bytes.start + piece.in_buffer.start as u64, &ZEROS[piece.in_block], 0)?;
+    fn zero_blocks(&mut self, inode: &mut Inode, mut blocks: Range<u64>) -> Result<()> {
+        let ino = inode.attr.ino;
+        while !blocks.is_empty() {
+            let step = blocks.start..blocks.end.min(blocks.start + MAX_WRITE as u64 / BLOCK);
+            blocks.start = step.end;
+            let need = Need::Data { ino, offset: step.start * BLOCK, len: ((step.end - step.start) * BLOCK) as usize };
+            self.store.change(need, |store| {
+                inode.add_blocks(store.zero(ino, step)?);
+                store.put_inode(inode)
+            })?;
         }
         Ok(())
     }

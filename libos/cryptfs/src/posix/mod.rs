@@ -11,8 +11,8 @@ use alloc::{boxed::Box, collections::BTreeMap, vec, vec::Vec};
 use crate::Errno::*;
 use crate::store::{Inode, Need, Store};
 use crate::{
-    Attr, Clock, DirEntry, Error, Fallocate, FileSystem, Ino, Kind, NewNode, RenameMode, Result, SYMLINK_MAX, Seek,
-    SetAttr, StatFs,
+    Attr, Clock, DirEntry, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Offer, RenameMode, Result, SYMLINK_MAX,
+    Seek, SetAttr, StatFs,
 };
 
 pub const NOT_FOUND: Error = ENOENT.because("no such file or directory");
@@ -97,9 +97,13 @@ impl<S: Store> FileSystem for Posix<S> {
     }
 
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.read_offering(ino, offset, buffer, &mut Offer::none())
+    }
+
+    fn read_offering(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], offer: &mut Offer) -> Result<usize> {
         let size = self.regular_file(ino)?.attr.size;
         let count = size.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        self.store.read(ino, offset, &mut buffer[..count])?;
+        self.store.read(ino, offset, &mut buffer[..count], offer)?;
         Ok(count)
     }
 
@@ -162,7 +166,7 @@ impl<S: Store> FileSystem for Posix<S> {
             return Err(EINVAL.because("not a symbolic link"));
         }
         let mut target = vec![0; attr.size.min(SYMLINK_MAX as u64) as usize];
-        self.store.read(ino, 0, &mut target)?;
+        self.store.read(ino, 0, &mut target, &mut Offer::none())?;
         Ok(target)
     }
 

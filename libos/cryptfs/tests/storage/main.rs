@@ -10,3 +10,4 @@ mod scale;
 mod semantics;
 mod support;
 mod tampering;
+mod transfers;

@@ -29,7 +29,7 @@ fn a_directory_of_100_000_files_costs_a_few_blocks_for_each() {
 }
 
 #[test]
-fn a_sequential_file_moves_in_large_calls() {
+fn a_sequential_file_moves_in_large_transfers_that_are_not_waited_for() {
     const BLOCKS: u64 = 8192;
     for step in [1000, BLOCK_SIZE, 1 << 16, 1 << 20] {
         let (image, device, contents) =
@@ -41,7 +41,7 @@ fn a_sequential_file_moves_in_large_calls() {
         }
         fs.sync().unwrap();
         let written = device.take_counts();
-        assert!(written.blocks_written < BLOCKS * 104 / 100 && written.calls < BLOCKS / 40, "{step}: {written:?}");
+        assert!(written.blocks_written < BLOCKS * 104 / 100 && written.calls < BLOCKS / 100, "{step}: {written:?}");
 
         let (mut fs, mut buffer) = (image.mount(&device), vec![0; step]);
         for (index, part) in contents.chunks(step).enumerate() {
@@ -49,7 +49,8 @@ fn a_sequential_file_moves_in_large_calls() {
             assert!(buffer[..count] == *part);
         }
         let read = device.take_counts();
-        assert!(read.blocks_read < BLOCKS * 104 / 100 && read.calls < BLOCKS / 45, "{step}: {read:?}");
+        assert!(read.blocks_read < BLOCKS * 104 / 100 && read.calls < BLOCKS / 100, "{step}: {read:?}");
+        assert!(written.stalls < 10 && read.stalls < 20, "{step}: too little overlaps: {written:?}, {read:?}");
     }
 }
 

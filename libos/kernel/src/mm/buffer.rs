@@ -1,6 +1,6 @@
 //! The data of a read or a write, which may lie in pieces of a SIP's memory or in the LibOS's own.
 
-use super::Fault;
+use super::{Cause, Fault};
 use crate::prelude::*;
 
 /// Linux transfers no more than this in one call.
@@ -14,6 +14,11 @@ pub trait Sink {
     /// Stores as many of `bytes` as fit, and returns how many. A bad address cuts that short, or is an error if it is
     /// the first.
     fn put(&mut self, bytes: &[u8]) -> Result<usize>;
+
+    /// Stores as many of `bytes` as it can without sleeping, and returns how many. Any lock may be held.
+    fn try_put(&mut self, _bytes: &[u8]) -> usize {
+        0
+    }
 }
 
 /// Where the bytes of a write come from. The rules for [`UserPtr`] apply.
@@ -96,6 +101,15 @@ impl Sink for UserBuffer<'_> {
     fn put(&mut self, bytes: &[u8]) -> Result<usize> {
         let memory = self.task.memory();
         self.transfer(bytes.len(), |address, part| memory.write(address, &bytes[part]))
+    }
+
+    fn try_put(&mut self, bytes: &[u8]) -> usize {
+        let memory = self.task.memory();
+        let copy = |address, part| match memory.try_write(address, &bytes[part]) {
+            true => Ok(()),
+            false => Err(Fault { address, cause: Cause::Unmapped }),
+        };
+        self.transfer(bytes.len(), copy).unwrap_or(0)
     }
 }
 

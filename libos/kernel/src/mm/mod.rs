@@ -137,6 +137,12 @@ impl Memory {
         self.copy(address, bytes.len(), Rights::WRITE, |window, length| window.write(address, &bytes[..length]))
     }
 
+    /// Writes all of `bytes` if that takes no waiting and no new page, and otherwise none. Any lock may be held.
+    #[inline]
+    pub fn try_write(&self, address: u64, bytes: &[u8]) -> bool {
+        self.space.try_lock().is_some_and(|space| space.window.write(address, bytes).is_ok())
+    }
+
     /// Atomically replaces the word at `address` with what `change` makes of it, if anything. Returns the old value.
     pub fn update(&self, address: u64, change: impl Fn(u32) -> Option<u32>) -> Result<u32> {
         if !address.is_multiple_of(4) {

@@ -42,6 +42,11 @@ impl<T: ?Sized> Mutex<T> {
         MutexGuard { value, _released: NotifyOnDrop(&self.released) }
     }
 
+    #[inline]
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.value.try_lock().map(|value| MutexGuard { value, _released: NotifyOnDrop(&self.released) })
+    }
+
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
     }

@@ -1,16 +1,17 @@
-//! Buffers that carry data between a SIP and a file system, whose lock cannot be held while SIP memory is touched.
+//! Buffers that carry data between a SIP and a file system, whose lock cannot be held while a SIP's page is brought
+//! in.
 //!
 //! They are reused without being cleared, so their users pass on only the bytes that they have put there.
 
 use core::ops::{Deref, DerefMut};
 
-use occlum_cryptfs::{BLOCK_SIZE, MAX_TRANSFER};
+use occlum_cryptfs::BLOCK_SIZE;
 
 use crate::prelude::*;
 use crate::{mm, sched};
 
-/// As much as one host call moves, and little enough to stay in the CPU's cache.
-pub(super) const SIZE: usize = MAX_TRANSFER * BLOCK_SIZE;
+/// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
+pub(super) const SIZE: usize = 256 << 10;
 
 static IDLE: SpinLock<Vec<Box<[u8]>>> = SpinLock::new(Vec::new());
 

@@ -6,11 +6,11 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{F_SEAL_FUTURE_WRITE, F_SEAL_GROW, F_SEAL_SHRINK, F_SEAL_WRITE};
-use occlum_cryptfs::{BLOCK_SIZE, Fallocate, MAX_FILE_SIZE, SetAttr};
+use occlum_cryptfs::{BLOCK_SIZE, Fallocate, MAX_FILE_SIZE, Offer, SetAttr};
 
 use super::bounce::{Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
-use super::mount::Locked;
+use super::mount::{Locked, Medium};
 use super::{Entry, Inode};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
@@ -19,8 +19,8 @@ use crate::sched;
 use crate::signal::Signal;
 
 pub(super) const WRITE_SEALS: u32 = F_SEAL_WRITE | F_SEAL_FUTURE_WRITE;
-/// `fallocate` has to write its blocks. After this many bytes it lets others use the file system, and can be killed.
-const ALLOCATION_STEP: u64 = 16 << 20;
+/// After this many bytes, `fallocate` lets others use the file system, and can be killed.
+const ALLOCATION_STEP: u64 = 4 << 20;
 const TOO_LARGE: Error = EFBIG.because("the file would be too large");
 
 impl Inode {
@@ -44,8 +44,15 @@ impl Inode {
         in_steps(|done| {
             let offset = offset + done as u64;
             let part = bounce.part(offset, sink.remaining());
-            let length = self.read_bytes(offset, part)?;
-            let count = sink.put(&part[..length])?;
+            self.mappings.before_read(offset..offset + part.len() as u64)?;
+            let mut taker = |piece: &[u8]| sink.try_put(piece);
+            let mut offer = Offer::to(&mut taker);
+            let length = self.mount.lock().read_offering(self.ino, offset, part, &mut offer);
+            let taken = offer.taken();
+            let count = match length.map_err(Error::from).and_then(|length| sink.put(&part[taken..length])) {
+                Err(error) if taken == 0 => return Err(error),
+                rest => taken + rest.unwrap_or(0),
+            };
             Ok(Step { count, last: count < part.len() || sink.remaining() == 0 })
         })
     }
@@ -140,7 +147,10 @@ impl Entry {
         }
         if mode != Fallocate::PunchHole && end > inode.size()? {
             inode.check_resizable(end)?;
-            if matches!(mode, Fallocate::Allocate { keep_size: false } | Fallocate::ZeroRange { keep_size: false }) {
+            let grows =
+                matches!(mode, Fallocate::Allocate { keep_size: false } | Fallocate::ZeroRange { keep_size: false });
+            // Linux's tmpfs also counts blocks past the end against the limit, and its disk file systems do not.
+            if grows || inode.mount.medium == Medium::Memory {
                 size_limit(task, end - 1)?;
             }
         }

@@ -15,6 +15,7 @@ mod disk;
 mod entry;
 mod executable;
 mod file;
+mod host_disk;
 mod hostfs;
 mod inode;
 mod inotify;

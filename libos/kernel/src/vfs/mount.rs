@@ -1,7 +1,7 @@
 //! A mounted file system, and the lock around it.
 //!
-//! Mounts are made at start and never go away. Whoever holds a mount's lock must not touch a SIP's memory, whose pages
-//! may have to be read from a file.
+//! Mounts are made at start and never go away. Whoever holds a mount's lock must not wait for a SIP's memory, whose
+//! pages may have to be read from a file.
 
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -1,6 +1,8 @@
 /* Reading and writing in all their forms, with bad buffers and offsets. */
 #include "../../files.h"
 
+#include <sys/vfs.h>
+
 enum { LARGE = 1500000, APPEND = 0x10 };
 static char written[LARGE], seen[LARGE + 1];
 
@@ -58,6 +60,23 @@ static void large_and_unaligned(int fd) {
   CHECK(pread(fd, seen, sizeof seen, 77) == LARGE && memcmp(seen, written, LARGE) == 0);
 }
 
+/* Only the first pages of each target are in memory, and one target maps the very file that is read. */
+static void into_absent_pages(int fd) {
+  enum { SIZE = 100 * PAGE };
+  CHECK(write(fd, written, 2 * SIZE) == 2 * SIZE);
+  char *targets[] = {mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                     mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, SIZE),
+                     mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, SIZE)};
+  for (size_t index = 0; index < sizeof targets / sizeof *targets; index++) {
+    char *target = targets[index];
+    CHECK(target != MAP_FAILED);
+    memset(target, 0, 2 * PAGE);
+    struct iovec parts[] = {{target, 5000}, {target + 5000, SIZE - 5010}};
+    CHECK(preadv(fd, parts, 2, 3) == SIZE - 10 && memcmp(target, written + 3, SIZE - 10) == 0);
+    OK(munmap(target, SIZE));
+  }
+}
+
 /* Records that are appended at once by two processes never mix, however long they are. */
 static void concurrent_appends(void) {
   enum { RECORD = 300000, COUNT = 8 };
@@ -74,6 +93,8 @@ static void concurrent_appends(void) {
     CHECK(pread(fd, seen, RECORD, index * RECORD) == RECORD && memcmp(seen, seen + 1, RECORD - 1) == 0);
 }
 
+enum { TMPFS = 0x01021994 };
+
 static volatile sig_atomic_t too_large_signals;
 static void count_signal(int number) { too_large_signals += number == SIGXFSZ; }
 
@@ -85,6 +106,15 @@ static void size_limit(int fd) {
   FAILS(ftruncate(fd, 1001), EFBIG);
   FAILS(fallocate(fd, 0, 0, 1001), EFBIG);
   CHECK(too_large_signals == 3 && pwrite(fd, "x", 1, 999) == 1 && ftruncate(fd, 1000) == 0);
+
+  struct statfs mount;
+  OK(fstatfs(fd, &mount));
+  if (mount.f_type == TMPFS) {
+    FAILS(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 1001), EFBIG);
+    CHECK(too_large_signals == 4);
+  } else {
+    CHECK(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 1001) == 0 && too_large_signals == 3);
+  }
 }
 
 int main(void) {
@@ -92,6 +122,7 @@ int main(void) {
   pieces(must_open("pieces", O_RDWR | O_CREAT));
   bad_buffers(must_open("bad", O_RDWR | O_CREAT));
   large_and_unaligned(must_open("large", O_RDWR | O_CREAT | O_DSYNC));
+  into_absent_pages(must_open("absent", O_RDWR | O_CREAT));
   concurrent_appends();
   size_limit(must_open("limited", O_RDWR | O_CREAT));
 }

@@ -14,7 +14,7 @@ use super::blocks::Blocks;
 use super::crypto::Pointer;
 use crate::Result;
 
-const LEAVES_AHEAD: usize = 32;
+const BRANCHES_AHEAD: usize = 32;
 
 pub type ItemKey = u128;
 /// Sees an item, and says whether to go on.
@@ -44,22 +44,31 @@ impl Tree {
         Ok(node.keys.binary_search(&key).ok().map(|index| node.value(index)))
     }
 
-    /// If the leaf of `keys.start` has to be read, reads the next few that hold these keys in the same call.
-    pub fn read_ahead(&mut self, keys: Range<ItemKey>) -> Result<()> {
+    /// Starts to fetch the leaves with these keys, as far as they have one parent.
+    pub fn fetch_leaves(&mut self, keys: Range<ItemKey>) -> Result<()> {
         let mut node = self.pager.load(&mut self.root, None)?;
-        while node.level > 1 {
-            let index = node.child_for(keys.start);
-            node = self.pager.load(&mut node.children[index], Some(node.level))?;
+        while !node.is_leaf() {
+            let (level, span) = (node.level, node.span(&keys));
+            let children = &mut node.children[span];
+            if level == 1 {
+                self.pager.prefetch(children);
+                break;
+            }
+            // A branch has to be waited for, so the next few come with it.
+            let count = children.len().min(BRANCHES_AHEAD).min(self.pager.limit / 4);
+            let Some(first) = children.first() else { break };
+            if first.node.is_none() {
+                self.pager.prefetch(&children[..count]);
+                children[..count].iter_mut().try_for_each(|child| self.pager.load(child, Some(level)).map(drop))?;
+            }
+            node = self.pager.load(&mut children[0], Some(level))?;
         }
-        let span = node.span(&keys);
-        let leaves = node.children.get_mut(span).unwrap_or_default();
-        if leaves.first().is_none_or(|leaf| leaf.node.is_some()) {
-            return Ok(());
-        }
-        let count = leaves.len().min(LEAVES_AHEAD).min(self.pager.limit / 4);
-        let missing = leaves[..count].iter().filter(|leaf| leaf.node.is_none());
-        self.pager.blocks.prefetch(missing.filter_map(|leaf| Some(leaf.stored?.address)));
-        leaves[..count].iter_mut().try_for_each(|leaf| self.pager.load(leaf, Some(1)).map(drop))
+        Ok(())
+    }
+
+    /// Unloads the clean leaves with these keys, except for the last under each parent.
+    pub fn unload_leaves(&mut self, keys: Range<ItemKey>) {
+        self.pager.unload_leaves(&mut self.root, &keys);
     }
 
     /// Visits the items with these keys, in order.

@@ -164,7 +164,14 @@ impl Node {
     pub fn decode(block: &[u8]) -> Result<Self> {
         let mut reader = Reader(block);
         let mut node = Self { level: reader.u8()?, ..Self::default() };
-        for _ in 0..reader.u16()? {
+        let count = usize::from(reader.u16()?);
+        let left_for_values = CAPACITY.checked_sub(count * ITEM_OVERHEAD).ok_or(MALFORMED)?;
+        node.keys.reserve_exact(count);
+        if node.is_leaf() {
+            node.ends.reserve_exact(count);
+            node.values.reserve_exact(left_for_values);
+        }
+        for _ in 0..count {
             node.keys.push(reader.u128()?);
             if node.is_leaf() {
                 let len = Some(usize::from(reader.u16()?)).filter(|len| *len <= MAX_VALUE).ok_or(MALFORMED)?;

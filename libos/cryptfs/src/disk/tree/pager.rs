@@ -1,7 +1,9 @@
 //! Moves nodes between the device and memory, and counts how many are loaded and dirty.
 
 use alloc::{boxed::Box, vec, vec::Vec};
+use core::ops::Range;
 
+use super::ItemKey;
 use super::node::{Child, Node};
 use crate::disk::blocks::Blocks;
 use crate::disk::codec::MALFORMED;
@@ -45,6 +47,11 @@ impl Pager {
         Ok(())
     }
 
+    /// Starts to fetch those that are not loaded.
+    pub fn prefetch(&mut self, children: &[Child]) {
+        self.blocks.prefetch(children.iter().filter(|child| child.node.is_none()).filter_map(|child| child.stored));
+    }
+
     pub fn adopt(&mut self, node: Node) -> Child {
         self.loaded += 1;
         self.dirty += 1;
@@ -84,6 +91,15 @@ impl Pager {
         node.children.iter_mut().for_each(|child| self.evict(child, target));
         if !core::mem::take(&mut child.recent) && self.loaded > target {
             self.unload(child);
+        }
+    }
+
+    pub fn unload_leaves(&mut self, child: &mut Child, keys: &Range<ItemKey>) {
+        let Some(node) = child.node.as_mut().filter(|node| !node.is_leaf()) else { return };
+        let (level, span) = (node.level, node.span(keys));
+        match &mut node.children[span] {
+            [passed @ .., _] if level == 1 => passed.iter_mut().for_each(|leaf| self.unload(leaf)),
+            branches => branches.iter_mut().for_each(|branch| self.unload_leaves(branch, keys)),
         }
     }
 

@@ -1,9 +1,12 @@
 //! A block device in memory that counts its calls, can fail or fill up, and can replay a power cut.
+//!
+//! Each block of a transfer moves at a random moment between its start and its finish, and a sync does not hurry it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use occlum_cryptfs::{BLOCK_SIZE, BlockDevice, Errno, MAX_TRANSFER, Result, Run};
+use occlum_cryptfs::{BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, MAX_TRANSFER, Result, Run};
 
 const SECTOR: usize = 512;
 pub type Block = Arc<[u8]>;
@@ -21,6 +24,8 @@ pub struct Counts {
     pub blocks_read: u64,
     pub blocks_written: u64,
     pub syncs: u64,
+    /// Transfers that were waited for as soon as they were started.
+    pub stalls: u64,
 }
 
 #[derive(Default)]
@@ -56,26 +61,78 @@ impl State {
         }
     }
 
-    fn admit(&mut self) -> Result<()> {
+    fn admit(&mut self, is_change: bool) -> Result<()> {
         self.counts.calls += 1;
-        if let Some(left) = &mut self.calls_left {
+        if is_change && let Some(left) = &mut self.calls_left {
             *left = left.checked_sub(1).ok_or(Errno::EIO.because("killed"))?;
         }
         Ok(())
     }
 }
 
-/// Its clones are the same device.
-#[derive(Clone, Default)]
-pub struct Device(Arc<Mutex<State>>);
+/// Its clones are the same file, opened again. What one has not yet transferred is lost when it is dropped.
+pub struct Device {
+    state: Arc<Mutex<State>>,
+    buffers: [Buffer; BUFFERS],
+    /// The buffer whose transfer was started by the last call.
+    just_started: Option<usize>,
+    rng: Rng,
+}
+
+#[derive(Default)]
+struct Buffer {
+    blocks: BTreeMap<usize, Block>,
+    transfer: Option<Transfer>,
+}
+
+struct Transfer {
+    direction: Direction,
+    /// The position in the buffer and the address of each block that has not moved yet.
+    waiting: Vec<(usize, usize)>,
+    result: Result<()>,
+}
+
+impl Buffer {
+    fn move_blocks(&mut self, state: &mut State, count: usize) {
+        let Some(Transfer { direction, waiting, result }) = &mut self.transfer else { return };
+        for (position, address) in waiting.drain(waiting.len().saturating_sub(count)..) {
+            match (*direction, state.blocks.get(address)) {
+                (Direction::Read, None) => *result = Err(Errno::EIO.because("past the end")),
+                (Direction::Read, Some(block)) => {
+                    self.blocks.insert(position, block.clone());
+                    state.counts.blocks_read += 1;
+                }
+                (Direction::Write, _) if state.refuse_writes => *result = Err(FULL),
+                (Direction::Write, _) => {
+                    assert!(address < state.blocks.len().max(2), "block {address} was not reserved");
+                    state.apply(Event::Write(address, self.blocks[&position].clone()));
+                    state.counts.blocks_written += 1;
+                }
+            }
+        }
+    }
+}
+
+impl Default for Device {
+    fn default() -> Self {
+        Self::holding(Vec::new())
+    }
+}
+
+impl Clone for Device {
+    fn clone(&self) -> Self {
+        Self { state: self.state.clone(), ..Self::default() }
+    }
+}
 
 impl Device {
     pub fn holding(blocks: Vec<Block>) -> Self {
-        Self(Arc::new(Mutex::new(State { blocks, ..State::default() })))
+        let state = Arc::new(Mutex::new(State { blocks, ..State::default() }));
+        Self { state, buffers: Default::default(), just_started: None, rng: Rng::with_seed(0) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
+        self.state.lock().unwrap()
     }
 
     pub fn contents(&self) -> Vec<Block> {
@@ -116,43 +173,48 @@ impl Device {
     }
 }
 
-fn addresses(runs: &[Run], bytes: usize) -> Vec<usize> {
-    let all: Vec<_> = runs.iter().flat_map(|run| run.first as usize..run.first as usize + run.count as usize).collect();
-    assert_eq!(all.len() * BLOCK_SIZE, bytes);
-    assert!((1..=MAX_TRANSFER).contains(&all.len()));
-    all
-}
-
 const FULL: occlum_cryptfs::Error = Errno::ENOSPC.because("the disk is full");
 
 impl BlockDevice for Device {
-    fn read(&mut self, runs: &[Run], buffer: &mut [u8]) -> Result<()> {
-        let mut state = self.state();
-        state.counts.calls += 1;
-        for (address, block) in addresses(runs, buffer.len()).into_iter().zip(buffer.chunks_mut(BLOCK_SIZE)) {
-            block.copy_from_slice(state.blocks.get(address).ok_or(Errno::EIO.because("past the end"))?);
-            state.counts.blocks_read += 1;
-        }
-        Ok(())
+    fn put(&mut self, buffer: usize, index: usize, block: &[u8; BLOCK_SIZE]) {
+        let Buffer { blocks, transfer } = &mut self.buffers[buffer];
+        assert!(transfer.is_none() && index < MAX_TRANSFER);
+        blocks.insert(index, block[..].into());
     }
 
-    fn write(&mut self, runs: &[Run], buffer: &[u8]) -> Result<()> {
-        let mut state = self.state();
-        state.admit()?;
-        for (address, block) in addresses(runs, buffer.len()).into_iter().zip(buffer.chunks(BLOCK_SIZE)) {
-            assert!(address < state.blocks.len().max(2), "block {address} was not reserved");
-            if state.refuse_writes {
-                return Err(FULL);
-            }
-            state.apply(Event::Write(address, block.into()));
-            state.counts.blocks_written += 1;
-        }
-        Ok(())
+    fn get(&mut self, buffer: usize, index: usize, block: &mut [u8; BLOCK_SIZE]) {
+        let Buffer { blocks, transfer } = &self.buffers[buffer];
+        assert!(transfer.as_ref().is_none_or(|transfer| transfer.direction == Direction::Write));
+        block.copy_from_slice(&blocks[&index]);
+        self.just_started = None;
     }
 
+    fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
+        let mut state = self.state.lock().unwrap();
+        let mut waiting: Vec<_> =
+            runs.iter().flat_map(|run| run.first as usize..run.end() as usize).enumerate().collect();
+        assert!((1..=MAX_TRANSFER).contains(&waiting.len()));
+        self.rng.shuffle(&mut waiting);
+        let result = state.admit(direction == Direction::Write).inspect_err(|_| waiting.clear());
+        assert!(self.buffers[buffer].transfer.replace(Transfer { direction, waiting, result }).is_none());
+        self.just_started = Some(buffer);
+        for buffer in &mut self.buffers {
+            buffer.move_blocks(&mut state, (1 << self.rng.u32(..=MAX_TRANSFER.ilog2())) - 1);
+        }
+    }
+
+    fn finish(&mut self, buffer: usize) -> Result<()> {
+        let mut state = self.state.lock().unwrap();
+        state.counts.stalls += u64::from(self.just_started.take() == Some(buffer));
+        self.buffers[buffer].move_blocks(&mut state, MAX_TRANSFER);
+        self.buffers[buffer].transfer.take().expect("a transfer was started").result
+    }
+}
+
+impl BlockFile for Device {
     fn sync(&mut self) -> Result<()> {
         let mut state = self.state();
-        state.admit()?;
+        state.admit(true)?;
         if state.fail_syncs {
             return Err(Errno::EIO.because("the disk failed"));
         }
@@ -163,8 +225,8 @@ impl BlockDevice for Device {
 
     fn reserve(&mut self, run: Run) -> Result<()> {
         let mut state = self.state();
-        state.admit()?;
-        let end = run.first + u64::from(run.count);
+        state.admit(true)?;
+        let end = run.end();
         if state.capacity.is_some_and(|capacity| end > capacity) {
             return Err(FULL);
         }

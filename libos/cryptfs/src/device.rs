@@ -1,0 +1,155 @@
+//! The host file under an image or a volume, and the buffers through which its blocks pass.
+
+use alloc::vec::Vec;
+
+use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, Result};
+
+pub type Block = [u8; BLOCK_SIZE];
+
+/// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use, and that nothing else does.
+pub(crate) const WAITING_BUFFER: usize = 0;
+
+/// Consecutive blocks of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub first: u64,
+    pub count: u32,
+}
+
+impl Run {
+    pub fn end(&self) -> u64 {
+        self.first + u64::from(self.count)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// A host file, in blocks. Nothing that it returns is trusted. A full disk is `ENOSPC`, and any other failure is `EIO`.
+pub trait BlockFile: Send {
+    /// Makes every reservation and every finished write durable (`fdatasync`). Until then, a crash may drop, tear or
+    /// reorder them.
+    fn sync(&mut self) -> Result<()>;
+
+    /// Claims disk space for these blocks, and grows the file to hold them (`posix_fallocate`).
+    fn reserve(&mut self, run: Run) -> Result<()>;
+
+    /// The file's length, in whole blocks.
+    fn blocks(&mut self) -> Result<u64>;
+
+    /// By how many blocks the file could still grow (`fstatvfs`).
+    fn available(&mut self) -> Result<u64>;
+}
+
+/// A file whose transfers run while the caller does other work.
+///
+/// It has [`BUFFERS`] buffers of [`MAX_TRANSFER`](crate::MAX_TRANSFER) blocks, which the host can read and change at
+/// any time. Each has at most one transfer under way, and transfers of different buffers happen in any order.
+pub trait BlockDevice: BlockFile {
+    /// Copies a block to a buffer that has no transfer under way.
+    fn put(&mut self, buffer: usize, index: usize, block: &Block);
+
+    /// Copies a block from a buffer that has no read under way.
+    fn get(&mut self, buffer: usize, index: usize, block: &mut Block);
+
+    /// Starts a transfer between the runs, in order, and the start of the buffer.
+    fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]);
+
+    /// Waits for the buffer's transfer. Reading past the end of the file is an error.
+    fn finish(&mut self, buffer: usize) -> Result<()>;
+
+    /// The fastest way to encrypt its blocks where it runs.
+    fn cipher(&self) -> &dyn Cipher {
+        &LibraryCipher
+    }
+
+    /// Fills `bytes`, which is whole blocks, from the block at `first` on.
+    fn read(&mut self, first: u64, bytes: &mut [u8]) -> Result<()> {
+        let (blocks, _) = bytes.as_chunks_mut();
+        self.start(WAITING_BUFFER, Direction::Read, &[Run { first, count: blocks.len() as u32 }]);
+        self.finish(WAITING_BUFFER)?;
+        blocks.iter_mut().enumerate().for_each(|(index, block)| self.get(WAITING_BUFFER, index, block));
+        Ok(())
+    }
+
+    /// Writes `bytes`, which is whole blocks, from the block at `first` on.
+    fn write(&mut self, first: u64, bytes: &[u8]) -> Result<()> {
+        let (blocks, _) = bytes.as_chunks();
+        blocks.iter().enumerate().for_each(|(index, block)| self.put(WAITING_BUFFER, index, block));
+        self.start(WAITING_BUFFER, Direction::Write, &[Run { first, count: blocks.len() as u32 }]);
+        self.finish(WAITING_BUFFER)
+    }
+}
+
+/// A file that does each transfer at once.
+pub trait BlockingFile: BlockFile {
+    fn read_at(&mut self, first: u64, blocks: &mut [Block]) -> Result<()>;
+
+    fn write_at(&mut self, first: u64, blocks: &[Block]) -> Result<()>;
+}
+
+/// Makes a device of a [`BlockingFile`].
+pub struct Blocking<F> {
+    file: F,
+    /// Each grows as it is used.
+    buffers: [Vec<Block>; BUFFERS],
+    results: [Result<()>; BUFFERS],
+}
+
+impl<F> Blocking<F> {
+    pub fn new(file: F) -> Self {
+        Self { file, buffers: Default::default(), results: [Ok(()); _] }
+    }
+}
+
+fn part(buffer: &mut Vec<Block>, start: usize, count: usize) -> &mut [Block] {
+    buffer.resize(buffer.len().max(start + count), [0; _]);
+    &mut buffer[start..][..count]
+}
+
+impl<F: BlockFile> BlockFile for Blocking<F> {
+    fn sync(&mut self) -> Result<()> {
+        self.file.sync()
+    }
+
+    fn reserve(&mut self, run: Run) -> Result<()> {
+        self.file.reserve(run)
+    }
+
+    fn blocks(&mut self) -> Result<u64> {
+        self.file.blocks()
+    }
+
+    fn available(&mut self) -> Result<u64> {
+        self.file.available()
+    }
+}
+
+impl<F: BlockingFile> BlockDevice for Blocking<F> {
+    fn put(&mut self, buffer: usize, index: usize, block: &Block) {
+        part(&mut self.buffers[buffer], index, 1)[0] = *block;
+    }
+
+    fn get(&mut self, buffer: usize, index: usize, block: &mut Block) {
+        *block = self.buffers[buffer][index];
+    }
+
+    fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
+        let mut done = 0;
+        self.results[buffer] = runs.iter().try_for_each(|run| {
+            let blocks = part(&mut self.buffers[buffer], done, run.count as usize);
+            done += blocks.len();
+            match direction {
+                Direction::Read => self.file.read_at(run.first, blocks),
+                Direction::Write => self.file.write_at(run.first, blocks),
+            }
+        });
+    }
+
+    fn finish(&mut self, buffer: usize) -> Result<()> {
+        self.results[buffer]
+    }
+}

@@ -1,0 +1,107 @@
+//! Encrypted blocks on the device. Writes are gathered and reads can be fetched ahead, so that transfers are few, and
+//! run while other blocks are encrypted and decrypted.
+//!
+//! The device's buffers only ever hold ciphertext. A block is copied from there once, and authenticated when it is
+//! used, so damage near it does no harm.
+
+mod batch;
+mod incoming;
+mod outgoing;
+
+use alloc::{boxed::Box, vec::Vec};
+use core::ops::Range;
+
+use self::incoming::Incoming;
+use self::outgoing::Outgoing;
+use super::codec::MALFORMED;
+use super::crypto::{KeySource, Pointer};
+use super::space::{MAX_BLOCKS, Space};
+use crate::Errno::ENOSPC;
+use crate::device::WAITING_BUFFER;
+use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, MAX_TRANSFER, Result};
+
+const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
+const INCOMING_BUFFERS: Range<usize> = OUTGOING_BUFFERS.end..BUFFERS;
+
+pub struct Blocks {
+    pub device: Box<dyn BlockDevice>,
+    pub keys: KeySource,
+    pub space: Space,
+    outgoing: Outgoing,
+    incoming: Incoming,
+    /// Where a block is encrypted, out of the host's sight.
+    sealed: Box<Block>,
+}
+
+impl Blocks {
+    pub fn new(device: Box<dyn BlockDevice>, keys: KeySource) -> Self {
+        let (outgoing, incoming) = (Outgoing::new(OUTGOING_BUFFERS), Incoming::new(INCOMING_BUFFERS));
+        Self { device, keys, space: Space::default(), outgoing, incoming, sealed: Box::new([0; BLOCK_SIZE]) }
+    }
+
+    /// On failure `plain` may hold what the host gave, but nothing decrypted.
+    pub fn read(&mut self, pointer: &Pointer, plain: &mut [u8]) -> Result<()> {
+        let block: &mut Block = plain.try_into().expect("it is one block");
+        let address = pointer.address;
+        if address >= MAX_BLOCKS {
+            return Err(MALFORMED);
+        }
+        if pointer.is_unwritten() {
+            block.fill(0);
+            return Ok(());
+        }
+        if let Some((buffer, position)) = self.outgoing.find(address) {
+            self.device.get(buffer, position, block);
+        } else if !self.incoming.take(self.device.as_mut(), address, block) {
+            self.device.read(address, block)?;
+        }
+        // The host may have failed only for a moment, so a bad block is asked for again next time.
+        pointer.open(self.device.cipher(), block).inspect_err(|_| self.incoming.forget(address))
+    }
+
+    /// Whether reading this block would start a transfer.
+    pub fn needs_transfer(&self, pointer: &Pointer) -> bool {
+        let address = pointer.address;
+        !pointer.is_unwritten() && !self.incoming.holds(address) && self.outgoing.find(address).is_none()
+    }
+
+    /// Starts to fetch blocks that will soon be read. A failure shows when the block at fault is read by itself.
+    pub fn prefetch(&mut self, pointers: impl Iterator<Item = Pointer>) {
+        let wanted = pointers.filter(|pointer| pointer.address < MAX_BLOCKS && self.needs_transfer(pointer));
+        let addresses: Vec<_> = wanted.map(|pointer| pointer.address).take(MAX_TRANSFER).collect();
+        if !addresses.is_empty() {
+            self.incoming.fetch(self.device.as_mut(), &addresses);
+        }
+    }
+
+    /// Takes a free block.
+    pub fn allocate(&mut self) -> Result<u64> {
+        self.space.allocate().ok_or(ENOSPC.because("no block is free"))
+    }
+
+    /// Writes a block to a free place.
+    pub fn write(&mut self, plain: &[u8]) -> Result<Pointer> {
+        self.make_room(1)?;
+        let address = self.allocate()?;
+        self.write_at(address, plain)
+    }
+
+    pub fn write_at(&mut self, address: u64, plain: &[u8]) -> Result<Pointer> {
+        self.make_room(1)?;
+        self.incoming.forget(address);
+        self.sealed.copy_from_slice(plain);
+        let pointer = Pointer::seal(self.device.cipher(), address, self.keys.block_key(plain), &mut self.sealed);
+        self.outgoing.put(self.device.as_mut(), address, &self.sealed);
+        Ok(pointer)
+    }
+
+    /// Ensures that this many writes will not fail.
+    pub fn make_room(&mut self, writes: usize) -> Result<()> {
+        self.outgoing.make_room(self.device.as_mut(), writes)
+    }
+
+    /// Waits until the device has written every block, so that its next sync covers them.
+    pub fn flush(&mut self) -> Result<()> {
+        self.outgoing.flush(self.device.as_mut())
+    }
+}

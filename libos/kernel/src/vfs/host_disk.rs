@@ -1,0 +1,163 @@
+//! The host file of the image or the volume, whose blocks move through the I/O rings.
+
+use core::ops::Range;
+
+use occlum_abi::call::{Call, Disk};
+use occlum_cryptfs::{
+    self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher,
+    MAX_TRANSFER, Run,
+};
+use occlum_platform::gcm::WideGcm;
+use occlum_platform::host;
+
+use crate::hostio::{self, Buffer, Fd, Op, Pending};
+use crate::prelude::*;
+
+/// No file has more blocks, so that their bytes can be counted.
+const MAX_BLOCKS: u64 = cryptfs::MAX_FILE_SIZE / BLOCK_SIZE as u64;
+/// From this many bytes on, a transfer is worth waking a thread of the host's for.
+const LARGE_TRANSFER: usize = 256 << 10;
+
+pub(super) struct HostDisk {
+    disk: Disk,
+    fd: Fd,
+    lanes: Vec<Lane>,
+    cipher: Option<WideCipher>,
+}
+
+/// A buffer, and its transfer if one is under way.
+struct Lane {
+    buffer: Buffer,
+    parts: Vec<(Part, Pending)>,
+}
+
+/// One run of a transfer, or what is left of it.
+struct Part {
+    direction: Direction,
+    in_buffer: Range<usize>,
+    offset: u64,
+    is_large: bool,
+}
+
+impl Part {
+    fn start(&self, fd: Fd, buffer: &Buffer) -> Pending {
+        let (data, range, offset, background) = (buffer.clone(), self.in_buffer.clone(), self.offset, self.is_large);
+        hostio::start(match self.direction {
+            Direction::Read => Op::Read { fd, data, range, offset, background },
+            Direction::Write => Op::Write { fd, data, range, offset, background },
+        })
+    }
+
+    fn finish(mut self, fd: Fd, buffer: &Buffer, mut pending: Pending) -> cryptfs::Result<()> {
+        loop {
+            let count = pending.wait().result.map_err(host_error)?;
+            if count == 0 {
+                return Err(cryptfs::Errno::EIO.because("a block lies past the end of the host's file"));
+            }
+            if self.direction == Direction::Write && count >= LARGE_TRANSFER {
+                // The disk then works while the next blocks are encrypted, and the commit finds little left to wait
+                // for. It is only a hint: the next sync reports any failure.
+                hostio::submit(Op::WriteBack { fd, offset: self.offset, length: count as u32 }, drop);
+            }
+            self.in_buffer.start += count;
+            self.offset += count as u64;
+            if self.in_buffer.is_empty() {
+                return Ok(());
+            }
+            pending = self.start(fd, buffer);
+        }
+    }
+}
+
+fn host_error(error: impl Into<Error>) -> cryptfs::Error {
+    match error.into().errno {
+        ENOSPC | EDQUOT | EFBIG => cryptfs::Errno::ENOSPC.because("the host's disk is full"),
+        _ => cryptfs::Errno::EIO.because("the host cannot read or write its file"),
+    }
+}
+
+fn call(disk: Disk, call: Call, [first, second]: [u64; 2], max: u64) -> cryptfs::Result<u64> {
+    host::call(call, [disk as u64, first, second, 0], max).map_err(host_error)
+}
+
+impl HostDisk {
+    /// Takes all its buffers at once, so that no SIP can leave it without. The host pays only for those that are used.
+    pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
+        let fd = Fd(call(disk, Call::OpenBlocks, [0, 0], i32::MAX as u64)? as u32);
+        let new_lane = |_| Buffer::new(MAX_TRANSFER * BLOCK_SIZE).map(|buffer| Lane { buffer, parts: Vec::new() });
+        let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
+        Ok(Box::new(Self { disk, fd, lanes, cipher: WideGcm::detect().map(WideCipher) }))
+    }
+}
+
+impl BlockDevice for HostDisk {
+    fn put(&mut self, buffer: usize, index: usize, block: &Block) {
+        self.lanes[buffer].buffer.put(index * BLOCK_SIZE, block);
+    }
+
+    fn get(&mut self, buffer: usize, index: usize, block: &mut Block) {
+        self.lanes[buffer].buffer.get(index * BLOCK_SIZE, block);
+    }
+
+    fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
+        let Lane { buffer, parts } = &mut self.lanes[buffer];
+        let bytes = |run: &Run| run.count as usize * BLOCK_SIZE;
+        let is_large = runs.iter().map(bytes).sum::<usize>() >= LARGE_TRANSFER;
+        let mut done = 0;
+        for run in runs {
+            let (in_buffer, offset) = (done..done + bytes(run), run.first * BLOCK_SIZE as u64);
+            done = in_buffer.end;
+            let part = Part { direction, in_buffer, offset, is_large };
+            let pending = part.start(self.fd, buffer);
+            parts.push((part, pending));
+        }
+        // A small one goes to the host when it is waited for, or with the next batch of operations.
+        if is_large {
+            hostio::flush();
+        }
+    }
+
+    fn finish(&mut self, buffer: usize) -> cryptfs::Result<()> {
+        let Lane { buffer, parts } = &mut self.lanes[buffer];
+        // Every part is waited for, even after one has failed: the buffer is about to be used again.
+        let mut result = Ok(());
+        for (part, pending) in parts.drain(..) {
+            result = result.and(part.finish(self.fd, buffer, pending));
+        }
+        result
+    }
+
+    fn cipher(&self) -> &dyn Cipher {
+        self.cipher.as_ref().map_or(&LibraryCipher, |wide| wide)
+    }
+}
+
+impl BlockFile for HostDisk {
+    fn sync(&mut self) -> cryptfs::Result<()> {
+        hostio::run(Op::Sync { fd: self.fd }).result.map(drop).map_err(host_error)
+    }
+
+    fn reserve(&mut self, run: Run) -> cryptfs::Result<()> {
+        call(self.disk, Call::ReserveBlocks, [run.first, run.count.into()], 0).map(drop)
+    }
+
+    fn blocks(&mut self) -> cryptfs::Result<u64> {
+        call(self.disk, Call::CountBlocks, [0, 0], MAX_BLOCKS)
+    }
+
+    fn available(&mut self) -> cryptfs::Result<u64> {
+        call(self.disk, Call::AvailableBlocks, [0, 0], MAX_BLOCKS)
+    }
+}
+
+struct WideCipher(WideGcm);
+
+impl Cipher for WideCipher {
+    fn encrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block) -> [u8; 16] {
+        self.0.encrypt(key, nonce, block)
+    }
+
+    fn decrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block, tag: &[u8; 16]) -> bool {
+        self.0.decrypt(key, nonce, block, tag)
+    }
+}
