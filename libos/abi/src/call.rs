@@ -37,15 +37,12 @@ pub enum Call {
     /// `(address, length, rights)`: sets the rights in the host's own page tables, which the enclave cannot trust.
     ProtectPages,
 
-    /// `(disk, runs)`: the buffer's first page lists that many runs, each a first block and a count as two 8-byte
-    /// words. Their blocks are read into the following pages.
-    ReadBlocks,
-    /// `(disk, runs)`: the same list, and the blocks to write.
-    WriteBlocks,
-    /// `(disk)`: makes all earlier writes durable.
-    SyncBlocks,
     /// `(disk)`: returns the descriptor by which operations in the rings name the file.
     OpenBlocks,
+    /// `(disk)`: returns another, whose reads bypass the host's cache, if that is faster for a long read.
+    OpenUncached,
+    /// `(disk, block)`: returns 1 if the host has the block in its cache, and otherwise 0.
+    IsBlockCached,
     /// `(disk)`: returns the number of blocks in the file.
     CountBlocks,
     /// `(disk, first, count)`: claims disk space for these blocks, and grows the file to hold them.
@@ -85,9 +82,6 @@ pub enum Disk {
     Image,
     Volume,
 }
-
-/// The most runs that one `ReadBlocks` or `WriteBlocks` lists.
-pub const MAX_RUNS: usize = 256;
 
 /// What the enclave's handler, entered after an asynchronous exit, leaves in RDI.
 ///

@@ -6,6 +6,7 @@ use occlum_abi::call::{Call, Disk};
 use occlum_abi::sgx::Rights;
 
 use crate::disk;
+use crate::ring::IoPath;
 use crate::vcpu::Running;
 
 fn invalid() -> io::Error {
@@ -48,10 +49,11 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         Call::RemovePages => machine.backend.remove(pages)?,
         Call::ProtectPages => machine.backend.protect(pages, Rights::from_bits(c))?,
 
-        Call::ReadBlocks
-        | Call::WriteBlocks
-        | Call::SyncBlocks
-        | Call::OpenBlocks
+        // One read at a time is slow unless the kernel reads ahead, which it does only into its cache.
+        Call::OpenUncached if machine.rings.path() != Some(IoPath::Uring) => return Err(invalid()),
+        Call::OpenBlocks
+        | Call::OpenUncached
+        | Call::IsBlockCached
         | Call::CountBlocks
         | Call::ReserveBlocks
         | Call::AvailableBlocks => {
@@ -59,7 +61,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
                 Disk::Image => &machine.image,
                 Disk::Volume => &machine.volume,
             };
-            return disk::serve(call, file, [b, c], buffer);
+            return disk::serve(call, file, [b, c]);
         }
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
         Call::Socket => return crate::socket::serve([a, b, c, d], buffer),

@@ -1,8 +1,9 @@
 //! The host calls on the files that hold the image and the volume. Their blocks move through the I/O rings.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::{io, mem};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::{io, mem, ptr};
 
 use occlum_abi::PAGE;
 use occlum_abi::call::Call;
@@ -16,9 +17,38 @@ fn in_bytes(first: u64, count: u64) -> io::Result<(u64, u64)> {
     first.checked_mul(PAGE).zip(count.checked_mul(PAGE)).ok_or_else(invalid)
 }
 
-pub fn serve(call: Call, file: &File, [a, b]: [u64; 2], _buffer: &mut [u8]) -> io::Result<u64> {
+/// Some file systems refuse `O_DIRECT` only when it is used, so this tries a read too.
+fn open_uncached(file: &File) -> io::Result<File> {
+    #[repr(align(4096))]
+    struct Page([u8; PAGE as usize]);
+
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let uncached = File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?;
+    uncached.read_exact_at(&mut Page([0; _]).0, 0)?;
+    Ok(uncached)
+}
+
+fn is_cached(file: &File, block: u64) -> io::Result<bool> {
+    let (offset, length) = in_bytes(block, 1)?;
+    let (offset, length) = (offset as i64, length as usize);
+    let mut residency = 0;
+    // SAFETY: the mapping is new and is never touched, and `mincore` writes one byte for its one page.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), length, libc::PROT_NONE, libc::MAP_SHARED, file.as_raw_fd(), offset);
+        if page == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        libc::mincore(page, length, &raw mut residency);
+        libc::munmap(page, length);
+    }
+    Ok(residency & 1 != 0)
+}
+
+pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
     match call {
         Call::OpenBlocks => Ok(file.as_raw_fd() as u64),
+        Call::OpenUncached => open_uncached(file).map(|uncached| uncached.into_raw_fd() as u64),
+        Call::IsBlockCached => is_cached(file, a).map(u64::from),
         Call::CountBlocks => Ok(file.metadata()?.len() / PAGE),
         Call::ReserveBlocks => {
             let (offset, length) = in_bytes(a, b)?;

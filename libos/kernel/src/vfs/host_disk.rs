@@ -1,5 +1,6 @@
 //! The host file of the image or the volume, whose blocks move through the I/O rings.
 
+use core::cell::OnceCell;
 use core::ops::Range;
 
 use occlum_abi::call::{Call, Disk};
@@ -17,10 +18,14 @@ use crate::prelude::*;
 const MAX_BLOCKS: u64 = cryptfs::MAX_FILE_SIZE / BLOCK_SIZE as u64;
 /// From this many bytes on, a transfer is worth waking a thread of the host's for.
 const LARGE_TRANSFER: usize = 256 << 10;
+/// Only a reader that goes through a large file has this many bytes fetched at once.
+const LONG_READ: usize = 512 << 10;
 
 pub(super) struct HostDisk {
     disk: Disk,
     fd: Fd,
+    /// The file opened for reads that bypass the host's cache, if the host offers that.
+    uncached: OnceCell<Option<Fd>>,
     lanes: Vec<Lane>,
     cipher: Option<WideCipher>,
 }
@@ -80,13 +85,27 @@ fn call(disk: Disk, call: Call, [first, second]: [u64; 2], max: u64) -> cryptfs:
     host::call(call, [disk as u64, first, second, 0], max).map_err(host_error)
 }
 
+fn open(disk: Disk, how: Call) -> cryptfs::Result<Fd> {
+    call(disk, how, [0, 0], i32::MAX as u64).map(|fd| Fd(fd as u32))
+}
+
 impl HostDisk {
     /// Takes all its buffers at once, so that no SIP can leave it without. The host pays only for those that are used.
     pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
-        let fd = Fd(call(disk, Call::OpenBlocks, [0, 0], i32::MAX as u64)? as u32);
+        let fd = open(disk, Call::OpenBlocks)?;
         let new_lane = |_| Buffer::new(MAX_TRANSFER * BLOCK_SIZE).map(|buffer| Lane { buffer, parts: Vec::new() });
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
-        Ok(Box::new(Self { disk, fd, lanes, cipher: WideGcm::detect().map(WideCipher) }))
+        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), lanes, cipher: WideGcm::detect().map(WideCipher) }))
+    }
+
+    /// The descriptor for a long read that ends with this run. Filling the host's cache costs more than decrypting, so
+    /// what is not there yet bypasses it. The image's blocks are worth the cost, since each run reads them again.
+    fn stream_fd(&self, last: &Run) -> Fd {
+        let is_missing = || call(self.disk, Call::IsBlockCached, [last.end() - 1, 0], 1) == Ok(0);
+        if self.disk == Disk::Image || self.uncached.get() == Some(&None) || !is_missing() {
+            return self.fd;
+        }
+        self.uncached.get_or_init(|| open(self.disk, Call::OpenUncached).ok()).unwrap_or(self.fd)
     }
 }
 
@@ -100,15 +119,20 @@ impl BlockDevice for HostDisk {
     }
 
     fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
-        let Lane { buffer, parts } = &mut self.lanes[buffer];
         let bytes = |run: &Run| run.count as usize * BLOCK_SIZE;
-        let is_large = runs.iter().map(bytes).sum::<usize>() >= LARGE_TRANSFER;
+        let size: usize = runs.iter().map(bytes).sum();
+        let is_large = size >= LARGE_TRANSFER;
+        let fd = match runs.last() {
+            Some(last) if direction == Direction::Read && size >= LONG_READ => self.stream_fd(last),
+            _ => self.fd,
+        };
+        let Lane { buffer, parts } = &mut self.lanes[buffer];
         let mut done = 0;
         for run in runs {
             let (in_buffer, offset) = (done..done + bytes(run), run.first * BLOCK_SIZE as u64);
             done = in_buffer.end;
             let part = Part { direction, in_buffer, offset, is_large };
-            let pending = part.start(self.fd, buffer);
+            let pending = part.start(fd, buffer);
             parts.push((part, pending));
         }
         // A small one goes to the host when it is waited for, or with the next batch of operations.
