@@ -62,10 +62,40 @@ static void resolve(char **names) {
   }
 }
 
+#define TRY(call, ...)                                                                                                 \
+  ({                                                                                                                   \
+    int result_ = call(__VA_ARGS__);                                                                                   \
+    if (result_ < 0) {                                                                                                 \
+      printf("%s %d\n", #call, errno);                                                                                 \
+      exit(0);                                                                                                         \
+    }                                                                                                                  \
+    result_;                                                                                                           \
+  })
+
+// Makes each call whose answer comes from the host, and names the first that fails.
+static void first_failure(void) {
+  int listener = TRY(socket, AF_INET, SOCK_STREAM, 0), client = TRY(socket, AF_INET, SOCK_STREAM, 0), value;
+  Address address = loopback();
+  TRY(bind, listener, AT(address));
+  TRY(listen, listener, 1);
+  TRY(connect_to, client, listener);
+  TRY(accept, listener, NULL, NULL);
+  TRY(getpeername, client, &address.any, &(socklen_t){sizeof address});
+  TRY(getsockopt, client, SOL_TCP, TCP_NODELAY, &value, &(socklen_t){sizeof value});
+  int datagrams = bound_socket(SOCK_DGRAM);
+  TRY(connect_to, datagrams, datagrams);
+  PUT(datagrams, "x");
+  TRY(recvmsg, datagrams, &(struct msghdr){}, 0);
+}
+
 int main(int, char **arguments) {
   const char *action = arguments[1];
   if (strcmp(action, "resolve") == 0) {
     resolve(arguments + 2);
+    return 0;
+  }
+  if (strcmp(action, "first-failure") == 0) {
+    first_failure();
     return 0;
   }
   int is_udp = strcmp(action, "echo-datagrams") == 0;

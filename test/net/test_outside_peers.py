@@ -10,23 +10,10 @@ import socket
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from support import OCCLUM, run
 from support.servers import LOOPBACK
-
-PEER = Path(__file__).parent / "peer.c"
-
-
-@pytest.fixture(scope="module")
-def native_peer(cc):
-    return cc(PEER, "-std=gnu23", native=True)
-
-
-@pytest.fixture(scope="module")
-def instance(cc, make_instance):
-    return make_instance(cc(PEER, "-std=gnu23"))
 
 
 @pytest.fixture(params=["linux", "libos", "exits"])

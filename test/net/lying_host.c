@@ -1,0 +1,73 @@
+// Preloaded into `occlum run`, it spoils the answers about sockets in the way that $LIE names.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int lies(const char *name) { return strcmp(getenv("LIE"), name) == 0; }
+
+static void spoil_address(const char *call, struct sockaddr *address, socklen_t *length) {
+  const char *lie = getenv("LIE");
+  if (strncmp(lie, call, strlen(call)) != 0)
+    return;
+  lie += strlen(call);
+  if (strcmp(lie, "-family") == 0)
+    address->sa_family = AF_UNIX;
+  if (strcmp(lie, "-short") == 0)
+    *length = 4;
+  if (strcmp(lie, "-long") == 0)
+    *length = 4000;
+}
+
+static int last_socket;
+
+int socket(int family, int type, int protocol) {
+  if (lies("socket-standard"))
+    return STDOUT_FILENO;
+  if (lies("socket-again") && last_socket)
+    return last_socket;
+  return last_socket = syscall(SYS_socket, family, type, protocol);
+}
+
+int listen(int fd, int backlog) {
+  errno = EBADF;
+  return lies("listen-error") ? -1 : lies("listen-result") ? 1 : syscall(SYS_listen, fd, backlog);
+}
+
+int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length) {
+  int result = syscall(SYS_getpeername, fd, address.__sockaddr__, length);
+  spoil_address("getpeername", address.__sockaddr__, length);
+  return result;
+}
+
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags) {
+  int result = syscall(SYS_accept4, fd, address.__sockaddr__, length, flags);
+  if (result < 0)
+    return result;
+  spoil_address("accept", address.__sockaddr__, length);
+  return lies("accept-again") ? fd : result;
+}
+
+int getsockopt(int fd, int level, int name, void *value, socklen_t *length) {
+  int result = syscall(SYS_getsockopt, fd, level, name, value, length);
+  if (lies("getsockopt-value"))
+    *(int *)value = -5;
+  if (lies("getsockopt-long"))
+    *length = 64;
+  return result;
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags) {
+  ssize_t result = syscall(SYS_recvmsg, fd, message, flags);
+  if (result < 0 || !message->msg_name)
+    return result;
+  spoil_address("recvmsg", message->msg_name, &message->msg_namelen);
+  if (lies("recvmsg-rights")) {
+    message->msg_controllen = CMSG_SPACE(sizeof(int));
+    *CMSG_FIRSTHDR(message) = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  }
+  return result;
+}
