@@ -14,6 +14,20 @@ pub mod leaf {
     pub const EACCEPTCOPY: u32 = 7;
 }
 
+/// The numbers of the CPU's exceptions.
+pub mod vector {
+    pub const DIVIDE: u8 = 0;
+    pub const DEBUG: u8 = 1;
+    pub const BREAKPOINT: u8 = 3;
+    pub const BOUND: u8 = 5;
+    pub const INVALID_OPCODE: u8 = 6;
+    pub const GENERAL_PROTECTION: u8 = 13;
+    pub const PAGE_FAULT: u8 = 14;
+    pub const X87_ERROR: u8 = 16;
+    pub const ALIGNMENT: u8 = 17;
+    pub const SIMD_ERROR: u8 = 19;
+}
+
 /// Bits of `SECINFO.FLAGS`, beside the [`Rights`].
 pub mod secinfo {
     pub const PENDING: u64 = 1 << 3;
@@ -48,6 +62,8 @@ pub mod ssa {
     pub const GS_BASE: u64 = REGISTERS + 176;
 
     pub const EXITINFO_VALID: u32 = 1 << 31;
+    /// The type of every exception but #BP.
+    pub const EXITINFO_HARDWARE: u32 = 3 << 8;
 }
 
 /// A page's rights. The bits are the same in `SECINFO` and in Linux's `PROT_*`.

@@ -9,8 +9,6 @@ pub const EVENTS: u64 = 0;
 pub const CPUS: u64 = 8;
 /// Bytes of memory that the host has.
 pub const MEMORY: u64 = 16;
-/// Not zero if the CPU has VAES and VPCLMULQDQ.
-pub const HAS_WIDE_AES: u64 = 56;
 
 /// The clock, which the host changes only while `CLOCK_VERSION` is odd. The monotonic time in nanoseconds is
 /// `CLOCK_TIME + ((rdtsc - CLOCK_TICKS) * CLOCK_SCALE >> 32)`, and the real time is `CLOCK_EPOCH` more.

@@ -1,9 +1,16 @@
 //! What the runtime needs from whatever runs the enclave. The operations are those of Linux's SGX driver and vDSO.
 
-use std::io;
 use std::ops::Range;
+use std::{io, ptr};
 
-use occlum_abi::sgx::Rights;
+use occlum_abi::PAGE;
+use occlum_abi::sgx::{Rights, vector};
+
+pub use crate::tick::INTERRUPT;
+
+pub const ENCLU: [u8; 3] = [0x0F, 0x01, 0xD7];
+/// What the host's own code runs with.
+pub const DEFAULT_MXCSR: u32 = 0x1F80;
 
 /// RDI, RSI, RDX, R8 and R9: what passes into and out of the enclave.
 pub type Registers = [u64; 5];
@@ -20,19 +27,56 @@ pub enum Entry {
 pub enum Exit {
     /// `EEXIT`.
     Left(Registers),
-    /// An asynchronous exit, because of [`INTERRUPT`](crate::tick::INTERRUPT).
+    /// An asynchronous exit, because of [`INTERRUPT`].
     Interrupted,
     /// An asynchronous exit, because of an exception.
     Faulted(Fault),
 }
 
-/// What the host learns of an exception in the enclave.
-#[derive(Clone, Copy, Debug)]
+/// An exception.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub vector: u8,
     pub error_code: u32,
-    /// For a page fault, the address of the page.
-    pub page: u64,
+    /// For a page fault. The host learns only the page.
+    pub address: u64,
+}
+
+impl Fault {
+    /// Bits of a page fault's error code.
+    pub const PRESENT: u32 = 1;
+    pub const FROM_USER: u32 = 1 << 2;
+    pub const REFUSED_BY_EPCM: u32 = 1 << 15;
+
+    pub const GENERAL_PROTECTION: Self = Self { vector: vector::GENERAL_PROTECTION, error_code: 0, address: 0 };
+
+    pub fn of_page(address: u64, error_code: u32) -> Self {
+        Self { vector: vector::PAGE_FAULT, error_code: error_code | Self::FROM_USER, address }
+    }
+
+    pub fn is_page_fault(self) -> bool {
+        self.vector == vector::PAGE_FAULT
+    }
+
+    /// The right that a page fault's access needed.
+    pub fn needed_rights(self) -> Rights {
+        match self.error_code {
+            code if code & 1 << 4 != 0 => Rights::EXECUTE,
+            code if code & 1 << 1 != 0 => Rights::WRITE,
+            _ => Rights::READ,
+        }
+    }
+
+    /// What an asynchronous exit tells the host.
+    pub fn seen_from_outside(self) -> Self {
+        Self { address: if self.is_page_fault() { self.address & !(PAGE - 1) } else { 0 }, ..self }
+    }
+
+    pub fn describe(self, enclave_base: u64) -> String {
+        let offset = self.address.wrapping_sub(enclave_base);
+        let place = if self.is_page_fault() { format!(", enclave offset {offset:#x}") } else { String::new() };
+        format!("exception {} (error code {:#x}{place})", self.vector, self.error_code)
+    }
 }
 
 /// Ranges are whole pages, as offsets from the enclave's base.
@@ -41,6 +85,8 @@ pub trait Backend: Send + Sync {
     fn attach_thread(&self) -> io::Result<()>;
 
     /// Runs the enclave on a virtual CPU's TCS until it exits. Fails if the CPU refuses the entry.
+    ///
+    /// A resumption must come from the stack frame that made the entry, since the enclave leaves with that RSP.
     fn enter(&self, cpu: u32, entry: Entry) -> io::Result<Exit>;
 
     /// What is known of the exception that the virtual CPU last had.
@@ -57,4 +103,34 @@ pub trait Backend: Send + Sync {
 
     /// How many pages have been added on demand. Each took an exit that the runtime does not see.
     fn pages_added(&self) -> u64;
+}
+
+/// Reserves addresses for an enclave of `size` bytes, and returns its base, which is a multiple of that.
+pub fn reserve_addresses(size: u64) -> io::Result<u64> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: a new mapping, at an address of the kernel's choice.
+    let start = unsafe { libc::mmap(ptr::null_mut(), 2 * size as usize, libc::PROT_NONE, flags, -1, 0) };
+    if start == libc::MAP_FAILED {
+        let (error, gibibytes) = (io::Error::last_os_error(), (2 * size) >> 30);
+        let message = format!("cannot reserve {gibibytes} GiB of addresses ({error}); lift `ulimit -v`");
+        return Err(io::Error::new(error.kind(), message));
+    }
+    Ok((start as u64).next_multiple_of(size))
+}
+
+/// Whether the kernel lets programs set FS and GS, which the enclave does.
+pub fn has_fsgsbase() -> bool {
+    const HWCAP2_FSGSBASE: u64 = 2;
+    // SAFETY: has no preconditions.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+}
+
+/// Reads no further than the instruction goes, which may be to the end of the code.
+///
+/// # Safety
+///
+/// An instruction must start at `address`.
+pub unsafe fn is_enclu_at(address: u64) -> bool {
+    // SAFETY: each byte that matches shows that the instruction has another.
+    (0..).zip(ENCLU).all(|(index, byte)| unsafe { *((address + index) as *const u8) } == byte)
 }

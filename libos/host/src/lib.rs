@@ -1,6 +1,6 @@
 //! The untrusted runtime: it loads the enclave, runs its virtual CPUs and serves its host calls.
 
-mod backend;
+pub mod backend;
 mod calls;
 mod clock;
 mod disk;
@@ -8,12 +8,13 @@ mod fatal;
 mod hostfs;
 mod idle;
 mod io;
-mod load;
+pub mod load;
 mod machine;
 mod measure;
 pub mod ring;
+pub mod sgx;
 mod shared;
-mod sim;
+pub mod sim;
 mod socket;
 mod tick;
 mod vcpu;
@@ -24,6 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::{fs, thread};
 
+use backend::Backend;
 pub use fatal::die_of;
 pub use load::Blueprint;
 use machine::Machine;
@@ -56,15 +58,26 @@ pub struct Finished {
     pub io_path: Option<ring::IoPath>,
 }
 
-/// Runs the enclave in simulation until its first program ends. A process can do this once, and should then exit.
+/// Runs the enclave until its first program ends. A process can do this once, and should then exit.
+///
+/// The build alone decides between hardware and simulation, whatever this machine has.
 pub fn run(run: Run) -> std::io::Result<Finished> {
+    run_on(run, |run, blueprint| {
+        Ok(match run.config.simulated {
+            true => sim::Simulator::start(blueprint, &run.signature, run.simulated_cpu)?,
+            false => sgx::start(blueprint, &run.signature)?,
+        })
+    })
+}
+
+/// The same, on the back end that `start` makes. Tests have back ends of their own.
+pub fn run_on(
+    run: Run,
+    start: impl FnOnce(&Run, &Blueprint) -> std::io::Result<&'static dyn Backend>,
+) -> std::io::Result<Finished> {
     let clock = clock::Clock::start();
     let image = fs::read(&run.enclave)?;
-    let blueprint = Blueprint::new(&image, &run.config)?;
-    let backend = match run.config.simulated {
-        true => sim::Simulator::start(&blueprint, &run.signature, run.simulated_cpu)?,
-        false => return Err(std::io::Error::other("there is no hardware back end; build with --sgx-mode SIM")),
-    };
+    let backend = start(&run, &Blueprint::new(&image, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
     let machine: &Machine = Box::leak(Box::new(Machine {
@@ -83,8 +96,6 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
     }));
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
     machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory(), Relaxed);
-    let has_wide_aes = is_x86_feature_detected!("vaes") && is_x86_feature_detected!("vpclmulqdq");
-    machine.shared.word(occlum_abi::shared::HAS_WIDE_AES).store(has_wide_aes.into(), Relaxed);
     machine.clock.publish(&machine.shared);
 
     for index in 0..cpus {

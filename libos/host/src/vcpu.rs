@@ -92,7 +92,9 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
                     Call::try_from(number).map_err(|_| io::Error::other("the enclave made an unknown host call"))?;
                 running.cpu().count(Cause::Call(call));
                 let result = calls::serve(&running, call, arguments);
-                if call == Call::Finish {
+                // The enclave cannot go on without a change of pages, and only the host knows why one has failed.
+                let is_vital = matches!(call, Call::RestrictPages | Call::TrimPages | Call::RemovePages);
+                if call == Call::Finish || (is_vital && result.is_err()) {
                     return result.map(drop);
                 }
                 let result =
@@ -100,8 +102,8 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
                 Entry::Enter([0, result, tick::take_missed().into(), 0, 0])
             }
             Exit::Interrupted => running.handle(Cause::Interruption, [0; 5])?,
-            Exit::Faulted(Fault { vector, error_code, page }) => {
-                running.handle(Cause::Exception, [u64::from(vector) | u64::from(error_code) << 32, page, 0, 0, 0])?
+            Exit::Faulted(Fault { vector, error_code, address }) => {
+                running.handle(Cause::Exception, [u64::from(vector) | u64::from(error_code) << 32, address, 0, 0, 0])?
             }
         };
     }

@@ -6,10 +6,11 @@
 
 use core::arch::asm;
 
-use occlum_abi::sgx::{XFRM, XSAVE_SIZE, ssa};
+use occlum_abi::sgx::{XFRM, XSAVE_SIZE};
 
 use crate::cpu::{THROUGH_GATE, load, store};
 use crate::domain::{Domain, ResumePoint, cut};
+use crate::exception::{self, Exception};
 use crate::fpu::Fpu;
 use crate::gate;
 use crate::guards::{self, RETURN_LABEL};
@@ -82,32 +83,6 @@ pub enum Trap {
     UnexplainedFault,
 }
 
-/// The numbers of the CPU's exceptions.
-pub mod vector {
-    pub const DIVIDE: u8 = 0;
-    pub const DEBUG: u8 = 1;
-    pub const BREAKPOINT: u8 = 3;
-    pub const BOUND: u8 = 5;
-    pub const INVALID_OPCODE: u8 = 6;
-    pub const GENERAL_PROTECTION: u8 = 13;
-    pub const PAGE_FAULT: u8 = 14;
-    pub const X87_ERROR: u8 = 16;
-    pub const ALIGNMENT: u8 = 17;
-    pub const SIMD_ERROR: u8 = 19;
-}
-
-/// The CPU's record of an exception. The host can cause a page fault at will, so that is only a reason to look.
-#[derive(Clone, Copy, Debug)]
-pub struct Exception {
-    pub vector: u8,
-    pub error_code: u32,
-    /// For a page fault or a bound check, the SIP's pointer to what it tried to reach. An overrun into the unmapped end
-    /// of a neighbour's window wraps around.
-    pub address: u64,
-    /// The SIP's pointer to the instruction.
-    pub instruction: u64,
-}
-
 impl Context {
     /// A context in which everything else is zero. This also resets the running fiber's x87 registers and MXCSR.
     pub fn fresh(resume_point: ResumePoint, stack_pointer: u64) -> Self {
@@ -176,7 +151,8 @@ impl Context {
     /// Moves a thread that the handler stopped out of any guard that it was in.
     #[cold]
     fn stopped(&mut self, domain: &Domain) -> Trap {
-        let instruction = cut(load!(sip_rip));
+        let exception = exception::recorded(domain);
+        let instruction = exception.map_or(cut(load!(sip_rip)), |exception| exception.instruction);
         let on_return_slot = matches!(load!(sip_rsp).wrapping_sub(load!(return_slot_address)), 0 | 8);
         self.resume_point = if on_return_slot {
             // The return guard has checked R11, and R10 is the stack pointer after the return. A return label's bytes
@@ -193,12 +169,7 @@ impl Context {
             settle(domain, instruction)
         };
 
-        let info = load!(cause) as u32;
-        if info & ssa::EXITINFO_VALID == 0 {
-            return Trap::Interrupted;
-        }
-        let (address, error_code) = (cut(load!(fault_address)), load!(fault_code) as u32);
-        Trap::Exception(Exception { vector: info as u8, error_code, address, instruction })
+        exception.map_or(Trap::Interrupted, Trap::Exception)
     }
 
     /// The x87, SSE and AVX state in `XSAVE`'s standard format. Part of it is the running fiber's.

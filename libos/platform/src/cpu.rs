@@ -106,6 +106,12 @@ pub fn index() -> u32 {
     load!(index) as u32
 }
 
+/// Whether the CPU has VAES and VPCLMULQDQ. An enclave cannot execute `cpuid`, and does not ask the host: it tries them.
+pub fn has_vaes() -> bool {
+    static ANSWER: spin::Once<bool> = spin::Once::new();
+    *ANSWER.call_once(|| crate::entry::occlum_try_vaes())
+}
+
 /// Whether the host has interrupted this virtual CPU since the last call. It is only a hint: the host decides when.
 #[inline]
 pub fn take_interruption() -> bool {

@@ -22,7 +22,7 @@ pub(crate) const RUNTIME_PAGE: u64 = 0x1_0000;
 /// The offsets at which a window can have code or data.
 const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
 
-const INT3: u8 = 0xCC;
+pub(crate) const INT3: u8 = 0xCC;
 
 struct Bases {
     /// Offsets in the enclave of windows that were used and have no pages now.

@@ -3,7 +3,8 @@
 //! On entry only RAX (how many SSA frames are in use), RBX (the TCS), FS and GS can be trusted. With no frame in use the
 //! virtual CPU is either starting or returning from a host call, and its own block says which, so the host has no say.
 //! With one in use it is entering its handler. That uses no stack and never acts on a saved context unless a SIP was
-//! running, so the host gains nothing by interrupting the LibOS at an awkward instruction or by entering twice.
+//! running, so the host gains nothing by interrupting the LibOS at an awkward instruction or by entering twice. The one
+//! exception is the trial of an instruction that the CPU may lack, which it ends if the CPU itself has recorded #UD.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
@@ -12,7 +13,7 @@ use core::sync::atomic::AtomicU32;
 use occlum_abi::call::handler;
 use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::pool::{MPX_STATE, MPX_STATE_BYTES};
-use occlum_abi::sgx::{XFRM, leaf, ssa};
+use occlum_abi::sgx::{XFRM, leaf, ssa, vector};
 
 use crate::cpu::{self, Block};
 
@@ -33,6 +34,8 @@ static RELOCATION: AtomicU32 = AtomicU32::new(0);
 unsafe extern "C" {
     /// Leaves the enclave, and returns the host's answer.
     pub(crate) safe fn occlum_host_call(call: u64, a: u64, b: u64, c: u64, d: u64) -> u64;
+    /// Executes a VAES and a VPCLMULQDQ instruction, and returns whether the CPU has both.
+    pub(crate) safe fn occlum_try_vaes() -> bool;
 }
 
 global_asm!(
@@ -40,7 +43,7 @@ global_asm!(
     ".if {is_hosted}",
     ".weak occlum_start",
     ".endif",
-    ".globl occlum_entry, occlum_host_call",
+    ".globl occlum_entry, occlum_host_call, occlum_try_vaes",
     "occlum_entry:",
     "test rax, rax",
     "jnz 7f",
@@ -124,6 +127,15 @@ global_asm!(
     "shr r10d, 31",
     "or edi, r10d",
     "mov r10, [r8 + {ssa_rip}]",
+    "cmp r9d, {invalid_opcode}",
+    "jne 2f",
+    "lea r11, [rip + .Ltrial]",
+    "cmp r10, r11",
+    "jb 2f",
+    "lea r11, [rip + .Ltrial_end]",
+    "cmp r10, r11",
+    "jb 3f",
+    "2:",
     "lea r11, [rip + __ehdr_start + {image_end}]",
     "cmp r10, r11",
     "jb 8f",
@@ -135,8 +147,9 @@ global_asm!(
     "mov fs:[{fault_address}], r10",
     "mov r10d, [r8 + {ssa_exinfo} + 8]",
     "mov fs:[{fault_code}], r10",
-    "lea r10, [rip + occlum_save_context]",
-    "mov [r8 + {ssa_rip}], r10",
+    "lea r11, [rip + occlum_save_context]",
+    "3:",
+    "mov [r8 + {ssa_rip}], r11",
     "mov edi, {handled}",
     "8:",
     "mov rbx, rcx",
@@ -169,6 +182,15 @@ global_asm!(
     "mov eax, {eexit}",
     "enclu",
     "ud2",
+    "occlum_try_vaes:",
+    "xor eax, eax",
+    ".Ltrial:",
+    "vaesenc ymm0, ymm0, ymm0",
+    "vpclmulqdq ymm0, ymm0, ymm0, 0",
+    "inc eax",
+    ".Ltrial_end:",
+    "vzeroupper",
+    "ret",
     is_hosted = const !cfg!(feature = "runtime") as u8,
     index = const offset_of!(Block, index),
     interrupted = const offset_of!(Block, interrupted),
@@ -189,6 +211,7 @@ global_asm!(
     ssa_rip = const ssa::RIP,
     ssa_exitinfo = const ssa::EXITINFO,
     ssa_exinfo = const ssa::EXINFO,
+    invalid_opcode = const (ssa::EXITINFO_VALID | ssa::EXITINFO_HARDWARE | vector::INVALID_OPCODE as u32) as i32,
     cpus = const layout::CPUS,
     cpu_shift = const layout::CPU_SIZE.ilog2(),
     image_end = const layout::CONFIG,

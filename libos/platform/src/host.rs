@@ -14,10 +14,13 @@ use crate::{cpu, entry};
 
 static SHARED: AtomicU64 = AtomicU64::new(0);
 
-/// Whether no byte of the range lies in the enclave.
+/// Whether no byte of the range lies in the enclave. An address with high bits set is refused too, since a CPU that
+/// ignores them (linear address masking) would take it for one inside.
 pub(crate) fn is_outside(address: u64, size: u64) -> bool {
     let base = cpu::enclave_base();
-    address.checked_add(size).is_some_and(|end| end <= base || address >= base + cpu::enclave_size())
+    address
+        .checked_add(size)
+        .is_some_and(|end| end <= base || (address >= base + cpu::enclave_size() && end <= 1 << 47))
 }
 
 pub(crate) fn shared_address() -> u64 {

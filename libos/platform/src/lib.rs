@@ -15,6 +15,7 @@ mod copy;
 pub mod cpu;
 mod domain;
 mod entry;
+mod exception;
 pub mod fiber;
 mod fpu;
 mod gate;
@@ -29,10 +30,12 @@ pub mod pool;
 mod runtime;
 mod window;
 
-pub use context::{Context, Exception, Registers, Trap, vector};
+pub use context::{Context, Registers, Trap};
 pub use domain::{Code, Domain, ResumePoint};
 pub use entry::{config, run_cpu};
+pub use exception::Exception;
 pub use mpx::Snapshot;
+pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;
 pub use window::{Inaccessible, Page, Window};
 

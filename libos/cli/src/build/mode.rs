@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use occlum_abi::Config;
+use occlum_host::sgx::DEVICE;
 
-const SGX_DEVICE: &str = "/dev/sgx_enclave";
 const VARIABLE: &str = "SGX_MODE";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -33,8 +33,8 @@ impl Choice {
                 let mode = mode.map_err(|_| anyhow!("{VARIABLE} is {value:?}; set it to HW or SIM, or unset it"))?;
                 (mode, format!("{VARIABLE} asks for it"))
             }
-            _ if Path::new(SGX_DEVICE).exists() => (SgxMode::Hardware, format!("this machine has {SGX_DEVICE}")),
-            _ => (SgxMode::Simulation, format!("this machine has no {SGX_DEVICE}")),
+            _ if Path::new(DEVICE).exists() => (SgxMode::Hardware, format!("this machine has {DEVICE}")),
+            _ => (SgxMode::Simulation, format!("this machine has no {DEVICE}")),
         };
         Ok(Self { mode, reason })
     }

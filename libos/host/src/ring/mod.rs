@@ -99,6 +99,11 @@ impl Rings {
     }
 }
 
+/// Makes the rings that a run would, to see whether this host's io_uring will do.
+pub fn try_io_uring() -> io::Result<()> {
+    Uring::new(&Shared::new()?).map(drop)
+}
+
 /// The result of a system call that gives -1 for an error.
 fn checked(result: impl TryInto<u64>) -> io::Result<u64> {
     result.try_into().map_err(|_| io::Error::last_os_error())

@@ -4,9 +4,10 @@ use std::ptr;
 
 use libc::{REG_EFL, mcontext_t};
 use occlum_abi::pool::{MPX_STATE, MPX_STATE_BYTES};
-use occlum_abi::sgx::{XSAVE_SIZE, ssa};
+use occlum_abi::sgx::{XSAVE_SIZE, ssa, vector};
 
 use super::model::Model;
+use crate::backend::Fault;
 
 /// A signal context's registers, in the order in which an SSA frame holds them.
 const SSA_ORDER: [libc::c_int; 18] = {
@@ -22,16 +23,12 @@ const LEGACY_SIZE: usize = 416;
 const HEADER: usize = 512;
 const AVX: usize = 576;
 const MXCSR: usize = 24;
+const X87_REGISTERS: std::ops::Range<usize> = 32..160;
 
-/// The arithmetic flags, and DF.
-const CLEARED_FLAGS: i64 = 0xCD5;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Exception {
-    pub vector: u8,
-    pub error_code: u32,
-    pub address: u64,
-}
+/// The arithmetic flags, and RF. DF and AC stay as the enclave had them.
+const CLEARED_FLAGS: i64 = 0x1_08D5;
+/// The x87's control and status words after an exit for its exception, which is still pending.
+const X87_ERROR_PENDING: u32 = 0x8081_037E;
 
 /// Copies the state that the enclave has, and leaves the rest of `to` as it is.
 ///
@@ -68,8 +65,9 @@ impl Frame {
         unsafe { self.0.add(offset as usize).cast::<u64>().write(value) }
     }
 
-    /// Saves `context`, and leaves in it nothing of what it held.
-    pub fn take_from(&self, context: &mut mcontext_t) {
+    /// Saves `context`, and leaves in it the manual's synthetic state for an exit with this cause.
+    pub fn take_from(&self, context: &mut mcontext_t, fault: Option<Fault>) {
+        let cause = fault.map(|fault| fault.vector);
         for (index, register) in SSA_ORDER.into_iter().enumerate() {
             self.set(ssa::REGISTERS + 8 * index as u64, context.gregs[register as usize] as u64);
         }
@@ -79,7 +77,13 @@ impl Frame {
         unsafe {
             copy_state(state, self.0, self.1.xfrm);
             state.add(HEADER).write(state.add(HEADER).read() & !self.1.xfrm as u8);
-            state.add(MXCSR).cast::<u32>().write(0x1FB0);
+            state.add(MXCSR).cast::<u32>().write(if cause == Some(vector::SIMD_ERROR) { 0x1F01 } else { 0x1FB0 });
+            if cause == Some(vector::X87_ERROR) {
+                state.write_bytes(0, MXCSR);
+                state.add(X87_REGISTERS.start).write_bytes(0, X87_REGISTERS.len());
+                state.cast::<u32>().write(X87_ERROR_PENDING);
+                state.add(HEADER).write(state.add(HEADER).read() | 1);
+            }
         }
         let flags = context.gregs[REG_EFL as usize] & !CLEARED_FLAGS;
         SSA_ORDER.into_iter().for_each(|register| context.gregs[register as usize] = 0);
@@ -103,16 +107,15 @@ impl Frame {
     }
 
     /// Writes EXITINFO, and EXINFO if `MISCSELECT` asks for it. Other exceptions look like interrupts.
-    pub fn record(&self, exception: Option<Exception>) {
+    pub fn record(&self, exception: Option<Fault>) {
         let reported = exception.filter(|exception| match exception.vector {
             13 | 14 => self.1.has_exinfo,
             vector => matches!(vector, 0 | 1 | 3 | 5 | 6 | 16 | 17 | 19),
         });
-        let kind = |vector| if vector == 3 { 6 << 8 } else { 3 << 8 };
-        let info =
-            reported.map_or(0, |Exception { vector, .. }| ssa::EXITINFO_VALID | kind(vector) | u32::from(vector));
+        let kind = |vector| if vector == 3 { 6 << 8 } else { ssa::EXITINFO_HARDWARE };
+        let info = reported.map_or(0, |Fault { vector, .. }| ssa::EXITINFO_VALID | kind(vector) | u32::from(vector));
         self.set(ssa::EXITINFO, info.into());
-        if let Some(Exception { vector: vector @ (13 | 14), error_code, address }) = reported {
+        if let Some(Fault { vector: vector @ (13 | 14), error_code, address }) = reported {
             self.set(ssa::EXINFO, if vector == 14 { address } else { 0 });
             self.set(ssa::EXINFO + 8, error_code.into());
         }

@@ -4,6 +4,7 @@
 mod epcm;
 mod frame;
 mod identity;
+mod kernel;
 mod leaves;
 mod model;
 mod processor;
@@ -17,13 +18,14 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use epcm::Epcm;
 use identity::Identity;
 pub use identity::SimulatedCpu;
+pub use kernel::Kernel;
 use model::Model;
 pub use model::has_mpx;
 use occlum_abi::sgx::Rights;
 use processor::Processor;
 use sgx_isa::Sigstruct;
 
-use crate::backend::{Backend, Entry, Exit};
+use crate::backend::{self, Backend, Entry, Exit};
 use crate::load::{Blueprint, PageKind};
 
 pub struct Simulator {
@@ -33,6 +35,7 @@ pub struct Simulator {
     /// One for each TCS.
     processors: Vec<Processor>,
     identity: Identity,
+    kernel: OnceLock<&'static dyn Kernel>,
 }
 
 /// A signal handler has no other way to find it, so a process has only one.
@@ -41,9 +44,18 @@ static SIMULATOR: OnceLock<Simulator> = OnceLock::new();
 impl Simulator {
     /// Builds the enclave, with the identity in `signature`, which has been [checked](Blueprint::check).
     pub fn start(blueprint: &Blueprint, signature: &Sigstruct, cpu: SimulatedCpu) -> io::Result<&'static Self> {
+        Self::start_at(backend::reserve_addresses(blueprint.size)?, blueprint, signature, cpu)
+    }
+
+    /// The same, at addresses that the caller has [reserved](backend::reserve_addresses).
+    pub fn start_at(
+        base: u64,
+        blueprint: &Blueprint,
+        signature: &Sigstruct,
+        cpu: SimulatedCpu,
+    ) -> io::Result<&'static Self> {
         let (pages, size, model) = (&blueprint.pages, blueprint.size, Model::of(blueprint)?);
-        let mut epcm = Epcm::reserve(size, blueprint.dynamic_pages)?;
-        let base = epcm.base();
+        let mut epcm = Epcm::new(base, size, blueprint.dynamic_pages);
         for pages in pages {
             if blueprint.dynamic_pages { epcm.add(pages) } else { epcm.add(&model::without_rdtsc(pages)) }?;
         }
@@ -52,11 +64,15 @@ impl Simulator {
             .filter(|pages| pages.kind == PageKind::Tcs)
             .map(|tcs| Processor::new(base, tcs, model))
             .collect();
-        let simulator =
-            Self { base, size, epcm: Mutex::new(epcm), processors, identity: Identity::new(blueprint, signature, cpu) };
+        let identity = Identity::new(blueprint, signature, cpu);
+        let simulator = Self { base, size, epcm: Mutex::new(epcm), processors, identity, kernel: OnceLock::new() };
         SIMULATOR.set(simulator).map_err(|_| io::Error::other("this process already runs an enclave"))?;
         signals::install()?;
         Ok(SIMULATOR.wait())
+    }
+
+    pub fn base(&self) -> u64 {
+        self.base
     }
 
     fn epcm(&self) -> MutexGuard<'_, Epcm> {

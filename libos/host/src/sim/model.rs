@@ -13,10 +13,10 @@ use occlum_abi::pool::{MAX_ENCLAVE_SIZE, MPX_STATE, READ_TICKS};
 use occlum_abi::sgx::Rights;
 use sgx_isa::Miscselect;
 
+use crate::backend::has_fsgsbase;
 use crate::load::{Blueprint, PageKind, Pages};
 
 const UD2: [u8; 2] = [0x0F, 0x0B];
-const HWCAP2_FSGSBASE: u64 = 2;
 
 /// What an asynchronous exit saves.
 #[derive(Clone, Copy)]
@@ -50,8 +50,7 @@ pub fn has_mpx() -> bool {
 /// Whether this process may set FS and GS. QEMU always allows that, but gives no such word of it as Linux does.
 pub fn can_set_segment_bases() -> bool {
     let is_qemu = __cpuid_count(0x4000_0000, 0).ebx.to_le_bytes() == *b"TCGT";
-    // SAFETY: has no preconditions.
-    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 || is_qemu }
+    has_fsgsbase() || is_qemu
 }
 
 /// `pages` as an SGX1 CPU runs them. Nothing makes `rdtsc` trap for one part of a process, so it becomes `ud2`.

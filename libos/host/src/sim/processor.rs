@@ -10,10 +10,10 @@ use occlum_abi::PAGE;
 use occlum_abi::sgx::{leaf, ssa};
 use sgx_isa::Tcs;
 
-use super::frame::{Exception, Frame};
+use super::frame::Frame;
 use super::model::Model;
 use super::transition::{Transition, read_fs, read_gs, transition, write_gs};
-use crate::backend::{Entry, Exit, Fault};
+use crate::backend::{ENCLU, Entry, Exit, Fault};
 use crate::load::Pages;
 
 pub struct Processor {
@@ -22,13 +22,15 @@ pub struct Processor {
     tcs: Tcs,
     model: Model,
     busy: AtomicBool,
+    /// Whether the thread executed `ENCLU` itself to get in, so that its exits go through a [`Kernel`](super::Kernel).
+    pub entered_by_trap: AtomicBool,
     /// CSSA: how many SSA frames are in use.
     frames_used: AtomicU32,
     pub host_fs: AtomicU64,
     /// Where an asynchronous exit continues.
     exit_point: AtomicU64,
     /// The cause of the last asynchronous exit, if it was an exception, and the instruction's address.
-    exception: Mutex<Option<(Exception, u64)>>,
+    exception: Mutex<Option<(Fault, u64)>>,
 }
 
 impl Processor {
@@ -39,6 +41,7 @@ impl Processor {
             tcs: Tcs::try_copy_from(&page.contents).expect("a TCS is one page"),
             model,
             busy: AtomicBool::new(false),
+            entered_by_trap: AtomicBool::new(false),
             frames_used: AtomicU32::new(0),
             host_fs: AtomicU64::new(0),
             exit_point: AtomicU64::new(0),
@@ -79,6 +82,7 @@ impl Processor {
             Entry::Resume => ([0; 5], leaf::ERESUME),
         };
         self.host_fs.store(read_fs(), Relaxed);
+        self.entered_by_trap.store(false, Relaxed);
         let mut state = Transition {
             registers,
             rax: rax.into(),
@@ -91,38 +95,60 @@ impl Processor {
         };
         // SAFETY: the signal handler brings the thread back to `transition`, with the host's FS, stack and state.
         unsafe { transition(&mut state) };
-        self.busy.store(false, Release);
         if state.rax == u64::from(leaf::EEXIT) {
             return Ok(Exit::Left(state.registers));
         }
-        Ok(match *self.exception.lock().expect("a panic ends the process") {
-            Some((Exception { vector, error_code, address }, _)) => {
-                Exit::Faulted(Fault { vector, error_code, page: if vector == 14 { address & !(PAGE - 1) } else { 0 } })
-            }
-            None => Exit::Interrupted,
-        })
+        Ok(self.last_exception().map_or(Exit::Interrupted, |(fault, _)| Exit::Faulted(fault.seen_from_outside())))
+    }
+
+    /// The `EENTER` or `ERESUME` that `context` is at. Returns the enclave's FS.
+    pub fn enter_by_trap(&self, context: &mut mcontext_t) -> Result<u64, Fault> {
+        let [rax, rcx, rip, rsp, rbp] =
+            [REG_RAX, REG_RCX, REG_RIP, REG_RSP, REG_RBP].map(|name| context.gregs[name as usize] as u64);
+        let entry = match rax as u32 {
+            leaf::EENTER => Entry::Enter([0; 5]),
+            leaf::ERESUME => Entry::Resume,
+            _ => return Err(Fault::GENERAL_PROTECTION),
+        };
+        let frame = self.admit(entry).map_err(|_| Fault::GENERAL_PROTECTION)?;
+        self.host_fs.store(read_fs(), Relaxed);
+        self.entered_by_trap.store(true, Relaxed);
+        self.exit_point.store(rcx, Relaxed);
+        if let Entry::Resume = entry {
+            return Ok(self.resume(context));
+        }
+        frame.set(ssa::HOST_RSP, rsp);
+        frame.set(ssa::HOST_RBP, rbp);
+        context.gregs[REG_RAX as usize] = self.frames_used.load(Relaxed).into();
+        context.gregs[REG_RCX as usize] = (rip + ENCLU.len() as u64) as i64;
+        context.gregs[REG_RIP as usize] = (self.base + self.tcs.oentry) as i64;
+        write_gs(self.base + self.tcs.ogsbasgx);
+        Ok(self.enclave_fs())
+    }
+
+    fn last_exception(&self) -> Option<(Fault, u64)> {
+        *self.exception.lock().expect("a panic ends the process")
     }
 
     pub fn describe_fault(&self) -> String {
-        let Some((Exception { vector, error_code, address }, rip)) =
-            *self.exception.lock().expect("a panic ends the process")
-        else {
-            return "no exception is on record".to_string();
-        };
-        let [rip, address] = [rip, address].map(|address| address.wrapping_sub(self.base));
-        format!("exception {vector} (error code {error_code:#x}, enclave offset {address:#x}) at offset {rip:#x}")
+        match self.last_exception() {
+            Some((fault, rip)) => format!("{} at offset {:#x}", fault.describe(self.base), rip.wrapping_sub(self.base)),
+            None => "no exception is on record".to_string(),
+        }
     }
 
     /// `EEXIT`. It clears nothing.
     pub fn exit(&self, context: &mut mcontext_t) {
         context.gregs[REG_RIP as usize] = context.gregs[REG_RBX as usize];
         context.gregs[REG_RCX as usize] = self.exit_point.load(Relaxed) as i64;
+        write_gs(0);
+        self.busy.store(false, Release);
     }
 
     /// An asynchronous exit from `context`: saves it in the SSA, and replaces it with one that says nothing about it.
-    pub fn exit_asynchronously(&self, context: &mut mcontext_t, exception: Option<Exception>) {
+    pub fn exit_asynchronously(&self, context: &mut mcontext_t, exception: Option<Fault>) {
         let frame = self.frame(self.frames_used.fetch_add(1, Relaxed));
-        frame.take_from(context);
+        frame.take_from(context, exception);
         frame.set(ssa::FS_BASE, self.enclave_fs());
         frame.set(ssa::GS_BASE, read_gs());
         frame.record(exception);
@@ -141,6 +167,7 @@ impl Processor {
             context.gregs[register as usize] = value as i64;
         }
         write_gs(0);
+        self.busy.store(false, Release);
     }
 
     /// The rest of `ERESUME`, which `admit` has checked. Returns the enclave's FS.

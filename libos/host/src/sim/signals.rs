@@ -3,29 +3,25 @@
 //! While a thread is in the enclave its FS is the enclave's, which both tells the handler so and means that it must put
 //! the host's back before it runs any ordinary code.
 
+use std::arch::asm;
 use std::{io, mem, ptr};
 
 use libc::{
     REG_EFL, REG_ERR, REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RIP, REG_TRAPNO, c_int, c_void, mcontext_t, siginfo_t,
+    ucontext_t,
 };
-use occlum_abi::sgx::leaf;
+use occlum_abi::sgx::{leaf, vector};
 
 use super::epcm::Refusal;
-use super::frame::Exception;
 use super::processor::Processor;
-use super::transition::{read_fs, write_fs};
+use super::transition::{is_own_resumption, read_fs, write_fs};
 use super::{SIMULATOR, Simulator, model};
+use crate::backend::{ENCLU, Fault, is_enclu_at};
 use crate::tick;
 
 const SIGNALS: [c_int; 6] = [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP, tick::INTERRUPT];
 const STACK_SIZE: usize = 128 << 10;
 
-const ENCLU: [u8; 3] = [0x0F, 0x01, 0xD7];
-const INVALID_OPCODE: u8 = 6;
-const GENERAL_PROTECTION: u8 = 13;
-const PAGE_FAULT: u8 = 14;
-/// A page fault's error code: from user mode, and refused by the EPCM.
-const SGX_FAULT: u32 = 1 << 15 | 1 << 2 | 1;
 const ZERO_FLAG: i64 = 0x40;
 const ARITHMETIC_FLAGS: i64 = 0x8D5;
 
@@ -34,11 +30,11 @@ fn check(status: c_int) -> io::Result<()> {
 }
 
 pub fn install() -> io::Result<()> {
+    if !model::can_set_segment_bases() {
+        return Err(io::Error::other("this machine does not let programs set FS and GS; use Linux 5.9 or later"));
+    }
     // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` calls for.
     unsafe {
-        if !model::can_set_segment_bases() {
-            return Err(io::Error::other("this machine does not let programs set FS and GS; use Linux 5.9 or later"));
-        }
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = on_signal as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
@@ -66,6 +62,8 @@ pub fn attach_thread() -> io::Result<()> {
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: only clears AC, which Linux leaves as the interrupted code had it.
+    unsafe { asm!("pushfq", "btr qword ptr [rsp], 18", "popfq") };
     let Some(simulator) = SIMULATOR.get() else { return };
     let fs = read_fs();
     let inside = simulator.processors.iter().find(|processor| processor.enclave_fs() == fs);
@@ -75,8 +73,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
         if let Some(processor) = inside {
             write_fs(processor.host_fs.load(std::sync::atomic::Ordering::Relaxed));
         }
-        let context = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext;
-        if let Some(fs) = simulator.dispatch(inside, signal, &*info, context) {
+        if let Some(fs) = simulator.dispatch(inside, signal, &mut *info, &mut *context.cast()) {
             write_fs(fs);
         }
     }
@@ -89,56 +86,91 @@ impl Simulator {
         &self,
         inside: Option<&Processor>,
         signal: c_int,
-        info: &siginfo_t,
-        context: &mut mcontext_t,
+        info: &mut siginfo_t,
+        whole_context: &mut ucontext_t,
     ) -> Option<u64> {
-        let register = |name: c_int| context.gregs[name as usize] as u64;
-        let in_enclave = register(REG_RIP).wrapping_sub(self.base) < self.size;
-        if signal == tick::INTERRUPT {
-            // The thread may also be just about to jump in.
-            let Some(processor) = inside.filter(|_| in_enclave) else {
-                tick::note_missed();
-                return inside.map(Processor::enclave_fs);
-            };
-            processor.exit_asynchronously(context, None);
-            return None;
+        let context = &mut whole_context.uc_mcontext;
+        let [rip, rbx, trap, error_code] =
+            [REG_RIP, REG_RBX, REG_TRAPNO, REG_ERR].map(|name| context.gregs[name as usize] as u64);
+        let in_enclave = rip.wrapping_sub(self.base) < self.size;
+        let is_trap = signal != tick::INTERRUPT && info.si_code > 0;
+        let is_step =
+            is_trap && trap == vector::DEBUG.into() && inside.is_some_and(|cpu| self.kernel_of(cpu).is_some());
+        if signal == tick::INTERRUPT || is_step {
+            return self.interrupt(inside, in_enclave, info, whole_context);
         }
 
-        let is_trap = info.si_code > 0;
         // SAFETY: each of these signals has an address.
         let address = unsafe { info.si_addr() } as u64;
-        let vector = u8::try_from(register(REG_TRAPNO)).unwrap_or_else(|_| {
+        let vector = u8::try_from(trap).unwrap_or_else(|_| {
             // SAFETY: this is asked only of a trap's instruction, which the CPU has just decoded, as far as that goes.
-            model::infer_vector(signal, info.si_code, |index| unsafe { *((register(REG_RIP) + index) as *const u8) })
+            model::infer_vector(signal, info.si_code, |index| unsafe { *((rip + index) as *const u8) })
         });
-        let exception = Exception { vector, error_code: register(REG_ERR) as u32, address };
+        let mut fault = Fault { vector, error_code: error_code as u32, address };
+        // SAFETY: the CPU has just decoded the instruction.
         let is_enclu = is_trap
-            && matches!(exception.vector, INVALID_OPCODE | GENERAL_PROTECTION)
-            && is_enclu_at(register(REG_RIP));
+            && matches!(fault.vector, vector::INVALID_OPCODE | vector::GENERAL_PROTECTION)
+            && unsafe { is_enclu_at(rip) };
         match inside {
             Some(processor) if is_enclu && in_enclave => self.emulate(processor, context),
             Some(processor) if is_trap => {
-                processor.exit_asynchronously(context, Some(exception));
-                None
+                // In an enclave that no debugger has opted into, `int3` is an invalid instruction.
+                if fault.vector == vector::BREAKPOINT {
+                    context.gregs[REG_RIP as usize] -= 1;
+                    fault.vector = vector::INVALID_OPCODE;
+                }
+                self.raise(processor, fault, context)
             }
-            None if is_enclu && register(REG_RAX) == leaf::ERESUME.into() => {
-                let tcs = register(REG_RBX);
-                self.processors
-                    .iter()
-                    .find(|processor| processor.tcs_address == tcs)
-                    .map(|processor| processor.resume(context))
-            }
+            None if is_enclu && is_own_resumption(rip) => self.processor_at(rbx).map(|cpu| cpu.resume(context)),
+            None if is_enclu && self.kernel.get().is_some() => self.enter_by_trap(context),
             _ => crate::die_of(signal as u8),
         }
+    }
+
+    fn interrupt(
+        &self,
+        inside: Option<&Processor>,
+        in_enclave: bool,
+        info: &mut siginfo_t,
+        context: &mut ucontext_t,
+    ) -> Option<u64> {
+        let kernel = match inside {
+            Some(processor) if in_enclave => {
+                let kernel = self.leave(processor, &mut context.uc_mcontext);
+                processor.exit_asynchronously(&mut context.uc_mcontext, None);
+                kernel
+            }
+            None if self.kernel.get().is_some() => self.kernel.get().copied(),
+            // The thread may also be just about to jump in.
+            _ => {
+                tick::note_missed();
+                return inside.map(Processor::enclave_fs);
+            }
+        };
+        if let Some(kernel) = kernel {
+            kernel.deliver_interrupt(info, context);
+        }
+        None
+    }
+
+    /// An exception in the enclave.
+    fn raise(&self, processor: &Processor, fault: Fault, context: &mut mcontext_t) -> Option<u64> {
+        let kernel = self.leave(processor, context);
+        processor.exit_asynchronously(context, Some(fault));
+        if let Some(kernel) = kernel {
+            kernel.deliver_exception(fault.seen_from_outside(), context);
+        }
+        None
     }
 
     fn emulate(&self, processor: &Processor, context: &mut mcontext_t) -> Option<u64> {
         let [rax, rbx, rcx, rdx] = [REG_RAX, REG_RBX, REG_RCX, REG_RDX].map(|name| context.gregs[name as usize] as u64);
         if rax as u32 == leaf::EEXIT {
+            self.leave(processor, context);
             processor.exit(context);
             return None;
         }
-        let exception = match self.execute(rax as u32, rbx, rcx, rdx) {
+        let fault = match self.execute(rax as u32, rbx, rcx, rdx) {
             Ok(status) => {
                 context.gregs[REG_RIP as usize] += ENCLU.len() as i64;
                 if let Some(status) = status {
@@ -148,16 +180,9 @@ impl Simulator {
                 }
                 return Some(processor.enclave_fs());
             }
-            Err(Refusal::PageFault(address)) => Exception { vector: PAGE_FAULT, error_code: SGX_FAULT, address },
-            Err(_) => Exception { vector: GENERAL_PROTECTION, error_code: 0, address: 0 },
+            Err(Refusal::PageFault(address)) => Fault::of_page(address, Fault::PRESENT | Fault::REFUSED_BY_EPCM),
+            Err(_) => Fault::GENERAL_PROTECTION,
         };
-        processor.exit_asynchronously(context, Some(exception));
-        None
+        self.raise(processor, fault, context)
     }
-}
-
-/// Reads no further than the instruction goes, which may be to the end of the code.
-fn is_enclu_at(address: u64) -> bool {
-    // SAFETY: the CPU has just decoded the instruction, and each byte that matches shows that it has another.
-    (0..).zip(ENCLU).all(|(index, byte)| unsafe { *((address + index) as *const u8) } == byte)
 }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use occlum_abi::sgx::leaf;
 
-use crate::backend::Registers;
+use crate::backend::{DEFAULT_MXCSR, Registers};
 
 /// What `transition` takes and gives.
 #[repr(C)]
@@ -17,7 +17,7 @@ pub struct Transition {
     pub entry: u64,
     pub fs: u64,
     pub gs: u64,
-    /// Where the host's RSP and RBP go, and where `exit_point` is.
+    /// Where `EENTER` puts the host's RSP and RBP, and where `exit_point` is.
     pub host_stack: u64,
     pub exit_point: *mut u64,
 }
@@ -49,6 +49,14 @@ pub fn write_gs(base: u64) {
     unsafe { asm!("wrgsbase {}", in(reg) base, options(nostack, preserves_flags)) };
 }
 
+/// Whether `address` is that of the `ERESUME` in [`transition`].
+pub fn is_own_resumption(address: u64) -> bool {
+    unsafe extern "C" {
+        fn occlum_resume();
+    }
+    address == occlum_resume as *const () as u64
+}
+
 /// Jumps into the enclave, or executes `ERESUME` for the signal handler to emulate, and returns when it is left. Like
 /// the vDSO's function, this finds its own frame again through RBP.
 ///
@@ -63,16 +71,16 @@ pub unsafe extern "C" fn transition(state: &mut Transition) {
         ".endr",
         "mov rbp, rsp",
         "mov r10, rdi",
-        "mov rax, [r10 + {host_stack}]",
-        "mov [rax], rsp",
-        "mov [rax + 8], rbp",
         "lea rcx, [rip + 3f]",
         "mov rax, [r10 + {exit_point}]",
         "mov [rax], rcx",
         "mov rax, [r10 + {rax}]",
         "mov rbx, [r10 + {tcs}]",
         "cmp eax, {eresume}",
-        "je 2f",
+        "je occlum_resume",
+        "mov r11, [r10 + {host_stack}]",
+        "mov [r11], rsp",
+        "mov [r11 + 8], rbp",
         "mov rdi, [r10]",
         "mov rsi, [r10 + 8]",
         "mov rdx, [r10 + 16]",
@@ -83,10 +91,16 @@ pub unsafe extern "C" fn transition(state: &mut Transition) {
         "mov r11, [r10 + {fs}]",
         "wrfsbase r11",
         "jmp [r10 + {entry}]",
-        "2:",
+        ".globl occlum_resume",
+        "occlum_resume:",
         "enclu",
         "3:",
         "mov rsp, rbp",
+        "cld",
+        "fninit",
+        "push {mxcsr}",
+        "ldmxcsr [rsp]",
+        "pop r10",
         "pop r10",
         "mov [r10], rdi",
         "mov [r10 + 8], rsi",
@@ -105,6 +119,7 @@ pub unsafe extern "C" fn transition(state: &mut Transition) {
         gs = const offset_of!(Transition, gs),
         host_stack = const offset_of!(Transition, host_stack),
         exit_point = const offset_of!(Transition, exit_point),
+        mxcsr = const DEFAULT_MXCSR,
         eresume = const leaf::ERESUME,
     )
 }

@@ -131,6 +131,7 @@ pub fn run(count: u32, first: impl FnOnce() + Send + 'static) -> ! {
         COUNT.store(count, Relaxed);
         Strand::spawn(first).expect("no memory for the first strand");
     });
+    assert!(cpu::index() < cpu_count(), "the host runs more virtual CPUs than it says");
 
     let mut now = clock::rough();
     loop {

@@ -12,11 +12,11 @@ mod tests;
 use core::arch::x86_64::*;
 
 use bytemuck::must_cast;
-use occlum_abi::{PAGE, shared};
+use occlum_abi::PAGE;
 
 use self::aes::Keys;
 use self::ghash::ghash;
-use crate::host;
+use crate::cpu;
 
 pub type Page = [u8; PAGE as usize];
 pub type Tag = [u8; 16];
@@ -31,9 +31,8 @@ type Stride = [__m256i; WIDTH];
 pub struct WideGcm(());
 
 impl WideGcm {
-    /// Takes the host's word. On a CPU without the instructions they raise #UD, which stops the enclave.
     pub fn detect() -> Option<Self> {
-        (host::read_word(shared::HAS_WIDE_AES).hint() != 0).then_some(Self(()))
+        cpu::has_vaes().then_some(Self(()))
     }
 
     pub fn encrypt(self, key: &[u8; 16], nonce: &[u8; 12], page: &mut Page) -> Tag {

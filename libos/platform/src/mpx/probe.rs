@@ -2,8 +2,9 @@
 
 use occlum_abi::PAGE;
 use occlum_abi::pool::MARGIN;
+use occlum_abi::sgx::vector;
 
-use crate::context::{Context, Trap, vector};
+use crate::context::{Context, Trap};
 use crate::domain::{Code, Domain};
 use crate::guards::LABEL;
 

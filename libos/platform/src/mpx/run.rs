@@ -4,13 +4,14 @@
 //! a label, where the proof assumes only that RSP is near the data region, or exactly as it was stopped.
 
 use occlum_abi::PAGE;
-use occlum_abi::sgx::ssa;
+use occlum_abi::sgx::vector;
 
 use super::Placement;
 use super::access::Instruction;
-use crate::context::{Context, Exception, Registers, SIP_FLAGS, Trap, vector};
+use crate::context::{Context, Registers, SIP_FLAGS, Trap};
 use crate::cpu::{THROUGH_GATE, load, store};
 use crate::domain::{Domain, ResumePoint};
+use crate::exception::{Exception, vector_and_place};
 
 /// How far outside the data region RSP may be at a label.
 const NEAR: u64 = 128 << 10;
@@ -59,9 +60,10 @@ impl Context {
         if load!(cause) == THROUGH_GATE as u64 {
             return self.entered_gate(domain, self.registers.rcx);
         }
-        self.resume_point = domain.point(load!(sip_rip), false);
+        let recorded = vector_and_place(domain, load!(sip_rip));
+        self.resume_point = domain.point(recorded.map_or(load!(sip_rip), |(_, place)| place), false);
         self.snapshot = Some(Snapshot::of(self));
-        self.why_stopped(domain)
+        self.why_stopped(domain, recorded.map(|(vector, _)| vector))
     }
 
     fn exception(&self, vector: u8, error_code: u32, address: u64) -> Trap {
@@ -70,13 +72,12 @@ impl Context {
 
     /// These CPUs keep page faults and protection faults from the enclave, and tell only the host, which passes on the
     /// vector, the error code and the page. That is believed only if the instruction can have had such a fault.
-    fn why_stopped(&self, domain: &Domain) -> Trap {
+    fn why_stopped(&self, domain: &Domain, recorded: Option<u8>) -> Trap {
         let at = self.resume_point.offset();
         let instruction = || Instruction::decode(domain.code_from(at), at, &self.registers, self.stack_pointer);
-        let info = load!(cause) as u32;
-        if info & ssa::EXITINFO_VALID != 0 {
-            let checked = (info as u8 == vector::BOUND).then(|| instruction()?.checked_address(&self.registers));
-            return self.exception(info as u8, 0, checked.flatten().unwrap_or(0));
+        if let Some(vector) = recorded {
+            let checked = (vector == vector::BOUND).then(|| instruction()?.checked_address(&self.registers));
+            return self.exception(vector, 0, checked.flatten().unwrap_or(0));
         }
 
         let (claim, page) = (load!(claimed_fault), load!(claimed_page) & !(PAGE - 1));

@@ -14,7 +14,6 @@ use rangemap::RangeMap;
 
 use crate::load::{PageKind, Pages};
 
-const ANONYMOUS: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 const TYPE: u64 = 0xFF << 8;
 
 /// An EPCM entry, in the format of `SECINFO.FLAGS`.
@@ -76,25 +75,11 @@ fn are_legal(rights: Rights) -> bool {
 }
 
 impl Epcm {
-    /// Reserves addresses for an enclave.
-    pub fn reserve(size: u64, has_dynamic_pages: bool) -> io::Result<Self> {
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { libc::mmap(ptr::null_mut(), 2 * size as usize, libc::PROT_NONE, ANONYMOUS, -1, 0) };
-        if start == libc::MAP_FAILED {
-            let error = io::Error::last_os_error();
-            return Err(io::Error::new(
-                error.kind(),
-                format!("cannot reserve {} MiB of addresses ({error}); lift `ulimit -v`", (2 * size) >> 20),
-            ));
-        }
-        let base = (start as u64).next_multiple_of(size);
+    /// For an enclave whose addresses are [reserved](crate::backend::reserve_addresses).
+    pub fn new(base: u64, size: u64, has_dynamic_pages: bool) -> Self {
         let own_memory = File::options().write(true).open("/proc/self/mem").ok();
         let (entries, host_rights) = (RangeMap::new(), RangeMap::new());
-        Ok(Self { base, size, has_dynamic_pages, entries, host_rights, own_memory, pages_added: 0 })
-    }
-
-    pub fn base(&self) -> u64 {
-        self.base
+        Self { base, size, has_dynamic_pages, entries, host_rights, own_memory, pages_added: 0 }
     }
 
     fn check_range(&self, pages: &Range<u64>) -> io::Result<()> {

@@ -9,10 +9,14 @@ use super::*;
 
 const ADD: u64 = TYPE_REGULAR | PENDING | 3;
 
+fn reserve(size: u64, has_dynamic_pages: bool) -> Epcm {
+    Epcm::new(crate::backend::reserve_addresses(size).unwrap(), size, has_dynamic_pages)
+}
+
 /// Reserving takes a quarter of the address space, so the tests share one enclave, and each uses its own `page`.
 fn enclave(page: u64) -> (MutexGuard<'static, Epcm>, Range<u64>, u64) {
     static EPCM: OnceLock<Mutex<Epcm>> = OnceLock::new();
-    let epcm = EPCM.get_or_init(|| Mutex::new(Epcm::reserve(ENCLAVE_SIZE, true).unwrap())).lock().unwrap();
+    let epcm = EPCM.get_or_init(|| Mutex::new(reserve(ENCLAVE_SIZE, true))).lock().unwrap();
     let address = epcm.base + page * PAGE;
     (epcm, page * PAGE..(page + 1) * PAGE, address)
 }
@@ -116,7 +120,7 @@ fn a_copy_fills_only_a_pending_page_from_a_readable_one() {
 
 #[test]
 fn without_dynamic_pages_none_is_added_or_changed() {
-    let mut epcm = Epcm::reserve(1 << 20, false).unwrap();
+    let mut epcm = reserve(1 << 20, false);
     let (page, address) = (0..PAGE, epcm.base);
     let kind = PageKind::Regular(Rights::READ_WRITE);
     epcm.add(&Pages { offset: 0, size: PAGE, contents: Vec::new().into(), kind, measured: false }).unwrap();

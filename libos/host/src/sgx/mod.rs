@@ -1,0 +1,165 @@
+//! The back end for SGX hardware. It builds the enclave through Linux's driver, and enters it through the vDSO.
+//!
+//! It reaches the kernel only through a [`Driver`], so that tests can run all of it against a stand-in. It never falls
+//! back to the simulator. docs/hardware.md lists what it assumes.
+
+mod build;
+mod cpu;
+mod driver;
+mod enter;
+mod mapping;
+mod survey;
+pub mod uapi;
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+use std::{io, thread};
+
+pub use cpu::Cpu;
+pub use driver::{DEVICE, Driver, knows_dynamic_pages, request};
+use enter::Outcome;
+use mapping::Mapping;
+use occlum_abi::layout::{self, per_cpu};
+use occlum_abi::sgx::Rights;
+use sgx_isa::{PageType, Sigstruct};
+pub use survey::{Problem, Survey};
+use uapi::{ModifyTypes, RangeRequest, RemovePages, RestrictPermissions};
+
+use crate::backend::{self, Backend, Entry, Exit, Fault};
+use crate::load::Blueprint;
+
+/// How often in a row the driver may fail to supply a page before the run ends.
+const PAGE_ATTEMPTS: u32 = 1000;
+
+pub struct Hardware {
+    driver: &'static dyn Driver,
+    base: u64,
+    mapping: Mutex<Mapping>,
+    /// The driver runs one `ioctl` at a time, and makes other callers fail instead of wait.
+    ioctl_turn: Mutex<()>,
+    /// Each virtual CPU's last exception.
+    faults: [Mutex<Option<Fault>>; layout::MAX_CPUS as usize],
+}
+
+/// Builds the enclave on this machine's own SGX, or says why that cannot be done.
+pub(crate) fn start(blueprint: &Blueprint, signature: &Sigstruct) -> io::Result<&'static Hardware> {
+    Survey::take().check(blueprint)?;
+    Hardware::start(Box::leak(Box::new(driver::Linux::open()?)), blueprint, signature)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}
+
+impl Hardware {
+    pub fn start(
+        driver: &'static dyn Driver,
+        blueprint: &Blueprint,
+        signature: &Sigstruct,
+    ) -> io::Result<&'static Self> {
+        enter::catch_interrupts()?;
+        let base = backend::reserve_addresses(blueprint.size)?;
+        build::build(driver, base, blueprint, signature)?;
+        let mapping = Mutex::new(Mapping::new(driver, base, blueprint)?);
+        let faults = [const { Mutex::new(None) }; _];
+        Ok(Box::leak(Box::new(Self { driver, base, mapping, ioctl_turn: Mutex::new(()), faults })))
+    }
+
+    /// Whether the driver should have supplied the page. It fails to if it is short of memory, or if another thread
+    /// faults on the same absent page at the same moment.
+    fn is_drivers_failure(&self, fault: Fault) -> bool {
+        fault.is_page_fault()
+            && fault.error_code & Fault::PRESENT == 0
+            && lock(&self.mapping).rights_at(fault.address.wrapping_sub(self.base)).contains(fault.needed_rights())
+    }
+
+    /// Repeats a request until it has covered `pages`. The driver stops at any page that is being swapped out.
+    fn change_pages<R: RangeRequest>(&self, pages: Range<u64>, request: impl Fn(u64, u64) -> R) -> io::Result<()> {
+        let _turn = lock(&self.ioctl_turn);
+        let mut offset = pages.start;
+        loop {
+            let mut request = request(offset, pages.end.wrapping_sub(offset));
+            let result = driver::request(self.driver, &mut request);
+            offset += request.count();
+            match result {
+                Ok(()) if offset == pages.end => return Ok(()),
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EBUSY | libc::EINTR)) => {
+                    let cause = format!("the SGX driver refused {request:x?} at offset {offset:#x}: {error}");
+                    return Err(Problem::new(cause, "look in `dmesg` for its reason").into());
+                }
+                _ => thread::yield_now(),
+            }
+        }
+    }
+}
+
+fn explain_refused_entry(fault: Fault) -> Problem {
+    if fault.is_page_fault() && fault.error_code & Fault::REFUSED_BY_EPCM != 0 {
+        return Problem::new("the enclave's memory is gone, as it is after a machine sleeps", "run the program again");
+    }
+    let Fault { vector, error_code, .. } = fault;
+    let cause = format!("the CPU refused to enter the enclave, with exception {vector} (error code {error_code:#x})");
+    Problem::new(cause, "run `occlum doctor`")
+}
+
+impl Backend for Hardware {
+    fn attach_thread(&self) -> io::Result<()> {
+        self.driver.attach_thread()
+    }
+
+    fn enter(&self, cpu: u32, mut entry: Entry) -> io::Result<Exit> {
+        let tcs = self.base + layout::cpu(cpu) + per_cpu::TCS;
+        for _ in 0..PAGE_ATTEMPTS {
+            // SAFETY: the enclave is built and mapped, and `Backend`'s callers resume from the frame that entered.
+            match unsafe { enter::enter(self.driver.enter_function(), tcs, entry) }? {
+                Outcome::Left(registers) => return Ok(Exit::Left(registers)),
+                Outcome::Interrupted => return Ok(Exit::Interrupted),
+                Outcome::Refused(fault) if self.is_drivers_failure(fault) => {}
+                Outcome::Refused(fault) => return Err(explain_refused_entry(fault).into()),
+                Outcome::Faulted(fault) if self.is_drivers_failure(fault) => entry = Entry::Resume,
+                Outcome::Faulted(fault) => {
+                    *lock(&self.faults[cpu as usize]) = Some(fault);
+                    return Ok(Exit::Faulted(fault));
+                }
+            }
+            thread::yield_now();
+        }
+        let fix = "free some memory, or lower the instance's memory limit in Occlum.json";
+        Err(Problem::new("the SGX driver cannot give the enclave another page", fix).into())
+    }
+
+    fn describe_fault(&self, cpu: u32) -> String {
+        match *lock(&self.faults[cpu as usize]) {
+            Some(fault) => fault.describe(self.base),
+            None => "no exception is on record".to_string(),
+        }
+    }
+
+    fn restrict(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
+        let permissions = rights.bits();
+        self.change_pages(pages, |offset, length| RestrictPermissions {
+            offset,
+            length,
+            permissions,
+            ..Default::default()
+        })
+    }
+
+    fn trim(&self, pages: Range<u64>) -> io::Result<()> {
+        let page_type = PageType::Trim as u64;
+        self.change_pages(pages, |offset, length| ModifyTypes { offset, length, page_type, ..Default::default() })
+    }
+
+    fn remove(&self, pages: Range<u64>) -> io::Result<()> {
+        self.change_pages(pages, |offset, length| RemovePages { offset, length, count: 0 })
+    }
+
+    fn protect(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
+        lock(&self.mapping).protect(pages, rights)
+    }
+
+    /// The driver adds pages without telling anyone.
+    fn pages_added(&self) -> u64 {
+        0
+    }
+}

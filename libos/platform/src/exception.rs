@@ -1,0 +1,53 @@
+//! From the CPU's record of why a SIP stopped to the exception, if any, that is the SIP's own.
+//!
+//! The host cannot forge the record, but it can make any page fault, and paging does so in good faith. The kernel judges
+//! a fault on a SIP's own memory by its mappings. Those on the two other pages that a SIP may touch end here.
+
+use occlum_abi::PAGE;
+use occlum_abi::sgx::{ssa, vector};
+
+use crate::cpu::load;
+use crate::domain::{Domain, INT3, RUNTIME_PAGE, cut};
+
+/// Bits of a page fault's error code.
+const WRITE_OR_FETCH: u32 = 1 << 1 | 1 << 4;
+
+/// The CPU's record of an exception. The host can cause a page fault at will, so that is only a reason to look.
+#[derive(Clone, Copy, Debug)]
+pub struct Exception {
+    pub vector: u8,
+    pub error_code: u32,
+    /// For a page fault or a bound check, the SIP's pointer to what it tried to reach. An overrun into the unmapped end
+    /// of a neighbour's window wraps around.
+    pub address: u64,
+    /// The SIP's pointer to the instruction; for a breakpoint, to the next one.
+    pub instruction: u64,
+}
+
+/// The exception that has just stopped this virtual CPU's SIP, which has window guards.
+pub(crate) fn recorded(domain: &Domain) -> Option<Exception> {
+    let (address, error_code, instruction) = (load!(fault_address), load!(fault_code) as u32, cut(load!(sip_rip)));
+    let (vector, instruction) = vector_and_place(domain, instruction)?;
+    let is_not_its_own = vector == vector::PAGE_FAULT && is_always_allowed(domain, address, error_code);
+    (!is_not_its_own).then_some(Exception { vector, error_code, address: cut(address), instruction })
+}
+
+/// The vector that the CPU has recorded for the instruction `at`, and where the thread goes on. Both are as they would
+/// be outside an enclave: in one, `int3` is a fault and not a trap, and is #UD unless a debugger has opted in.
+pub(crate) fn vector_and_place(domain: &Domain, at: u64) -> Option<(u8, u64)> {
+    let info = load!(cause) as u32;
+    match info as u8 {
+        _ if info & ssa::EXITINFO_VALID == 0 => None,
+        vector::INVALID_OPCODE | vector::BREAKPOINT if domain.code_from(at).first() == Some(&INT3) => {
+            Some((vector::BREAKPOINT, at + 1))
+        }
+        vector => Some((vector, at)),
+    }
+}
+
+/// Whether the access is to this virtual CPU's block, or a load from the runtime page. Guards make both.
+fn is_always_allowed(domain: &Domain, address: u64, error_code: u32) -> bool {
+    let page = address / PAGE;
+    page == load!(return_slot_address) / PAGE
+        || (page == (domain.base() + RUNTIME_PAGE) / PAGE && error_code & WRITE_OR_FETCH == 0)
+}
