@@ -4,6 +4,7 @@
 
 mod build;
 mod built;
+mod doctor;
 mod files;
 mod installation;
 mod instance;
@@ -91,6 +92,9 @@ Examples:
     #[command(after_help = "Examples:\n  occlum print mrenclave\n  occlum print mrsigner")]
     Print { item: print::Item },
 
+    /// Check whether this machine can run enclaves, and say how to mend what it lacks
+    Doctor(doctor::Options),
+
     /// Show the enclave's files in a directory of the host, to read and change, until Ctrl-C
     Mount(storage::MountOptions),
 
@@ -167,6 +171,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         Command::Build(options) => build::build(&Instance::current()?, &options)?,
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
         Command::Print { item } => print::print(&Instance::current()?, item)?,
+        Command::Doctor(options) => return doctor::doctor(&options, host),
         Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
         Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
         Command::GenImageKey { file } => {

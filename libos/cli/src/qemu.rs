@@ -4,6 +4,7 @@
 //! enclave tests the guards itself, and refuses to start if they do not trap.
 
 use std::env;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -20,6 +21,10 @@ const DEFAULT_QEMU: &str = "qemu-x86_64";
 const UNDER_QEMU: &str = "OCCLUM_UNDER_QEMU";
 const DIE_OF: &str = "OCCLUM_DIE_OF";
 
+pub fn program() -> OsString {
+    env::var_os(QEMU).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_QEMU.into())
+}
+
 pub fn is_running() -> bool {
     env::var_os(UNDER_QEMU).is_some()
 }
@@ -29,7 +34,7 @@ pub fn start_if_needed(config: &Config) -> Result<()> {
     if is_running() {
         eprintln!("occlum: note: this CPU has no MPX, so the instance runs under QEMU, which is many times slower");
     } else if config.pool.is_some() && config.simulated && !occlum_host::has_mpx() {
-        let qemu = env::var_os(QEMU).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_QEMU.into());
+        let qemu = program();
         let mut command = Command::new(&qemu);
         command.args(["-cpu", "max"]).arg(installation::this_program()?).args(env::args_os().skip(1));
         bail!(

@@ -6,7 +6,7 @@
 
 mod data;
 mod guards;
-mod mode;
+pub mod mode;
 pub mod progress;
 mod sign;
 
@@ -168,7 +168,12 @@ fn install_image(instance: &Instance, file: TempPath, tree: &Tree, image_key: &I
 }
 
 /// The configuration, but for the image's root. Settings that do not fit are thus refused before anything is replaced.
-fn config_without_image(settings: &Settings, verifier_key: Key, image_key: &ImageKey, mode: SgxMode) -> Result<Config> {
+pub fn config_without_image(
+    settings: &Settings,
+    verifier_key: Key,
+    image_key: &ImageKey,
+    mode: SgxMode,
+) -> Result<Config> {
     let config = Config {
         pool: None,
         verifier_key,

@@ -1,0 +1,126 @@
+//! From what a machine has to the doctor's findings. Those on SGX are the ones that a run on hardware makes too.
+
+use std::fmt;
+use std::io::ErrorKind;
+
+use indicatif::BinaryBytes;
+use occlum_abi::layout::ENCLAVE_SIZE;
+use occlum_abi::pool::MPX_STATE;
+use occlum_abi::sgx::XFRM;
+use occlum_host::sgx::{DEVICE, Problem, Survey};
+
+use super::machine::{FUSE_DEVICE, Machine};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Always,
+    Hardware,
+    /// Only some commands or programs need it, or a run is merely slower without it.
+    Optional,
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Fine(String),
+    Missing(Problem),
+    /// It cannot be checked until what is named here is mended.
+    Waits(&'static str),
+}
+
+pub struct Finding {
+    pub name: &'static str,
+    pub need: Need,
+    pub verdict: Verdict,
+}
+
+impl Finding {
+    pub fn new(name: &'static str, need: Need, result: Result<(), Problem>, if_fine: impl Into<String>) -> Self {
+        Self { name, need, verdict: result.map_or_else(Verdict::Missing, |()| Verdict::Fine(if_fine.into())) }
+    }
+
+    fn after(self, other: &Self) -> Self {
+        match other.verdict {
+            Verdict::Fine(_) => self,
+            Verdict::Missing(_) => Self { verdict: Verdict::Waits(other.name), ..self },
+            Verdict::Waits(cause) => Self { verdict: Verdict::Waits(cause), ..self },
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |status: &str, name: &str, text: &str| writeln!(f, "{status:8} {name:13} {text}");
+        match &self.verdict {
+            Verdict::Fine(text) => line("ok", self.name, text),
+            Verdict::Waits(cause) => line("skipped", self.name, &format!("needs the {cause}")),
+            Verdict::Missing(Problem { cause, fix }) => {
+                line(if self.need == Need::Optional { "note" } else { "missing" }, self.name, cause)?;
+                line("", "", &format!("fix: {fix}"))
+            }
+        }
+    }
+}
+
+pub fn all(machine: &Machine) -> Vec<Finding> {
+    let sgx = &machine.sgx;
+    let hardware = |name, result, if_fine: &str| Finding::new(name, Need::Hardware, result, if_fine);
+    let memory = BinaryBytes(sgx.cpu.epc_size);
+    let cpu = hardware("CPU", sgx.check_cpu(), &format!("SGX with launch control, and {memory} of protected memory"));
+    let driver = hardware("driver", sgx.check_driver(), DEVICE).after(&cpu);
+    let permissions = hardware("permissions", sgx.check_permissions(), "this user can make enclaves").after(&driver);
+    let edmm = hardware("EDMM", sgx.check_dynamic_pages(), "pages can be added to a running enclave").after(&cpu);
+    let limit = format!("2^{} bytes are needed, of 2^{}", ENCLAVE_SIZE.ilog2(), sgx.cpu.max_size_log2);
+    let size = hardware("enclave size", sgx.check_size(ENCLAVE_SIZE), &limit).after(&cpu);
+    let avx = hardware("AVX", sgx.check_extended_state(XFRM), "an enclave can use it").after(&cpu);
+    let segments = Finding::new("FSGSBASE", Need::Always, sgx.check_fsgsbase(), "programs can set FS and GS");
+    vec![cpu, driver, permissions, edmm, size, avx, segments, io_uring(machine), fuse(machine), mpx(machine)]
+}
+
+/// Whether an enclave with a fixed pool can be built. It needs no EDMM and few addresses.
+pub fn allows_only_mpx(sgx: &Survey) -> bool {
+    let checks = [sgx.check_cpu(), sgx.check_driver(), sgx.check_permissions(), sgx.check_fsgsbase()];
+    checks.iter().all(Result::is_ok) && sgx.check_extended_state(XFRM | MPX_STATE).is_ok()
+}
+
+fn io_uring(machine: &Machine) -> Finding {
+    let result = machine.io_uring.as_ref().copied().map_err(|error| {
+        let fix = match error.kind() {
+            ErrorKind::PermissionDenied => {
+                "run `sudo sysctl kernel.io_uring_disabled=0`, or allow its calls in the container's seccomp profile"
+            }
+            ErrorKind::OutOfMemory => "raise `ulimit -l`",
+            _ => "use Linux 5.19 or later, with CONFIG_IO_URING",
+        };
+        Problem::new(format!("each I/O operation will take an exit, as io_uring fails: {error}"), fix)
+    });
+    Finding::new("io_uring", Need::Optional, result, "I/O goes through shared rings")
+}
+
+fn fuse(machine: &Machine) -> Finding {
+    let without = |cause: String, fix: String| {
+        Err(Problem::new(format!("`occlum mount` will not work, as {cause}"), format!("{fix}; or use `occlum fs`")))
+    };
+    let result = match &machine.fuse {
+        Err(error) if error.kind() == ErrorKind::NotFound => without(
+            format!("there is no {FUSE_DEVICE}"),
+            format!("run `sudo modprobe fuse`, or give a container `--device {FUSE_DEVICE}`"),
+        ),
+        Err(error) => {
+            without(format!("{FUSE_DEVICE} cannot be opened: {error}"), format!("run `sudo chmod 666 {FUSE_DEVICE}`"))
+        }
+        Ok(()) if !machine.has_fusermount => {
+            without("fusermount3 is not installed".into(), "run `sudo apt-get install fuse3`".into())
+        }
+        Ok(()) => Ok(()),
+    };
+    Finding::new("FUSE", Need::Optional, result, "`occlum mount` can use it")
+}
+
+fn mpx(machine: &Machine) -> Finding {
+    let lack = Problem::new(
+        "programs with MPX guards cannot run, as this CPU has no MPX and QEMU is not installed",
+        "run `sudo apt-get install qemu-user`, or keep to window guards, which are the default",
+    );
+    let how = if machine.has_mpx { "this CPU has it" } else { "QEMU enforces MPX guards, in simulation" };
+    Finding::new("MPX", Need::Optional, if machine.has_mpx || machine.has_qemu { Ok(()) } else { Err(lack) }, how)
+}

@@ -1,0 +1,49 @@
+//! The last check: it builds the real LibOS into an enclave, enters it, and lets it add pages and make host calls.
+
+use std::env;
+
+use anyhow::{Result, bail};
+use occlum_abi::{Launch, Outcome, StartError};
+use occlum_host::sgx::Problem;
+use occlum_host::{Run, SimulatedCpu};
+use occlum_sign::SigningKey;
+
+use super::checks::{Finding, Need};
+use crate::build::config_without_image;
+use crate::build::mode::SgxMode;
+use crate::installation;
+use crate::keys::ImageKey;
+use crate::run::Host;
+use crate::settings::Settings;
+use crate::signature::Enclave;
+
+pub fn start_an_enclave(mode: SgxMode, host: Host) -> Finding {
+    let result = try_to_start(mode, host).map_err(|error| {
+        let message = format!("{error:#}");
+        let (cause, fix) = message.rsplit_once("; ").unwrap_or((&message, "run `make` again"));
+        Problem::new(cause, fix)
+    });
+    Finding::new("trial", Need::Always, result, "an enclave starts and answers")
+}
+
+/// The enclave is given no program, so the right answer is a refusal.
+fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
+    let no_key = ImageKey { key: Default::default(), is_owners: false };
+    let config = config_without_image(&Settings::default(), Default::default(), &no_key, mode)?;
+    let signature = SigningKey::generate().sign(Enclave::read()?.blueprint(&config)?.sigstruct(&config));
+    let finished = host(Run {
+        enclave: installation::enclave()?,
+        config,
+        signature,
+        launch: Launch::default(),
+        image: tempfile::tempfile()?,
+        volume: tempfile::tempfile()?,
+        instance_dir: env::temp_dir(),
+        simulated_cpu: SimulatedCpu { secret: Default::default(), version: 0 },
+    })?;
+    match finished.report.outcome {
+        Outcome::NotStarted(StartError::NotAnEntryPoint) => Ok(()),
+        Outcome::Failed(reason) => bail!(reason),
+        other => bail!("the enclave gave the wrong answer, {other:?}"),
+    }
+}
