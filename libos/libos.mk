@@ -5,7 +5,7 @@
 
 CARGO_HOSTED_EXCLUDE := --exclude occlum-enclave
 
-.PHONY: libos
+.PHONY: libos test-host hardware
 all: libos
 
 libos:
@@ -13,3 +13,21 @@ libos:
 	MAKEFLAGS= cargo build --locked --release --package occlum-cli
 	install -C -D -m 644 build/cargo/enclave/occlum-enclave build/lib/occlum/enclave
 	install -C -D build/cargo/release/occlum build/bin/occlum
+
+# The tests' own build of the command, which finds the enclave and the verifier beside itself as the real one does.
+test test-slow: test-host
+
+test-host: libos
+	MAKEFLAGS= cargo build --locked --release --package occlum-test-host
+	install -C -D build/cargo/release/occlum-test-host build/test-host/bin/occlum
+	ln -sfn ../lib build/test-host/lib
+	ln -sfn ../../bin/occlum-verify build/test-host/bin/occlum-verify
+
+# SGX_MODE reaches every `occlum build` through the environment. Without the hardware, that would fail test by test.
+ifneq ($(filter HW hw hardware,$(SGX_MODE)),)
+test-host programs demo: hardware
+endif
+
+hardware: libos
+	@build/bin/occlum doctor --sgx-mode HW || \
+	    { echo "SGX_MODE=HW cannot work on this machine. Mend what is missing, or leave it out to simulate." >&2; exit 1; }

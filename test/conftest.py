@@ -34,6 +34,15 @@ def io_path(request, monkeypatch):
     return request.param
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that needs the simulator builds for it, as do its fixtures, whatever mode the rest of the suite is in."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("simulator_only"):
+            patch.setenv("SGX_MODE", "SIM")
+        return (yield)
+
+
 @pytest.fixture(scope="session")
 def cc(tmp_path_factory):
     """cc(source, *flags, name=None, native=False) builds a program from a path or from C text, and returns its path."""

@@ -17,9 +17,9 @@ def no_verifier():
     return {"OCCLUM_VERIFY": "/bin/false"}
 
 
-def test_it_says_that_it_picked_simulation_and_why(app):
-    printed = app.occlum("build").check().stderr
-    assert "simulation" in printed
+def test_it_says_which_mode_it_picked_and_why(app):
+    printed = app.occlum("build", env={"SGX_MODE": ""}).check().stderr
+    assert ("for hardware" if os.path.exists("/dev/sgx_enclave") else "for simulation") in printed
     assert "/dev/sgx_enclave" in printed
 
 

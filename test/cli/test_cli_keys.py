@@ -101,6 +101,7 @@ def test_a_lost_default_key_is_noticed_and_can_be_put_back(app, refused, tmp_pat
     assert read_diary(app.build(), None).stdout == "dear diary"
 
 
+@pytest.mark.simulator_only
 def test_a_lost_simulated_cpu_key_loses_no_data(app):
     write_diary(app, None)
     (app.directory / "run/simulated-cpu.key").unlink()

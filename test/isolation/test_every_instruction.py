@@ -7,12 +7,14 @@ is always overdue, every tick runs the handler, so a host that places the ticks 
 import re
 from pathlib import Path
 
+import pytest
 from support import OCCLUM, run
 
 # The loops in which every guard runs to its end, each with the symbol that follows it.
 LOOPS = [("loop_over_calls", "loop_over_bad_jumps"), ("loop_over_stack_guards", "loop_over_gate")]
 
 
+@pytest.mark.simulator_only
 def test_a_signal_at_each_instruction_of_each_guard(hostile_programs, cc, make_instance):
     program = hostile_programs["interrupted_guards"]
     table = run("llvm-nm-22", "--defined-only", program).check().stdout

@@ -4,9 +4,8 @@ import re
 
 import pytest
 from support import run
-from support.tools import OCCLUM
+from support.tools import ENCLAVE
 
-ENCLAVE = OCCLUM.resolve().parent.parent / "lib/occlum/enclave"
 ILLEGAL = re.compile(
     r"cpuid|syscall|sysenter|int|iret.?|(in|out)s?[bwl]?|rdpmc|s[gil]dt.?|str[wlq]?|vmcall|l(call|jmp|ret).?"
 )

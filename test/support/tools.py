@@ -24,6 +24,9 @@ OCCLUM = _tool("OCCLUM", "build/bin/occlum")
 OCCLUM_VERIFY = _tool("OCCLUM_VERIFY", "build/bin/occlum-verify")
 TOOLCHAIN = _tool("OCCLUM_TOOLCHAIN", "build/toolchain")
 PROGRAMS = _tool("OCCLUM_PROGRAMS", "build/programs")
+ENCLAVE = OCCLUM.resolve().parent.parent / "lib/occlum/enclave"
+# The same command over a stand-in for the SGX driver, or over a hostile host.
+TEST_HOST = ROOT / "build/test-host/bin/occlum"
 OCCLUM_GCC = TOOLCHAIN / "bin/occlum-gcc"
 NATIVE_GCC = TOOLCHAIN / "bin/occlum-native-gcc"
 OCCLUM_GXX = TOOLCHAIN / "bin/occlum-g++"
