@@ -186,8 +186,8 @@ impl Epcm {
     /// `mprotect` on the driver's mapping, which gives a fixed page no rights but those that it was added with.
     pub fn protect(&mut self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
         self.check_range(&pages)?;
-        if !self.has_dynamic_pages
-            && self.entries.overlapping(&pages).any(|(_, entry)| !entry.rights().contains(rights))
+        let limit = |entry: &Entry| if entry.0 == secinfo::TYPE_TCS { Rights::READ_WRITE } else { entry.rights() };
+        if !self.has_dynamic_pages && self.entries.overlapping(&pages).any(|(_, entry)| !limit(entry).contains(rights))
         {
             return Err(error(libc::EACCES));
         }
