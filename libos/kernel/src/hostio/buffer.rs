@@ -79,7 +79,7 @@ impl Buffer {
     }
 
     /// The host's address of the byte at `offset`.
-    pub(super) fn address(&self, offset: usize) -> u64 {
+    pub fn address(&self, offset: usize) -> u64 {
         self.0.area.address() + offset as u64
     }
 }
