@@ -7,7 +7,6 @@ enum { CLEAN_AND_REUSED, CLEAN_BUT_ANOTHER = 10, FOUND };
 #define STACK_IN_USE (32 << 10)
 #define MAX_ROUNDS 16
 
-extern char end[];
 static uint64_t soiled_base;
 static int report[2];
 
@@ -21,7 +20,7 @@ static void soil_and_exit(uint64_t unused) {
   CHECK(write(report[1], &own.data, 8) == 8);
   soil(own.data, own.data + 8);
   soil(SCRATCH, SCRATCH + PAGE);
-  soil(((uint64_t)end + PAGE) & -PAGE, own.data_end - STACK_IN_USE);
+  soil((syscall(SYS_brk, 0) + PAGE) & -PAGE, own.data_end - STACK_IN_USE);
   soil(own.data_end - 8, own.data_end);
   soil((uint64_t)&before, (uint64_t)(&before + 1));
   before.general[RAX] = SYS_exit_group;
