@@ -21,9 +21,10 @@ LIMITS = (0, 0, 0, 0, 0, 0, 128, 1 << 16, 128 << 10, 512 << 10, 1 << 20, (1 << 3
 # Capital letters stand for operands: A for an address, K for a constant, N for a shift count, T for a branch target,
 # P and Q for 64-bit registers that may be %rsp, and R, E, W and B for the parts of one register.
 COMMON = """
-    movl A, E; movq R, A; incq A; vmovups A, %ymm0; fistpl A; prefetcht0 A; leaq A, P; movq P, Q; addq $K, P; subq $K, P;
-    incq P; decq P; addq R, P; movzbl A, E; movzwl W, E; andl $K, E; andq $K, R; shrl $N, E; shll $N, E; shlq $N, R;
-    movl $K, E; movl %eax, E; leaq table+K(%rip), R; pushq R; popq P; pushq A; popq A; jz T; jnz T; jc T; jmp T
+    movl A, E; movq R, A; incq A; vmovups A, %ymm0; fistpl A; prefetcht0 A; leaq A, P; movq P, Q; addq $K, P;
+    subq $K, P; incq P; decq P; addq R, P; movzbl A, E; movzwl W, E; andl $K, E; andq $K, R; shrl $N, E; shll $N, E;
+    shlq $N, R; movl $K, E; movl %eax, E; leaq table+K(%rip), R; pushq R; popq P; pushq A; popq A;
+    jz T; jnz T; jc T; jmp T
 """
 RARE = """
     call function; call callee; call *A; jmp *R; ret; jz function; leave; syscall; rep movsb; lodsq; xchgq P, Q; mulq R;

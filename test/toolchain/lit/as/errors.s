@@ -1,5 +1,6 @@
 # What cannot be guarded with its meaning kept is an error with the file and line, and leaves no object.
 # RUN: rm -f %t.o && not occlum-gcc -c %s -o %t.o 2>&1 | FileCheck %s --implicit-check-not=errors.s:
+# RUN: not occlum-gcc --guards=mpx -c %s -o %t.o 2>&1 | FileCheck %s --implicit-check-not=errors.s:
 # RUN: not test -e %t.o
 
 f:
