@@ -29,12 +29,15 @@ ifneq ($(wildcard build/prerequisites.mk),)
 include verifier/verifier.mk
 -include toolchain/toolchain.mk libos/libos.mk demos/demos.mk
 
+# pytest tests occlum-quote, whose many dependencies would otherwise be compiled a second time.
+CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote
+
 test: all $(VENV)
-	cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE)
+	$(CARGO_TEST)
 	build/venv/bin/python -m pytest -m "not slow" $(PYTEST_ARGS)
 
 test-slow: all $(VENV)
-	cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) -- --ignored
+	$(CARGO_TEST) -- --ignored
 	build/venv/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
 bench: all $(VENV)

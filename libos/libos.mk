@@ -4,21 +4,23 @@
 # MAKEFLAGS would point Cargo at a job server that Make has closed.
 
 CARGO_HOSTED_EXCLUDE := --exclude occlum-enclave
+# Always built together, so that their dependencies get one set of features and are compiled once.
+CARGO_COMMANDS := --package occlum-cli --package occlum-quote
 
 .PHONY: libos test-host hardware
 all: libos
 
 libos:
-	MAKEFLAGS= cargo build --locked --profile enclave --package occlum-enclave
-	MAKEFLAGS= cargo build --locked --release --package occlum-cli
+	MAKEFLAGS= scripts/build-enclave
+	MAKEFLAGS= cargo build --locked --release $(CARGO_COMMANDS)
 	install -C -D -m 644 build/cargo/enclave/occlum-enclave build/lib/occlum/enclave
-	install -C -D build/cargo/release/occlum build/bin/occlum
+	install -C -D -t build/bin build/cargo/release/occlum build/cargo/release/occlum-quote
 
 # The tests' own build of the command, which finds the enclave and the verifier beside itself as the real one does.
 test test-slow: test-host
 
 test-host: libos
-	MAKEFLAGS= cargo build --locked --release --package occlum-test-host
+	MAKEFLAGS= cargo build --locked --release $(CARGO_COMMANDS) --package occlum-test-host
 	install -C -D build/cargo/release/occlum-test-host build/test-host/bin/occlum
 	ln -sfn ../lib build/test-host/lib
 	ln -sfn ../../bin/occlum-verify build/test-host/bin/occlum-verify

@@ -1,8 +1,12 @@
 import shutil
 import subprocess
+import tempfile
+import threading
 from pathlib import Path
 
 import pytest
+from mock_aesm import MockAesm
+from quoting_enclave import QuotingEnclave
 from support import OCCLUM, Instance
 
 
@@ -51,3 +55,17 @@ def refused():
             assert phrase in line
 
     return check
+
+
+@pytest.fixture(scope="session")
+def quoting_enclave(tmp_path_factory):
+    return QuotingEnclave(tmp_path_factory.mktemp("quoting"))
+
+
+@pytest.fixture
+def aesm(quoting_enclave):
+    """A running mock of AESM. Its socket lies outside tmp_path, which can be too long for one."""
+    with tempfile.TemporaryDirectory() as directory, MockAesm(Path(directory, "aesm"), quoting_enclave.quote) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()

@@ -9,7 +9,7 @@ from support import OCCLUM_VERIFY, Instance, run
 
 
 def products(instance):
-    return [(instance.directory / "build" / name).read_bytes() for name in ("image", "config")]
+    return [(instance.directory / "build" / name).read_bytes() for name in ("image", "config", "signature")]
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_damaged_product_is_replaced(app, name):
 
 def test_the_same_inputs_give_the_same_bytes_anywhere(app, probe, tmp_path):
     other = Instance.new(tmp_path / "elsewhere", [probe])
-    shutil.copytree(app.directory / "keys", other.directory / "keys")
+    shutil.copytree(app.directory / "keys", other.directory / "keys", dirs_exist_ok=True)
     os.utime(other.image / "bin/probe", (1, 1))
     assert products(other.build()) == products(app)
 

@@ -57,6 +57,9 @@ pub enum Call {
     /// `(request, ...)`: serves a [request](crate::socket::Request) on a TCP or UDP socket.
     Socket,
 
+    /// `(step, length)`: takes a [step](crate::attestation::Step) towards a quote or the owner's key.
+    Attest,
+
     /// `(descriptor)`: puts the encoded `Description` of a [descriptor](crate::descriptor) in the buffer, and returns
     /// its length.
     Describe,

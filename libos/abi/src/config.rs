@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::SealingPolicy;
-use crate::pool::Pool;
+use crate::pool::{MPX_STATE, Pool};
+use crate::sgx::XFRM;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
@@ -56,6 +57,11 @@ impl Config {
     /// The pool of an encoded configuration. This allocates nothing.
     pub fn pool_in(encoded: &[u8]) -> Option<Pool> {
         crate::decode(encoded)?
+    }
+
+    /// The extended state that the enclave has.
+    pub fn xfrm(&self) -> u64 {
+        if self.pool.is_some() { XFRM | MPX_STATE } else { XFRM }
     }
 
     /// Whether the image's key opens the volume, beside the sealing key. The default key lies on the host's disk, so it

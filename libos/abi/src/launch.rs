@@ -14,6 +14,7 @@ pub struct Launch {
     pub env: Vec<Vec<u8>>,
     /// Print every system call to the host's standard error.
     pub trace: bool,
+    /// If the configuration needs one and this is `None`, the enclave asks the owner for it.
     pub owner_key: Option<[u8; 32]>,
     /// Refuse a volume whose root digest is not this one.
     pub pinned_volume_root: Option<[u8; 32]>,
@@ -23,6 +24,7 @@ pub struct Launch {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub outcome: Outcome,
+    /// This and the peak are zero for a production enclave.
     pub system_calls: u64,
     pub peak_memory: u64,
 }

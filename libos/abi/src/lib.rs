@@ -5,6 +5,7 @@
 
 extern crate alloc;
 
+pub mod attestation;
 pub mod call;
 mod config;
 pub mod descriptor;

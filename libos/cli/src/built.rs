@@ -51,7 +51,7 @@ impl Built {
                 quoted(file)
             ),
             (occlum_abi::ImageKey::Owner { .. }, None) => {
-                bail!("this instance was built with an owner's key; pass it with --image-key FILE")
+                bail!("this instance was built with an owner's key; pass it with --image-key FILE, or use --await-key")
             }
             (occlum_abi::ImageKey::Owner { id }, Some(file)) => match OWNER_KEY.read(file)? {
                 key if occlum_cryptfs::key_id(&key) == *id => Ok(Some(key)),

@@ -13,6 +13,11 @@ pub fn verifier() -> Result<PathBuf> {
     }
 }
 
+/// The program behind `occlum quote` and `occlum provision`.
+pub fn quote_tool() -> Result<PathBuf> {
+    Ok(this_program()?.with_file_name("occlum-quote"))
+}
+
 /// The enclave image.
 pub fn enclave() -> Result<PathBuf> {
     let program = this_program()?;

@@ -124,7 +124,7 @@ fn read_key_file(path: &Path, fix: &str) -> Result<String> {
     Ok(text::decode(&bytes).unwrap_or_default().into_owned())
 }
 
-fn random_key() -> Result<Key> {
+pub fn random_key() -> Result<Key> {
     let mut key = Key::default();
     getrandom::fill(&mut key).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
     Ok(key)

@@ -22,16 +22,20 @@ mod storage;
 mod text;
 
 use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::files::PathContext;
+pub use crate::files::PathContext;
 use crate::instance::Instance;
-use crate::keys::{ImageKey, OWNER_KEY};
-use crate::text::quoted;
+use crate::keys::ImageKey;
+pub use crate::keys::{OWNER_KEY, random_key};
+pub use crate::run::parse_digest;
+pub use crate::text::quoted;
 
 /// Runs Linux programs, isolated from each other, inside one SGX enclave
 #[derive(Parser)]
@@ -95,6 +99,14 @@ Examples:
     /// Check whether this machine can run enclaves, and say how to mend what it lacks
     Doctor(doctor::Options),
 
+    /// Show and verify SGX quotes; see `occlum quote --help`
+    #[command(disable_help_flag = true)]
+    Quote(Forwarded),
+
+    /// Send the owner's key to an enclave whose quote passes; see `occlum provision --help`
+    #[command(disable_help_flag = true)]
+    Provision(Forwarded),
+
     /// Show the enclave's files in a directory of the host, to read and change, until Ctrl-C
     Mount(storage::MountOptions),
 
@@ -140,6 +152,21 @@ Examples:
     },
 }
 
+/// Arguments for `occlum-quote`.
+#[derive(clap::Args)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Forwarded {
+    /// Returns only on failure.
+    fn execute(&self, command: &str) -> Result<()> {
+        let tool = installation::quote_tool()?;
+        Err(process::Command::new(&tool).arg(command).args(&self.arguments).exec()).cannot("run", &tool)
+    }
+}
+
 /// Runs the command line of this process.
 pub fn main(host: run::Host) -> ExitCode {
     qemu::finish_dying();
@@ -172,6 +199,8 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
         Command::Print { item } => print::print(&Instance::current()?, item)?,
         Command::Doctor(options) => return doctor::doctor(&options, host),
+        Command::Quote(forwarded) => forwarded.execute("quote")?,
+        Command::Provision(forwarded) => forwarded.execute("provision")?,
         Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
         Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
         Command::GenImageKey { file } => {

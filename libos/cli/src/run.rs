@@ -1,12 +1,13 @@
 //! `occlum run`: starts the enclave, and ends as the first program ends.
 
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use occlum_abi::{Config, Launch, MountKind, Outcome, StartError};
 use occlum_host::{Finished, Run, SimulatedCpu};
 
@@ -32,6 +33,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     image_key: Option<PathBuf>,
 
+    /// Listen here until the owner sends the key with `occlum provision`, so that this machine never has it
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "image_key")]
+    await_key: Option<String>,
+
     /// Refuse to start unless the volume has this root digest, which shows that it was not rolled back
     #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
     volume_root: Option<Digest>,
@@ -49,7 +54,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-fn parse_digest(text: &str) -> Result<Digest, &'static str> {
+pub fn parse_digest(text: &str) -> Result<Digest, &'static str> {
     let mut digest = Digest::default();
     hex::decode_to_slice(text.trim(), &mut digest).map_err(|_| "expected 64 hexadecimal digits")?;
     Ok(digest)
@@ -58,11 +63,16 @@ fn parse_digest(text: &str) -> Result<Digest, &'static str> {
 pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
     qemu::start_if_needed(&built.config)?;
+    let (owner_key, key_listener) = match &options.await_key {
+        Some(address) => (None, Some(listen_for_key(&built.config, address)?)),
+        None => (built.owner_key(options.image_key.as_deref())?, None),
+    };
+    let debuggable = built.config.debuggable;
     let launch = Launch {
         args: options.command.iter().map(|argument| argument.as_bytes().to_vec()).collect(),
         env: untrusted_env(&built.config),
         trace: options.trace,
-        owner_key: built.owner_key(options.image_key.as_deref())?,
+        owner_key,
         pinned_volume_root: options.volume_root,
     };
     check_host_directories(instance, &built.config)?;
@@ -72,6 +82,7 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
         config: built.config,
         signature: built.signature,
         launch,
+        key_listener,
         image: built.image,
         volume,
         instance_dir: instance.root().to_owned(),
@@ -79,7 +90,7 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
     })
     .context("cannot run the enclave")?;
     if options.stats {
-        print_stats(&finished);
+        print_stats(&finished, debuggable);
     }
     match finished.report.outcome {
         Outcome::Exited(status) => Ok(status.into()),
@@ -91,6 +102,16 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
             Ok(status.into())
         }
     }
+}
+
+fn listen_for_key(config: &Config, address: &str) -> Result<TcpListener> {
+    if let occlum_abi::ImageKey::Default(_) = config.image_key {
+        bail!(
+            "this instance was built without an owner's key; drop --await-key, or run `occlum build --image-key FILE`"
+        );
+    }
+    TcpListener::bind(address)
+        .map_err(|error| anyhow!("cannot listen on {address}: {error}; give a free address, such as 0.0.0.0:7433"))
 }
 
 fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {
@@ -123,8 +144,11 @@ fn check_host_directories(instance: &Instance, config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn print_stats(finished: &Finished) {
-    eprintln!("occlum: system calls: {}", finished.report.system_calls);
+/// A production enclave keeps its own counts to itself.
+fn print_stats(finished: &Finished, debuggable: bool) {
+    if debuggable {
+        eprintln!("occlum: system calls: {}", finished.report.system_calls);
+    }
     eprintln!("occlum: exits: {}", finished.exits.iter().map(|(_, count)| count).sum::<u64>());
     for (cause, count) in &finished.exits {
         eprintln!("occlum:   {cause}: {count}");
@@ -132,7 +156,9 @@ fn print_stats(finished: &Finished) {
     if let Some(path) = finished.io_path {
         eprintln!("occlum: host I/O: {path}");
     }
-    eprintln!("occlum: peak memory: {} KiB", finished.report.peak_memory >> 10);
+    if debuggable {
+        eprintln!("occlum: peak memory: {} KiB", finished.report.peak_memory >> 10);
+    }
 }
 
 fn explain(instance: &Instance, program: &Path, error: StartError) -> (u8, String) {

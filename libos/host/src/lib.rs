@@ -1,5 +1,6 @@
 //! The untrusted runtime: it loads the enclave, runs its virtual CPUs and serves its host calls.
 
+mod attestation;
 pub mod backend;
 mod calls;
 mod clock;
@@ -20,6 +21,7 @@ mod tick;
 mod vcpu;
 
 use std::fs::File;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
@@ -41,6 +43,8 @@ pub struct Run {
     /// The caller has [checked](Blueprint::check) it against the enclave image and the configuration.
     pub signature: Sigstruct,
     pub launch: Launch,
+    /// Where the owner connects, to give the enclave a key that the launch does not have.
+    pub key_listener: Option<TcpListener>,
     pub image: File,
     /// Open for reading and writing, and locked by the caller. The enclave formats an empty file.
     pub volume: File,
@@ -88,6 +92,7 @@ pub fn run_on(
         launch: occlum_abi::encode(&run.launch),
         image: run.image,
         volume: run.volume,
+        attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
         mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
         io: io::HostIo::new(),
         rings: ring::Rings::new()?,

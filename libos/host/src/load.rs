@@ -7,8 +7,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use occlum_abi::layout::{self, per_cpu};
-use occlum_abi::pool::MPX_STATE;
-use occlum_abi::sgx::{Rights, XFRM, secinfo};
+use occlum_abi::sgx::{Rights, secinfo};
 use occlum_abi::{Config, PAGE};
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Tcs};
 
@@ -32,7 +31,7 @@ impl<'a> Blueprint<'a> {
         Ok(Self {
             size: config.pool.map_or(layout::ENCLAVE_SIZE, |pool| pool.enclave_size()),
             ssa_frame_pages: 1,
-            attributes: Attributes { flags, xfrm: if dynamic_pages { XFRM } else { XFRM | MPX_STATE } },
+            attributes: Attributes { flags, xfrm: config.xfrm() },
             miscselect: if dynamic_pages { Miscselect::EXINFO } else { Miscselect::empty() },
             dynamic_pages,
             pages: initial_pages(image, config)?,

@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 
 use occlum_abi::{Outcome, Report, shared};
 
+use crate::attestation::Attestation;
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::hostfs::HostMounts;
@@ -25,6 +26,7 @@ pub struct Machine {
     pub launch: Vec<u8>,
     pub image: File,
     pub volume: File,
+    pub attestation: Attestation,
     pub mounts: HostMounts,
     pub io: HostIo,
     pub rings: Rings,

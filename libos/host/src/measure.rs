@@ -92,3 +92,42 @@ impl Blueprint<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use occlum_abi::sgx::Rights;
+    use sgx_isa::Tcs;
+
+    use super::*;
+    use crate::load::{PageKind, Pages};
+
+    #[test]
+    fn a_small_enclave_has_the_measurement_that_sgxs_tools_give_it() {
+        // From `printf hello > file; sgxs-build rx=file tcs=nssa:1 | sha256sum`.
+        const EXPECTED: &str = "4cdf8406b70d6d3d91353196704dc794f249d08d8298e103c412099a7850887b";
+
+        let tcs = Tcs { ossa: 2 * PAGE, nssa: 1, fslimit: 0xFFF, gslimit: 0xFFF, ..Tcs::default() };
+        let pages: [(&[u8], _); 3] = [
+            (b"hello", PageKind::Regular(Rights::READ_EXECUTE)),
+            (tcs.as_ref(), PageKind::Tcs),
+            (b"", PageKind::Regular(Rights::READ_WRITE)),
+        ];
+        let pages = (0..).zip(pages).map(|(index, (contents, kind))| Pages {
+            offset: index * PAGE,
+            size: PAGE,
+            contents: contents.into(),
+            kind,
+            measured: true,
+        });
+        let (attributes, miscselect) = Default::default();
+        let blueprint = Blueprint {
+            size: 4 * PAGE,
+            ssa_frame_pages: 1,
+            attributes,
+            miscselect,
+            dynamic_pages: false,
+            pages: pages.collect(),
+        };
+        assert_eq!(blueprint.measure().map(|byte| format!("{byte:02x}")).concat(), EXPECTED);
+    }
+}

@@ -31,8 +31,8 @@ pub fn main() -> ! {
     let cpus = host::read_word(shared::CPUS).check(|count| (1..=config.cpus.into()).contains(count));
     sched::run(cpus.expect("the host gave an impossible number of virtual CPUs") as u32, || {
         let outcome = run(config).unwrap_or_else(Outcome::NotStarted);
-        let report = Report { outcome, system_calls: syscall::count(), peak_memory: pages::peak() };
-        host::finish(&occlum_abi::encode(&report))
+        let (system_calls, peak_memory) = if config.debuggable { (syscall::count(), pages::peak()) } else { (0, 0) };
+        host::finish(&occlum_abi::encode(&Report { outcome, system_calls, peak_memory }))
     })
 }
 
@@ -43,7 +43,8 @@ fn read_launch() -> Option<Launch> {
 }
 
 fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
-    let launch = read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
+    let mut launch =
+        read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
     pages::set_limit(memory_limit(config));
     process::set_max_threads(config.max_threads);
     loader::set_verifier_key(config.verifier_key);
@@ -66,6 +67,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     if !launch.args.first().is_some_and(|path| is_entry_point(config, path)) {
         return Err(StartError::NotAnEntryPoint);
     }
+    identity::await_owner_key(config, &mut launch).map_err(|error| StartError::Refused(error.reason.into()))?;
     vfs::mount_all(config, &launch).map_err(StartError::Storage)?;
 
     let prepare = move |task: &Task| {

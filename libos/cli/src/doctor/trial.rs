@@ -39,6 +39,7 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
         image: tempfile::tempfile()?,
         volume: tempfile::tempfile()?,
         instance_dir: env::temp_dir(),
+        key_listener: None,
         simulated_cpu: SimulatedCpu { secret: Default::default(), version: 0 },
     })?;
     match finished.report.outcome {

@@ -14,6 +14,7 @@ use occlum_abi::call::Call;
 use occlum_abi::descriptor::{CONTROLLING_TERMINAL, Transport};
 use occlum_abi::ring::{Opcode, Submission};
 use signals::Signals;
+pub use signals::pass_signals_on;
 
 pub struct HostIo {
     descriptors: [Option<Descriptor>; CONTROLLING_TERMINAL as usize + 1],

@@ -4,6 +4,7 @@
 //! simulation each exit is one.
 
 use std::mem::zeroed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, ptr};
 
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
@@ -17,6 +18,13 @@ const PASSED_ON: [i32; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, libc::SIGUSR1, libc::SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH];
 /// Those that a terminal sends to its foreground job.
 const FROM_TERMINAL: [i32; 4] = [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH];
+
+static IS_PASSING_ON: AtomicBool = AtomicBool::new(true);
+
+/// While this is off there is no program to take the signals, and they act on this process.
+pub fn pass_signals_on(on: bool) {
+    IS_PASSING_ON.store(on, Relaxed);
+}
 
 fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     // SAFETY: all zeros is the empty set, and `sigaddset` checks the number.
@@ -94,6 +102,10 @@ impl Signals {
     pub fn wait(&self) -> u64 {
         let bit = |signal: i32, for_foreground: bool| 1 << signal << if for_foreground { FOREGROUND_SHIFT } else { 0 };
         let arrived = self.next();
+        if let Some((signal, _)) = arrived.filter(|_| !IS_PASSING_ON.load(Relaxed)) {
+            suffer(signal);
+            return 0;
+        }
         if let Some((SIGINT, _)) = arrived {
             self.escape.note_interrupt();
         }

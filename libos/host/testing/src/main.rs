@@ -4,6 +4,7 @@
 //! Without the variable, a hardware build runs on the [`stand_in`] and a simulated one as it always does.
 
 mod boundary;
+mod launch;
 mod stand_in;
 
 use std::process::ExitCode;
@@ -21,6 +22,7 @@ fn host(run: Run) -> io::Result<Finished> {
         ("", "") if run.config.simulated => occlum_host::run(run),
         ("" | "stand-in", machine) => stand_in::run(run, machine),
         ("boundary", tactic) => boundary::run(run, tactic),
+        ("launch", tactic) => launch::run(run, tactic),
         _ => Err(unknown(&name)),
     }
 }

@@ -53,6 +53,7 @@ pub struct Process {
     pub directories: Directories,
     pub signals: Signals,
     pub timers: ProcessTimers,
+    pub attestation: crate::identity::Request,
     pub state: SpinLock<State>,
     pub attributes: SpinLock<Attributes>,
     /// Notified when a child has something to report, when a thread exits, and when `has_own_memory` is set.
@@ -110,6 +111,7 @@ impl Process {
             directories,
             signals: Signals::default(),
             timers: ProcessTimers::default(),
+            attestation: Default::default(),
             state: SpinLock::new(state),
             attributes: SpinLock::new(attributes),
             changed: WaitQueue::new(),

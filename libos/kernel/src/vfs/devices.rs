@@ -9,11 +9,13 @@ use super::metadata::{device_number, major_and_minor};
 use super::{Entry, File, Io, OpenFile, OpenFlags, Whence, tree};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
-use crate::random;
+use crate::{identity, random};
 
 const MEMORY_MAJOR: u32 = 1;
 const TERMINAL_MAJOR: u32 = 5;
 const PSEUDO_TERMINAL_MAJOR: u32 = 136;
+/// From the range that Linux leaves to local use.
+const ATTESTATION_MAJOR: u32 = 240;
 
 static ZEROS: [u8; 16384] = [0; _];
 
@@ -70,6 +72,7 @@ pub(super) fn open(task: &Task, device: u64, flags: OpenFlags) -> Result<Box<dyn
             Ok(Box::new(found.ok_or(NO_SUCH_DEVICE)?.1))
         }
         (major @ (TERMINAL_MAJOR | PSEUDO_TERMINAL_MAJOR), minor) => crate::tty::open_device(task, major, minor, flags),
+        (ATTESTATION_MAJOR, minor) => identity::DEVICES.get(minor as usize).ok_or(NO_SUCH_DEVICE)?.1.open(task, flags),
         _ => Err(NO_SUCH_DEVICE),
     }
 }
@@ -90,7 +93,15 @@ pub(super) fn populate(dev: &Arc<Entry>) -> Result<()> {
         ("stderr", NewNode::symlink(b"/proc/self/fd/2")),
     ];
     let mut fs = dev.mount().lock();
-    memory.iter().chain(&others).try_for_each(|(name, node)| dev.create_in(&mut fs, name.as_bytes(), node).map(drop))
+    memory
+        .iter()
+        .chain(&others)
+        .try_for_each(|(name, node)| dev.create_in(&mut fs, name.as_bytes(), node).map(drop))?;
+    let attestation = dev.create_in(&mut fs, b"attestation", &NewNode::new(Kind::Directory, 0o755))?;
+    (0..).zip(identity::DEVICES).try_for_each(|(minor, (name, device))| {
+        let node = device_node(ATTESTATION_MAJOR, minor, device.permissions());
+        attestation.create_in(&mut fs, name.as_bytes(), &node).map(drop)
+    })
 }
 
 /// Adds a pseudo-terminal to /dev/pts.

@@ -104,7 +104,7 @@ pub enum Whence {
 
 impl Whence {
     /// Seeks in a file whose size is not known.
-    pub(super) fn move_without_end(self, position: &mut u64, offset: i64) -> Result<u64> {
+    pub fn move_without_end(self, position: &mut u64, offset: i64) -> Result<u64> {
         *position = match self {
             Self::Start => add_offset(0, offset)?,
             Self::Current => add_offset(*position, offset)?,

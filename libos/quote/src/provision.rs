@@ -1,0 +1,105 @@
+//! The owner's end of the [handover](occlum_handover). Nothing is sent until the quote has passed every check.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use occlum_abi::attestation::quote::MAX_SIZE;
+use occlum_cli::{OWNER_KEY, parse_digest, quoted, random_key};
+use occlum_handover::{GREETING, Grant, Receipt, Reply, Verdict};
+
+use crate::policy::{Expected, Trust};
+use crate::quote::Quote;
+
+/// A host listens before its enclave has a quote, and the first one on a machine is slow.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where `occlum run --await-key` listens
+    #[arg(value_name = "HOST:PORT")]
+    address: String,
+
+    /// The owner's key
+    #[arg(long, value_name = "FILE")]
+    image_key: PathBuf,
+
+    /// The enclave's measurement, from `occlum print mrenclave` on a build that you made
+    #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
+    mrenclave: [u8; 32],
+
+    /// Have the enclave refuse a volume with any other root digest, as after a rollback
+    #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
+    volume_root: Option<[u8; 32]>,
+
+    /// Accept a simulated quote, which anyone can forge: for a rehearsal with a key that does not matter
+    #[arg(long, conflicts_with = "collateral")]
+    allow_simulated: bool,
+
+    #[command(flatten)]
+    trust: Trust,
+}
+
+/// A connection to a host, which has sent its enclave's quote.
+pub struct Connection {
+    stream: TcpStream,
+    pub quote: Quote,
+}
+
+impl Connection {
+    pub fn open(address: &str) -> Result<Self> {
+        const FIX: &str = "check that `occlum run --await-key` listens there";
+        let mut stream =
+            TcpStream::connect(address).map_err(|error| anyhow!("cannot connect to {address}: {error}; {FIX}"))?;
+        let bytes = read_request(&mut stream).map_err(|error| anyhow!("{address} sends no quote: {error}; {FIX}"))?;
+        let quote = Quote::parse(bytes).with_context(|| format!("what {address} sends is not an SGX quote"))?;
+        Ok(Self { stream, quote })
+    }
+
+    fn send(&mut self, reply: &Reply) -> io::Result<Receipt> {
+        let mut receipt = Receipt::default();
+        self.stream.write_all(reply)?;
+        self.stream.read_exact(&mut receipt).map(|()| receipt)
+    }
+}
+
+fn read_request(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut header = [0; GREETING.len() + 4];
+    stream.read_exact(&mut header)?;
+    let length = header.strip_prefix(GREETING).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
+    let length = length.filter(|&length| length as usize <= MAX_SIZE);
+    let mut quote = vec![0; length.ok_or_else(|| io::Error::other("it speaks another protocol"))? as usize];
+    stream.read_exact(&mut quote).map(|()| quote)
+}
+
+pub fn provision(options: &Options) -> Result<()> {
+    let grant = Grant { key: OWNER_KEY.read(&options.image_key)?, volume_root: options.volume_root };
+    let mut connection = Connection::open(&options.address)?;
+    check(options, &connection.quote).context("the key was not sent")?;
+    let (reply, session) = occlum_handover::reply(&connection.quote.report.reportdata, &grant, random_key()?)
+        .context("the key was not sent: the quote is not the LibOS's request for it, so distrust that host")?;
+
+    match connection.send(&reply).ok().and_then(|receipt| session.verdict(&receipt)) {
+        Some(Verdict::Accepted) if connection.quote.is_simulated => {
+            eprintln!("The simulated enclave has the key, and so has its host");
+        }
+        Some(Verdict::Accepted) => eprintln!("The enclave has the key"),
+        Some(Verdict::WrongKey) => {
+            bail!("the enclave was built with another key than {}; it still waits", quoted(&options.image_key))
+        }
+        None => bail!("the enclave in the quote gave no receipt, so it may not have the key; try again"),
+    }
+    Ok(())
+}
+
+fn check(options: &Options, quote: &Quote) -> Result<()> {
+    match (quote.is_simulated, options.allow_simulated) {
+        (true, false) => bail!("the quote is simulated, so it proves nothing; for a rehearsal, add --allow-simulated"),
+        (true, true) => {}
+        (false, _) => drop(options.trust.check(quote)?),
+    }
+    Expected::measurement(options.mrenclave).check(&quote.report)
+}
