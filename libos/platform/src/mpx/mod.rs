@@ -9,6 +9,7 @@ mod probe;
 mod run;
 
 use core::arch::asm;
+use core::arch::x86_64::_xgetbv;
 use core::ops::Range;
 
 pub(crate) use labels::Labels;
@@ -38,7 +39,9 @@ impl Bounds {
     /// Each pair is a register's lowest and highest allowed value. The CPU holds the latter's complement.
     fn new(registers: [(u64, u64); 3]) -> Self {
         let mut words = [0; MPX_STATE_BYTES.end / 8];
-        words[Self::HEADER] = MPX_STATE;
+        // Loading state that the CPU lacks would fault. Without it the checks are no-ops, which the test at start finds.
+        // SAFETY: only reads XCR0, which in an enclave is its XFRM.
+        words[Self::HEADER] = MPX_STATE & unsafe { _xgetbv(0) };
         words[Self::REGISTERS..][..6].copy_from_slice(registers.map(|(low, high)| [low, !high]).as_flattened());
         words[Self::CONFIGURATION] = ENABLE_AND_PRESERVE;
         Self(words)
