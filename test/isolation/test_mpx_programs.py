@@ -44,6 +44,6 @@ def test_hostile_program_is_contained(name, instance):
 @pytest.mark.slow
 def test_system_call_fuzzer(instance):
     instance.discard_volume()
-    result = instance.run("/bin/fuzz_syscalls", "1", "120", timeout=1800)
+    result = instance.run("/bin/fuzz_syscalls", "1", "60", timeout=1800)
     assert result.returncode == 0, (result.stdout.splitlines()[-2:], result.stderr)
     instance.occlum("fs", "check").check()

@@ -5,8 +5,6 @@ from mpx import without_fork
 from support import ROOT
 from support.self_checking import self_checking_tests
 
-CONVERTED = ROOT / "build/without-fork"
-
 # Their children only run to an end, and share nothing that matters, so vfork will do.
 WITH_VFORK = {"futexes", "unix_control_messages", "inotify", "read_write", "running_programs", "rename", "memfd"}
 # Nothing of these is left without fork.
@@ -15,33 +13,39 @@ ABOUT_FORK = {
     "clone_parent_signal",
     "fork_memory",
     "job_control",
+    "proc_isolation",
     "stack_limit",
     "start_order",
     "waiting",
 }
-# The checks that need what docs/mpx-instances.md rules out, by a name in their statement.
-RULED_OUT = {}
-
-
-def convert(source):
-    if source.stem in WITH_VFORK:
-        text = f'#define fork vfork\n#include "{source}"\n'
-    else:
-        text = without_fork.convert(source, RULED_OUT.get(source.stem, ()))
-    converted = CONVERTED / f"{source.parent.name}_{source.name}"
-    CONVERTED.mkdir(parents=True, exist_ok=True)
-    converted.write_text(text)
-    return converted
-
-
-def sources(directory):
-    return [source for source in sorted(directory.rglob("*.c")) if source.stem not in ABOUT_FORK]
-
+# The statements to leave out besides those that fork, by a word in them.
+LEFT_OUT = {
+    # docs/mpx-instances.md rules these out.
+    ("process", "signal_context"): {"takes_edits"},
+    ("process", "mappings"): {"tells_what_is_resident", "touches_scattered_pages"},
+    # QEMU raises no SIMD exception, and the verifier rejects a store that names the code.
+    ("process", "faults"): {"_MM_MASK_DIV_ZERO", "main"},
+    # It looks for what a child wrote.
+    ("files", "mappings"): {"Stub"},
+}
 
 pytestmark = pytest.mark.slow
 
-test_program = self_checking_tests(
-    [convert(source) for name in ["process", "ipc", "files"] for source in sources(ROOT / "test" / name / "programs")],
-    timeout=900,
-    guards="mpx",
-)
+
+def suite(name):
+    directory = ROOT / "build/without-fork" / name
+    directory.mkdir(parents=True, exist_ok=True)
+    programs = (ROOT / "test" / name / "programs").rglob("*.c")
+    sources = sorted(source for source in programs if source.stem not in ABOUT_FORK)
+    for source in sources:
+        if source.stem in WITH_VFORK:
+            text = f'#define fork vfork\n#include "{source}"\n'
+        else:
+            text = without_fork.convert(source, LEFT_OUT.get((name, source.stem), ()))
+        (directory / source.name).write_text(text)
+    return self_checking_tests([directory / source.name for source in sources], timeout=300, guards="mpx")
+
+
+test_process = suite("process")
+test_ipc = suite("ipc")
+test_files = suite("files")
