@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from occlum_verifier import elf
-from unicorn import UC_ARCH_X86, UC_HOOK_BLOCK, UC_HOOK_INSN, UC_MODE_64, x86_const
+from unicorn import UC_ARCH_X86, UC_HOOK_BLOCK, UC_HOOK_INSN, UC_MODE_64, UC_PROT_READ, UC_PROT_WRITE, x86_const
 from unicorn.unicorn_py3.unicorn import Uc
 
 MEMORY_SIZE = 1 << 30
@@ -21,7 +21,7 @@ _GATE_CODE = bytes.fromhex("0f05 ffe1")  # syscall; jmp *%rcx
 _ARGUMENT_REGISTERS = (x86_const.UC_X86_REG_RDI, x86_const.UC_X86_REG_RSI, x86_const.UC_X86_REG_RDX)
 _AT_PHDR, _AT_PHENT, _AT_PHNUM, _AT_PAGESZ = 3, 4, 5, 6
 _READ, _WRITE, _CLOSE, _MMAP, _MPROTECT, _MUNMAP, _READV, _WRITEV = 0, 1, 3, 9, 10, 11, 19, 20
-_ARCH_PRCTL, _EXIT_GROUP = 158, 231
+_ARCH_PRCTL, _SET_TID_ADDRESS, _EXIT_GROUP = 158, 218, 231
 
 
 class Emulator:
@@ -34,7 +34,10 @@ class Emulator:
         self._free = HEAP
         self._program = elf.parse(file)
         self._cpu = Uc(UC_ARCH_X86, UC_MODE_64)
-        self._cpu.mem_map(0, MEMORY_SIZE)
+        # Stores to executable pages take Unicorn's slow path.
+        data = self._program.data.start
+        self._cpu.mem_map(0, data)
+        self._cpu.mem_map(data, MEMORY_SIZE - data, UC_PROT_READ | UC_PROT_WRITE)
         self._load(file)
         self._build_stack(file, arguments)
 
@@ -89,6 +92,8 @@ class Emulator:
             address = self._free
             self._free += second + -second % elf.PAGE_SIZE
             return address
+        if number == _SET_TID_ADDRESS:
+            return 1
         if number == _ARCH_PRCTL:
             self._store(THREAD_BLOCK, second)
         elif number == _EXIT_GROUP:
