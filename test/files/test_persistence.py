@@ -1,5 +1,6 @@
 """What the volume keeps from one run to the next, and what a SIP sees when the host fails it."""
 
+import os
 import random
 import time
 
@@ -55,6 +56,7 @@ def test_the_first_program_starts_at_the_top_if_its_home_is_gone(operate):
     [("write a kept", "fsync a"), ("write-sync a kept",), ("write a lost", "store a kept", "fsync a")],
     ids=["fsync", "O_SYNC", "mapping"],
 )
+@pytest.mark.usefixtures("io_path")
 def test_what_is_synced_survives_a_kill(operate, operations):
     with operate.paused_after(*operations):
         pass
@@ -103,6 +105,27 @@ def test_a_flipped_bit_gives_eio_and_never_wrong_data(operate):
     assert all(big in {"1024", "EIO"} and small in {"text", "EIO"} for big, small in outcomes)
 
 
+def drop_from_host_cache(path):
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@pytest.mark.usefixtures("io_path")
+def test_a_large_file_streams_from_the_hosts_cache_and_from_its_disk(operate):
+    assert operate("fill big 24576", "verify big") == ["", "24576"]
+    assert operate("verify big") == ["24576"]
+    drop_from_host_cache(operate.instance.volume)
+    assert operate(*["verify big"] * 3) == ["24576"] * 3
+
+    with operate.instance.volume.open("r+b") as volume:
+        volume.seek(12 << 20)
+        volume.write(bytes(BLOCK))
+    drop_from_host_cache(operate.instance.volume)
+    assert operate("verify big") == ["EIO"]
+
+
+@pytest.mark.usefixtures("io_path")
 def test_a_full_host_disk_gives_enospc_and_loses_nothing(operate):
     def operate_on_12_mib(*operations):
         limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 12288; exec "$@"', "bash", OCCLUM]

@@ -28,6 +28,20 @@ fn open_uncached(file: &File) -> io::Result<File> {
     Ok(uncached)
 }
 
+/// Asks for huge pages around a range. A disk that gets a list of scattered small pages can be four times as slow.
+fn make_contiguous(address: u64, length: u64) {
+    const HUGE_PAGE: u64 = 2 << 20;
+    /// From Linux 6.1 on, this replaces the small pages that are there already.
+    const MADV_COLLAPSE: i32 = 25;
+
+    let start = address / HUGE_PAGE * HUGE_PAGE;
+    let length = (address - start).saturating_add(length).saturating_add(HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    for advice in [libc::MADV_HUGEPAGE, MADV_COLLAPSE] {
+        // SAFETY: neither advice changes what the memory holds, and a failure only costs speed.
+        unsafe { libc::madvise(start as *mut libc::c_void, length as usize, advice) };
+    }
+}
+
 fn is_cached(file: &File, block: u64) -> io::Result<bool> {
     let (offset, length) = in_bytes(block, 1)?;
     let (offset, length) = (offset as i64, length as usize);
@@ -47,7 +61,11 @@ fn is_cached(file: &File, block: u64) -> io::Result<bool> {
 pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
     match call {
         Call::OpenBlocks => Ok(file.as_raw_fd() as u64),
-        Call::OpenUncached => open_uncached(file).map(|uncached| uncached.into_raw_fd() as u64),
+        Call::OpenUncached => {
+            let uncached = open_uncached(file)?;
+            make_contiguous(a, b);
+            Ok(uncached.into_raw_fd() as u64)
+        }
         Call::IsBlockCached => is_cached(file, a).map(u64::from),
         Call::CountBlocks => Ok(file.metadata()?.len() / PAGE),
         Call::ReserveBlocks => {

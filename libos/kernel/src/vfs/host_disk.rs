@@ -16,6 +16,7 @@ use crate::prelude::*;
 
 /// No file has more blocks, so that their bytes can be counted.
 const MAX_BLOCKS: u64 = cryptfs::MAX_FILE_SIZE / BLOCK_SIZE as u64;
+const BUFFER_BYTES: usize = MAX_TRANSFER * BLOCK_SIZE;
 /// From this many bytes on, a transfer is worth waking a thread of the host's for.
 const LARGE_TRANSFER: usize = 256 << 10;
 /// Only a reader that goes through a large file has this many bytes fetched at once.
@@ -85,15 +86,15 @@ fn call(disk: Disk, call: Call, [first, second]: [u64; 2], max: u64) -> cryptfs:
     host::call(call, [disk as u64, first, second, 0], max).map_err(host_error)
 }
 
-fn open(disk: Disk, how: Call) -> cryptfs::Result<Fd> {
-    call(disk, how, [0, 0], i32::MAX as u64).map(|fd| Fd(fd as u32))
+fn call_for_fd(disk: Disk, how: Call, arguments: [u64; 2]) -> cryptfs::Result<Fd> {
+    call(disk, how, arguments, i32::MAX as u64).map(|fd| Fd(fd as u32))
 }
 
 impl HostDisk {
     /// Takes all its buffers at once, so that no SIP can leave it without. The host pays only for those that are used.
     pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
-        let fd = open(disk, Call::OpenBlocks)?;
-        let new_lane = |_| Buffer::new(MAX_TRANSFER * BLOCK_SIZE).map(|buffer| Lane { buffer, parts: Vec::new() });
+        let fd = call_for_fd(disk, Call::OpenBlocks, [0, 0])?;
+        let new_lane = |_| Buffer::new(BUFFER_BYTES).map(|buffer| Lane { buffer, parts: Vec::new() });
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
         Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), lanes, cipher: WideGcm::detect().map(WideCipher) }))
     }
@@ -105,7 +106,13 @@ impl HostDisk {
         if self.disk == Disk::Image || self.uncached.get() == Some(&None) || !is_missing() {
             return self.fd;
         }
-        self.uncached.get_or_init(|| open(self.disk, Call::OpenUncached).ok()).unwrap_or(self.fd)
+        self.uncached.get_or_init(|| self.open_uncached()).unwrap_or(self.fd)
+    }
+
+    fn open_uncached(&self) -> Option<Fd> {
+        let addresses = || self.lanes.iter().map(|lane| lane.buffer.address(0));
+        let (start, end) = (addresses().min()?, addresses().max()? + BUFFER_BYTES as u64);
+        call_for_fd(self.disk, Call::OpenUncached, [start, end - start]).ok()
     }
 }
 
