@@ -21,12 +21,16 @@ const BUFFER_BYTES: usize = MAX_TRANSFER * BLOCK_SIZE;
 const LARGE_TRANSFER: usize = 256 << 10;
 /// Only a reader that goes through a large file has this many bytes fetched at once.
 const LONG_READ: usize = 512 << 10;
+/// For how many long reads the news holds that the host's cache lacks a block. Asking takes an exit.
+const BYPASSES: u32 = 8;
 
 pub(super) struct HostDisk {
     disk: Disk,
     fd: Fd,
     /// The file opened for reads that bypass the host's cache, if the host offers that.
     uncached: OnceCell<Option<Fd>>,
+    /// How many more long reads bypass it before the host is asked again what it has.
+    bypasses_left: u32,
     lanes: Vec<Lane>,
     cipher: Option<WideCipher>,
 }
@@ -96,16 +100,23 @@ impl HostDisk {
         let fd = call_for_fd(disk, Call::OpenBlocks, [0, 0])?;
         let new_lane = |_| Buffer::new(BUFFER_BYTES).map(|buffer| Lane { buffer, parts: Vec::new() });
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
-        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), lanes, cipher: WideGcm::detect().map(WideCipher) }))
+        let cipher = WideGcm::detect().map(|gcm| WideCipher { gcm, upcoming: 0 });
+        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, cipher }))
     }
 
     /// The descriptor for a long read that ends with this run. Filling the host's cache costs more than decrypting, so
     /// what is not there yet bypasses it. The image's blocks are worth the cost, since each run reads them again.
-    fn stream_fd(&self, last: &Run) -> Fd {
-        let is_missing = || call(self.disk, Call::IsBlockCached, [last.end() - 1, 0], 1) == Ok(0);
-        if self.disk == Disk::Image || self.uncached.get() == Some(&None) || !is_missing() {
+    fn stream_fd(&mut self, last: &Run) -> Fd {
+        if self.disk == Disk::Image || self.uncached.get() == Some(&None) {
             return self.fd;
         }
+        if self.bypasses_left == 0 {
+            if call(self.disk, Call::IsBlockCached, [last.end() - 1, 0], 1) != Ok(0) {
+                return self.fd;
+            }
+            self.bypasses_left = BYPASSES;
+        }
+        self.bypasses_left -= 1;
         self.uncached.get_or_init(|| self.open_uncached()).unwrap_or(self.fd)
     }
 
@@ -122,7 +133,11 @@ impl BlockDevice for HostDisk {
     }
 
     fn get(&mut self, buffer: usize, index: usize, block: &mut Block) {
-        self.lanes[buffer].buffer.get(index * BLOCK_SIZE, block);
+        let buffer = &self.lanes[buffer].buffer;
+        buffer.get(index * BLOCK_SIZE, block);
+        if let Some(cipher) = &mut self.cipher {
+            cipher.upcoming = buffer.address((index + 1) * BLOCK_SIZE);
+        }
     }
 
     fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
@@ -181,14 +196,18 @@ impl BlockFile for HostDisk {
     }
 }
 
-struct WideCipher(WideGcm);
+struct WideCipher {
+    gcm: WideGcm,
+    /// The host's address of the block that is likely to be read next.
+    upcoming: u64,
+}
 
 impl Cipher for WideCipher {
     fn encrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block) -> [u8; 16] {
-        self.0.encrypt(key, nonce, block)
+        self.gcm.encrypt(key, nonce, block)
     }
 
     fn decrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block, tag: &[u8; 16]) -> bool {
-        self.0.decrypt(key, nonce, block, tag)
+        self.gcm.decrypt(key, nonce, block, tag, self.upcoming)
     }
 }

@@ -10,16 +10,23 @@ use bytemuck::must_cast;
 use super::aes::reverse_bytes;
 use super::{Page, STRIDE_BYTES, Stride, WIDTH};
 
+const CACHE_LINE: usize = 64;
 /// The modulus without its highest term.
 const MODULUS: u128 = 1 << 127 | 1 << 126 | 1 << 121 | 1;
 
 /// The hash of a page of ciphertext and no associated data.
+///
+/// It leaves the memory bus idle, and so prefetches the page at `upcoming`, a little at a time.
 #[target_feature(enable = "avx2,vpclmulqdq")]
-pub fn ghash(key: __m128i, page: &Page) -> __m128i {
+pub fn ghash(key: __m128i, page: &Page, mut upcoming: u64) -> __m128i {
     let powers = falling_powers(key);
     // The hash so far is in the low lane, and the high lane is zero.
     let mut state = _mm256_setzero_si256();
     for stride in page.as_chunks::<STRIDE_BYTES>().0 {
+        for _ in 0..STRIDE_BYTES / CACHE_LINE {
+            _mm_prefetch::<_MM_HINT_T0>(upcoming as *const i8);
+            upcoming = upcoming.wrapping_add(CACHE_LINE as u64);
+        }
         let pairs: Stride = must_cast(*stride);
         let mut sum = Product::of(_mm256_xor_si256(reverse_bytes(pairs[0]), state), powers[0]);
         for index in 1..WIDTH {
@@ -58,11 +65,12 @@ fn multiply(a: __m256i, b: __m256i) -> __m256i {
     Product::of(a, b).reduce()
 }
 
-/// In each lane, the polynomial `low + middle · x^64 + high · x^128`. A sum of products is reduced only once.
+/// In each lane, the polynomial `low + (low + cross + high) · x^64 + high · x^128`, by Karatsuba's method. A sum of
+/// products is reduced only once.
 #[derive(Clone, Copy)]
 struct Product {
     low: __m256i,
-    middle: __m256i,
+    cross: __m256i,
     high: __m256i,
 }
 
@@ -72,7 +80,10 @@ impl Product {
     fn of(a: __m256i, b: __m256i) -> Self {
         Self {
             low: _mm256_clmulepi64_epi128::<0x00>(a, b),
-            middle: _mm256_xor_si256(_mm256_clmulepi64_epi128::<0x01>(a, b), _mm256_clmulepi64_epi128::<0x10>(a, b)),
+            cross: _mm256_clmulepi64_epi128::<0x00>(
+                _mm256_xor_si256(a, swap_halves(a)),
+                _mm256_xor_si256(b, swap_halves(b)),
+            ),
             high: _mm256_clmulepi64_epi128::<0x11>(a, b),
         }
     }
@@ -82,7 +93,7 @@ impl Product {
     fn plus(self, other: Self) -> Self {
         Self {
             low: _mm256_xor_si256(self.low, other.low),
-            middle: _mm256_xor_si256(self.middle, other.middle),
+            cross: _mm256_xor_si256(self.cross, other.cross),
             high: _mm256_xor_si256(self.high, other.high),
         }
     }
@@ -90,8 +101,8 @@ impl Product {
     #[inline]
     #[target_feature(enable = "avx2,vpclmulqdq")]
     fn reduce(self) -> __m256i {
-        let middle = _mm256_xor_si256(self.middle, divide_by_x64(self.low));
-        _mm256_xor_si256(self.high, divide_by_x64(middle))
+        let middle = _mm256_xor_si256(self.cross, _mm256_xor_si256(self.low, self.high));
+        _mm256_xor_si256(self.high, divide_by_x64(_mm256_xor_si256(middle, divide_by_x64(self.low))))
     }
 }
 
@@ -99,7 +110,12 @@ impl Product {
 #[inline]
 #[target_feature(enable = "avx2,vpclmulqdq")]
 fn divide_by_x64(value: __m256i) -> __m256i {
-    let halves_swapped = _mm256_shuffle_epi32::<0b01_00_11_10>(value);
     let multiple = _mm256_clmulepi64_epi128::<0x00>(value, _mm256_set1_epi64x((MODULUS >> 64) as i64));
-    _mm256_xor_si256(halves_swapped, multiple)
+    _mm256_xor_si256(swap_halves(value), multiple)
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn swap_halves(value: __m256i) -> __m256i {
+    _mm256_shuffle_epi32::<0b01_00_11_10>(value)
 }

@@ -41,10 +41,12 @@ impl WideGcm {
     }
 
     /// Says whether the tag is right, and decrypts only if it is.
+    ///
+    /// Meanwhile the CPU brings the page at `upcoming` into its cache. That is only a hint, so any address will do.
     #[must_use]
-    pub fn decrypt(self, key: &[u8; 16], nonce: &[u8; 12], page: &mut Page, tag: &Tag) -> bool {
+    pub fn decrypt(self, key: &[u8; 16], nonce: &[u8; 12], page: &mut Page, tag: &Tag, upcoming: u64) -> bool {
         // SAFETY: as in `encrypt`.
-        unsafe { decrypt(key, nonce, page, tag) }
+        unsafe { decrypt(key, nonce, page, tag, upcoming) }
     }
 }
 
@@ -52,13 +54,14 @@ impl WideGcm {
 fn encrypt(key: &[u8; 16], nonce: &[u8; 12], page: &mut Page) -> Tag {
     let keys = Keys::new(key, nonce);
     keys.apply_keystream(page);
-    must_cast(_mm_xor_si128(ghash(keys.hash_key, page), keys.tag_mask))
+    must_cast(_mm_xor_si128(ghash(keys.hash_key, page, page.as_ptr() as u64), keys.tag_mask))
 }
 
 #[target_feature(enable = "avx2,vaes,vpclmulqdq")]
-fn decrypt(key: &[u8; 16], nonce: &[u8; 12], page: &mut Page, tag: &Tag) -> bool {
+fn decrypt(key: &[u8; 16], nonce: &[u8; 12], page: &mut Page, tag: &Tag, upcoming: u64) -> bool {
     let keys = Keys::new(key, nonce);
-    let difference = _mm_xor_si128(_mm_xor_si128(ghash(keys.hash_key, page), keys.tag_mask), must_cast(*tag));
+    let right_tag = _mm_xor_si128(ghash(keys.hash_key, page, upcoming), keys.tag_mask);
+    let difference = _mm_xor_si128(right_tag, must_cast(*tag));
     let is_authentic = _mm_testz_si128(difference, difference) == 1;
     if is_authentic {
         keys.apply_keystream(page);

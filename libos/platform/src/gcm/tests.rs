@@ -29,7 +29,7 @@ fn it_agrees_with_the_library() {
         let library = Aes128Gcm::new(&key.into());
         let expected_tag = library.encrypt_inout_detached(&nonce.into(), &[], (&mut expected[..]).into()).unwrap();
         assert!(page == expected && tag == expected_tag[..]);
-        assert!(cipher.decrypt(&key, &nonce, &mut page, &tag) && page == plain);
+        assert!(cipher.decrypt(&key, &nonce, &mut page, &tag, 0) && page == plain);
     }
 }
 
@@ -43,7 +43,7 @@ fn any_flipped_bit_is_refused_and_nothing_is_decrypted() {
         let (mut page, mut tag, mut nonce) = (page, tag, nonce);
         *page.iter_mut().chain(&mut tag).chain(&mut nonce).nth(bit / 8).unwrap() ^= 1 << (bit % 8);
         let given = page;
-        assert!(!cipher.decrypt(&key, &nonce, &mut page, &tag) && page == given, "bit {bit}");
+        assert!(!cipher.decrypt(&key, &nonce, &mut page, &tag, 0) && page == given, "bit {bit}");
     }
 }
 
