@@ -5,6 +5,7 @@
 
 mod boundary;
 mod launch;
+mod rings;
 mod stand_in;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ fn host(run: Run) -> io::Result<Finished> {
         ("" | "stand-in", machine) => stand_in::run(run, machine),
         ("boundary", tactic) => boundary::run(run, tactic),
         ("launch", tactic) => launch::run(run, tactic),
+        ("rings", lie) => rings::run(run, lie),
         _ => Err(unknown(&name)),
     }
 }
