@@ -54,8 +54,6 @@ pub enum Opcode {
     RecvMsg = 10,
     Accept = 13,
     Cancel = 14,
-    Connect = 16,
-    Allocate = 17,
     Close = 19,
     Read = 22,
     Write = 23,
@@ -69,6 +67,8 @@ pub enum Opcode {
 pub struct Submission {
     pub opcode: Opcode,
     pub flags: u8,
+    /// `ioprio`, which holds further flags for a socket.
+    pub priority: u16,
     pub fd: u32,
     /// Or a second address.
     pub offset: u64,
@@ -85,12 +85,13 @@ impl Submission {
     pub const TAKES_OFFER: u8 = 1 << 5;
 
     pub const fn new(opcode: Opcode, fd: u32) -> Self {
-        Self { opcode, flags: 0, fd, offset: 0, address: 0, length: 0, op_flags: 0 }
+        Self { opcode, flags: 0, priority: 0, fd, offset: 0, address: 0, length: 0, op_flags: 0 }
     }
 
     /// The entry's first five words. The other three are zero.
     pub fn encode(&self, token: u64) -> [u64; 5] {
-        let first = self.opcode as u64 | u64::from(self.flags) << 8 | u64::from(self.fd) << 32;
+        let first =
+            self.opcode as u64 | u64::from(self.flags) << 8 | u64::from(self.priority) << 16 | u64::from(self.fd) << 32;
         [first, self.offset, self.address, u64::from(self.length) | u64::from(self.op_flags) << 32, token]
     }
 
@@ -99,6 +100,7 @@ impl Submission {
         Some(Self {
             opcode: Opcode::try_from(first as u8).ok()?,
             flags: (first >> 8) as u8,
+            priority: (first >> 16) as u16,
             fd: (first >> 32) as u32,
             offset,
             address,

@@ -10,7 +10,7 @@ use occlum_abi::shared;
 
 use crate::clock;
 use crate::machine::Machine;
-use crate::ring::{Batch, Engine};
+use crate::ring::{self, Batch, Engine};
 use crate::tick::{self, Ticker};
 
 const NO_ONE: u32 = u32::MAX;
@@ -59,7 +59,7 @@ pub struct Sleeper {
 pub fn submit(machine: &Machine) -> Option<Batch> {
     let engine = machine.rings.engine()?;
     machine.io.note_submissions(engine.memory().submissions());
-    let batch = machine.rings.pace.plan(engine.memory());
+    let batch = machine.rings.pace.plan(engine.memory().submissions(), clock::monotonic());
     engine.submit();
     batch
 }
@@ -98,11 +98,12 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
             continue;
         };
         let unreaped = engine.memory().unreaped();
-        match batch.map(|batch| (batch.missing(engine.memory()), start + batch.time)) {
-            Some((0, _)) => break,
-            Some((missing, end)) if now < end => listen(engine, sleeper, unreaped + missing, time_until(end)),
-            Some(_) => {
-                machine.rings.pace.give_up();
+        match batch.map(|batch| (batch, ring::arrived(engine.memory()))) {
+            Some((Batch { requests, time }, arrived)) if arrived < requests && now < start + time => {
+                listen(engine, sleeper, unreaped + requests - arrived, time_until(start + time));
+            }
+            Some((ended, arrived)) => {
+                machine.rings.pace.learn(ended, arrived);
                 batch = None;
             }
             None if unreaped > 0 => break,

@@ -10,7 +10,6 @@ extern crate alloc;
 
 mod boot;
 mod error;
-#[allow(dead_code, unused_imports)]
 mod hostio;
 mod identity;
 mod ipc;

@@ -86,12 +86,12 @@ impl Direct {
     }
 
     /// Completes the operation, or leaves it waiting.
-    fn try_now(&self, state: &mut State, mut operation: Operation) {
+    fn try_now(&self, state: &mut State, operation: Operation) {
         let takes_offer = operation.submission.flags & Submission::TAKES_OFFER != 0;
         let offer = takes_offer.then(|| self.next_offer(state));
         let result = match offer {
             Some(None) => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
-            _ => attempt(&mut operation, offer.flatten().map_or(0, |(address, _)| address)),
+            _ => attempt(&operation, offer.flatten().map_or(0, |(address, _)| address)),
         };
         if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) && operation.awaits().is_some()
         {
@@ -144,15 +144,15 @@ impl Direct {
         let mut state = self.state();
         self.post(&mut state);
         while let Some(words @ [.., token]) = self.memory.take() {
-            match Submission::decode(words).map(|submission| Operation::new(token, submission)) {
+            match Submission::decode(words).map(|submission| Operation { token, submission }) {
                 None => self.complete(&mut state, token, Err(io::Error::from_raw_os_error(libc::EINVAL)), None),
                 Some(Operation { submission: Submission { opcode: Opcode::Cancel, address, .. }, .. }) => {
                     let result = self.cancel(&mut state, address);
                     self.complete(&mut state, token, result, None);
                 }
-                Some(mut operation) if operation.is_slow() => {
+                Some(operation) if operation.is_slow() => {
                     drop(state);
-                    let result = attempt(&mut operation, 0);
+                    let result = attempt(&operation, 0);
                     state = self.state();
                     self.complete(&mut state, token, result, None);
                 }
@@ -189,7 +189,7 @@ impl Direct {
 }
 
 /// Tries again if the signal that interrupts a virtual CPU cuts the call short.
-fn attempt(operation: &mut Operation, room: u64) -> io::Result<u64> {
+fn attempt(operation: &Operation, room: u64) -> io::Result<u64> {
     loop {
         // SAFETY: the enclave's operations and offers name only memory that is shared with it.
         match unsafe { operation.attempt(room) } {

@@ -14,8 +14,8 @@ use std::{env, fmt, io};
 use direct::Direct;
 pub use memory::RingMemory;
 use occlum_abi::ring::Layout;
-pub use pace::Batch;
 use pace::Pace;
+pub use pace::{Batch, arrived};
 use uring::Uring;
 
 use crate::shared::Shared;

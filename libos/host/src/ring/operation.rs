@@ -11,29 +11,16 @@ use super::checked;
 pub struct Operation {
     pub token: u64,
     pub submission: Submission,
-    /// A `connect` has begun.
-    is_connecting: bool,
-}
-
-fn would_block() -> io::Error {
-    io::Error::from_raw_os_error(libc::EAGAIN)
 }
 
 impl Operation {
-    pub fn new(token: u64, submission: Submission) -> Self {
-        Self { token, submission, is_connecting: false }
-    }
-
     pub fn fd(&self) -> i32 {
         self.submission.fd as i32
     }
 
     /// Whether it takes as long as a disk does.
     pub fn is_slow(&self) -> bool {
-        matches!(
-            self.submission.opcode,
-            Opcode::Read | Opcode::Write | Opcode::Sync | Opcode::WriteBack | Opcode::Allocate
-        )
+        matches!(self.submission.opcode, Opcode::Read | Opcode::Write | Opcode::Sync | Opcode::WriteBack)
     }
 
     /// The `poll` events after which an attempt that gave `EAGAIN` is made again, unless that is its result.
@@ -44,7 +31,6 @@ impl Operation {
             // As with io_uring.
             Opcode::Poll => Some(op_flags | libc::POLLRDHUP as u32),
             Opcode::Accept => Some(libc::POLLIN as u32),
-            Opcode::Connect => Some(libc::POLLOUT as u32),
             Opcode::Recv | Opcode::RecvMsg if is_patient => Some((libc::POLLIN | libc::POLLPRI) as u32),
             Opcode::Send | Opcode::SendMsg if is_patient => Some(libc::POLLOUT as u32),
             _ => None,
@@ -56,7 +42,7 @@ impl Operation {
     /// # Safety
     ///
     /// The submission's addresses, and `room`, must be those of memory that is shared with the enclave.
-    pub unsafe fn attempt(&mut self, room: u64) -> io::Result<u64> {
+    pub unsafe fn attempt(&self, room: u64) -> io::Result<u64> {
         let Submission { opcode, offset, address, length, op_flags, .. } = self.submission;
         let (fd, start, size) = (self.fd(), address as *mut c_void, length as usize);
         let flags = op_flags as i32 | libc::MSG_DONTWAIT;
@@ -64,7 +50,6 @@ impl Operation {
         unsafe {
             match opcode {
                 Opcode::Accept => checked(libc::accept4(fd, start.cast(), offset as *mut _, op_flags as i32)),
-                Opcode::Connect => self.connect(),
                 Opcode::Send => checked(libc::send(fd, start, size, flags)),
                 Opcode::SendMsg => checked(libc::sendmsg(fd, start.cast(), flags)),
                 Opcode::Recv => checked(libc::recv(fd, room as *mut c_void, size, flags)),
@@ -82,7 +67,6 @@ impl Operation {
                 Opcode::Write => checked(libc::pwrite(fd, start, size, offset as i64)),
                 Opcode::Sync => checked(libc::fdatasync(fd)),
                 Opcode::WriteBack => checked(libc::sync_file_range(fd, offset as i64, length.into(), op_flags)),
-                Opcode::Allocate => checked(libc::fallocate(fd, 0, offset as i64, address as i64)),
                 Opcode::Cancel => Err(io::Error::from_raw_os_error(libc::EINVAL)),
             }
         }
@@ -92,27 +76,9 @@ impl Operation {
         let mut entry = libc::pollfd { fd: self.fd(), events: self.awaits().unwrap_or(0) as i16, revents: 0 };
         // SAFETY: the list has one entry.
         match checked(unsafe { libc::poll(&raw mut entry, 1, 0) })? {
-            0 => Err(would_block()),
+            0 => Err(io::Error::from_raw_os_error(libc::EAGAIN)),
             _ if entry.revents & libc::POLLNVAL != 0 => Err(io::Error::from_raw_os_error(libc::EBADF)),
             _ => Ok((entry.revents as u16).into()),
         }
-    }
-
-    /// Once a connection is made or has failed, another `connect` tells which.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::attempt`].
-    unsafe fn connect(&mut self) -> io::Result<u64> {
-        let Submission { address, offset: length, .. } = self.submission;
-        // SAFETY: by this function's contract.
-        let result = checked(unsafe { libc::connect(self.fd(), address as *const _, length as u32) });
-        match result.as_ref().map_err(io::Error::raw_os_error) {
-            Err(Some(libc::EINPROGRESS)) => self.is_connecting = true,
-            Err(Some(libc::EALREADY)) if self.is_connecting => {}
-            Err(Some(libc::EISCONN)) if self.is_connecting => return Ok(0),
-            _ => return result,
-        }
-        Err(would_block())
     }
 }

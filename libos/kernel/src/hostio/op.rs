@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK};
-use linux_raw_sys::net::{MSG_NOSIGNAL, MSG_TRUNC};
+use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_TRUNC};
 use occlum_abi::ring::{Opcode, RECEIVE_SIZE, RECEIVE_STRIDE, Submission};
 use occlum_abi::shared::RECEIVE_BUFFERS;
 use occlum_platform::area::Area;
@@ -20,10 +20,6 @@ pub enum Op {
     /// Gives the new descriptor, which has `O_NONBLOCK`, and the peer's address.
     Accept {
         fd: Fd,
-    },
-    Connect {
-        fd: Fd,
-        address: Vec<u8>,
     },
     Send {
         fd: Fd,
@@ -88,12 +84,6 @@ pub enum Op {
         offset: u64,
         length: u32,
     },
-    /// `fallocate`.
-    Allocate {
-        fd: Fd,
-        offset: u64,
-        length: u64,
-    },
 }
 
 /// The bytes in it are the host's, and need checking.
@@ -125,6 +115,8 @@ const ADDRESS: usize = 72;
 const MAX_ADDRESS: usize = 128;
 const CONTROL: usize = ADDRESS + MAX_ADDRESS;
 
+/// `IORING_RECVSEND_POLL_FIRST`. A receive mostly follows one that has just emptied the socket.
+const POLL_FIRST: u16 = 1;
 /// `IORING_FSYNC_DATASYNC`.
 const DATA_ONLY: u32 = 1;
 /// `SYNC_FILE_RANGE_WRITE`.
@@ -185,11 +177,6 @@ impl Held {
                 let op_flags = O_NONBLOCK | O_CLOEXEC;
                 (Submission { address, offset, op_flags, ..new(Opcode::Accept, fd) }, i32::MAX as u32)
             }
-            Op::Connect { fd, address } => {
-                let offset = address.len() as u64;
-                let address = self.make_envelope((0, 0), &address, &[])? + ADDRESS as u64;
-                (Submission { address, offset, ..new(Opcode::Connect, fd) }, 0)
-            }
             Op::Send { fd, data, range, flags } => {
                 let (address, length) = self.hold(data, range);
                 (Submission { address, length, op_flags: flags | MSG_NOSIGNAL, ..new(Opcode::Send, fd) }, length)
@@ -205,7 +192,8 @@ impl Held {
             Op::Recv { fd, max, flags: op_flags } => {
                 let limit = self.expect(max, op_flags);
                 let (flags, length) = (Submission::TAKES_OFFER, self.max_data as u32);
-                (Submission { flags, length, op_flags, ..new(Opcode::Recv, fd) }, limit)
+                let priority = if op_flags & MSG_DONTWAIT == 0 { POLL_FIRST } else { 0 };
+                (Submission { flags, priority, length, op_flags, ..new(Opcode::Recv, fd) }, limit)
             }
             Op::RecvMsg { fd, max, max_control, flags: op_flags } => {
                 let limit = self.expect(max, op_flags);
@@ -225,9 +213,6 @@ impl Held {
             Op::Sync { fd } => (Submission { op_flags: DATA_ONLY, ..new(Opcode::Sync, fd) }, 0),
             Op::WriteBack { fd, offset, length } => {
                 (Submission { offset, length, op_flags: START_WRITING, ..new(Opcode::WriteBack, fd) }, 0)
-            }
-            Op::Allocate { fd, offset, length } => {
-                (Submission { offset, address: length, ..new(Opcode::Allocate, fd) }, 0)
             }
         })
     }

@@ -31,15 +31,10 @@ pub fn run(op: Op) -> Completion {
 }
 
 impl Pending {
-    /// Takes no exit, and so does not hand the operation to the host.
-    pub fn is_done(&self) -> bool {
-        super::reap();
-        self.mailbox.completion.lock().is_some()
-    }
-
     /// Many operations finish within the exit that hands them over, and then the caller need not sleep.
     fn hurry(&self) {
-        if !self.is_done() {
+        super::reap();
+        if self.mailbox.completion.lock().is_none() {
             super::rings::flush_if_queued();
         }
     }

@@ -18,7 +18,7 @@ use super::{Completion, Op};
 use crate::prelude::*;
 
 /// Nanoseconds for which operations gather while their virtual CPU has other work.
-const BATCH_TIME: u64 = 500_000;
+const BATCH_TIME: u64 = 2_000_000;
 
 #[derive(Clone)]
 struct HostMemory(Area);
