@@ -24,7 +24,9 @@ Progress = Callable[[float], None]
 PROGRESS_STEP = 1 << 16
 
 _UNSEEN, _START, _INSIDE = 0, 1, 2
-_MARKS = [bytes([_START] + [_INSIDE] * (length - 1)) for length in range(MAX_INSTRUCTION_LENGTH + 1)]
+# By an instruction's length, its bytes' marks before and after it is found. Assigning bytes would convert them first.
+_BLANKS = [bytes([_UNSEEN] * length) for length in range(MAX_INSTRUCTION_LENGTH + 1)]
+_MARKS = [bytearray([_START] + [_INSIDE] * (length - 1)) for length in range(MAX_INSTRUCTION_LENGTH + 1)]
 
 
 class Disassembly:
@@ -84,9 +86,9 @@ class Disassembly:
                 form = known_form(code, offset) or self.form_at(offset)
                 length = form.length
                 end = offset + length
-                if end > size:
-                    raise Rejection(Rule.LEAVES_CODE, "the code ends inside this instruction", offset)
-                if marks[offset] == _INSIDE or marks.find(_START, offset, end) >= 0:
+                if marks[offset:end] != _BLANKS[length]:
+                    if end > size:
+                        raise Rejection(Rule.LEAVES_CODE, "the code ends inside this instruction", offset)
                     raise self._overlap(offset)
                 marks[offset:end] = _MARKS[length]
                 sites[form].append(offset)

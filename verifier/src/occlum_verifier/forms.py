@@ -67,6 +67,7 @@ def field_at(start: int, size: int) -> Field:
 
 # int3 is not here: the CPU reports it with %rip at the next instruction, where a signal handler returns to.
 _TRAPS = frozenset({"ud0", "ud1", "ud2", "hlt"})
+_FALLING_THROUGH, _DIRECT = (Flow.NEXT, Flow.BRANCH), (Flow.BRANCH, Flow.JUMP)
 _ADDRESS_SIZE_PREFIX = 0x67
 
 
@@ -124,8 +125,8 @@ class Form:
             self.flow = Flow.INDIRECT
         else:
             self.flow = Flow.TRAP if self.mnemonic in _TRAPS else Flow.NEXT
-        self.falls_through = self.flow in (Flow.NEXT, Flow.BRANCH)
-        self.is_direct_branch = self.flow in (Flow.BRANCH, Flow.JUMP)
+        self.falls_through = self.flow in _FALLING_THROUGH
+        self.is_direct_branch = self.flow in _DIRECT
 
     def _add_operand(self, operand: zydis.DecodedOperand) -> None:
         written = bool(operand.actions & zydis.OPERAND_ACTION_MASK_WRITE)
