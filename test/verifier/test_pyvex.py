@@ -10,12 +10,11 @@ import re
 
 import pytest
 import pyvex
-from occlum_verifier import memory
 from occlum_verifier.forms import Flow
-from occlum_verifier.instruction_set import is_string
 from occlum_verifier.mpx import effects
 from occlum_verifier.mpx.effects import Operation
 from verifier.binaries import CODE_ADDRESS
+from verifier.proofs.shapes import is_unconfinable
 from verifier.second_opinion import GENERAL_REGISTERS, Instruction
 
 from verifier import generator
@@ -123,10 +122,9 @@ def analysed(encodings, per_instruction):
     """Those that get as far as the range analysis: all that write %rsp, and some of each other instruction."""
     groups = {}
     for code, form in encodings.items():
-        is_refused = form.memory and not is_string(form) and memory._unconfinable(form)
         # VEX tests a bit of a register by way of the stack, which no CPU does.
         is_on_vex_stack = form.mnemonic.startswith("bt") and not form.immediate.end
-        if form.flow is not Flow.TRAP and not is_refused and not is_on_vex_stack:
+        if form.flow is not Flow.TRAP and not is_unconfinable(form) and not is_on_vex_stack:
             key = form.mnemonic, bool(form.memory), form.writes("rsp"), *(register.bits for register in form.registers)
             groups.setdefault(key, []).append((code, form))
     return [encoding for group in groups.values() for encoding in group[-per_instruction:]]

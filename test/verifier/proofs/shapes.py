@@ -1,6 +1,5 @@
 """Sorts the generator's encodings into classes that one proof covers, since each would take a solver too long."""
 
-from iced_x86 import OpKind
 from occlum_verifier import memory
 from occlum_verifier.forms import Flow
 from occlum_verifier.instruction_set import is_string
@@ -18,38 +17,37 @@ def _role(register):
 
 def _shape(form, instruction):
     """All that either decoder says about the instruction's accesses and its effect on the stack pointer."""
-    theirs = [
+    theirs = tuple(
         access._replace(base=_role(access.base), index=_role(access.index), scale=1, displacement=0)
         for access in instruction.accesses()
-    ]
-    ours = [
-        operand._replace(base=_role(operand.base), scaled_index=_role(operand.scaled_index)) for operand in form.memory
-    ]
-    is_special = "rsp" in instruction.written_registers() or form.mnemonic.startswith("bt")
-    # No accepted instruction may hide behind a refused one.
-    is_refused = bool(form.memory and memory._unconfinable(form))
-    identity = is_refused or (instruction.iced.code, OpKind.MEMORY in instruction.operand_kinds) if is_special else None
-    return (
-        tuple(theirs),
-        tuple(ours),
-        identity,
-        bool(memory.explicit_access(form)),
-        form.has_modrm,
-        form.displacement.end > 0,
     )
+    ours = tuple(
+        operand._replace(base=_role(operand.base), scaled_index=_role(operand.scaled_index), scale=1)
+        for operand in form.memory
+    )
+    is_special = "rsp" in instruction.written_registers() or form.mnemonic.startswith("bt")
+    identity = (instruction.iced.code, tuple(instruction.operand_kinds)) if is_special else None
+    # No accepted instruction may hide behind a refused one.
+    treatment = is_unconfinable(form), memory.explicit_access(form) is None, form.has_short_address
+    return theirs, ours, identity, treatment, form.displacement.end > 0
+
+
+def is_unconfinable(form):
+    """Whether stage 4 refuses it with both kinds of guards, wherever it stands."""
+    return bool(form.memory and not is_string(form) and memory._unconfinable(form))
+
+
+def _by_width_of_constants(variants):
+    return sorted(generator.listed_encodings(variants).items(), key=lambda item: item[1].length - len(item[1].head))
 
 
 def representatives(distinguish, variants=1):
     """A (form, encoding) of each shape and each value of `distinguish(form)`, with the widest constants."""
     found = {}
-    for code, form in sorted(generator.listed_encodings(variants).items(), key=lambda item: _constant_bytes(item[1])):
-        if form.falls_through and not form.is_direct_branch:
+    for code, form in _by_width_of_constants(variants):
+        if form.flow is Flow.NEXT:
             found[_shape(form, Instruction(code, 0)), distinguish(form)] = form, code
     return list(found.values())
-
-
-def _constant_bytes(form):
-    return form.length - len(form.head)
 
 
 def constant_fields(form, offset):
@@ -69,12 +67,9 @@ def _aliasing(effect):
 def analysed_instructions():
     """One encoding of each shape that the range analysis follows or has to prove, with MPX guards."""
     found = {}
-    for code, form in sorted(
-        generator.listed_encodings(generator.MANY_VARIANTS).items(), key=lambda item: _constant_bytes(item[1])
-    ):
+    for code, form in _by_width_of_constants(generator.MANY_VARIANTS):
         operand = memory.explicit_access(form)
-        is_refused = form.memory and not is_string(form) and memory._unconfinable(form)
-        if form.flow is not Flow.NEXT or is_refused or (operand and not is_left_to_analysis(form, operand)):
+        if form.flow is not Flow.NEXT or is_unconfinable(form) or (operand and not is_left_to_analysis(form, operand)):
             continue
         effect, instruction = effect_of(form), Instruction(code, 0)
         if effect.checks or effect.operation is Operation.FIXED_ADDRESS:

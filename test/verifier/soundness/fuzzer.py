@@ -6,8 +6,9 @@ cd test && ../build/venv/bin/python -m verifier.soundness.fuzzer window --mutant
 import argparse
 import random
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from occlum_verifier import elf
@@ -41,21 +42,22 @@ def _using_the_stack(kind, code):
 
 @cache
 def seeds(kind):
-    """The accepted twin of each hostile case, and accepted stretches of a compiled program."""
-    legal = dict.fromkeys(code.legal for code in assemble_cases(kind.name).values())
-    twins = [programs.split(_using_the_stack(kind, code)) for code in legal]
+    """Families of accepted programs: for each rule the twins of its hostile cases, and stretches of a real program."""
+    twins = defaultdict(list)
+    for case, code in assemble_cases(kind.name).items():
+        twins[case.rule].append(programs.split(_using_the_stack(kind, code.legal)))
     pieces = programs.pieces(_compiled_code(kind), random.Random(1))
     candidates = (next(pieces) for _ in range(20 * _PIECES))
     accepted = (lines for lines in candidates if kind.accepts(programs.assemble(lines)))
-    return twins, [next(accepted) for _ in range(_PIECES)]
+    return [*twins.values()], [*islice(accepted, _PIECES)]
 
 
 def judged_mutants(kind, count, rng):
     """(code, rejection or None) for so many new mutants. Those that are accepted are mutated further."""
     twins, pieces = seeds(kind)
-    mutator, descendants, tried = programs.Mutator(rng, twins + pieces), [], set()
+    mutator, descendants, tried = programs.Mutator(rng, [*chain(*twins), *pieces]), [], set()
     while len(tried) < count:
-        parents = rng.choice((twins, twins, pieces, descendants or twins, descendants or twins))
+        parents = rng.choice((*rng.choices(twins, k=4), pieces, descendants or pieces, descendants or pieces))
         lines = mutator.mutate(rng.choice(parents))
         code = programs.assemble(lines)
         if code in tried or len(code) >= CODE_SIZE or LABEL not in code:

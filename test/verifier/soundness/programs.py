@@ -14,6 +14,7 @@ from verifier import generator
 
 # The limits of the ABI, at which a rule that is off by a little shows.
 _LIMITS = (0, 8, 16, 1 << 7, 1 << 12, 1 << 15, 1 << 16, 1 << 17, 1 << 19, 1 << 20, 1 << 21, 1 << 30, 1 << 31)
+_REACHES = (1 << 15, 1 << 15, 1 << 17, 1 << 19, 1 << 20)
 _BRANCHES = (b"\xeb\0", b"\x74\0", b"\x75\0", b"\x72\0", b"\xe2\0", b"\xe9\0\0\0\0", b"\xe8\0\0\0\0")
 _names = count()
 
@@ -79,6 +80,7 @@ class Mutator:
             self._flip_bit: 4,
             self._change_prefix: 2,
             self._change_constant: 5,
+            self._change_most_constants: 3,
             self._hide_in_constant: 1,
         }
         self._changes = [change for change, weight in weights.items() for _ in range(weight)]
@@ -134,22 +136,16 @@ class Mutator:
     def _change_constant(self, lines, at):
         """Gives the next line that has a displacement or a 32-bit immediate another one."""
         for index in range(at, len(lines)):
-            instruction = iced.Decoder(64, lines[index].code, iced.DecoderOptions.MPX).decode()
-            kinds = [instruction.op_kind(number) for number in range(instruction.op_count)]
-            if iced.OpKind.MEMORY in kinds:
-                instruction.memory_displacement = self._any_constant() % 2**64
-                instruction.memory_displ_size = 4 if 0x67 in lines[index].code[:3] else 8
-            elif kinds[1:] in ([iced.OpKind.IMMEDIATE8TO64], [iced.OpKind.IMMEDIATE32TO64]):
-                instruction = _with_immediate(instruction, self._any_constant())
-            else:
-                continue
-            encoder = iced.Encoder(64)
-            try:
-                encoder.encode(instruction, 0)
-            except ValueError:
-                continue
-            lines[index] = lines[index]._replace(code=encoder.take_buffer())
-            return
+            if code := _moved_by(lines[index].code, self._any_constant()):
+                lines[index] = lines[index]._replace(code=code)
+                return
+
+    def _change_most_constants(self, lines, _):
+        """Steps that are each within a limit add up only if they all go the same way."""
+        constant = self._rng.choice((1, -1)) * self._rng.choice(_REACHES)
+        for index, line in enumerate(lines):
+            if self._rng.random() < 0.8:
+                lines[index] = line._replace(code=_moved_by(line.code, constant) or line.code)
 
     def _any_constant(self):
         value = self._rng.choice((1, -1)) * self._rng.choice(_LIMITS) + self._rng.choice((0, 0, 0, 1, -1, -8, 8))
@@ -161,6 +157,7 @@ class Mutator:
         lines[at : at + 1] = [new_line(b"\x48\xb8"), line, new_line(b"\x90" * max(8 - len(line.code), 1))]
 
 
+_FRAGILE = {iced.Mnemonic.NOP, iced.Mnemonic.BNDCL, iced.Mnemonic.BNDCU}
 _WIDER = {
     iced.Code.ADD_RM64_IMM8: iced.Code.ADD_RM64_IMM32,
     iced.Code.SUB_RM64_IMM8: iced.Code.SUB_RM64_IMM32,
@@ -168,8 +165,25 @@ _WIDER = {
 }
 
 
-def _with_immediate(instruction, value):
-    instruction.code = _WIDER.get(instruction.code, instruction.code)
-    instruction.op1_kind = iced.OpKind.IMMEDIATE32TO64
-    instruction.immediate32to64 = value
-    return instruction
+def _moved_by(code, constant):
+    """The instruction with this displacement, or adding this immediate; None if it has neither."""
+    instruction = iced.Decoder(64, code, iced.DecoderOptions.MPX).decode()
+    kinds = [instruction.op_kind(number) for number in range(instruction.op_count)]
+    # Labels and the padding of bound checks would not survive.
+    if iced.OpKind.MEMORY in kinds and instruction.mnemonic not in _FRAGILE:
+        instruction.memory_displacement = constant % 2**64
+        instruction.memory_displ_size = 4 if 0x67 in code[:3] else 8
+    elif kinds[1:] in ([iced.OpKind.IMMEDIATE8TO64], [iced.OpKind.IMMEDIATE32TO64]):
+        instruction.code = _WIDER.get(instruction.code, instruction.code)
+        instruction.op1_kind = iced.OpKind.IMMEDIATE32TO64
+        instruction.immediate32to64 = (
+            min(-constant, 2**31 - 1) if instruction.mnemonic == iced.Mnemonic.SUB else constant
+        )
+    else:
+        return None
+    encoder = iced.Encoder(64)
+    try:
+        encoder.encode(instruction, 0)
+    except ValueError:
+        return None
+    return encoder.take_buffer()

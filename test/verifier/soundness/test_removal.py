@@ -7,7 +7,7 @@ import pytest
 from occlum_verifier import verify
 from occlum_verifier.errors import Unusable
 from verifier.kinds import KINDS
-from verifier.soundness.removal import all_checks, outcome, removed
+from verifier.soundness.removal import all_checks, escapes_without_checks, outcome, removed
 from verifier.twins import assemble_cases
 
 from verifier import elf_cases, limits
@@ -68,3 +68,13 @@ def test_a_large_file_notices_the_removal_of_a_limit(check):
         except Unusable:
             return
     assert violation is None or violation.rule.title != limits.RULES[make]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_the_fuzzer_notices_removals(kind):
+    """Which of the rarer ones it finds changes with the compiled program that it starts from."""
+    escapes = escapes_without_checks(kind, 20_000, seed=1)
+    print(*(f"{check}: {escape}".splitlines()[0] for check, escape in escapes.items()), sep="\n")
+    common = {"forbidden-instruction", "unguarded-branch", "jump-into-guard", "unguarded-access", "out-of-range"}
+    assert {check.rule for check in escapes} >= common and len(escapes) >= 12

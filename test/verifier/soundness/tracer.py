@@ -145,7 +145,7 @@ class Tracer:
                 edge = rng.choice((0, 2**31, 2**32, domain.reach.start, domain.reach.end, FS_BLOCK, GATE))
                 return (edge + rng.choice(_NEARBY)) % 2**64
             case 8:
-                return int.from_bytes(rng.choice((domain.call_label, domain.return_label, bytes([2]))), "little")
+                return int.from_bytes(rng.choice((domain.call_label, domain.return_label, b"\1", b"\4")), "little")
         return rng.getrandbits(64)
 
     def _before_instruction(self, address, *_):
