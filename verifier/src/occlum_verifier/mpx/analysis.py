@@ -19,7 +19,7 @@ from .facts import Facts
 from .sequences import CFI_CHECKS_LENGTH, CFI_GUARD, LABEL, padding, starts_memory_guard
 
 # Work is counted in facts looked at. The allowance bounds time and memory by the size of the code, and compiled
-# programs use about a third of it.
+# programs use less than half of it.
 WORK_PER_BYTE, BASE_WORK = 16, 10_000_000
 _STEP_WORK, _STORE_WORK, _STORED_FACT_WORK = 8, 128, 16
 
