@@ -52,13 +52,14 @@ impl World {
 
     fn take(&mut self, step: Step) -> Result<(), Violation> {
         HOST.set(std::mem::take(&mut self.host));
-        let result = match step {
-            Step::Submit(opcode) => Ok(self.submit(opcode)),
-            Step::Cancel => Ok(self.cancel()),
-            Step::Publish => self.ring.publish(),
-            Step::Reap => self.ring.reap().map(|completed| completed.into_iter().for_each(|it| self.judge(it))),
-            Step::Host => Ok(HOST.with_borrow_mut(Host::make_a_move)),
-        };
+        let mut result = Ok(());
+        match step {
+            Step::Submit(opcode) => self.submit(opcode),
+            Step::Cancel => self.cancel(),
+            Step::Publish => result = self.ring.publish(),
+            Step::Reap => result = self.ring.reap().map(|done| done.into_iter().for_each(|it| self.judge(it))),
+            Step::Host => HOST.with_borrow_mut(Host::make_a_move),
+        }
         self.host = HOST.take();
         self.host.last = None;
         assert_eq!(result.is_err(), self.host.has_cheated, "the enclave stops if, and only if, the host cheats");
