@@ -15,6 +15,7 @@ SGX_EXTENSION = "1.2.840.113741.1.13.1"
 FMSPC = bytes.fromhex("00AABBCC0000")
 SIGNER = b"Q" * 32
 ATTRIBUTES = bytes([0x11]) + bytes(15)
+AUTHENTICATION_DATA = bytes(range(32))
 START, END = (datetime.now(UTC) + timedelta(days=days) for days in (-1, 1))
 
 
@@ -99,8 +100,9 @@ class QuotingEnclave:
     def quote(self, report):
         signed = struct.pack("<HHIHH16s20x384s", 3, 2, 0, 1, 1, INTEL_VENDOR, report)
         key = self.attester.key.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)[1:]
-        own_report = struct.pack("<48x16s64x32s96xHH60x64s", ATTRIBUTES, SIGNER, 1, 1, hashlib.sha256(key).digest())
+        binding = hashlib.sha256(key + AUTHENTICATION_DATA).digest()
+        own_report = struct.pack("<48x16s64x32s96xHH60x64s", ATTRIBUTES, SIGNER, 1, 1, binding)
         chain = self.platform.chain.encode()
         proof = self.attester.sign(signed) + key + own_report + self.platform.sign(own_report)
-        proof += struct.pack("<HHI", 0, 5, len(chain)) + chain
+        proof += struct.pack("<H32sHI", 32, AUTHENTICATION_DATA, 5, len(chain)) + chain
         return signed + struct.pack("<I", len(proof)) + proof

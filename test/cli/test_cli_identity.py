@@ -211,5 +211,5 @@ def test_sgxs_tools_compute_the_same_signature(probe, tmp_path, sgxs_tools, debu
     assert printed(app, "mrenclave") in signed.stdout
     assert theirs.read_bytes() == signature(app)
 
-    # Their loader's view of the stream: the image's first page, and a TCS for each virtual CPU.
-    assert run(sgxs_tools / "sgxs-info", "list-pages", sgxs).check().stdout.count("Tcs") == 8
+    # Their parser finds a TCS for each virtual CPU.
+    assert run(sgxs_tools / "sgxs-info", "list-pages", sgxs).check().stdout.count("pagetype=1") == 8

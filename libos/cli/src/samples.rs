@@ -8,6 +8,7 @@ use occlum_abi::{Config, Mount, MountKind};
 use crate::keys::{OWNER_KEY, SIMULATED_CPU_KEY};
 use crate::manifest::{Contents, Manifest};
 use crate::record::Record;
+use crate::signature::Checked;
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)
@@ -47,6 +48,11 @@ fn manifest() {
     assert!(entry("bin/hi").contents == Contents::Symlink { target: b"hello".to_vec() });
     assert!(matches!(entry("etc/group").contents, Contents::File { size: 10, is_elf: false, .. }));
     assert!(entry("etc").contents == Contents::Directory && entry("etc").mode == 0o755);
+}
+
+#[test]
+fn checked() {
+    assert_eq!(Checked::load(&sample("checked-v1")).unwrap().unwrap().0, std::array::from_fn(|index| index as u8));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::record::Record;
 /// Names the last enclave image, configuration and signature that were found to match. Measuring an enclave takes
 /// longer than starting it, so a run does that only when one of the three has changed.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Checked(Digest);
+pub struct Checked(pub Digest);
 
 impl Record for Checked {
     const HEADER: &[u8] = b"occlum-checked v1\n";

@@ -100,7 +100,7 @@ impl<'a> Data<'a> {
             }
             Mismatch::Signer => (format!("the signer {holder}"), "pass that signer's key with --sign-key".into()),
             Mismatch::Measurement => {
-                (format!("the measurement {holder}"), "restore the settings, files and keys of that build".into())
+                (format!("the measurement {holder}"), "restore that build's settings, files, keys and LibOS".into())
             }
             Mismatch::Product => {
                 (format!("product {}", stored.product_id), set("product_id", stored.product_id.to_string()))
