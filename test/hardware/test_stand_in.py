@@ -1,9 +1,10 @@
 """Hardware builds, through the real `sgx` back end, on a stand-in for the driver and the vDSO (libos/host/testing)."""
 
 import os
+from pathlib import Path
 
 import pytest
-from support import ROOT, Instance, run
+from support import ROOT, SMALL_POOL, Instance, compile_c, run
 from support.tools import TEST_HOST
 
 HAS_DEVICE = os.path.exists("/dev/sgx_enclave")
@@ -44,6 +45,16 @@ def test_the_demo_passes(name, last_claim, tmp_path):
 def test_programs_behave_as_in_simulation(instance, program, exits):
     statistics = on_stand_in(instance, "--stats", f"/bin/{program}").check().stderr
     assert all(f" {cause}: " in statistics for cause in exits), statistics
+
+
+def test_a_fixed_pool_runs_on_a_cpu_with_mpx_and_only_sgx1(tmp_path):
+    program = compile_c(Path(__file__).with_name("bounded.c"), tmp_path / "bounded", guards="mpx")
+    instance = Instance.new(tmp_path / "app", [program], SMALL_POOL).build("--sgx-mode", "HW")
+    assert "an enclave cannot use MPX here" in on_stand_in(instance, "/bin/bounded").stderr
+
+    command = ["qemu-x86_64", "-cpu", "max", TEST_HOST, "run", "/bin/bounded"]
+    result = run(*command, cwd=instance.directory, env={"OCCLUM_TEST_HOST": "stand-in/xeon-e"}, timeout=300)
+    assert result.check().stdout == "contained\n"
 
 
 @pytest.mark.parametrize(
