@@ -5,6 +5,7 @@ Each of them enters with garbage in every register, and ends the run if an exit 
 
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -126,7 +127,7 @@ def with_changed_image(make_instance, probe, tmp_path_factory):
     ("symbol", "pattern", "symptom"),
     [
         ("occlum_entry", r"pushq \$0x2|popfq", "the LibOS"),
-        ("occlum_entry", r"xrstor64 %fs:.*", "boundary_probe.c|the LibOS"),
+        ("occlum_entry", r"xrstor64 %fs:.*", f"status {-signal.SIGFPE}"),
         ("occlum_entry", r"leaq .*\(%rbx\), %rsp", "the LibOS crashed"),
         ("occlum_entry", r"xorl %r8d, %r8d", "the handler leaves a value"),
         ("occlum_host_call", r"xrstor64 .*", "x87 or vector register"),
@@ -137,7 +138,7 @@ def with_changed_image(make_instance, probe, tmp_path_factory):
 def test_the_host_notices_if_a_defence_is_taken_out(with_changed_image, symbol, pattern, symptom):
     result = with_changed_image(symbol, pattern, "garbage")
     assert result.returncode != 0
-    assert re.search(symptom, result.stderr), result.stderr
+    assert symptom in f"status {result.returncode}: {result.stderr}"
 
 
 def test_the_libos_finds_out_for_itself_that_the_cpu_lacks_vaes(with_changed_image):

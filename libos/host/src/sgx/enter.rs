@@ -5,6 +5,7 @@
 
 use std::arch::asm;
 use std::cell::Cell;
+use std::sync::Once;
 use std::{io, mem, ptr};
 
 use libc::{REG_RAX, REG_RBX, REG_RCX, REG_RIP, c_int, c_void, siginfo_t, ucontext_t};
@@ -29,15 +30,16 @@ thread_local! {
     static WAS_INTERRUPTED: Cell<bool> = const { Cell::new(false) };
 }
 
-pub fn catch_interrupts() -> io::Result<()> {
-    // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` calls for.
-    let status = unsafe {
+pub fn catch_interrupts() {
+    static INSTALLED: Once = Once::new();
+    // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` calls for. The signal
+    // can be caught, so this cannot fail.
+    INSTALLED.call_once(|| unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = on_interrupt as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-        libc::sigaction(INTERRUPT, &raw const action, ptr::null_mut())
-    };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        libc::sigaction(INTERRUPT, &raw const action, ptr::null_mut());
+    });
 }
 
 /// An asynchronous exit restores the host's FS and stack, so this is ordinary code.

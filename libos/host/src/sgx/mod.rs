@@ -57,7 +57,7 @@ impl Hardware {
         blueprint: &Blueprint,
         signature: &Sigstruct,
     ) -> io::Result<&'static Self> {
-        enter::catch_interrupts()?;
+        enter::catch_interrupts();
         let base = backend::reserve_addresses(blueprint.size)?;
         build::build(driver, base, blueprint, signature)?;
         let mapping = Mutex::new(Mapping::new(driver, base, blueprint)?);
