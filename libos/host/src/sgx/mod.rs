@@ -28,8 +28,9 @@ use uapi::{ModifyTypes, RangeRequest, RemovePages, RestrictPermissions};
 use crate::backend::{self, Backend, Entry, Exit, Fault};
 use crate::load::Blueprint;
 
-/// How often in a row the driver may fail to supply a page before the run ends.
-const PAGE_ATTEMPTS: u32 = 1000;
+/// How often in a row the driver may fail to supply a page before the run ends. A lost race needs one more attempt, and
+/// a tick starts the count again, so they must all fit between two ticks.
+const PAGE_ATTEMPTS: u32 = 16;
 
 pub struct Hardware {
     driver: &'static dyn Driver,
@@ -122,7 +123,6 @@ impl Backend for Hardware {
                     return Ok(Exit::Faulted(fault));
                 }
             }
-            thread::yield_now();
         }
         let fix = "free some memory, or lower the instance's memory limit in Occlum.json";
         Err(Problem::new("the SGX driver cannot give the enclave another page", fix).into())
