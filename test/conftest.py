@@ -3,9 +3,13 @@
 import ctypes
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support import Instance, compile_c
+
+# No CPU that can run the tests of window guards on hardware has it.
+CPU_HAS_MPX = "mpx" in Path("/proc/cpuinfo").read_text().split()
 
 
 def pytest_configure():
@@ -38,7 +42,7 @@ def io_path(request, monkeypatch):
 def pytest_runtest_protocol(item):
     """A test that needs the simulator builds for it, as do its fixtures, whatever mode the rest of the suite is in."""
     with pytest.MonkeyPatch.context() as patch:
-        if item.get_closest_marker("simulator_only"):
+        if item.get_closest_marker("simulator_only") or ("mpx" in item.nodeid.lower() and not CPU_HAS_MPX):
             patch.setenv("SGX_MODE", "SIM")
         return (yield)
 
