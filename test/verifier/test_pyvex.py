@@ -127,7 +127,8 @@ def analysed(encodings, per_instruction):
         if form.flow is not Flow.TRAP and not is_unconfinable(form) and not is_on_vex_stack:
             key = form.mnemonic, bool(form.memory), form.writes("rsp"), *(register.bits for register in form.registers)
             groups.setdefault(key, []).append((code, form))
-    return [encoding for group in groups.values() for encoding in group[-per_instruction:]]
+    # The first is the plainest. VEX refuses many a prefix that a CPU ignores.
+    return [encoding for first, *others in groups.values() for encoding in (first, *others[-per_instruction:])]
 
 
 def compare_all(encodings):
