@@ -164,7 +164,7 @@ impl Memory {
 
     pub fn sizes(&self) -> Sizes {
         let space = self.space.lock();
-        Sizes { mapped: space.mapped(|_| true), resident: space.window.size() }
+        Sizes { mapped: space.mapped(|_| true), resident: space.window.size() - space.bytes_set_aside() }
     }
 
     /// Lets the first thread's stack reach `size` bytes, and no more, but keeps the part from `in_use` up.

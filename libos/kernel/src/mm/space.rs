@@ -160,7 +160,7 @@ impl Space {
         if freed > allowed {
             return self.window.remove(range);
         }
-        if freed > 0 && self.hidden().map(|run| run.end - run.start).sum::<u64>() + freed > allowed {
+        if freed > 0 && self.bytes_set_aside() + freed > allowed {
             self.remove_hidden();
         }
         set_aside(&mut self.window, range);
@@ -168,6 +168,11 @@ impl Space {
 
     fn hidden(&self) -> impl Iterator<Item = Range<u64>> {
         self.window.pages().iter().filter(|(_, page)| page.is_set_aside()).map(|(run, _)| run.clone())
+    }
+
+    /// Bytes in the pages that are only kept for a later mapping.
+    pub fn bytes_set_aside(&self) -> u64 {
+        self.hidden().map(|run| run.end - run.start).sum()
     }
 
     pub fn remove_hidden(&mut self) {
