@@ -50,9 +50,9 @@ static void sweep(uint64_t number) {
     }
 }
 
-// These end or signal the caller when they work as they should.
+// These end or signal the caller when they work as they should. setrlimit does with a CPU limit of zero.
 static bool may_die(long number) {
-  const long calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_kill, SYS_clone};
+  const long calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_kill, SYS_clone, SYS_setrlimit};
   for (size_t i = 0; i < COUNT(calls); i++)
     if (calls[i] == number)
       return true;
