@@ -1,6 +1,5 @@
 """Takes a row's samples. The systems take turns, so that a change in the machine's speed reaches both."""
 
-import operator
 import os
 import re
 import statistics
@@ -43,7 +42,9 @@ class Measurement:
     @property
     def speed(self) -> float:
         """The LibOS's speed as a multiple of Linux's. The two samples of a round share the machine's state."""
-        return statistics.median(map(operator.truediv, self.linux.seconds, self.libos.seconds))
+        return statistics.median(
+            theirs / ours for theirs, ours in zip(self.linux.seconds, self.libos.seconds, strict=True)
+        )
 
 
 @contextmanager

@@ -82,7 +82,7 @@ impl Direct {
     fn post(&self, state: &mut State) {
         while state.overflow.pop_front_if(|reply| self.memory.post(reply)).is_some() {}
         let flags = if state.overflow.is_empty() { 0 } else { OVERFLOW };
-        self.memory.index(self.memory.layout.flags).store(flags, Release);
+        self.memory.word(self.memory.layout.flags).store(flags, Release);
     }
 
     /// Completes the operation, or leaves it waiting.

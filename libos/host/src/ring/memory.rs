@@ -20,15 +20,15 @@ impl RingMemory {
     }
 
     /// One of the layout's indices, or its flags.
-    pub fn index(&self, offset: u32) -> &AtomicU32 {
+    pub fn word(&self, offset: u32) -> &AtomicU32 {
         assert!(offset < self.layout.control_size && offset.is_multiple_of(4));
         // SAFETY: it is aligned, and by the contract of `new`.
         unsafe { AtomicU32::from_ptr((self.layout.control + u64::from(offset)) as *mut u32) }
     }
 
     fn distance(&self, head: u32, tail: u32) -> u32 {
-        let head = self.index(head).load(Acquire);
-        self.index(tail).load(Acquire).wrapping_sub(head)
+        let head = self.word(head).load(Acquire);
+        self.word(tail).load(Acquire).wrapping_sub(head)
     }
 
     /// Submissions that the host has not taken.
@@ -42,7 +42,7 @@ impl RingMemory {
     }
 
     pub fn reaped(&self) -> u32 {
-        self.index(self.layout.completion_head).load(Acquire)
+        self.word(self.layout.completion_head).load(Acquire)
     }
 
     pub fn completion_words(&self, index: u32) -> [&AtomicU64; 2] {
@@ -62,12 +62,12 @@ impl RingMemory {
     }
 
     pub fn holds_back(&self) -> bool {
-        self.index(self.layout.flags).load(Acquire) & HELD_BACK != 0
+        self.word(self.layout.flags).load(Acquire) & HELD_BACK != 0
     }
 
     /// The words of the submission that is `skip` after the head.
     pub fn peek(&self, skip: u32) -> [u64; 5] {
-        let position = self.index(self.layout.submission_head).load(Acquire).wrapping_add(skip) % SUBMISSIONS;
+        let position = self.word(self.layout.submission_head).load(Acquire).wrapping_add(skip) % SUBMISSIONS;
         let entry = (self.layout.submissions + u64::from(position) * SUBMISSION_SIZE) as *mut u64;
         // SAFETY: the words lie in that entry, and by the contract of `new`.
         std::array::from_fn(|word| unsafe { AtomicU64::from_ptr(entry.add(word)) }.load(Relaxed))
@@ -81,7 +81,7 @@ impl RingMemory {
     /// Takes the next submission. Only one thread at a time may call this.
     pub fn take(&self) -> Option<[u64; 5]> {
         let words = (self.untaken() > 0).then(|| self.peek(0))?;
-        self.index(self.layout.submission_head).fetch_add(1, Release);
+        self.word(self.layout.submission_head).fetch_add(1, Release);
         Some(words)
     }
 
@@ -90,7 +90,7 @@ impl RingMemory {
         if self.unreaped() >= COMPLETIONS {
             return false;
         }
-        let tail = self.index(self.layout.completion_tail);
+        let tail = self.word(self.layout.completion_tail);
         self.set_completion(tail.load(Relaxed), reply);
         tail.fetch_add(1, Release);
         true

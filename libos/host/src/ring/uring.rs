@@ -97,7 +97,7 @@ impl Uring {
         // SAFETY: neither mapping is ever removed.
         let memory = unsafe { RingMemory::new(layout) };
         // The kernel finds submissions through this array, which stays the identity.
-        (0..SUBMISSIONS).for_each(|entry| memory.index(parameters.sq_array + entry * 4).store(entry, Relaxed));
+        (0..SUBMISSIONS).for_each(|entry| memory.word(parameters.sq_array + entry * 4).store(entry, Relaxed));
         Ok(Self { fd, memory })
     }
 

@@ -35,7 +35,7 @@ impl Mirror {
 
     pub fn pass_on_submissions(&mut self, enclave: &Range<u64>) {
         let tail = self.real.layout.submission_tail;
-        self.real.index(tail).store(self.shown.index(tail).load(SeqCst), SeqCst);
+        self.real.word(tail).store(self.shown.word(tail).load(SeqCst), SeqCst);
         for words @ [.., token] in (0..self.real.untaken()).map(|skip| self.real.peek(skip)) {
             assert!(!words.iter().any(|word| enclave.contains(word)), "a submission has an address in the enclave");
             self.requests.insert(token, Submission::decode(words).expect("the enclave's opcodes are known"));
@@ -45,12 +45,12 @@ impl Mirror {
     /// Takes the next real completion, and brings the rest of the copy up to date.
     pub fn next_answer(&mut self, shared: u64) -> Option<Answer> {
         let Layout { submission_head, completion_head, flags, .. } = self.real.layout;
-        let head = self.real.index(submission_head).load(SeqCst);
-        self.shown.index(submission_head).store(head.wrapping_add(self.head_error), SeqCst);
-        self.shown.index(flags).store(self.real.index(flags).load(SeqCst), SeqCst);
+        let head = self.real.word(submission_head).load(SeqCst);
+        self.shown.word(submission_head).store(head.wrapping_add(self.head_error), SeqCst);
+        self.shown.word(flags).store(self.real.word(flags).load(SeqCst), SeqCst);
 
         let reply = (self.real.unreaped() > 0).then(|| self.real.completion(self.real.reaped()))?;
-        self.real.index(completion_head).fetch_add(1, SeqCst);
+        self.real.word(completion_head).fetch_add(1, SeqCst);
         let request = self.requests.remove(&reply.token).expect("the real host is honest");
         let offered = |number| shared + RECEIVE_BUFFERS + u64::from(number) * RECEIVE_STRIDE;
         Some(Answer { request, reply, data: reply.buffer.map_or(request.address, offered) })
@@ -58,12 +58,12 @@ impl Mirror {
 
     pub fn post(&mut self, answer: &Answer) {
         self.shown.post(&answer.reply);
-        self.shown.index(self.shown.layout.completion_tail).fetch_add(std::mem::take(&mut self.tail_error), SeqCst);
+        self.shown.word(self.shown.layout.completion_tail).fetch_add(std::mem::take(&mut self.tail_error), SeqCst);
     }
 
     /// The address of the word that will hold the next completion's result.
     pub fn next_result(&self) -> u64 {
-        let tail = self.shown.index(self.shown.layout.completion_tail).load(SeqCst);
+        let tail = self.shown.word(self.shown.layout.completion_tail).load(SeqCst);
         self.shown.completion_words(tail)[1].as_ptr() as u64
     }
 }
