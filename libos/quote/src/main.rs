@@ -36,6 +36,7 @@ Example:
     Provision(provision::Options),
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 #[derive(Subcommand)]
 enum QuoteCommand {
     /// Print what a quote claims, without checking it
