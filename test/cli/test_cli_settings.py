@@ -48,7 +48,7 @@ def test_forms_that_mean_the_same(app, contents):
         ("{“env”: {}}", "1:2: this is a curly quote"),
         ('{"entry_point": []}', '1:2: unknown key "entry_point"; did you mean "entry_points"?'),
         ('{"resource_limits": {"max_threads": 4}}', 'did you mean "max_num_of_threads"?'),
-        ('{"colour": 1}', "the keys here are resource_limits, "),
+        ('{"colour": 1}', "the keys here are metadata, resource_limits, "),
         ('{"env": {}, "env": {}}', '1:13: "env" appears twice'),
         ('{"resource_limits": {"num_of_cpus": 0}}', "1:37: resource_limits.num_of_cpus must be a whole number from 1"),
         ('{"resource_limits": {"num_of_cpus": 1.5}}', "not 1.5"),
