@@ -114,8 +114,10 @@ static void nesting(void) {
     CHECK(control(chain[i], EPOLL_CTL_ADD, chain[i - 1], EPOLLIN) == 0);
   FAILS(control(chain[5], EPOLL_CTL_ADD, chain[4], EPOLLIN), ELOOP);
   FAILS(control(chain[0], EPOLL_CTL_ADD, chain[3], EPOLLIN), ELOOP);
-  CHILD(linger(); PUT(p[1], "a"));
+  pid_t writer = CHILD(linger(); PUT(p[1], "a"));
   CHECK(poll(&(struct pollfd){chain[4], POLLIN, 0}, 1, -1) == 1);
+  // Its descriptors would keep the middle of the chain open.
+  CHECK(end_of(writer) == 0);
   CHECK(close(chain[2]) == 0 && events_of(chain[4]) == 0);
   CHECK(control(chain[0], EPOLL_CTL_ADD, chain[3], EPOLLIN) == 0);
 }

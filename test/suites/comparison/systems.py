@@ -63,7 +63,7 @@ class LibOS:
         built = self._instance.directory
         with tempfile.TemporaryDirectory(dir=built.parent) as copy:
             Path(copy, "build").mkdir()
-            for name in ("Occlum.json", "build/image", "build/config"):
+            for name in ("Occlum.json", "build/image", "build/config", "build/signature"):
                 os.link(built / name, Path(copy, name))
             return Instance(Path(copy)).run(*_session(suite, job), timeout=TIMEOUT)
 
