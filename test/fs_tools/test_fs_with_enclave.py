@@ -14,13 +14,25 @@ LOG = r"""
 #include <string.h>
 #include <unistd.h>
 
+// A read that meets a bad block returns the good bytes before it, and the next one fails.
+static ssize_t read_record(int file, char *record, const char *expected, size_t size) {
+  size_t done = 0;
+  for (ssize_t got; done < size && (got = read(file, record + done, size - done)) != 0; done += got) {
+    if (got < 0)
+      return -1;
+    if (memcmp(record + done, expected + done, got) != 0)
+      return size + 1;
+  }
+  return done;
+}
+
 int main(int argc, char **argv) {
   static char record[10000], expected[sizeof record];
   int file = open("/root/log", O_RDWR | O_CREAT, 0600), count = 0;
-  for (ssize_t got; (got = read(file, record, sizeof record)) != 0; count++) {
+  for (ssize_t got; (got = read_record(file, record, memset(expected, count, sizeof record), sizeof record)); count++) {
     if (got < 0)
       return perror("log"), 1;
-    if (got != sizeof record || memcmp(record, memset(expected, count, sizeof expected), sizeof record) != 0)
+    if (got != sizeof record)
       return puts("wrong data"), 2;
   }
   printf("%d\n", count);
@@ -86,6 +98,7 @@ def test_data_survives_a_change_to_an_owners_key(instance, tmp_path):
     instance.occlum("rekey", "--to", key[1]).check()
     assert instance.build(*key).run("/bin/log", options=key).check().stdout == "3\n"
     assert "wrong key" in instance.occlum("fs", "check").stderr
-    # Bytes 24 and 169 of a root say whether the sealing key, and the image key, open it.
+    # Bytes 24 and 169 of a root say whether the sealing key, and the image key, open it. The first has the owner's key
+    # mixed in, which test_cli_sealing.py checks.
     volume = instance.volume.read_bytes()
-    assert [(volume[root * 4096 + 24], volume[root * 4096 + 169]) for root in range(4)] == [(0, 1)] * 4
+    assert [(volume[root * 4096 + 24], volume[root * 4096 + 169]) for root in range(4)] == [(1, 1)] * 4
