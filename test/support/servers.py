@@ -80,6 +80,7 @@ def serving(recipe: Recipe, command_line: Sequence[str | Path], cwd: Path) -> It
                 process.stdin.write(recipe.stdin)
             if _comes_up(process, recipe.port):
                 yield server
+                _let_it_catch_up(recipe.port)
                 process.terminate()
                 process.wait(DEFAULT_TIMEOUT)
         finally:
@@ -89,6 +90,15 @@ def serving(recipe: Recipe, command_line: Sequence[str | Path], cwd: Path) -> It
             server.output = log.read()
         if process.wait() != 0:
             raise AssertionError(f"{recipe.command[0]}: status {process.returncode}\n{server.output}")
+
+
+def _let_it_catch_up(port: int) -> None:
+    """Waits until the server has seen its clients go. lighttpd exits with 1 if it still has one when it is stopped."""
+    for _ in range(3):
+        with socket.create_connection((LOOPBACK, port), DEFAULT_TIMEOUT) as connection:
+            connection.shutdown(socket.SHUT_WR)
+            with contextlib.suppress(ConnectionResetError):
+                connection.recv(1)
 
 
 def _comes_up(process: subprocess.Popen[str], port: int) -> bool:
