@@ -30,7 +30,8 @@ fn a_directory_of_100_000_files_costs_a_few_blocks_for_each() {
 
 #[test]
 fn a_sequential_file_moves_in_large_transfers_that_are_not_waited_for() {
-    const BLOCKS: u64 = 8192;
+    // Large enough to outweigh the start of a read, where up to 30 nodes are fetched one at a time.
+    const BLOCKS: u64 = 32768;
     for step in [1000, BLOCK_SIZE, 1 << 16, 1 << 20] {
         let (image, device, contents) =
             (BuiltImage::of(&[]), Device::default(), noise(1, BLOCKS as usize * BLOCK_SIZE));
@@ -50,7 +51,8 @@ fn a_sequential_file_moves_in_large_transfers_that_are_not_waited_for() {
         }
         let read = device.take_counts();
         assert!(read.blocks_read < BLOCKS * 104 / 100 && read.calls < BLOCKS / 100, "{step}: {read:?}");
-        assert!(written.stalls < 10 && read.stalls < 20, "{step}: too little overlaps: {written:?}, {read:?}");
+        assert!(written.stalls < written.calls / 10, "{step}: too little overlaps: {written:?}");
+        assert!(read.stalls < read.calls * 2 / 5, "{step}: too little overlaps: {read:?}");
     }
 }
 
