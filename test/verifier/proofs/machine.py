@@ -210,9 +210,9 @@ class Machine:
             if name == "and":
                 results[destination] = self.arbitrary("masked")
                 self.assume(*(results[destination] <= operand % modulus for operand in operands))
-            elif name in ("shl", "shr"):
+            elif name in ("shl", "sal", "shr"):
                 factor = 2 ** (operands[1] % (modulus.bit_length() - 1))
-                results[destination] = operands[0] * factor % modulus if name == "shl" else operands[0] / factor
+                results[destination] = operands[0] * factor % modulus if name != "shr" else operands[0] / factor
             elif name in _OPERATIONS:
                 results[destination] = _OPERATIONS[name](*operands) % modulus
         return results

@@ -132,9 +132,7 @@ def test_each_transfer_rule_is_sound(examples):
 def test_transfer_rules_are_sound_for_every_shape_of_instruction():
     instructions = shapes.analysed_instructions()
     instructions += [bytes([*head, count]) for head in (b"\xc1\xe0", b"\x48\xc1\xe0", b"\xc1\xe8") for count in _COUNTS]
-    proved = [code for code in instructions if prove_step(UD2 + LABEL + code + UD2)]
-    print(f"{len(proved)} proofs")
-    assert len(proved) == len(instructions)
+    assert [code.hex() for code in instructions if not prove_step(UD2 + LABEL + code + UD2)] == []
 
 
 def after_access_without_reach(displacement, reach=0):
