@@ -9,16 +9,10 @@ from collections.abc import Callable, Iterator
 
 from ..disassembly import Disassembly
 from ..forms import Form
-from ..guards import Guard
+from ..guards import Guard, matches, sequence
 
 LABEL = bytes.fromhex("0F 1F 84 1B 4F 43 43 4C")
 RETURN_LABEL = bytes.fromhex("4C 89 D4 0F 1F 44 1B 7E")
-
-
-def _sequence(*instructions: str) -> re.Pattern[bytes]:
-    """A pattern from regular expressions in which two hex digits stand for a byte, and a dot for any byte."""
-    pattern = re.sub(r"[0-9A-F]{2}", r"\\x\g<0>", " ".join(instructions)).replace(" ", "")
-    return re.compile(pattern.encode(), re.DOTALL)
 
 
 _LOAD_BASE = "65 4C 8B 1C 25 00 00 01 00"  # movq %gs:0x10000,%r11
@@ -33,7 +27,7 @@ def _string_instruction(byte_opcodes: str, wider_opcodes: str) -> str:
     return f"(?: [F2 F3]? (?: [{byte_opcodes}] | [66 48]? [{wider_opcodes}] ) | 66 [F2 F3] [{wider_opcodes}] )"
 
 
-_CFI_GUARD = _sequence(
+_CFI_GUARD = sequence(
     _ADD_BASE,
     _LOAD_LABEL,
     "65 4C 3B 14 25 08 00 01 00",  # cmpq %gs:0x10008,%r10
@@ -41,11 +35,11 @@ _CFI_GUARD = _sequence(
     "41 FF [D3 E3]",  # call *%r11, or jmp *%r11
 )
 _STACK_GUARDS = (
-    _sequence("65 48 03 24 25 00 00 01 00"),  # addq %gs:0x10000,%rsp
-    _sequence(_LOAD_BASE, "4A 8D 24 1C"),  # leaq (%rsp,%r11),%rsp
+    sequence("65 48 03 24 25 00 00 01 00"),  # addq %gs:0x10000,%rsp
+    sequence(_LOAD_BASE, "4A 8D 24 1C"),  # leaq (%rsp,%r11),%rsp
 )
 _SELF_CONTAINED = (
-    _sequence(
+    sequence(
         "44 8B 1C 24",  # movl (%rsp),%r11d
         _ADD_BASE,
         _LOAD_LABEL,
@@ -56,11 +50,11 @@ _SELF_CONTAINED = (
         "4C 89 1C 24",  # movq %r11,(%rsp)
         "C3",  # ret
     ),
-    _sequence(RETURN_LABEL.hex().upper()),
-    _sequence("65 FF 24 25 10 00 01 00"),  # jmp *%gs:0x10010, the gate
-    _sequence(_LOAD_BASE, _CONFINE_RSI, _CONFINE_RDI, _string_instruction("A4 A6", "A5 A7")),  # movs, cmps
-    _sequence(_LOAD_BASE, _CONFINE_RDI, _string_instruction("AA AE", "AB AF")),  # stos, scas
-    _sequence(_LOAD_BASE, _CONFINE_RSI, _string_instruction("AC", "AD")),  # lods
+    sequence(RETURN_LABEL.hex().upper()),
+    sequence("65 FF 24 25 10 00 01 00"),  # jmp *%gs:0x10010, the gate
+    sequence(_LOAD_BASE, _CONFINE_RSI, _CONFINE_RDI, _string_instruction("A4 A6", "A5 A7")),  # movs, cmps
+    sequence(_LOAD_BASE, _CONFINE_RDI, _string_instruction("AA AE", "AB AF")),  # stos, scas
+    sequence(_LOAD_BASE, _CONFINE_RSI, _string_instruction("AC", "AD")),  # lods
 )
 
 
@@ -74,23 +68,16 @@ def cuts_rsp(form: Form) -> bool:
 
 
 def find_guards(disassembly: Disassembly) -> Iterator[Guard]:
-    for sequence in _SELF_CONTAINED:
-        for body, end in _matches(disassembly, sequence):
+    for pattern in _SELF_CONTAINED:
+        for body, end in matches(disassembly, pattern):
             yield Guard(body, body, end)
     yield from _after_cut(disassembly, cuts_r11, _CFI_GUARD)
-    for sequence in _STACK_GUARDS:
-        yield from _after_cut(disassembly, cuts_rsp, sequence)
+    for pattern in _STACK_GUARDS:
+        yield from _after_cut(disassembly, cuts_rsp, pattern)
 
 
-def _matches(disassembly: Disassembly, sequence: re.Pattern[bytes]) -> Iterator[tuple[int, int]]:
-    # If the first byte starts an instruction then so does each line, since none but the last ends the flow.
-    for match in sequence.finditer(disassembly.code):
-        if disassembly.is_instruction(match.start()):
-            yield match.span()
-
-
-def _after_cut(disassembly: Disassembly, cuts: Callable[[Form], bool], sequence: re.Pattern[bytes]) -> Iterator[Guard]:
-    for body, end in _matches(disassembly, sequence):
+def _after_cut(disassembly: Disassembly, cuts: Callable[[Form], bool], pattern: re.Pattern[bytes]) -> Iterator[Guard]:
+    for body, end in matches(disassembly, pattern):
         start = disassembly.falls_into(body)
         if start is not None and cuts(disassembly.form_at(start)):
             yield Guard(start, body, end)
