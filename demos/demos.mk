@@ -6,13 +6,13 @@ guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
 native = $(addprefix build/programs/native/,$1)
 
-build/programs/guarded/%: demos/build-program build/toolchain/sysroot/window/.built
+build/programs/guarded/%: demos/recipes/%.sh build/toolchain/sysroot/window/.built
 	@demos/build-program $@
 
-build/programs/mpx/%: demos/build-program build/toolchain/sysroot/mpx/.built
+build/programs/mpx/%: demos/recipes/%.sh build/toolchain/sysroot/mpx/.built
 	@demos/build-program $@
 
-build/programs/native/%: demos/build-program build/toolchain/sysroot/native/.built
+build/programs/native/%: demos/recipes/%.sh build/toolchain/sysroot/native/.built
 	@demos/build-program $@
 
 # Its configure script runs with the native compiler.

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+unpack bzip2
+make bzip2 CC="$GUEST_CC"
