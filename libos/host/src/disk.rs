@@ -19,12 +19,12 @@ fn in_bytes(first: u64, count: u64) -> io::Result<(u64, u64)> {
 
 /// Some file systems refuse `O_DIRECT` only when it is used, so this tries a read too.
 fn open_uncached(file: &File) -> io::Result<File> {
-    #[repr(align(4096))]
-    struct Page([u8; PAGE as usize]);
-
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     let uncached = File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?;
-    uncached.read_exact_at(&mut Page([0; _]).0, 0)?;
+    // Not an aligned local: Rust 1.96 can then jump past the prologue of the function that this is inlined into.
+    let mut room = vec![0u8; 2 * PAGE as usize];
+    let start = room.as_ptr().align_offset(PAGE as usize);
+    uncached.read_exact_at(&mut room[start..][..PAGE as usize], 0)?;
     Ok(uncached)
 }
 
