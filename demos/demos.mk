@@ -24,7 +24,8 @@ test test-slow: programs
 
 test-slow bench: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
 
-bench: $(call guarded,lua bzip2) $(call native,lua bzip2)
+MEASURED := lua bzip2 busybox bash sqlite3 xz mawk dc
+test-slow bench: $(call guarded,$(MEASURED)) $(call native,$(MEASURED))
 
 guard-counts: $(VENV) $(call mpx,lua bzip2 sqlite3)
 	@PYTHONPATH=test build/venv/bin/python -m guard_counts

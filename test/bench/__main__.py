@@ -1,63 +1,133 @@
-"""Measures the LibOS against Linux, prints a Markdown table, and writes every sample as JSON."""
+"""Measures the LibOS against Linux. Prints Markdown tables, and writes every sample as JSON and a chart as SVG."""
 
 import argparse
-import json
+import itertools
 import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
 import sys
-import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from support import ROOT
 
-from bench import report
+from bench import chart, report
 from bench.measure import Bench
-from bench.rows import ROWS
+from bench.results import Measurement, Results
+from bench.rows import COMMAND_ROWS, CommandRow, Row
 from bench.servers import SERVER_ROWS, ServerBench, ServerRow
-from bench.systems import LibOS, Linux
+from bench.summary import summarize
+from bench.systems import why_gvisor_cannot_run
+
+ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS)
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [row.name for row in (*ROWS, *SERVER_ROWS)]
+    names = ", ".join(row.name for row in ROWS)
+    sections = ", ".join(dict.fromkeys(row.section for row in ROWS))
     available = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(
-        prog="bench", description=__doc__, epilog='Example: make bench BENCH_ARGS="--rounds 3 spawn pipe-latency"'
+        prog="bench", description=__doc__, epilog='Example: make bench BENCH_ARGS="--rounds 3 spawn guards"'
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=7, help="samples for each system (default: %(default)s)")
-    parser.add_argument("--cpus", type=int, default=min(2, available), help="CPUs to use (default: %(default)s)")
-    parser.add_argument("--json", type=Path, default=ROOT / "build/bench.json", help="default: build/bench.json")
-    parser.add_argument("--directory", type=Path, default=ROOT / "build", help="on the disk to test (default: build)")
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of {names}; or the sections {sections} (default: all)")
+    add("--rounds", type=int, default=5, help="samples for each system (default: %(default)s)")
+    add("--scale", type=float, default=1.0, help="multiplies the number of operations in a sample, as 0.1 or 10")
+    add("--cpus", type=int, default=min(2, available), help="CPUs to use (default: %(default)s)")
+    add("--no-gvisor", action="store_true", help="leave out gVisor, which otherwise runs if runsc does")
+    add("--json", type=Path, default=ROOT / "build/bench.json", help="default: build/bench.json")
+    add("--chart", type=Path, help="default: beside the JSON, as .svg")
+    add("--show", type=Path, metavar="JSON", help="measure nothing: print and draw the results of an earlier run")
+    add(
+        "--directory",
+        type=Path,
+        default=ROOT / "build",
+        help="on the disk to test; instances are kept in its bench-instances (default: build)",
+    )
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.rows if name not in names]:
-        parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(names)}")
-    if arguments.rounds < 1 or not 1 <= arguments.cpus <= available:
-        parser.error(f"--rounds must be at least 1, and --cpus from 1 to {available}")
-    for directory in (arguments.directory, arguments.json.parent):
+    arguments.chart = arguments.chart or (arguments.show or arguments.json).with_suffix(".svg")
+    known = {word for row in ROWS for word in (row.name, row.section)}
+    if unknown := [name for name in arguments.rows if name not in known]:
+        parser.error(f"there is no row {unknown[0]}; the rows are {names}; the sections are {sections}")
+    if arguments.rounds < 1 or not 1 <= arguments.cpus <= available or not 0 < arguments.scale <= 1000:
+        parser.error(f"--rounds must be at least 1, --cpus from 1 to {available}, and --scale above 0 and up to 1000")
+    for directory in (arguments.directory, arguments.json.parent, arguments.chart.parent):
         if not directory.is_dir():
             parser.error(f"{directory} is not a directory; create it")
     return arguments
 
 
+def describe_machine(cpus: Sequence[int]) -> str:
+    model = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    release = platform.release().split("-")[0]
+    return f"{model[1] if model else platform.machine()}, {len(cpus)} CPUs, Linux {release}, simulation"
+
+
+def choose(words: Sequence[str]) -> list[list[Row]]:
+    """The chosen rows, in the groups that are measured together."""
+    groups = (list(group) for _, group in itertools.groupby(ROWS, lambda row: (row.section, row.pair or row.name)))
+    return [group for group in groups if not words or any(row.name in words or row.section in words for row in group)]
+
+
+def measure_group(bench: Bench, group: Sequence[Row], scale: float) -> list[Measurement]:
+    if isinstance(server := group[0], ServerRow):
+        return [ServerBench(server, bench.systems(server.image), bench.cpus, scale).measure(bench.rounds)]
+    return bench.measure([row.scaled(scale) for row in group if isinstance(row, CommandRow)])
+
+
+def measure(arguments: argparse.Namespace) -> tuple[Results, bool]:
+    """Saves the results after each row. Also returns whether every row was measured."""
+    cpus = tuple(sorted(os.sched_getaffinity(0))[: arguments.cpus])
+    directory = arguments.directory.absolute() / "bench-instances"
+    results = Results(describe_machine(cpus), arguments.rounds)
+    runsc = shutil.which("runsc")
+    if reason := "--no-gvisor was given" if arguments.no_gvisor else why_gvisor_cannot_run(runsc, directory):
+        results.notes.append(f"gVisor is left out: {reason}")
+    bench = Bench(directory, cpus, arguments.rounds, None if reason else runsc, results.notes)
+
+    groups = choose(arguments.rows)
+    start = time.monotonic()
+    for number, group in enumerate(groups, 1):
+        names = ", ".join(row.name for row in group)
+        minutes, seconds = divmod(round(time.monotonic() - start), 60)
+        print(f"[{number}/{len(groups)} at {minutes}:{seconds:02}] {names}: ", end="", file=sys.stderr, flush=True)
+        try:
+            measurements = measure_group(bench, group, arguments.scale)
+            results.measurements += measurements
+            print(", ".join(report.ratio(each.speed) for each in measurements), file=sys.stderr)
+        except (AssertionError, OSError, ValueError, subprocess.SubprocessError) as failure:
+            print(f"failed: {failure}", file=sys.stderr)
+            results.notes.append(f"{names} failed: {str(failure).strip().splitlines()[-1]}")
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+            results.notes.append(f"The run was interrupted at {names}")
+            break
+        finally:
+            summary = [{**asdict(figure), "met": figure.met} for figure in summarize(results.measurements)]
+            results.save(arguments.json, summary)
+    print(f"{time.monotonic() - start:.0f} s in all; the samples are in {arguments.json}\n", file=sys.stderr)
+    return results, len(results.measurements) == sum(map(len, groups))
+
+
 def main() -> int:
     arguments = parse_arguments()
-    rows = [row for row in (*ROWS, *SERVER_ROWS) if not arguments.rows or row.name in arguments.rows]
-    cpus = tuple(sorted(os.sched_getaffinity(0))[: arguments.cpus])
-    measurements = []
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.directory.absolute()) as scratch:
-        print("Building the workloads", file=sys.stderr)
-        bench = Bench(Linux(Path(scratch, "linux")), LibOS(Path(scratch, "libos")), cpus, arguments.rounds)
-        for number, row in enumerate(rows, 1):
-            print(f"[{number}/{len(rows)}] {row.title}", file=sys.stderr)
-            try:
-                if isinstance(row, ServerRow):
-                    measurements.append(ServerBench(row, Path(scratch, row.name), cpus).measure(arguments.rounds))
-                else:
-                    measurements.append(bench.measure(row))
-            except AssertionError as failure:
-                print(f"{row.name} failed: {failure}", file=sys.stderr)
-    print(f"\n{report.machine(cpus)}; medians of {arguments.rounds} rounds.\n\n{report.table(measurements)}")
-    arguments.json.write_text(json.dumps(report.as_json(measurements, cpus), indent=2) + "\n")
-    return 0 if len(measurements) == len(rows) else 1
+    if arguments.show:
+        try:
+            results, complete = Results.load(arguments.show), True
+        except (OSError, ValueError) as error:
+            sys.exit(f"bench: cannot show {arguments.show}: {error}; `make bench` writes such a file")
+    else:
+        for interruption in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(interruption, signal.default_int_handler)
+        results, complete = measure(arguments)
+    print(report.markdown(results))
+    arguments.chart.write_text(chart.svg(results))
+    return 0 if complete else 1
 
 
 if __name__ == "__main__":

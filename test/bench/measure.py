@@ -1,50 +1,151 @@
-"""Takes a row's samples. The systems take turns, so that a change in the machine's speed reaches both."""
+"""Takes the samples of rows that run a command. The systems take turns, so that a change in the machine's speed
+reaches them all."""
 
 import os
 import re
-import statistics
+import resource
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from bench.rows import Row, Timing
+from support import run
+
+from bench.images import Image
+from bench.results import CodeSize, Measurement, Samples
+from bench.rows import PROCESSES, CommandRow, Timing
 from bench.slices import Command, time_together
-from bench.systems import TIMEOUT, LibOS, Linux, System
+from bench.systems import TIMEOUT, LibOS, System, Systems
+
+GVISOR_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Samples:
-    """Seconds per operation in each round, on these CPUs."""
+class _Turn:
+    row: CommandRow
+    system: System
+    operations: int
+    samples: Samples
 
+
+@dataclass
+class Bench:
+    directory: Path
     cpus: tuple[int, ...]
-    seconds: list[float]
+    rounds: int
+    runsc: str | None
+    # Gains a line for each row that gVisor fails.
+    notes: list[str]
+    _prepared: dict[str, Systems] = field(default_factory=dict)
+    # What each row first printed, on any system.
+    _outputs: dict[str, bytes] = field(default_factory=dict)
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
+    def systems(self, image: Image) -> Systems:
+        if image.name not in self._prepared:
+            self._prepared[image.name] = Systems.prepare(image, self.directory, self.runsc)
+        return self._prepared[image.name]
 
-    @property
-    def spread(self) -> float:
-        """Half the interquartile range, as a share of the median."""
-        if len(self.seconds) < 2:
-            return 0.0
-        lower, _, upper = statistics.quantiles(self.seconds, method="inclusive")
-        return (upper - lower) / 2 / self.median
+    def measure(self, rows: Sequence[CommandRow]) -> list[Measurement]:
+        """The rows share an image, and their rounds."""
+        systems = self.systems(rows[0].image)
+        try:
+            with _on_cpus(self.cpus):
+                exits = [_exits_per_operation(systems.libos, row) for row in rows]
+            if rows[0].timing is Timing.SLICES:
+                samples = [self._sample_in_slices(systems, row) for row in rows]
+            else:
+                samples = self._sample_in_turns(systems, rows)
+            return [
+                Measurement(row, linux, libos, count, self._sample_gvisor(systems, row), _code_size(systems, row))
+                for row, (linux, libos), count in zip(rows, samples, exits, strict=True)
+            ]
+        finally:
+            systems.remove_files()
+
+    def _sample_in_turns(self, systems: Systems, rows: Sequence[CommandRow]) -> list[tuple[Samples, Samples]]:
+        on_linux = [self._placements(row, systems.linux, row.operations) for row in rows]
+        in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for row in rows]
+        self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], self.rounds)
+        return [(_best(turns), turn.samples) for turns, turn in zip(on_linux, in_libos, strict=True)]
+
+    def _sample_gvisor(self, systems: Systems, row: CommandRow) -> Samples | None:
+        if not systems.gvisor or not row.gvisor_operations:
+            return None
+        turns = self._placements(row, systems.gvisor, row.gvisor_operations)
+        try:
+            self._take_turns(turns, min(self.rounds, GVISOR_ROUNDS))
+        except AssertionError as failure:
+            self.notes.append(f"gVisor failed {row.name}: {str(failure).strip().splitlines()[-1]}")
+            return None
+        return _best(turns)
+
+    def _placements(self, row: CommandRow, system: System, operations: int) -> list[_Turn]:
+        placements = [self.cpus, self.cpus[:1]] if row.best_placement and len(self.cpus) > 1 else [self.cpus]
+        return [_Turn(row, system, operations, Samples(cpus, [])) for cpus in placements]
+
+    def _take_turns(self, turns: Sequence[_Turn], rounds: int) -> None:
+        for number in range(rounds):
+            for turn in reversed(turns) if number % 2 else turns:
+                with _on_cpus(turn.samples.cpus):
+                    turn.samples.seconds.append(self._time(turn) / turn.operations)
+
+    def _time(self, turn: _Turn) -> float:
+        row, system = turn.row, turn.system
+        command_line = system.command_line(_prepare(system, row, turn.operations))
+        if row.timing is Timing.INSIDE:
+            return int(system.run(command_line).stdout) / 1e9
+
+        # A command that is launched many times has one launch for warm-up.
+        warm_up = int(row.operations > 1)
+        launcher = ["bin/processes", str(turn.operations), "-w", str(warm_up), "spawn"]
+        printed = system.run([*self.systems(PROCESSES).linux.command_line(launcher), *command_line]).stdout_bytes
+        *lines, nanoseconds = printed.splitlines(keepends=True)
+        output = b"".join(lines[: len(lines) // (warm_up + turn.operations)])
+        if row.check:
+            output += system.run(system.command_line(row.check)).stdout_bytes
+        self._compare(row, output)
+        return int(nanoseconds) / 1e9
+
+    def _sample_in_slices(self, systems: Systems, row: CommandRow) -> tuple[Samples, Samples]:
+        on_linux, in_libos = Samples(self.cpus, []), Samples(self.cpus, [])
+        for _ in range(self.rounds):
+            commands = [
+                Command(system.command_line(_prepare(system, row, 1)), system.work, system.environment)
+                for system in (systems.linux, systems.libos)
+            ]
+            with _on_cpus(self.cpus):
+                timed = time_together(commands, TIMEOUT)
+            for samples, result in zip((on_linux, in_libos), timed, strict=True):
+                self._compare(row, result.output)
+                samples.seconds.append(result.seconds)
+        return on_linux, in_libos
+
+    def _compare(self, row: CommandRow, output: bytes) -> None:
+        if not output:
+            raise AssertionError("it printed nothing to compare")
+        if self._outputs.setdefault(row.name, output) != output:
+            raise AssertionError("the systems did not print the same")
 
 
-@dataclass(frozen=True)
-class Measurement:
-    row: Row
-    linux: Samples
-    libos: Samples
-    exits_per_operation: float
+def host_preemptions() -> int:
+    """How often Linux has taken the CPU from the children that have ended. Each would be an exit on hardware."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_nivcsw
 
-    @property
-    def speed(self) -> float:
-        """The LibOS's speed as a multiple of Linux's. The two samples of a round share the machine's state."""
-        return statistics.median(
-            theirs / ours for theirs, ours in zip(self.linux.seconds, self.libos.seconds, strict=True)
-        )
+
+def executable_bytes(program: Path) -> int:
+    headers = run("readelf", "--program-headers", "--wide", program).check().stdout
+    return sum(int(size, 16) for size in re.findall(r"^ *LOAD(?: +\S+){3} +(\S+) +\S+ +[R ][W ]E ", headers, re.M))
+
+
+def _code_size(systems: Systems, row: CommandRow) -> CodeSize | None:
+    if row.section != "guards":
+        return None
+    native, guarded = (root / row.command[0] for root in (systems.linux.root, systems.libos.instance.image))
+    return CodeSize(executable_bytes(native), executable_bytes(guarded))
+
+
+def _best(turns: Sequence[_Turn]) -> Samples:
+    return min((turn.samples for turn in turns), key=lambda samples: samples.median)
 
 
 @contextmanager
@@ -57,68 +158,23 @@ def _on_cpus(cpus: Sequence[int]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-@dataclass(frozen=True)
-class Bench:
-    linux: Linux
-    libos: LibOS
-    cpus: tuple[int, ...]
-    rounds: int
-
-    def measure(self, row: Row) -> Measurement:
-        on_linux, in_libos = self._sample_in_slices(row) if row.timing is Timing.WHOLE else self._sample_in_turns(row)
-        with _on_cpus(self.cpus):
-            exits = self._exits_per_operation(row)
-        self.linux.remove_files()
-        self.libos.remove_files()
-        return Measurement(row, on_linux, in_libos, exits)
-
-    def _sample_in_turns(self, row: Row) -> tuple[Samples, Samples]:
-        placements = [self.cpus, self.cpus[:1]] if row.best_placement and len(self.cpus) > 1 else [self.cpus]
-        on_linux = [Samples(cpus, []) for cpus in placements]
-        in_libos = Samples(self.cpus, [])
-        turns: list[tuple[System, Samples]] = [*((self.linux, samples) for samples in on_linux), (self.libos, in_libos)]
-        for _ in range(self.rounds):
-            for system, samples in turns:
-                with _on_cpus(samples.cpus):
-                    samples.seconds.append(self._time(system, row) / row.operations)
-            turns.reverse()
-        return min(on_linux, key=lambda samples: samples.median), in_libos
-
-    def _sample_in_slices(self, row: Row) -> tuple[Samples, Samples]:
-        on_linux, in_libos = Samples(self.cpus, []), Samples(self.cpus, [])
-        for _ in range(self.rounds):
-            commands = [
-                Command(system.command_line(_prepare(system, row, 1)), system.work)
-                for system in (self.linux, self.libos)
-            ]
-            with _on_cpus(self.cpus):
-                native, guarded = time_together(commands, TIMEOUT)
-            if native.output != guarded.output:
-                raise AssertionError(f"{row.name}: the two systems did not print the same")
-            on_linux.seconds.append(native.seconds)
-            in_libos.seconds.append(guarded.seconds)
-        return on_linux, in_libos
-
-    def _time(self, system: System, row: Row) -> float:
-        command_line = system.command_line(_prepare(system, row, row.operations))
-        if row.timing is Timing.LAUNCH:
-            command_line = [*self.linux.command_line(["processes", str(row.operations), "spawn"]), *command_line]
-        return int(system.run(command_line).stdout.split()[-1]) / 1e9
-
-    def _exits_per_operation(self, row: Row) -> float:
-        if row.timing is not Timing.INSIDE:
-            return self._exits(row, 1)
-        return max(0, self._exits(row, row.operations) - self._exits(row, 0)) / row.operations
-
-    def _exits(self, row: Row, operations: int) -> int:
-        result = self.libos.run(self.libos.command_line(_prepare(self.libos, row, operations), stats=True))
-        found = re.search(r"^occlum: exits: (\d+)$", result.stderr, re.MULTILINE)
-        if not found:
-            raise AssertionError(f"--stats did not count the exits:\n{result.stderr}")
-        return int(found[1])
+def _exits_per_operation(libos: LibOS, row: CommandRow) -> float:
+    if row.timing is not Timing.INSIDE:
+        return _exits(libos, row, 1)
+    return max(0, _exits(libos, row, row.operations) - _exits(libos, row, 0)) / row.operations
 
 
-def _prepare(system: System, row: Row, operations: int) -> list[str]:
+def _exits(libos: LibOS, row: CommandRow, operations: int) -> int:
+    command_line = libos.command_line(_prepare(libos, row, operations), stats=True)
+    before = host_preemptions()
+    printed = libos.run(command_line).stderr
+    found = re.search(r"^occlum: exits: (\d+)$", printed, re.MULTILINE)
+    if not found:
+        raise AssertionError(f"--stats did not count the exits:\n{printed}")
+    return int(found[1]) + host_preemptions() - before
+
+
+def _prepare(system: System, row: CommandRow, operations: int) -> list[str]:
     """Puts the system's files in the state that the row starts from, and returns its command."""
 
     def counted(command: Sequence[str], count: int) -> list[str]:
@@ -126,6 +182,6 @@ def _prepare(system: System, row: Row, operations: int) -> list[str]:
 
     system.remove_files()
     if row.cold_after:
-        system.run(system.command_line(counted(row.cold_after, row.operations)))
+        system.run(system.command_line(counted(row.cold_after, operations or row.operations)))
         system.drop_host_cache()
     return counted(row.command, operations) if row.timing is Timing.INSIDE else list(row.command)

@@ -1,69 +1,84 @@
-"""Shows measurements as a table, which is also Markdown, and as JSON."""
+"""Shows results as tables, which are also Markdown."""
 
-import platform
-import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from bench.measure import Measurement, Samples
+from bench.results import Measurement, Results, Samples
+from bench.summary import Figure, summarize
 
-FORMAT_VERSION = 1
-HEADINGS = ("Work", "Linux", "LibOS", "Speed", "Target", "Exits per operation")
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def machine(cpus: Sequence[int]) -> str:
-    model = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return f"{model[1] if model else platform.machine()}, {len(cpus)} CPUs, Linux {platform.release()}, simulation"
+def markdown(results: Results) -> str:
+    measurements = results.measurements
+    sizes = [
+        (each.row.name, f"{size.native:,}", f"{size.guarded:,}", ratio(size.ratio))
+        for each in measurements
+        if (size := each.code_size)
+    ]
+    parts = [
+        f"{results.machine}; medians of {results.rounds} rounds. Simulation leaves out the cost of memory encryption "
+        "and of adding pages.",
+        _table(
+            ("Work", "Linux", "gVisor", "LibOS", "Speed", "Target", "Exits per operation"),
+            [_measurement_cells(measurement) for measurement in measurements],
+        ),
+        _table(("Figure", "Linux", "LibOS", "Target"), [_figure_cells(figure) for figure in summarize(measurements)]),
+        _table(("Bytes of code", "Native", "Guarded", "Ratio"), sizes),
+        "\n".join(f"- {note}" for note in results.notes),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-def table(measurements: Sequence[Measurement]) -> str:
-    rows = [HEADINGS, *map(_cells, measurements)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def ratio(value: float) -> str:
+    return _three_digits(value) + TIMES
+
+
+def _table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    """Leaves out the columns that are empty."""
+    columns = [column for column in zip(headings, *body, strict=True) if any(column[1:])]
+    if not columns:
+        return ""
+    widths = [max(map(len, column)) for column in columns]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
 
     def line(cells: Sequence[str]) -> str:
         figures = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
         return "| " + " | ".join([cells[0].ljust(widths[0]), *figures]) + " |"
 
-    return "\n".join(map(line, [rows[0], rule, *rows[1:]]))
+    first, *others = zip(*columns, strict=True)
+    return "\n".join(map(line, [first, rule, *others]))
 
 
-def as_json(measurements: Sequence[Measurement], cpus: Sequence[int]) -> dict[str, object]:
-    def side(samples: Samples) -> dict[str, object]:
-        return {"cpus": samples.cpus, "median": samples.median, "spread": samples.spread, "seconds": samples.seconds}
-
-    rows = [
-        {
-            "name": measurement.row.name,
-            "title": measurement.row.title,
-            "operations": measurement.row.operations,
-            "linux": side(measurement.linux),
-            "libos": side(measurement.libos),
-            "speed": measurement.speed,
-            "target": measurement.row.target,
-            "exits_per_operation": measurement.exits_per_operation,
-        }
-        for measurement in measurements
-    ]
-    return {"version": FORMAT_VERSION, "machine": machine(cpus), "rows": rows}
-
-
-def _cells(measurement: Measurement) -> tuple[str, ...]:
+def _measurement_cells(measurement: Measurement) -> tuple[str, ...]:
     row = measurement.row
 
-    def figure(samples: Samples) -> str:
+    def figure(samples: Samples | None) -> str:
+        if not samples:
+            return ""
         value = f"{1 / samples.median:,.0f} MiB/s" if row.moves_mib else _duration(samples.median)
         return f"{value} ±{samples.spread:.0%}" if len(samples.seconds) > 1 else value
 
-    target = (
-        ""
-        if row.target is None
-        else f"{row.target:.2g}{TIMES} {'met' if measurement.speed >= row.target else 'missed'}"
+    sides = map(figure, (measurement.linux, measurement.gvisor, measurement.libos))
+    target = "" if row.target is None else f"{row.target:.2g}{TIMES} {_verdict(measurement.speed >= row.target)}"
+    exits = _three_digits(measurement.exits_per_operation) + (" per MiB" if row.moves_mib else "")
+    # The count is a difference between two runs. A busy virtual CPU is pre-empted, so it is never truly zero.
+    return (
+        row.title,
+        *sides,
+        ratio(measurement.speed),
+        target,
+        exits if measurement.exits_per_operation else "in the noise",
     )
-    exits = _three_digits(round(measurement.exits_per_operation, 4)) + (" per MiB" if row.moves_mib else "")
-    speed = _three_digits(measurement.speed) + TIMES
-    return row.title, figure(measurement.linux), figure(measurement.libos), speed, target, exits
+
+
+def _figure_cells(figure: Figure) -> tuple[str, ...]:
+    limit = f"at most {figure.at_most}" if figure.at_most else f"at least {figure.at_least}"
+    target = "" if figure.met is None else f"{limit}{TIMES} {_verdict(figure.met)}"
+    return figure.title, ratio(figure.linux) if figure.linux else "", ratio(figure.libos), target
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "missed"
 
 
 def _duration(seconds: float) -> str:
@@ -74,4 +89,6 @@ def _duration(seconds: float) -> str:
 
 
 def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if value >= 0.001 else f"{value:.6f}".rstrip("0").rstrip(".")

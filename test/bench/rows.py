@@ -1,59 +1,201 @@
 """What is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+
+from bench.images import Image, Part, busybox, compiled, data, program, text
 
 
 class Timing(Enum):
     # The workload takes the number of operations as its first argument, and prints how long they took.
     INSIDE = auto()
-    # The whole command is one operation, timed from outside, in slices. Both systems must print the same.
-    WHOLE = auto()
-    # A native launcher starts the whole command once for each operation.
+    # The whole command is one operation, timed from outside, in slices. The systems must print the same.
+    SLICES = auto()
+    # A native launcher starts the whole command once for each operation. The systems must print the same.
     LAUNCH = auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Row:
     name: str
     title: str
-    # The program's name and arguments. In an argument, "{root}" is the directory that holds bin/ and data/.
-    command: tuple[str, ...]
-    operations: int
+    section: str
     # The least speed, as a multiple of Linux's, that counts as good.
     target: float | None
-    timing: Timing = Timing.INSIDE
     # An operation moves one MiB, and the figure is a throughput.
     moves_mib: bool = False
-    # Linux also runs on a single CPU, and its better placement counts.
+    # Rows with the same label take turns within each round, since they are compared with each other.
+    pair: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandRow(Row):
+    image: Image
+    # A path from the image's root, and arguments. In an argument, "{root}" is that root.
+    command: tuple[str, ...]
+    timing: Timing = Timing.INSIDE
+    operations: int = 1
+    # gVisor is slow enough to need a count of its own. With none, the row does not run there.
+    gvisor_operations: int = 0
+    # Linux and gVisor also run on a single CPU, and their better placement counts.
     best_placement: bool = False
-    # This workload runs first with as many operations, and then the host's cache of what it wrote is dropped.
+    # This command runs first with as many operations, and then the host's cache of what it wrote is dropped.
     cold_after: tuple[str, ...] = ()
+    # This command runs afterwards, untimed, and must print the same on each system.
+    check: tuple[str, ...] = ()
+
+    def scaled(self, factor: float) -> "CommandRow":
+        def scale(count: int) -> int:
+            return count and max(1, round(count * factor))
+
+        return replace(self, operations=scale(self.operations), gvisor_operations=scale(self.gvisor_operations))
 
 
-def _processes(name: str, title: str, arguments: str, operations: int, target: float | None) -> Row:
-    command = ("processes", *arguments.split())
-    return Row(name, title, command, operations, target, moves_mib=command[1] == "stream", best_placement=True)
-
-
-ROWS = (
-    _processes("getppid", "getppid", "getppid", 1_000_000, 10),
-    _processes("spawn", "posix_spawn + wait", "spawn {root}/bin/empty", 1000, 10),
-    _processes("fork", "fork + exit + wait", "fork 0", 1000, 5),
-    _processes("fork-16m", "fork + exit + wait, 16 MiB heap", "fork 16", 50, None),
-    _processes("pipe-latency", "pipe round trip", "ping-pong", 30_000, 10),
-    _processes("pipe-4k", "pipe throughput, 4 KiB writes", "stream 4096", 400, 2),
-    _processes("pipe-64k", "pipe throughput, 64 KiB writes", "stream 65536", 400, 2),
-    Row("lua", "Lua, mixed script, 8 passes", ("lua", "{root}/data/mix.lua", "8"), 1, 1 / 1.2, Timing.WHOLE),
-    Row("lua-once", "Lua, mixed script, 1 pass", ("lua", "{root}/data/mix.lua", "1"), 1, None, Timing.WHOLE),
-    Row("bzip2", "bzip2 -9, 8 MiB of text", ("bzip2", "-9c", "{root}/data/text"), 1, 1 / 1.2, Timing.WHOLE),
-    Row("hello", "hello world, start to exit", ("hello",), 30, 1 / 30, Timing.LAUNCH),
-    Row("write", "sequential write + fsync", ("files", "write"), 256, 0.8, moves_mib=True),
-    Row(
-        "read-cold", "sequential read, cold", ("files", "read"), 256, 0.8, moves_mib=True, cold_after=("files", "write")
+PROCESSES = Image("processes", (compiled("processes"), compiled("empty")))
+SIZED = Image(
+    "sized",
+    (
+        compiled("processes"),
+        compiled("sized", "400k", "-DSIZE=400000"),
+        compiled("sized", "14m", "-DSIZE=14000000"),
     ),
-    Row("read-warm", "sequential read, warm (64 MiB file)", ("files", "reread", "64"), 1024, 0.8, moves_mib=True),
-    Row("create", "create a small file", ("files", "create"), 10_000, 2),
-    Row("stat", "stat a small file", ("files", "stat", "10000"), 100_000, 2),
-    Row("unlink", "unlink a small file", ("files", "unlink", "10000"), 10_000, 2),
+)
+FILES = Image("files", (compiled("files"),))
+
+
+def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float | None) -> CommandRow:
+    return CommandRow(
+        name=name,
+        title=title,
+        section="processes",
+        target=target,
+        moves_mib=arguments.startswith("stream"),
+        image=PROCESSES,
+        command=("bin/processes", *arguments.split()),
+        operations=counts[0],
+        gvisor_operations=counts[1],
+        best_placement=True,
+    )
+
+
+def _sized_spawn_rows(name: str, size: str) -> tuple[CommandRow, ...]:
+    title, spawn = f"posix_spawn + wait, {size}", f"spawn {{root}}/bin/{name}"
+    warm = _process_row(f"spawn-{name}", f"{title}, warm", spawn, (500, 10), 3)
+    cold = _process_row(f"spawn-{name}-cold", f"{title}, cold", f"-w 0 {spawn}", (1, 1), None)
+    return replace(warm, image=SIZED), replace(cold, image=SIZED)
+
+
+def _crowd_rows(name: str, title: str, arguments: str, operations: int) -> tuple[CommandRow, ...]:
+    rows = (
+        _process_row(f"{name}-{live}", f"{title}, {live:,} live", f"-l {live} {arguments}", (operations, 0), None)
+        for live in (10, 1000)
+    )
+    return tuple(replace(row, section="scaling", pair=name) for row in rows)
+
+
+def _busy_row(children: int, title: str) -> CommandRow:
+    row = _process_row(f"busy-{children}", title, f"-w 1 busy {children}", (3, 0), None)
+    return replace(row, section="scaling", pair="busy", best_placement=False)
+
+
+def _whole_run_row(name: str, title: str, command: str, target: float | None, *parts: Part) -> CommandRow:
+    return CommandRow(
+        name=name,
+        title=title,
+        section="commands",
+        target=target,
+        image=Image(name, parts),
+        command=tuple(command.split()),
+        timing=Timing.LAUNCH,
+        gvisor_operations=1,
+    )
+
+
+def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
+    row = _whole_run_row(name, title, command, 1 / 1.25, *parts)
+    return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0)
+
+
+def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float) -> CommandRow:
+    return CommandRow(
+        name=name,
+        title=title,
+        section="files",
+        target=target,
+        moves_mib=title.startswith("sequential"),
+        image=FILES,
+        command=("bin/files", *arguments.split()),
+        operations=counts[0],
+        gvisor_operations=counts[1],
+    )
+
+
+_SPAWN_EMPTY = "spawn {root}/bin/empty"
+_LUA = _guard_row(
+    "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", program("lua"), data("mix.lua")
+)
+
+COMMAND_ROWS = (
+    _process_row("getppid", "getppid", "getppid", (500_000, 5000), 10),
+    _process_row("spawn", "posix_spawn + wait", _SPAWN_EMPTY, (1000, 10), 10),
+    *_sized_spawn_rows("400k", "400 KB"),
+    *_sized_spawn_rows("14m", "14 MB"),
+    _process_row("fork", "fork + exit + wait", "fork 0", (1000, 10), 5),
+    _process_row("fork-1m", "fork + exit + wait, 1 MiB heap", "fork 1", (500, 10), None),
+    _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), None),
+    _process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), None),
+    _process_row("pipe-latency", "pipe round trip", "ping-pong", (30_000, 1000), 10),
+    _process_row("pipe-4k", "pipe throughput, 4 KiB writes", "stream 4096", (400, 10), 2),
+    _process_row("pipe-64k", "pipe throughput, 64 KiB writes", "stream 65536", (400, 50), 2),
+    *_crowd_rows("getppid", "getppid", "getppid", 500_000),
+    *_crowd_rows("spawn", "posix_spawn + wait", _SPAWN_EMPTY, 1000),
+    _busy_row(1, "one busy process"),
+    _busy_row(2, "two busy processes"),
+    replace(
+        _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
+    ),
+    _whole_run_row(
+        "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, busybox, data("commands.sh")
+    ),
+    _LUA,
+    replace(
+        _LUA,
+        name="lua-once",
+        title="Lua, mixed script, 1 pass",
+        section="commands",
+        target=None,
+        command=(*_LUA.command[:-1], "1"),
+    ),
+    _guard_row(
+        "sqlite",
+        "SQLite, queries in memory",
+        "bin/sqlite3 -bail -init {root}/data/orders.sql :memory: .quit",
+        program("sqlite3"),
+        data("orders.sql"),
+    ),
+    _guard_row("bzip2", "bzip2 -9, 8 MiB of text", "bin/bzip2 -9c {root}/data/text", program("bzip2"), text(8)),
+    _guard_row("xz", "xz -6, 2 MiB of text", "bin/xz -6c -T1 {root}/data/text", program("xz"), text(2)),
+    _guard_row(
+        "mawk",
+        "mawk, words of 16 MiB of text",
+        "bin/mawk -f {root}/data/words.awk {root}/data/text",
+        program("mawk"),
+        data("words.awk"),
+        text(16),
+    ),
+    _guard_row(
+        "sed",
+        "BusyBox sed, 2 MiB of text",
+        r"bin/busybox sed -E s/([a-z]+)(th|sh)([a-z]*)/\3\2\1/g {root}/data/text",
+        program("busybox"),
+        text(2),
+    ),
+    _guard_row("bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", program("bash"), data("mix.bash")),
+    _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", program("dc"), data("numbers.dc")),
+    _file_row("write", "sequential write + fsync", "write", (256, 64), 0.8),
+    replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 0.8), cold_after=("bin/files", "write")),
+    _file_row("read-warm", "sequential read, warm (64 MiB file)", "reread 64", (1024, 128), 0.8),
+    _file_row("create", "create a small file", "create", (10_000, 0), 2),
+    _file_row("stat", "stat a small file", "stat 10000", (100_000, 0), 2),
+    _file_row("unlink", "unlink a small file", "unlink 10000", (10_000, 0), 2),
 )

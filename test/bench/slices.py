@@ -12,7 +12,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ SLICE_SECONDS = 0.05
 class Command:
     arguments: Sequence[str]
     directory: Path
+    environment: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,12 @@ class _Runner:
     def _start(self) -> subprocess.Popen[bytes]:
         command = self._command
         self._process = subprocess.Popen(
-            command.arguments, cwd=command.directory, stdin=subprocess.DEVNULL, stdout=self._output, process_group=0
+            command.arguments,
+            cwd=command.directory,
+            env=command.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            process_group=0,
         )
         self._resources.enter_context(self._process)
         self._resources.callback(self._process.kill)

@@ -1,35 +1,39 @@
-"""The two systems under test. Each has the same programs and data, and keeps its files on the same disk."""
+"""The systems under test. Each has the same programs and data, and keeps its files on the same disk."""
 
 import os
-import random
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from support import OCCLUM, Instance, Result, compile_c, run, third_party
+from support import OCCLUM, Instance, Result, run
 
-WORKLOADS = Path(__file__).parent / "workloads"
-TEXT_SIZE = 8 << 20
-TIMEOUT = 600
+from bench.images import Image
+
+TIMEOUT = 300
 
 
 class System(ABC):
-    def __init__(self, work: Path, store: Path) -> None:
+    def __init__(self, work: Path, store: Path, environment: Mapping[str, str]) -> None:
         # Where commands start, and the host directory in which their files end up.
         self.work = work
         self._store = store
+        self.environment = environment
 
     @abstractmethod
-    def command_line(self, command: Sequence[str], *, stats: bool = False) -> list[str]:
+    def command_line(self, command: Sequence[str]) -> list[str]:
         """How the host starts a row's command."""
 
     def run(self, command_line: Sequence[str]) -> Result:
-        return run(*command_line, cwd=self.work, timeout=TIMEOUT).check()
+        variables = [f"{name}={value}" for name, value in self.environment.items()]
+        # The shell keeps `env` from reading a path that has "=" in it as a variable.
+        start = ["env", "-i", *variables, "/bin/sh", "-c", 'exec "$@"', "sh"]
+        return run(*start, *command_line, cwd=self.work, timeout=TIMEOUT).check()
 
     def remove_files(self) -> None:
         shutil.rmtree(self._store, ignore_errors=True)
-        self._store.mkdir()
+        self._store.mkdir(parents=True)
 
     def drop_host_cache(self) -> None:
         for path in self._store.iterdir():
@@ -39,43 +43,85 @@ class System(ABC):
 
 
 class Linux(System):
-    def __init__(self, directory: Path) -> None:
-        super().__init__(directory / "root", directory / "root")
-        self._root = directory
-        _populate(directory, native=True)
+    def __init__(self, root: Path) -> None:
+        # As few variables as a SIP has, since each spawn copies them.
+        environment = {"HOME": str(root / "root"), "PATH": f"{root}/bin:{root}/usr/bin"}
+        super().__init__(root / "root", root / "root", environment)
+        self.root = root
 
-    def command_line(self, command: Sequence[str], *, stats: bool = False) -> list[str]:
-        return _expand(command, str(self._root))
+    def command_line(self, command: Sequence[str]) -> list[str]:
+        return _expand(command, str(self.root))
+
+
+class GVisor(Linux):
+    """Linux's programs and directories, in a sandbox with no network."""
+
+    def __init__(self, root: Path, runsc: str) -> None:
+        super().__init__(root)
+        self._runsc = [runsc, f"--root={root / 'runsc'}", "--network=none", "--ignore-cgroups"]
+        if os.geteuid() != 0:
+            self._runsc.append("--rootless")
+
+    def command_line(self, command: Sequence[str]) -> list[str]:
+        return [*self._runsc, "do", "--force-overlay=false", f"--cwd={self.work}", *super().command_line(command)]
 
 
 class LibOS(System):
     def __init__(self, directory: Path) -> None:
-        super().__init__(directory, directory / "run")
-        instance = Instance.new(directory)
-        _populate(instance.image, native=False)
-        instance.build()
+        settings = {name: value for name, value in os.environ.items() if name.startswith("OCCLUM")}
+        super().__init__(directory, directory / "run", settings)
+        self.instance = Instance(directory)
 
     def command_line(self, command: Sequence[str], *, stats: bool = False) -> list[str]:
         return [str(OCCLUM), "run", *(["--stats"] if stats else []), *_expand(command, "")]
 
 
+@dataclass(frozen=True)
+class Systems:
+    linux: Linux
+    libos: LibOS
+    gvisor: GVisor | None
+
+    @classmethod
+    def prepare(cls, image: Image, directory: Path, runsc: str | None) -> "Systems":
+        """An instance from an earlier run is brought up to date, so only programs that changed are verified again."""
+        root = directory / image.name / "linux"
+        linux, libos = Linux(root), LibOS(directory / image.name / "libos")
+        if not libos.instance.settings.exists():
+            shutil.rmtree(libos.work, ignore_errors=True)
+            libos.work.parent.mkdir(parents=True, exist_ok=True)
+            Instance.new(libos.work)
+        image.populate(root, native=True)
+        image.populate(libos.instance.image, native=False)
+        systems = cls(linux, libos, GVisor(root, runsc) if runsc else None)
+        systems.remove_files()
+        libos.instance.build()
+        # Or else the copies would be written back during the first samples.
+        os.sync()
+        return systems
+
+    def remove_files(self) -> None:
+        self.linux.remove_files()
+        self.libos.remove_files()
+
+
+def why_gvisor_cannot_run(runsc: str | None, directory: Path) -> str:
+    """Empty if it can."""
+    if not runsc:
+        return "runsc is not installed (apt-get install runsc)"
+    gvisor = GVisor(directory / "probe", runsc)
+    gvisor.remove_files()
+    (gvisor.root / "bin").mkdir(exist_ok=True)
+    shutil.copy("/bin/true", gvisor.root / "bin")
+    try:
+        gvisor.run(gvisor.command_line(["bin/true"]))
+    except AssertionError as failure:
+        reason = str(failure).strip().splitlines()[-1]
+        return f"runsc does not start here ({reason}); it needs namespaces, which a chroot and most containers deny"
+    finally:
+        shutil.rmtree(gvisor.root)
+    return ""
+
+
 def _expand(command: Sequence[str], root: str) -> list[str]:
-    return [f"{root}/bin/{command[0]}", *(argument.replace("{root}", root) for argument in command[1:])]
-
-
-def _populate(root: Path, *, native: bool) -> None:
-    for source in WORKLOADS.glob("*.c"):
-        compile_c(source, root / "bin" / source.stem, ["-O2", "-std=gnu23"], native=native)
-    for name in ("lua", "bzip2"):
-        shutil.copy(third_party(name, native=native), root / "bin")
-    (root / "data").mkdir()
-    shutil.copy(WORKLOADS / "mix.lua", root / "data")
-    (root / "data/text").write_text(_made_up_text())
-
-
-def _made_up_text() -> str:
-    """Random words with the skewed frequencies of prose, the same on every run."""
-    generator = random.Random(1)
-    words = ["".join(generator.choices("etaoinshrdlucmfw", k=generator.randint(2, 10))) for _ in range(20_000)]
-    weights = [1 / rank for rank in range(1, len(words) + 1)]
-    return " ".join(generator.choices(words, weights, k=TEXT_SIZE // 5))[:TEXT_SIZE]
+    return [f"{root}/{command[0]}", *(argument.replace("{root}", root) for argument in command[1:])]

@@ -1,24 +1,119 @@
-"""The benchmark runs and reports consistently. No test judges a speed."""
+"""The benchmark's rows run, and its figures follow from its samples. No test judges a speed."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, run
+from support import ROOT, compile_c, run
+from support.tools import PROGRAMS
 
-from bench.measure import Samples
-from bench.rows import ROWS
-from bench.servers import SERVER_ROWS
+from bench import chart, report
+from bench.__main__ import ROWS, choose
+from bench.images import WORKLOADS, Image, compiled
+from bench.measure import Bench, executable_bytes
+from bench.results import CodeSize, Measurement, Results, Samples
+from bench.rows import COMMAND_ROWS, Row
 from bench.slices import Command, time_together
+from bench.summary import summarize
+
+SAMPLE = Path(__file__).parent / "samples/results-v2.json"
+BENCH = [sys.executable, "-m", "bench"]
 
 
-def bench(*arguments):
-    return run(sys.executable, "-m", "bench", *arguments, cwd=ROOT / "test", timeout=1200)
+def bench(*arguments, env=None):
+    return run(*BENCH, *arguments, cwd=ROOT / "test", env=env, timeout=1200)
+
+
+def briefly(tmp_path):
+    return ["--rounds", "1", "--scale", "0.01", "--directory", tmp_path, "--json", tmp_path / "out.json"]
+
+
+def saved_names(tmp_path):
+    return [row["name"] for row in json.loads((tmp_path / "out.json").read_text())["rows"]]
+
+
+def measured(name, linux, libos, section="scaling", target=None, **more):
+    row = Row(name=name, title=name, section=section, target=target)
+    return Measurement(row, Samples((0,), linux), Samples((0,), libos), 0.00004, **more)
 
 
 def test_median_and_spread():
     samples = Samples((0,), [9.0, 100.0, 10.0, 11.0, 1.0])
     assert (samples.median, samples.spread) == (10.0, 0.1)
+
+
+def test_speed_compares_the_samples_of_each_round():
+    assert measured("row", [2, 30, 40], [1, 15, 4]).speed == 2
+
+
+@pytest.mark.parametrize(("others", "verdicts"), [(7, [True, False, True]), (3, [None, None, None])])
+def test_the_guards_are_judged_by_the_mean_and_the_worst_of_enough_programs(others, verdicts):
+    programs = [measured("slow", [1], [2], "guards", code_size=CodeSize(100, 400))]
+    programs += [measured(f"even-{n}", [3], [3], "guards", code_size=CodeSize(900, 900)) for n in range(others)]
+    mean, worst, size = summarize([*programs, measured("not a guard row", [1], [50], "commands")])
+    root = 1 / len(programs)
+    assert [mean.libos, worst.libos, size.libos] == pytest.approx([2**root, 2, 4**root])
+    assert [mean.met, worst.met, size.met] == verdicts
+    assert "(slow)" in worst.title
+
+
+def test_scaling_compares_each_system_with_itself():
+    rows = [("busy-1", [1], [3]), ("busy-2", [1], [4]), ("spawn-10", [10], [2]), ("spawn-1000", [20], [2])]
+    figures = summarize([measured(*row) for row in [*rows, ("getppid-10", [1], [1])]])
+    assert [(each.name, each.linux, each.libos, each.met) for each in figures] == [
+        ("busy", 2, 1.5, False),
+        ("spawn-growth", 2, 1, True),
+    ]
+
+
+def test_a_table_shows_misses_and_rare_exits():
+    row = measured("call", [1e-6], [2e-7], target=10, gvisor=Samples((0,), [3e-5]))
+    line = report.markdown(Results("machine", 1, [row])).splitlines()[-1].replace(report.TIMES, "x")
+    assert [cell.strip() for cell in line.strip("|").split("|")] == [
+        *("call", "1 µs", "30 µs", "200 ns"),
+        *("5x", "10x missed", "0.00004"),
+    ]
+
+
+def test_a_bar_runs_from_linux_to_the_speed():
+    rows = [measured("a < b", [100], [1], "processes"), measured("slower", [1], [10], "processes")]
+    drawing = ElementTree.fromstring(chart.svg(Results("machine", 1, rows)))
+    faster, slower, linux = (drawing.find(f"*[@class='{style}']").attrib for style in ("faster", "slower", "linux"))
+    assert float(slower["x"]) + float(slower["width"]) == pytest.approx(float(linux["x1"]), abs=0.2)
+    assert faster["x"] == linux["x1"]
+    assert float(faster["width"]) == pytest.approx(2 * float(slower["width"]), abs=0.2)
+    assert "a < b" in drawing.itertext()
+
+
+def test_the_stored_sample_is_shown_and_saved_unchanged(tmp_path):
+    printed = bench("--show", SAMPLE, "--chart", tmp_path / "chart.svg").check().stdout
+    stored = json.loads(SAMPLE.read_text())
+    assert all(f"| {entry['title']} " in printed for entry in [*stored["rows"], *stored["summary"]])
+    assert stored["rows"][0]["title"] in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+    Results.load(SAMPLE).save(tmp_path / "again.json", stored["summary"])
+    assert json.loads((tmp_path / "again.json").read_text()) == stored
+
+
+@pytest.mark.parametrize(("content", "message"), [('{"version": 1}', "version is 1, not 2"), ("[]", "field")])
+def test_other_json_is_refused(tmp_path, content, message):
+    (tmp_path / "other.json").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        Results.load(tmp_path / "other.json")
+
+
+def test_only_executable_bytes_count_as_code(tmp_path):
+    small, large = (
+        compile_c(WORKLOADS / "sized.c", tmp_path / str(size), ["-O2", f"-DSIZE={size}"], native=True)
+        for size in (1000, 400_000)
+    )
+    assert large.stat().st_size > 400_000
+    assert 0 < executable_bytes(large) == executable_bytes(small) < 20_000
 
 
 def test_sliced_commands_run_to_their_ends_and_keep_their_outputs(tmp_path):
@@ -38,19 +133,52 @@ def test_an_unknown_row_is_refused():
     assert "there is no row spwan; the rows are getppid, spawn" in result.stderr
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["getppid", "lua-once", "hello"],
-        pytest.param([row.name for row in (*ROWS, *SERVER_ROWS)], marks=pytest.mark.slow),
-    ],
-)
-def test_the_table_and_the_json_have_the_chosen_rows(tmp_path, names):
-    printed = bench("--rounds", "2", "--directory", tmp_path, "--json", tmp_path / "out.json", *names).check().stdout
-    rows = json.loads((tmp_path / "out.json").read_text())["rows"]
-    assert [row["name"] for row in rows] == names
-    for row in rows:
-        assert f"| {row['title']} " in printed
-        assert len(row["linux"]["seconds"]) == len(row["libos"]["seconds"]) == 2
-        ratios = [linux / libos for linux, libos in zip(row["linux"]["seconds"], row["libos"]["seconds"], strict=True)]
-        assert row["speed"] == pytest.approx(sum(ratios) / 2)
+def test_rows_that_are_compared_are_chosen_together():
+    groups = choose(["busy-2", "servers"])
+    assert [[row.name for row in group] for group in groups] == [["busy-1", "busy-2"], ["lighttpd"], ["redis"]]
+
+
+def test_a_row_whose_systems_print_different_things_fails(tmp_path):
+    # This workload prints how long it took.
+    lua = next(row for row in COMMAND_ROWS if row.name == "lua")
+    row = replace(lua, image=Image("clock", (compiled("processes"),)), command=("bin/processes", "1000", "getppid"))
+    with pytest.raises(AssertionError, match="did not print the same"):
+        Bench(tmp_path, tuple(os.sched_getaffinity(0)), 2, None, []).measure([row])
+
+
+def test_rows_run_and_one_that_fails_loses_no_other(tmp_path):
+    directory = tmp_path / "a b=é"
+    directory.mkdir()
+    names = ["getppid", "hello", "sh", "stat"]
+    result = bench(*briefly(directory), "--no-gvisor", *names, env={"OCCLUM_PROGRAMS": str(tmp_path / "none")})
+    assert result.returncode == 1
+    assert saved_names(directory) == ["getppid", "hello", "stat"]
+    assert "| hello world, start to exit " in result.stdout
+    assert "- sh failed: " in result.stdout and "busybox is not built" in result.stdout
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_keeps_what_it_has(tmp_path):
+    command = [*BENCH, *briefly(tmp_path), "--rounds", "3", "getppid", "lua"]
+    with subprocess.Popen(command, cwd=ROOT / "test", stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"getppid" in process.stderr.readline()
+        assert process.stderr.read(4) == b"[2/2"
+        process.send_signal(signal.SIGINT)
+        printed, _ = process.communicate(timeout=60)
+    assert (process.returncode, saved_names(tmp_path)) == (1, ["getppid"])
+    assert b"| getppid " in printed and b"interrupted at lua" in printed
+    assert (tmp_path / "out.svg").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("section", dict.fromkeys(row.section for row in ROWS))
+def test_every_row_runs(tmp_path, section):
+    """The programs that only `make bench` builds may be missing."""
+    large = {"gcc": "gcc", "cc1": "gcc", "fish": "fish"}
+    names = [
+        row.name
+        for row in ROWS
+        if row.section == section and (row.name not in large or (PROGRAMS / "native" / large[row.name]).exists())
+    ]
+    bench(*briefly(tmp_path), *names).check()
+    assert saved_names(tmp_path) == names

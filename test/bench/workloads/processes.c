@@ -1,20 +1,35 @@
-/* processes COUNT getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | ping-pong | stream WRITE_SIZE */
+/* processes COUNT [-w WARM_UP] [-l LIVE] CASE
+ *
+ * CASE is getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | busy CHILDREN | ping-pong | stream WRITE_SIZE.
+ * WARM_UP operations come before the timed ones. LIVE processes exist meanwhile: this one, and children that sleep. */
 #include "timing.h"
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
-enum { WARM_UP = 20, MIB = 1 << 20 };
+enum { DEFAULT_WARM_UP = 20, MIB = 1 << 20, BUSY_STEPS = 50000000 };
 
 static char **command;
 static int to_child[2], from_child[2];
 static char buffer[64 << 10];
-static long write_size;
+static long write_size, busy_children;
 static char *volatile heap;
+static pid_t reader;
 
 static void await_success(pid_t child) {
   int status;
   CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void await_children(long count) {
+  for (int status; count > 0; count--)
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
+static pid_t fork_checked(void) {
+  pid_t child = fork();
+  CHECK(child >= 0);
+  return child;
 }
 
 static void call_getppid(long) { getppid(); }
@@ -25,9 +40,29 @@ static void spawn_and_wait(long) {
   await_success(child);
 }
 
+static void compute(void) {
+  static volatile unsigned long result = 1;
+  unsigned long state = result;
+  for (long step = 0; step < BUSY_STEPS; step++) {
+    state ^= state << 13;
+    state ^= state >> 7;
+    state ^= state << 17;
+  }
+  result = state;
+}
+
+/* Each child does the same work, however many there are. */
+static void compute_in_children(long) {
+  for (long started = 0; started < busy_children; started++)
+    if (fork_checked() == 0) {
+      compute();
+      _exit(0);
+    }
+  await_children(busy_children);
+}
+
 static void fork_and_wait(long) {
-  pid_t child = fork();
-  CHECK(child >= 0);
+  pid_t child = fork_checked();
   if (child == 0)
     _exit(0);
   await_success(child);
@@ -50,8 +85,7 @@ static void stream_mib(long) {
 /* Forks a child that answers each `batch` bytes from `to_child` with one byte, until that pipe closes. */
 static pid_t start_reader(long batch) {
   CHECK(pipe(to_child) == 0 && pipe(from_child) == 0);
-  pid_t child = fork();
-  CHECK(child >= 0);
+  pid_t child = fork_checked();
   if (child > 0)
     return child;
   close(to_child[1]);
@@ -65,37 +99,76 @@ static pid_t start_reader(long batch) {
   _exit(0);
 }
 
-int main(int argc, char **argv) {
-  CHECK(argc >= 3);
-  const char *name = argv[2];
-  void (*operation)(long) = NULL;
-  pid_t reader = 0;
-  if (strcmp(name, "getppid") == 0) {
-    operation = call_getppid;
-  } else if (strcmp(name, "spawn") == 0 && argc >= 4) {
-    command = argv + 3;
-    operation = spawn_and_wait;
-  } else if (strcmp(name, "fork") == 0 && argc == 4) {
-    size_t size = atol(argv[3]) * MIB;
+/* Forks children that sleep until the returned descriptor is closed, and waits until each has run. */
+static int start_sleepers(long count) {
+  int started[2], release[2];
+  CHECK(pipe2(started, O_CLOEXEC) == 0 && pipe2(release, O_CLOEXEC) == 0);
+  for (long index = 0; index < count; index++) {
+    if (fork_checked() == 0) {
+      close(release[1]);
+      CHECK(write(started[1], buffer, 1) == 1 && read(release[0], buffer, 1) == 0);
+      _exit(0);
+    }
+    CHECK(read(started[0], buffer, 1) == 1);
+  }
+  CHECK(close(started[0]) == 0 && close(started[1]) == 0 && close(release[0]) == 0);
+  return release[1];
+}
+
+/* Sets up the case that these words name, and returns its operation. */
+static Operation *prepare(int count, char **words) {
+  CHECK(count >= 1);
+  if (strcmp(words[0], "getppid") == 0)
+    return call_getppid;
+  if (strcmp(words[0], "ping-pong") == 0) {
+    reader = start_reader(1);
+    return exchange_byte;
+  }
+  CHECK(count >= 2);
+  if (strcmp(words[0], "spawn") == 0) {
+    command = words + 1;
+    return spawn_and_wait;
+  }
+  if (strcmp(words[0], "fork") == 0) {
+    size_t size = atol(words[1]) * MIB;
     CHECK((heap = malloc(size + 1)) != NULL);
     memset(heap, 1, size);
-    operation = fork_and_wait;
-  } else if (strcmp(name, "ping-pong") == 0) {
-    reader = start_reader(1);
-    operation = exchange_byte;
-  } else if (strcmp(name, "stream") == 0 && argc == 4) {
-    write_size = atol(argv[3]);
-    CHECK(write_size > 0 && write_size <= (long)sizeof buffer && MIB % write_size == 0);
-    reader = start_reader(MIB);
-    operation = stream_mib;
+    return fork_and_wait;
   }
-  CHECK(operation != NULL);
+  if (strcmp(words[0], "busy") == 0) {
+    busy_children = atol(words[1]);
+    return compute_in_children;
+  }
+  CHECK(strcmp(words[0], "stream") == 0);
+  write_size = atol(words[1]);
+  CHECK(write_size > 0 && write_size <= (long)sizeof buffer && MIB % write_size == 0);
+  reader = start_reader(MIB);
+  return stream_mib;
+}
 
-  repeat(operation, WARM_UP);
+int main(int argc, char **argv) {
+  CHECK(argc >= 3);
+  long warm_up = DEFAULT_WARM_UP, sleepers = 0;
+  optind = 2;
+  for (int option; (option = getopt(argc, argv, "+w:l:")) != -1;) {
+    CHECK(option != '?');
+    if (option == 'w')
+      warm_up = atol(optarg);
+    else
+      sleepers = atol(optarg) - 1;
+  }
+  int release = sleepers > 0 ? start_sleepers(sleepers) : -1;
+  Operation *operation = prepare(argc - optind, argv + optind);
+
+  repeat(operation, warm_up);
   long elapsed = repeat(operation, atol(argv[1]));
   if (reader != 0) {
     close(to_child[1]);
     await_success(reader);
+  }
+  if (sleepers > 0) {
+    close(release);
+    await_children(sleepers);
   }
   printf("%ld\n", elapsed);
 }

@@ -9,6 +9,8 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : err(EXIT_FAILURE, "line %d: %s", __LINE__, #condition))
 
+typedef void Operation(long index);
+
 static inline long now(void) {
   struct timespec time;
   CHECK(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
@@ -16,7 +18,7 @@ static inline long now(void) {
 }
 
 /* Calls `operation` with 0 to count - 1, and returns how long that took. */
-static inline long repeat(void (*operation)(long), long count) {
+static inline long repeat(Operation *operation, long count) {
   long start = now();
   for (long index = 0; index < count; index++)
     operation(index);

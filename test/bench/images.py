@@ -1,0 +1,89 @@
+"""The files that a row needs. Each system gets the same ones, with its own variant of the programs."""
+
+import functools
+import random
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import compile_c, third_party
+
+WORKLOADS = Path(__file__).parent / "workloads"
+MIB = 1 << 20
+
+# Adds files under a root. The second argument says whether programs are to be native.
+Part = Callable[[Path, bool], None]
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    parts: tuple[Part, ...]
+
+    def populate(self, root: Path, *, native: bool) -> None:
+        """Replaces the programs and data under `root`."""
+        for name in ("bin", "data", "usr"):
+            shutil.rmtree(root / name, ignore_errors=True)
+            (root / name).mkdir(parents=True)
+        for part in self.parts:
+            part(root, native)
+
+
+def compiled(source: str, name: str = "", *flags: str) -> Part:
+    """bin/NAME, from a C file among the workloads."""
+
+    def add(root: Path, native: bool) -> None:
+        output = root / "bin" / (name or source)
+        compile_c(WORKLOADS / f"{source}.c", output, ["-O2", "-std=gnu23", *flags], native=native)
+
+    return add
+
+
+def program(name: str) -> Part:
+    """What a recipe in demos/recipes builds: bin/NAME, or a directory of files."""
+
+    def add(root: Path, native: bool) -> None:
+        built = third_party(name, native=native)
+        if built.is_dir():
+            shutil.copytree(built, root, dirs_exist_ok=True)
+        else:
+            shutil.copy(built, root / "bin")
+
+    return add
+
+
+def busybox(root: Path, native: bool) -> None:
+    """BusyBox, with a link in bin/ for each of its commands."""
+    program("busybox")(root, native)
+    for link in (third_party("busybox-tree", native=native) / "busybox.links").read_text().split():
+        (root / "bin" / Path(link).name).symlink_to("busybox")
+
+
+def data(source: Path | str) -> Part:
+    """A copy in data/ of a file, which is among the workloads unless its path is absolute."""
+
+    def add(root: Path, _native: bool) -> None:
+        shutil.copyfile(WORKLOADS / source, root / "data" / Path(source).name)
+
+    return add
+
+
+def text(mib: int) -> Part:
+    """data/text, the same on every run."""
+
+    def add(root: Path, _native: bool) -> None:
+        (root / "data/text").write_text(_made_up_text(mib))
+
+    return add
+
+
+@functools.cache
+def _made_up_text(mib: int) -> str:
+    """Lines of random words, with the skewed frequencies of prose."""
+    generator = random.Random(1)
+    words = ["".join(generator.choices("etaoinshrdlucmfw", k=generator.randint(2, 10))) for _ in range(20_000)]
+    weights = [1 / rank for rank in range(1, len(words) + 1)]
+    chosen = generator.choices(words, weights, k=mib * MIB // 5)
+    lines = (" ".join(chosen[start : start + 8]) for start in range(0, len(chosen), 8))
+    return "\n".join(lines)[: mib * MIB - 1] + "\n"

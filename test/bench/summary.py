@@ -1,0 +1,63 @@
+"""The figures that come from several rows together."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bench.results import Measurement
+
+# Fewer programs than this say too little about the guards to meet or miss a target.
+ENOUGH_PROGRAMS = 8
+# A cost that does not grow still varies by this much between two samples.
+NO_GROWTH = 1.1
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A ratio. Linux has one of its own where the ratio is not between the two systems."""
+
+    name: str
+    title: str
+    libos: float
+    linux: float | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_most is not None:
+            return self.libos <= self.at_most
+        return None if self.at_least is None else self.libos >= self.at_least
+
+
+def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
+    programs = [measurement for measurement in measurements if measurement.row.section == "guards"]
+    return [*_guard_figures(programs), *_scaling_figures({each.row.name: each for each in measurements})]
+
+
+def _guard_figures(programs: Sequence[Measurement]) -> Iterator[Figure]:
+    if not programs:
+        return
+
+    def figure(name: str, title: str, value: float, limit: float) -> Figure:
+        return Figure(name, title, value, at_most=limit if len(programs) >= ENOUGH_PROGRAMS else None)
+
+    mean = f"geometric mean of {len(programs)} program{'s' * (len(programs) > 1)}"
+    times = {program.row.name: 1 / program.speed for program in programs}
+    worst = max(times, key=lambda name: times[name])
+    sizes = [program.code_size.ratio for program in programs if program.code_size]
+    yield figure("guards-mean", f"time with guards, {mean}", statistics.geometric_mean(times.values()), 1.1)
+    yield figure("guards-worst", f"time with guards, the worst ({worst})", times[worst], 1.25)
+    yield figure("code-size", f"code size with guards, {mean}", statistics.geometric_mean(sizes), 1.3)
+
+
+def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
+    if (one := rows.get("busy-1")) and (two := rows.get("busy-2")):
+        title = "work done by two busy processes, against one"
+        yield Figure("busy", title, 2 * one.libos.over(two.libos), 2 * one.linux.over(two.linux), at_least=1.9)
+    for name in ("getppid", "spawn"):
+        if (few := rows.get(f"{name}-10")) and (many := rows.get(f"{name}-1000")):
+            title = f"time of {name} with 1,000 live processes, against 10"
+            yield Figure(
+                f"{name}-growth", title, many.libos.over(few.libos), many.linux.over(few.linux), at_most=NO_GROWTH
+            )
