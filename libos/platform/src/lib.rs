@@ -21,6 +21,7 @@ mod fpu;
 mod gate;
 pub mod gcm;
 mod guards;
+pub mod heap;
 pub mod host;
 pub mod keys;
 pub mod mpx;

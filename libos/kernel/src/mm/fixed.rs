@@ -39,7 +39,7 @@ impl Space {
             .ok_or(EAGAIN.because("every domain is in use; raise domain_pool.num_of_domains in Occlum.json"))?;
 
         let mappings_top = window.domain().usable().end - stack_size - STACK_GAP;
-        let mut space = Self { window, regions: RangeMap::new(), heap: 0..0, mappings_top };
+        let mut space = Self::new(window, RangeMap::new(), 0..0, mappings_top);
         let bias = space.bias();
         for segment in &program.segments {
             let pages = segment.pages.start + bias..segment.pages.end + bias;

@@ -40,7 +40,7 @@ impl Space {
             }
         }
         let window = Lease::take(self.window.program())?;
-        let mut child = Self { window, regions, heap: self.heap.clone(), mappings_top: self.mappings_top };
+        let mut child = Self::new(window, regions, self.heap.clone(), self.mappings_top);
         child.window.untouched = self.window.untouched.clone();
 
         // Each range of the child's window is either copied or cleared, so nothing of its last SIP remains.

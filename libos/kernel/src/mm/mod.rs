@@ -14,6 +14,7 @@ mod pressure;
 mod region;
 mod remap;
 mod space;
+mod sweep;
 pub mod syscalls;
 mod user;
 mod warm;
@@ -30,6 +31,7 @@ use occlum_platform::{Domain, Inaccessible, ResumePoint, Window};
 pub use pressure::{ensure_available, has_available, retry};
 pub use region::{Kind, Region};
 use space::Space;
+pub use sweep::watch_heap;
 pub use user::{UserPtr, UserStr};
 pub use warm::abandon_windows;
 

@@ -10,7 +10,7 @@ use occlum_abi::PAGE;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{Page, Window, pages, pool};
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 use super::region::{InChild, Kind, Region};
 use super::warm::Lease;
@@ -31,13 +31,19 @@ pub(super) struct Space {
     pub heap: Range<u64>,
     /// Mappings are placed from here down.
     pub mappings_top: u64,
+    /// What was set aside at the last [sweep](super::sweep), and has not been mapped since.
+    pub stale: RangeSet<u64>,
 }
 
 impl Space {
+    pub fn new(window: Lease, regions: RangeMap<u64, Region>, heap: Range<u64>, mappings_top: u64) -> Self {
+        Self { window, regions, heap, mappings_top, stale: RangeSet::new() }
+    }
+
     pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Self> {
         let end = program.end();
         let window = Lease::take(program)?;
-        let mut space = Self { window, regions: RangeMap::new(), heap: end..end, mappings_top: MAPPINGS_TOP };
+        let mut space = Self::new(window, RangeMap::new(), end..end, MAPPINGS_TOP);
         let stack = space.stack_range(stack_size);
         space.window.remove(MAPPINGS_TOP..stack.start);
 
@@ -138,6 +144,7 @@ impl Space {
         } else {
             self.window.remove(range.clone());
         }
+        self.stale.remove(range.clone());
         self.window.note_mapped(&range, region.kind == Kind::Heap);
         self.regions.insert(range, region);
     }
@@ -164,19 +171,20 @@ impl Space {
             self.remove_hidden();
         }
         set_aside(&mut self.window, range);
+        super::sweep::schedule();
     }
 
-    fn hidden(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn set_aside(&self) -> impl Iterator<Item = Range<u64>> {
         self.window.pages().iter().filter(|(_, page)| page.is_set_aside()).map(|(run, _)| run.clone())
     }
 
     /// Bytes in the pages that are only kept for a later mapping.
     pub fn bytes_set_aside(&self) -> u64 {
-        self.hidden().map(|run| run.end - run.start).sum()
+        self.set_aside().map(|run| run.end - run.start).sum()
     }
 
     pub fn remove_hidden(&mut self) {
-        for run in self.hidden().collect::<Vec<_>>() {
+        for run in self.set_aside().collect::<Vec<_>>() {
             self.window.remove(run);
         }
     }

@@ -9,7 +9,7 @@ use occlum_platform::{clock, cpu, host};
 
 use super::{Strand, queue};
 use crate::prelude::*;
-use crate::{hostio, time, tty};
+use crate::{hostio, mm, time, tty};
 
 /// Nanoseconds for which an idle virtual CPU looks for work: about what it costs to sleep and be woken.
 const SEARCH_TIME: u64 = 60_000;
@@ -114,6 +114,7 @@ fn poll(now: u64) {
 pub fn tick(strand: &Strand, turn: u32) {
     let cpu = this_cpu();
     poll(clock::rough());
+    mm::watch_heap();
     let has_woken_one = cpu.slot_filled_at.load(Relaxed) != 0;
     // Two strands that hand off to each other would otherwise keep those in the queue waiting for ever.
     queue::share_work();
@@ -169,6 +170,7 @@ fn wait_for_work() -> Arc<Strand> {
         SLEEPING.fetch_or(this, SeqCst);
         let found = queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()));
         if found.is_none() {
+            mm::watch_heap();
             hostio::idle(time::next_timer());
         }
         SLEEPING.fetch_and(!this, SeqCst);

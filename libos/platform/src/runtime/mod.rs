@@ -1,7 +1,5 @@
 //! What the standard library and libc would give an ordinary program.
 
-mod heap;
-
 use core::arch::global_asm;
 use core::fmt::Write;
 use core::panic::PanicInfo;

@@ -1,10 +1,14 @@
-//! The LibOS's heap. It starts with the pages that the enclave is built with, and grows, unless it is part
-//! of the pool, but never shrinks.
+//! The LibOS's heap. It starts with the pages that the enclave is built with, and unless it is part of the pool, it
+//! grows on demand and shrinks when the kernel says so.
+
+mod holes;
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use holes::Holes;
+pub use holes::shrink_towards;
 use occlum_abi::layout::{HEAP, HEAP_END, HEAP_INITIAL_SIZE};
 use spin::mutex::SpinMutex;
 use talc::DefaultBinning;
@@ -16,16 +20,25 @@ use crate::{cpu, pool};
 
 const GROWTH: u64 = 256 << 10;
 
+/// The most bytes that have been in use since [`take_peak`]. The heap's lock orders the writes.
+static PEAK: AtomicU64 = AtomicU64::new(0);
+
 struct Heap {
     talc: Talc<Manual, DefaultBinning>,
     /// The end of the heap's pages, and of the part of them that `talc` manages. `None` until first used.
     end: Option<(u64, NonNull<u8>)>,
+    holes: Holes,
 }
 
 // SAFETY: the pointers lead into the heap, which belongs to no virtual CPU in particular.
 unsafe impl Send for Heap {}
 
 impl Heap {
+    /// Bytes in its pages.
+    fn size(&self) -> u64 {
+        self.end.map_or(0, |(end, _)| end - (cpu::enclave_base() + HEAP) - self.holes.bytes)
+    }
+
     /// Makes room for `size` more bytes.
     fn grow(&mut self, size: usize) -> Option<()> {
         let base = cpu::enclave_base();
@@ -55,12 +68,29 @@ impl Heap {
 
 struct Allocator(SpinMutex<Heap>);
 
-#[global_allocator]
-static ALLOCATOR: Allocator = Allocator(SpinMutex::new(Heap { talc: Talc::new(Manual), end: None }));
+#[cfg_attr(feature = "runtime", global_allocator)]
+static ALLOCATOR: Allocator =
+    Allocator(SpinMutex::new(Heap { talc: Talc::new(Manual), end: None, holes: Holes::NONE }));
 
 /// Called with the lock held, which orders the updates.
 fn count(added: usize, removed: usize) {
-    HEAP_USED.store(HEAP_USED.load(Relaxed) + added as u64 - removed as u64, Relaxed);
+    let used = HEAP_USED.load(Relaxed) + added as u64 - removed as u64;
+    HEAP_USED.store(used, Relaxed);
+    if used > PEAK.load(Relaxed) {
+        PEAK.store(used, Relaxed);
+    }
+}
+
+/// Returns the most bytes that have been in use since the last call.
+pub fn take_peak() -> u64 {
+    let _heap = ALLOCATOR.0.lock();
+    PEAK.swap(HEAP_USED.load(Relaxed), Relaxed)
+}
+
+/// How many bytes fewer than that are in use now.
+#[inline]
+pub fn fall_from_peak() -> u64 {
+    PEAK.load(Relaxed).saturating_sub(HEAP_USED.load(Relaxed))
 }
 
 // SAFETY: `talc` does the allocating, under the lock, from memory that nothing else uses.
@@ -73,7 +103,7 @@ unsafe impl GlobalAlloc for Allocator {
                 count(layout.size(), 0);
                 return block.as_ptr();
             }
-            if heap.grow(layout.size()).is_none() {
+            if heap.fill_hole().or_else(|| heap.grow(layout.size())).is_none() {
                 return ptr::null_mut();
             }
         }

@@ -1,0 +1,92 @@
+//! Holes: free parts of the heap whose pages have gone back to the host. A block that stays in use can lie anywhere,
+//! so the heap cannot simply be cut short.
+//!
+//! To the allocator a hole is a block in use, so it never touches one. The block's first page stays and holds a
+//! [`Hole`], and none of its other pages exists.
+
+use core::alloc::Layout;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use occlum_abi::PAGE;
+use occlum_abi::layout::{HEAP, HEAP_INITIAL_SIZE};
+
+use super::{ALLOCATOR, Heap};
+use crate::{cpu, pages};
+
+/// The sizes that are tried. A hole is filled at one go, with the heap locked, so none is large.
+const SIZES: [u64; 4] = [2 << 20, 512 << 10, 128 << 10, 32 << 10];
+/// In simulation each costs the host two mappings.
+const MAX_HOLES: usize = 4096;
+
+struct Hole {
+    /// Bytes in the pages after this one.
+    size: u64,
+    next: Option<NonNull<Hole>>,
+}
+
+pub(super) struct Holes {
+    newest: Option<NonNull<Hole>>,
+    count: usize,
+    pub bytes: u64,
+}
+
+impl Holes {
+    pub const NONE: Self = Self { newest: None, count: 0, bytes: 0 };
+}
+
+fn layout(size: u64) -> Layout {
+    Layout::from_size_align((PAGE + size) as usize, PAGE as usize).expect("holes are small")
+}
+
+fn absent_pages(block: NonNull<Hole>, size: u64) -> Range<u64> {
+    let start = block.as_ptr() as u64 + PAGE;
+    start..start + size
+}
+
+impl Heap {
+    /// Allocates the block for a hole, outside the pages that the enclave was built with.
+    fn take_block(&mut self, size: u64) -> Option<NonNull<Hole>> {
+        // SAFETY: the size is not zero.
+        let block = unsafe { self.talc.try_allocate(layout(size)) }?;
+        if block.as_ptr() as u64 >= cpu::enclave_base() + HEAP + HEAP_INITIAL_SIZE {
+            return Some(block.cast());
+        }
+        // Only about a hundred blocks fit there, which bounds the depth.
+        let later = self.take_block(size);
+        // SAFETY: the block was allocated above, with this layout.
+        unsafe { self.talc.deallocate(block.as_ptr(), layout(size)) };
+        later
+    }
+
+    /// Makes the newest hole free memory again, if there is one and the host has the pages.
+    pub(super) fn fill_hole(&mut self) -> Option<()> {
+        let block = self.holes.newest?;
+        // SAFETY: a block in the list was allocated with the layout for its size, and holds a `Hole`. The pages after
+        // that do not exist, and nothing else uses them.
+        unsafe {
+            let Hole { size, next } = block.read();
+            pages::add_zeroed(absent_pages(block, size)).ok()?;
+            self.talc.deallocate(block.as_ptr().cast(), layout(size));
+            self.holes = Holes { newest: next, count: self.holes.count - 1, bytes: self.holes.bytes - size };
+        }
+        Some(())
+    }
+}
+
+/// Gives some free pages back to the host, as long as the heap keeps `kept` bytes of pages. Returns whether it did.
+pub fn shrink_towards(kept: u64) -> bool {
+    let mut heap = ALLOCATOR.0.lock();
+    let excess = if heap.holes.count < MAX_HOLES { heap.size().saturating_sub(kept) } else { 0 };
+    let mut sizes = SIZES.into_iter().filter(|&size| size <= excess && !crate::pool::is_used());
+    let Some((block, size)) = sizes.find_map(|size| Some((heap.take_block(size)?, size))) else { return false };
+    drop(heap);
+
+    // SAFETY: the block is ours alone, and its pages exist, as those of any block that the allocator hands out do.
+    unsafe { pages::remove(absent_pages(block, size)) };
+    let holes = &mut ALLOCATOR.0.lock().holes;
+    // SAFETY: the block's first page is still there.
+    unsafe { block.write(Hole { size, next: holes.newest }) };
+    *holes = Holes { newest: Some(block), count: holes.count + 1, bytes: holes.bytes + size };
+    true
+}
