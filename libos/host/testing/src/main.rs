@@ -5,6 +5,7 @@
 
 mod boundary;
 mod launch;
+mod meddler;
 mod rings;
 mod stand_in;
 

@@ -10,14 +10,12 @@ mod host;
 mod raw;
 mod stepping;
 
-use std::ops::Range;
 use std::sync::Mutex;
 use std::{io, thread};
 
 use host::Host;
 use occlum_abi::call::Call;
-use occlum_abi::sgx::Rights;
-use occlum_host::backend::{Backend, Entry, Exit};
+use occlum_host::backend::{Entry, Exit};
 use occlum_host::sim::Simulator;
 use occlum_host::{Finished, Run};
 
@@ -49,60 +47,23 @@ pub fn run(mut run: Run, name: &str) -> io::Result<Finished> {
     occlum_host::run_on(run, |run, blueprint| {
         let simulator = Simulator::start(blueprint, &run.signature, run.simulated_cpu)?;
         let attack = Mutex::new((Host::new(simulator, blueprint.size), tactic));
-        Ok(Box::leak(Box::new(Hostile { simulator, attack })))
+        Ok(crate::meddler::around(simulator, move |cpu, entry| {
+            if cpu != 0 {
+                loop {
+                    thread::park();
+                }
+            }
+            let (host, tactic) = &mut *attack.lock().expect("a panic ends the process");
+            let exit = tactic.enter(host, entry)?;
+            if is_last_word(exit) && !host.is_interrupted() {
+                host.check_that_it_stays_finished()?;
+                tactic.report();
+            }
+            Ok(exit)
+        }))
     })
-}
-
-struct Hostile {
-    simulator: &'static Simulator,
-    attack: Mutex<(Host, Box<dyn Tactic>)>,
 }
 
 fn is_last_word(exit: Exit) -> bool {
     matches!(exit, Exit::Left([call, ..]) if call == Call::Finish as u64)
-}
-
-impl Backend for Hostile {
-    fn attach_thread(&self) -> io::Result<()> {
-        self.simulator.attach_thread()
-    }
-
-    fn enter(&self, cpu: u32, entry: Entry) -> io::Result<Exit> {
-        if cpu != 0 {
-            loop {
-                thread::park();
-            }
-        }
-        let (host, tactic) = &mut *self.attack.lock().expect("a panic ends the process");
-        let exit = tactic.enter(host, entry)?;
-        if is_last_word(exit) && !host.is_interrupted() {
-            host.check_that_it_stays_finished()?;
-            tactic.report();
-        }
-        Ok(exit)
-    }
-
-    fn describe_fault(&self, cpu: u32) -> String {
-        self.simulator.describe_fault(cpu)
-    }
-
-    fn restrict(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
-        self.simulator.restrict(pages, rights)
-    }
-
-    fn trim(&self, pages: Range<u64>) -> io::Result<()> {
-        self.simulator.trim(pages)
-    }
-
-    fn remove(&self, pages: Range<u64>) -> io::Result<()> {
-        self.simulator.remove(pages)
-    }
-
-    fn protect(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
-        self.simulator.protect(pages, rights)
-    }
-
-    fn pages_added(&self) -> u64 {
-        self.simulator.pages_added()
-    }
 }

@@ -16,7 +16,6 @@ use lies::Lie;
 use mirror::Mirror;
 use occlum_abi::call::Call;
 use occlum_abi::ring::{MAX_LAYOUT, Opcode};
-use occlum_abi::sgx::Rights;
 use occlum_abi::shared;
 use occlum_host::backend::{Backend, Entry, Exit};
 use occlum_host::sim::Simulator;
@@ -29,7 +28,7 @@ pub fn run(run: Run, name: &str) -> io::Result<Finished> {
     occlum_host::run_on(run, |run, blueprint| {
         let simulator = Simulator::start(blueprint, &run.signature, run.simulated_cpu)?;
         let enclave = simulator.base()..simulator.base() + blueprint.size;
-        let liar = Liar {
+        let liar = Mutex::new(Liar {
             lie,
             target,
             enclave,
@@ -39,8 +38,15 @@ pub fn run(run: Run, name: &str) -> io::Result<Finished> {
             is_in_handler: false,
             is_armed: false,
             told: 0,
-        };
-        Ok(Box::leak(Box::new(Hostile { simulator, liar: Mutex::new(liar) })))
+        });
+        Ok(crate::meddler::around(simulator, move |cpu, mut entry| {
+            assert_eq!(cpu, 0, "the instance must have one virtual CPU");
+            let mut liar = liar.lock().expect("a panic ends the process");
+            liar.before(&mut entry);
+            let mut exit = simulator.enter(cpu, entry)?;
+            liar.after(&mut exit);
+            Ok(exit)
+        }))
     })
 }
 
@@ -119,49 +125,5 @@ impl Liar {
             }
             _ => {}
         }
-    }
-}
-
-struct Hostile {
-    simulator: &'static Simulator,
-    liar: Mutex<Liar>,
-}
-
-impl Backend for Hostile {
-    fn attach_thread(&self) -> io::Result<()> {
-        self.simulator.attach_thread()
-    }
-
-    fn enter(&self, cpu: u32, mut entry: Entry) -> io::Result<Exit> {
-        assert_eq!(cpu, 0, "the instance must have one virtual CPU");
-        let mut liar = self.liar.lock().expect("a panic ends the process");
-        liar.before(&mut entry);
-        let mut exit = self.simulator.enter(cpu, entry)?;
-        liar.after(&mut exit);
-        Ok(exit)
-    }
-
-    fn describe_fault(&self, cpu: u32) -> String {
-        self.simulator.describe_fault(cpu)
-    }
-
-    fn restrict(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
-        self.simulator.restrict(pages, rights)
-    }
-
-    fn trim(&self, pages: Range<u64>) -> io::Result<()> {
-        self.simulator.trim(pages)
-    }
-
-    fn remove(&self, pages: Range<u64>) -> io::Result<()> {
-        self.simulator.remove(pages)
-    }
-
-    fn protect(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
-        self.simulator.protect(pages, rights)
-    }
-
-    fn pages_added(&self) -> u64 {
-        self.simulator.pages_added()
     }
 }
