@@ -15,6 +15,7 @@ libos:
 	MAKEFLAGS= cargo build --locked --release $(CARGO_COMMANDS)
 	install -C -D -m 644 build/cargo/enclave/occlum-enclave build/lib/occlum/enclave
 	install -C -D -t build/bin build/cargo/release/occlum build/cargo/release/occlum-quote
+	ln -sfn occlum build/bin/copy_bom
 
 # The tests' own build of the command, which finds the enclave and the verifier beside itself as the real one does.
 test test-slow: test-host

@@ -1,11 +1,13 @@
 """`occlum build`: what it verifies, what it leaves alone, and when it does nothing."""
 
 import os
+import re
 import shutil
 import stat
 
+import pexpect
 import pytest
-from support import OCCLUM_VERIFY, Instance, run
+from support import OCCLUM, OCCLUM_VERIFY, Instance, run
 
 
 def products(instance):
@@ -83,6 +85,19 @@ def test_a_program_signed_with_another_key_is_signed_again(app):
     shutil.move(app.directory / "keys/verifier.pem", app.directory / "other.pem")
     run(OCCLUM_VERIFY, "--sign", app.directory / "other.pem", app.image / "bin/probe").check()
     assert app.build().run("/bin/probe", "exit", "3").returncode == 3
+
+
+def test_a_long_build_shows_progress_and_the_next_reads_none_of_its_files(app):
+    size = 32 << 20
+    (app.image / "etc/big").write_bytes(bytes(size))
+    env = {**os.environ, "TERM": "xterm"}
+    with pexpect.spawn(str(OCCLUM), ["build", "--force"], cwd=app.directory, env=env, timeout=120) as terminal:
+        for stage in ("Verifying [", "Encrypting [", "Built a debug enclave"):
+            terminal.expect_exact(stage)
+        terminal.expect(pexpect.EOF)
+    # A shell's counts include those of the children that it has waited for.
+    counts = run("sh", "-c", '"$0" build && cat /proc/$$/io', OCCLUM, cwd=app.directory).check().stdout
+    assert 0 < int(re.search(r"rchar: (\d+)", counts)[1]) < size / 2
 
 
 def test_nothing_is_encrypted_again_if_no_file_changed(app):

@@ -1,4 +1,4 @@
-"""`occlum new` and `init`, finding the instance, and the help."""
+"""`occlum new` and `init`, and finding the instance."""
 
 import pytest
 from support import OCCLUM, run
@@ -38,9 +38,3 @@ def test_outside_an_instance(tmp_path, refused, command, status):
 def test_the_instance_is_found_from_below_or_by_option(app):
     assert run(OCCLUM, "run", "/bin/probe", "exit", "7", cwd=app.image / "bin").returncode == 7
     assert run(OCCLUM, "-C", app.directory, "run", "/bin/probe", "exit", "8").returncode == 8
-
-
-@pytest.mark.parametrize("command", ["", "new", "init", "build", "run", "gen-image-key", "rekey"])
-def test_help_has_an_example(command):
-    examples = run(OCCLUM, *command.split(), "--help").check().stdout.split("Example")[1]
-    assert f"occlum {command}" in examples

@@ -1,5 +1,6 @@
 """Occlum.json: each setting takes effect, the forms that people write are read, and each mistake is located."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -67,6 +68,11 @@ def test_forms_that_mean_the_same(app, contents):
         ('{"mount": [{"target": "/a", "type": "hostfs"}]}', 'mount[0] needs the key "source"'),
         ('{"mount": [{"target": "/", "type": "tmpfs"}]}', "must be a directory below the root"),
         ('{"mount": [{"target": "/a", "type": "tmpfs"}, {"target": "/a/", "type": "tmpfs"}]}', "like an earlier one"),
+        ('{"feature": {"enable_emdd": true}}', 'did you mean "enable_edmm"?'),
+        ('{"metadata": {"family_id": {"hihg": "0x0"}}}', 'did you mean "high"?'),
+        ('{"mount": [{"target": "/", "type": "unionfs", "options": {"layers": [{"sorce": ""}]}}]}', '"source"?'),
+        ('{"mount": [{"target": "/usr/data", "type": "sefs"}]}', "lies in /usr, which is read-only"),
+        ('{"mount": [{"target": "/tmp", "type": "sefs"}]}', "lies in /tmp, which is not on the volume"),
         ('{"image_only": ["/usr/local"]}', "must be a directory in the root"),
     ],
 )
@@ -97,6 +103,26 @@ def test_a_file_in_the_original_occlums_form_works_and_is_noted_once(app):
     assert all(name in note for name in ("resource_limits.user_space_size", "mount[0] (unionfs)"))
     assert "no effect" not in app.occlum("build").check().stderr
     assert app.run("/bin/probe", "get", "/host/Occlum.json").stdout == app.settings.read_text()
+
+
+def test_the_originals_encrypted_mounts_keep_their_meaning(app):
+    kept = {"target": "/data", "type": "ext2", "options": {"disk_size": "10GB"}}
+    temporary = {"target": "/scratch", "type": "sefs", "source": "./run/scratch", "options": {"temporary": True}}
+    app.configure({"mount": [kept, temporary], "feature": {"io_uring": 1}, "metadata": {"disable_log": True}})
+    printed = app.occlum("build").check().stderr
+    for phrase in ("feature.io_uring", "metadata.disable_log", "/data is on the volume", "directory image/data"):
+        assert printed.count(phrase) == 1
+    (app.image / "data").mkdir()
+    app.build()
+    for directory in ("/data", "/scratch"):
+        app.run("/bin/probe", "put", f"{directory}/note", stdin="kept").check()
+    assert app.run("/bin/probe", "get", "/data/note").stdout == "kept"
+    assert "No such file" in app.run("/bin/probe", "get", "/scratch/note").stderr
+
+
+def test_a_variable_that_is_appended_to_the_template_replaces_its_value(app):
+    app.configure({"env": {"default": [*json.loads(app.settings.read_text())["env"]["default"], "PATH=/opt"]}})
+    assert environment(app.build()) == {"OCCLUM=yes", "HOME=/root", "PATH=/opt"}
 
 
 def test_the_host_sets_only_untrusted_variables(app):

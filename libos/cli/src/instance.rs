@@ -15,8 +15,8 @@ pub const SETTINGS_FILE: &str = "Occlum.json";
 pub const IMAGE_DIRECTORY: &str = "image";
 
 const SETTINGS_TEMPLATE: &str = include_str!("settings/template.json");
-const IMAGE_SKELETON: [&str; 7] = ["bin", "dev", "etc", "lib", "proc", "root", "tmp"];
-const IMAGE_FILES: [(&str, &str); 3] = [
+pub const IMAGE_SKELETON: [&str; 7] = ["bin", "dev", "etc", "lib", "proc", "root", "tmp"];
+pub const IMAGE_FILES: [(&str, &str); 3] = [
     ("etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
     ("etc/group", "root:x:0:\n"),
     ("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n"),
@@ -63,7 +63,7 @@ impl Instance {
             fs::create_dir_all(&directory).cannot("create", &directory)?;
         }
         let image_files = IMAGE_FILES.map(|(name, contents)| (instance.image_directory().join(name), contents));
-        let ignore_file = (root.join(".gitignore"), "/build/\n/keys/\n/run/\n");
+        let ignore_file = (root.join(".gitignore"), "/build/\n/keys/\n/run/\n/*.tar.gz\n");
         for (path, contents) in image_files.into_iter().chain([ignore_file]) {
             if path.symlink_metadata().is_err() {
                 files::replace(&path, contents.as_bytes())?;

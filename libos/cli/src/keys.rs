@@ -8,9 +8,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
+use occlum_abi::Config;
 
 use crate::files::{self, PathContext};
 use crate::instance::Instance;
+use crate::record::Record;
 use crate::text::{self, quoted};
 
 pub type Key = [u8; 32];
@@ -72,7 +74,7 @@ impl ImageKey {
     pub fn load(instance: &Instance, owner_key_file: Option<&Path>) -> Result<Self> {
         let key = match owner_key_file {
             Some(path) => OWNER_KEY.read(path)?,
-            None => DEFAULT_KEY.read_or_generate(&instance.default_key_file())?,
+            None => default_key(instance)?,
         };
         Ok(Self { key, is_owners: owner_key_file.is_some() })
     }
@@ -84,6 +86,18 @@ impl ImageKey {
             false => occlum_abi::ImageKey::Default(self.key),
         }
     }
+}
+
+/// An unpacked package has neither `keys/` nor `image/`, and keeps the default key in its configuration alone.
+fn default_key(instance: &Instance) -> Result<Key> {
+    if !instance.default_key_file().exists()
+        && !instance.image_directory().exists()
+        && let Some(Config { image_key: occlum_abi::ImageKey::Default(key), .. }) =
+            Config::load(&instance.config_file())?
+    {
+        return Ok(key);
+    }
+    DEFAULT_KEY.read_or_generate(&instance.default_key_file())
 }
 
 /// The public half of the verifier's key. The private half is made on first use.

@@ -2,14 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+mod bom;
 mod build;
 mod built;
+mod completions;
 mod doctor;
+mod document;
 mod files;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod installation;
 mod instance;
 mod keys;
 mod manifest;
+mod package;
 mod print;
 mod qemu;
 mod record;
@@ -28,7 +34,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use crate::files::PathContext;
 use crate::instance::Instance;
@@ -72,6 +78,8 @@ enum Command {
     #[command(after_help = "Example:\n  mkdir app && cd app && occlum init")]
     Init,
 
+    CopyBom(bom::Options),
+
     /// Verify and sign the programs in image/, encrypt it, and measure and sign the enclave
     #[command(after_help = "\
 Examples:
@@ -92,9 +100,13 @@ Examples:
   occlum run --image-key ~/app.key /bin/sh")]
     Run(run::Options),
 
+    Package(package::Options),
+
     /// Print the built enclave's identity
     #[command(after_help = "Examples:\n  occlum print mrenclave\n  occlum print mrsigner")]
-    Print { item: print::Item },
+    Print {
+        item: print::Item,
+    },
 
     /// Check whether this machine can run enclaves, and say how to mend what it lacks
     Doctor(doctor::Options),
@@ -150,6 +162,8 @@ Examples:
         #[arg(long, value_name = "FILE")]
         image_key: Option<PathBuf>,
     },
+
+    Completions(completions::Options),
 }
 
 /// Arguments for `occlum-quote`.
@@ -170,7 +184,12 @@ impl Forwarded {
 /// Runs the command line of this process.
 pub fn main(host: run::Host) -> ExitCode {
     qemu::finish_dying();
-    let arguments = Arguments::parse();
+    let arguments = match env::args_os().next() {
+        Some(name) if Path::new(&name).ends_with(bom::OWN_NAME) => {
+            Arguments { directory: None, command: Command::CopyBom(bom::Options::parse()) }
+        }
+        _ => Arguments::parse(),
+    };
     let failure = if matches!(arguments.command, Command::Run(_)) { run::OWN_FAILURE } else { 1 };
     execute(arguments, host).unwrap_or_else(|error| {
         eprintln!("occlum: {error:#}");
@@ -195,8 +214,11 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
             Instance::initialise(Path::new("."))?;
             eprintln!("Made this directory an instance: copy programs to image/bin, then run `occlum build`");
         }
+        Command::CopyBom(options) => bom::copy_bom(&options)?,
         Command::Build(options) => build::build(&Instance::current()?, &options)?,
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
+        Command::Package(options) => package::package(&Instance::current()?, &options)?,
+        Command::Completions(options) => completions::print(&options, Arguments::command())?,
         Command::Print { item } => print::print(&Instance::current()?, item)?,
         Command::Doctor(options) => return doctor::doctor(&options, host),
         Command::Quote(forwarded) => forwarded.execute("quote")?,

@@ -99,7 +99,9 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="occlum-verify",
         description="Check that programs stay inside their domains, so that the LibOS may load them.",
-        epilog="Exit status: 0 if every file is accepted, 1 if one is rejected, 2 if one is unreadable.",
+        epilog="Exit status: 0 if every file is accepted, 1 if one is rejected, 2 if one is unreadable.\n\n"
+        "Examples:\n  occlum-verify hello\n  occlum-verify --json image/bin/*",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("files", nargs="+", metavar="FILE", help="a program built with occlum-gcc")
     parser.add_argument("--json", action="store_true", help="print one JSON object per file, each on its own line")

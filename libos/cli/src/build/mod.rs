@@ -27,7 +27,7 @@ use self::sign::{RULES_VERSION, Signer};
 use crate::files::{PathContext, if_exists};
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::{self, ImageKey, Key};
-use crate::manifest::{Digest, Manifest, Stamp, Tree};
+use crate::manifest::{Digest, Manifest, Stamp, Tree, shown_path};
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::signature::Enclave;
@@ -102,6 +102,11 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
 fn warn_about(instance: &Instance, settings: &Settings) {
     if !settings.unused.is_empty() {
         eprintln!("occlum: note: these settings have no effect here: {}", settings.unused.join(", "));
+    }
+    for target in settings.on_volume.iter().map(|target| shown_path(Path::new(&target[1..]))) {
+        if !instance.root().join(&target).is_dir() {
+            eprintln!("occlum: note: create the directory {}, which stands in for a mount", quoted(target));
+        }
     }
     for mount in &settings.mounts {
         if let MountKind::Hostfs { source } = &mount.kind

@@ -4,14 +4,17 @@ use anyhow::Result;
 use occlum_abi::SealingPolicy;
 
 use super::Settings;
-use super::json::Node;
+use crate::document::Node;
 
-/// The original Occlum's keys for CPU features that this enclave does not use.
-const UNUSED_KEYS: &[&str] = &["enable_kss", "family_id", "ext_prod_id", "pkru", "amx"];
+/// The original Occlum's keys for its log, and for CPU features that this enclave does not use.
+const UNUSED_KEYS: &[&str] = &["disable_log", "enable_kss", "family_id", "ext_prod_id", "pkru", "amx"];
 
 impl Settings {
     pub(super) fn read_metadata(&mut self, node: &Node) -> Result<()> {
         let metadata = self.open(node, &["product_id", "version_number", "debuggable", "sealing"], UNUSED_KEYS)?;
+        for id in ["family_id", "ext_prod_id"].iter().filter_map(|key| metadata.get(key)) {
+            id.object(&["high", "low"])?;
+        }
         if let Some(node) = metadata.get("product_id") {
             self.product_id = node.whole_number(0, u16::MAX.into())? as u16;
         }

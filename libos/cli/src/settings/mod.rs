@@ -1,24 +1,23 @@
 //! `Occlum.json`: its keys, their defaults and their limits. `docs/cli.md` describes them.
 
-mod json;
 mod metadata;
 mod mounts;
 mod pool;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
 use occlum_abi::pool::Pool;
 use occlum_abi::{Mount, SealingPolicy};
 
-use self::json::{Node, Object};
+use crate::document::{Document, Node, Object};
 use crate::instance::SETTINGS_FILE;
-use crate::text;
 
 const MIN_MEMORY: u64 = 16 << 20;
 const MIN_STACK: u64 = 64 << 10;
+const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", "HOME=/root", "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
 
 // Keys of the original Occlum that mean nothing here, mostly since memory grows on demand.
-const UNUSED_SECTIONS: &[&str] = &["feature"];
+const UNUSED_FEATURES: &[&str] = &["amx", "pkru", "io_uring", "enable_edmm", "enable_posix_shm"];
 const UNUSED_PROCESS_KEYS: &[&str] = &["default_heap_size", "default_mmap_size"];
 const UNUSED_LIMITS: &[&str] = &[
     "user_space_size",
@@ -26,6 +25,7 @@ const UNUSED_LIMITS: &[&str] = &[
     "kernel_space_heap_max_size",
     "kernel_space_stack_size",
     "init_num_of_threads",
+    "marshal_buffer_size",
 ];
 
 #[derive(Debug)]
@@ -41,11 +41,16 @@ pub struct Settings {
     /// Used if the programs have MPX guards.
     pub pool: Pool,
     pub entry_points: Vec<String>,
+    /// Whether the host may start programs side by side. `None` leaves it to `debuggable`.
+    #[allow(dead_code)]
+    pub allow_exec: Option<bool>,
     pub env: Vec<String>,
     pub untrusted_env: Vec<String>,
     pub mounts: Vec<Mount>,
     /// The names in the root directory that come from the image alone.
     pub image_only: Vec<String>,
+    /// Where the file mounts encrypted file systems of the original Occlum, for which the volume stands in.
+    pub on_volume: Vec<String>,
     /// The names of the settings that the file has and that have no effect.
     pub unused: Vec<String>,
 }
@@ -53,7 +58,6 @@ pub struct Settings {
 impl Default for Settings {
     /// The same values as in `template.json`.
     fn default() -> Self {
-        let env = ["OCCLUM=yes", "HOME=/root", "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
         Self {
             product_id: 0,
             version: 0,
@@ -65,10 +69,12 @@ impl Default for Settings {
             stack_size: 8 << 20,
             pool: pool::DEFAULT,
             entry_points: vec!["/".into()],
-            env: env.map(String::from).into(),
+            allow_exec: None,
+            env: DEFAULT_ENV.map(String::from).into(),
             untrusted_env: vec!["TERM".into()],
             mounts: Vec::new(),
             image_only: occlum_fs_tools::DEFAULT_IMAGE_ONLY.iter().map(ToString::to_string).collect(),
+            on_volume: Vec::new(),
             unused: Vec::new(),
         }
     }
@@ -76,13 +82,25 @@ impl Default for Settings {
 
 impl Settings {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = text::decode(bytes)
-            .map_err(|line| anyhow!("{SETTINGS_FILE}:{line}: this line is not UTF-8; save the file as UTF-8"))?;
-        let value = json::parse(&text)?;
+        let document = Document::json(SETTINGS_FILE, bytes)?;
         let mut settings = Self::default();
-        let sections =
-            ["metadata", "resource_limits", "process", "domain_pool", "entry_points", "env", "mount", "image_only"];
-        let top = settings.open(&Node::root(&text, &value), &sections, UNUSED_SECTIONS)?;
+        let sections = [
+            "metadata",
+            "resource_limits",
+            "process",
+            "domain_pool",
+            "entry_points",
+            "allow_exec",
+            "env",
+            "mount",
+            "image_only",
+        ];
+        let top = document.root().object(&[&sections[..], &["feature", "vm"]].concat())?;
+        for (section, keys) in [("feature", UNUSED_FEATURES), ("vm", &["user_space_size"])] {
+            if let Some(node) = top.get(section) {
+                settings.open(&node, &[], keys)?;
+            }
+        }
         if let Some(node) = top.get("metadata") {
             settings.read_metadata(&node)?;
         }
@@ -98,15 +116,14 @@ impl Settings {
         if let Some(node) = top.get("entry_points") {
             settings.read_entry_points(&node)?;
         }
+        settings.allow_exec = top.get("allow_exec").map(|node| node.boolean()).transpose()?;
         if let Some(node) = top.get("env") {
             settings.read_env(&node)?;
-        }
-        if let Some(node) = top.get("mount") {
-            settings.read_mounts(&node)?;
         }
         if let Some(node) = top.get("image_only") {
             settings.image_only = node.list(|element| top_level_name(&element))?;
         }
+        top.list("mount", |node| settings.read_mount(&node))?;
         Ok(settings)
     }
 
@@ -149,21 +166,28 @@ impl Settings {
     fn read_env(&mut self, node: &Node) -> Result<()> {
         let env = node.object(&["default", "untrusted"])?;
         if let Some(node) = env.get("default") {
-            let mut names = Vec::new();
-            self.env = node.list(|element| match element.string()?.split_once('=') {
-                Some((name, _)) if names.contains(&name) => Err(element.error(format_args!("sets {name} again"))),
-                Some((name, value)) if is_variable_name(name) => {
-                    names.push(name);
-                    Ok(format!("{name}={value}"))
-                }
-                _ => Err(element.expected("of the form \"NAME=value\"")),
-            })?;
+            self.env.clear();
+            node.list(|element| self.read_assignment(&element))?;
         }
         if let Some(node) = env.get("untrusted") {
             self.untrusted_env = node.list(|element| match element.string()? {
                 name if is_variable_name(name) => Ok(name.to_owned()),
                 _ => Err(element.expected("a variable's name alone, in ASCII")),
             })?;
+        }
+        Ok(())
+    }
+
+    /// Scripts append to the template's list, so one of its own values may be set again.
+    fn read_assignment(&mut self, node: &Node) -> Result<()> {
+        let assignment = node.string()?;
+        let Some((name, _)) = assignment.split_once('=').filter(|(name, _)| is_variable_name(name)) else {
+            return Err(node.expected("of the form \"NAME=value\""));
+        };
+        match self.env.iter_mut().find(|earlier| earlier.starts_with(&assignment[..=name.len()])) {
+            Some(earlier) if DEFAULT_ENV.contains(&earlier.as_str()) => *earlier = assignment.into(),
+            Some(_) => return Err(node.error(format_args!("sets {name} again; keep one"))),
+            None => self.env.push(assignment.into()),
         }
         Ok(())
     }

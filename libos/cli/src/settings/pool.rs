@@ -7,7 +7,7 @@ use occlum_abi::layout::{MAX_THREADS, WINDOW_SIZE};
 use occlum_abi::pool::{MAX_ENCLAVE_SIZE, Pool};
 
 use super::Settings;
-use super::json::Node;
+use crate::document::Node;
 
 const MIB: u64 = 1 << 20;
 const MAX_DOMAINS: u32 = 1024;

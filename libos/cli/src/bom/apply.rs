@@ -1,0 +1,109 @@
+//! Carries out a plan. Every new file is first written whole to a staging directory in the root, and only then renamed
+//! into place: a full disk or an unreadable source changes nothing, and no write goes through a link of either kind.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indicatif::BinaryBytes;
+
+use super::plan::{Item, Plan};
+use crate::build::progress;
+use crate::files::{PathContext, if_exists};
+use crate::text::{counted, quoted};
+
+/// Always the same, so that a run removes what an interrupted one left.
+const STAGING: &str = ".copy_bom-staging";
+
+type Change<'a> = (PathBuf, &'a Item);
+
+fn changes(plan: &Plan) -> Vec<Change<'_>> {
+    plan.items().filter(|(path, item)| !is_in_place(path, item)).collect()
+}
+
+/// Like rsync, takes a file of the same size and time for the same.
+fn is_in_place(path: &Path, item: &Item) -> bool {
+    let summary = |file: &fs::Metadata| (file.mode(), file.size(), file.modified().ok());
+    match item {
+        Item::Link { target } => fs::read_link(path).is_ok_and(|found| found == *target),
+        Item::File { metadata, .. } => {
+            fs::symlink_metadata(path).is_ok_and(|found| summary(&found) == summary(metadata))
+        }
+        Item::Directory { .. } | Item::Text(_) => false,
+    }
+}
+
+pub fn list(plan: &Plan) -> Result<()> {
+    let mut output = io::stdout().lock();
+    let printed = changes(plan).into_iter().try_for_each(|(path, item)| match item {
+        Item::Directory { .. } => writeln!(output, "mkdir {}", quoted(path)),
+        Item::Link { target } => writeln!(output, "link {} -> {}", quoted(path), quoted(target)),
+        Item::File { source, .. } => writeln!(output, "copy {} <- {}", quoted(path), quoted(source)),
+        Item::Text(_) => writeln!(output, "write {}", quoted(path)),
+    });
+    match printed {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot print the list"),
+    }
+}
+
+pub fn apply(plan: &Plan) -> Result<()> {
+    let (root, staging) = (plan.root(), plan.root().join(STAGING));
+    fs::create_dir_all(root).cannot("create", root)?;
+    let lock = File::open(root).cannot("open", root)?;
+    lock.lock().cannot("lock", root)?;
+    if_exists(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
+    let changes = changes(plan);
+    if changes.is_empty() {
+        eprintln!("{} is up to date", quoted(root));
+        return Ok(());
+    }
+    let size = changes.iter().map(|(_, item)| if let Item::File { metadata, .. } = item { metadata.size() } else { 0 });
+    let size = size.sum();
+    fs::create_dir(&staging).cannot("write to", root)?;
+    let outcome = stage(&changes, &staging, size).and_then(|()| commit(&changes, &staging));
+    outcome.and(fs::remove_dir_all(&staging).cannot("remove", &staging))?;
+    let files = changes.iter().filter(|(_, item)| !matches!(item, Item::Directory { .. })).count();
+    eprintln!("Copied {} ({}) to {}", counted(files, "file"), BinaryBytes(size), quoted(root));
+    Ok(())
+}
+
+fn stage(changes: &[Change], staging: &Path, size: u64) -> Result<()> {
+    let progress = progress::bytes("Copying", size);
+    for (index, (path, item)) in changes.iter().enumerate() {
+        let staged = staging.join(index.to_string());
+        match item {
+            Item::Directory { .. } => {}
+            Item::Link { target } => symlink(target, staged).cannot("write", path)?,
+            Item::Text(text) => fs::write(staged, text).cannot("write", path)?,
+            Item::File { source, metadata } => {
+                let source_file = File::open(source).cannot("read", source)?;
+                let copy = || -> io::Result<()> {
+                    let mut file = File::create_new(&staged)?;
+                    io::copy(&mut progress.wrap_read(source_file), &mut file)?;
+                    file.set_permissions(Permissions::from_mode(metadata.mode()))?;
+                    file.set_modified(metadata.modified()?)
+                };
+                copy().with_context(|| format!("cannot copy {} to {}", quoted(source), quoted(path)))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn commit(changes: &[Change], staging: &Path) -> Result<()> {
+    for (path, item) in changes {
+        if let Item::Directory { mode } = item {
+            // Its owner must be able to fill it, now and on the next run.
+            DirBuilder::new().recursive(true).mode(mode & 0o1777 | 0o700).create(path).cannot("create", path)?;
+        }
+    }
+    for (index, (path, item)) in changes.iter().enumerate() {
+        if !matches!(item, Item::Directory { .. }) {
+            fs::rename(staging.join(index.to_string()), path).cannot("write", path)?;
+        }
+    }
+    Ok(())
+}
