@@ -4,6 +4,7 @@ reaches them all."""
 import os
 import re
 import resource
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from bench.rows import PROCESSES, CommandRow, Timing
 from bench.slices import Command, time_together
 from bench.systems import TIMEOUT, LibOS, System, Systems
 
-GVISOR_ROUNDS = 3
+# gVisor starts no further round of a row after this long.
+GVISOR_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,12 @@ class Bench:
         if not systems.gvisor or not row.gvisor_operations:
             return None
         turns = self._placements(row, systems.gvisor, row.gvisor_operations)
+        deadline = time.monotonic() + GVISOR_SECONDS
         try:
-            self._take_turns(turns, min(self.rounds, GVISOR_ROUNDS))
+            for _ in range(self.rounds):
+                self._take_turns(turns, 1)
+                if time.monotonic() > deadline:
+                    break
         except AssertionError as failure:
             self.notes.append(f"gVisor failed {row.name}: {str(failure).strip().splitlines()[-1]}")
             return None
@@ -161,7 +167,8 @@ def _on_cpus(cpus: Sequence[int]) -> Iterator[None]:
 def _exits_per_operation(libos: LibOS, row: CommandRow) -> float:
     if row.timing is not Timing.INSIDE:
         return _exits(libos, row, 1)
-    return max(0, _exits(libos, row, row.operations) - _exits(libos, row, 0)) / row.operations
+    operations = row.operations * row.exit_run_factor
+    return max(0, _exits(libos, row, operations) - _exits(libos, row, 0)) / operations
 
 
 def _exits(libos: LibOS, row: CommandRow, operations: int) -> int:

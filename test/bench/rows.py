@@ -37,6 +37,8 @@ class CommandRow(Row):
     operations: int = 1
     # gVisor is slow enough to need a count of its own. With none, the row does not run there.
     gvisor_operations: int = 0
+    # Exits are counted over this many times the operations, so that rare ones stand out from those of starting.
+    exit_run_factor: int = 1
     # Linux and gVisor also run on a single CPU, and their better placement counts.
     best_placement: bool = False
     # This command runs first with as many operations, and then the host's cache of what it wrote is dropped.
@@ -74,6 +76,7 @@ def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int],
         command=("bin/processes", *arguments.split()),
         operations=counts[0],
         gvisor_operations=counts[1],
+        exit_run_factor=10 if counts[0] >= 100 else 1,
         best_placement=True,
     )
 
@@ -185,10 +188,10 @@ COMMAND_ROWS = (
     ),
     _guard_row(
         "sed",
-        "BusyBox sed, 2 MiB of text",
+        "BusyBox sed, 16 MiB of text",
         r"bin/busybox sed -E s/([a-z]+)(th|sh)([a-z]*)/\3\2\1/g {root}/data/text",
         program("busybox"),
-        text(2),
+        text(16),
     ),
     _guard_row("bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", program("bash"), data("mix.bash")),
     _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", program("dc"), data("numbers.dc")),

@@ -11,7 +11,7 @@ collatz_steps() {
 declare -A files_by_kind
 kinds=(c h txt tar.gz md)
 longest=0
-for ((index = 1; index <= 2000; index++)); do
+for ((index = 1; index <= 3000; index++)); do
     collatz_steps "$index"
     if ((steps > longest)); then longest=$steps; fi
     for kind in "${kinds[@]}"; do
