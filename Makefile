@@ -2,7 +2,7 @@
 #
 #   make            install what is missing, and build build/bin/*
 #   make demo       run Lua and bzip2 as a pipeline of SIPs, and show the isolation and the encryption
-#   make test       the test suite; `make test-slow` has the long ones
+#   make test       the test suite; `make test-slow` has the long ones, and `make test-large` fish and GCC
 #   make lint       formatters in check mode, linters and the type checker
 #   make bench      measure against native Linux; pick rows with BENCH_ARGS="getppid spawn"
 #   make clean      remove build/, and keep the downloads in .cache/
@@ -34,7 +34,7 @@ CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude 
 
 test: all $(VENV)
 	$(CARGO_TEST)
-	build/venv/bin/python -m pytest -m "not slow" $(PYTEST_ARGS)
+	build/venv/bin/python -m pytest -m "not slow and not large" $(PYTEST_ARGS)
 
 test-slow: all $(VENV)
 	$(CARGO_TEST) -- --ignored

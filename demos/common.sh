@@ -61,6 +61,15 @@ add_programs() {
     done
 }
 
+# Lays guarded third-party packages over the image. Times are kept, so that a later build need not read the files.
+add_trees() {
+    local name
+    for name in "$@"; do
+        [[ -d $programs/guarded/$name ]] || fail "$name is not built; run \`make build/programs/guarded/$name\`"
+        cp -R --update --preserve=mode,timestamps "$programs/guarded/$name/." image/
+    done
+}
+
 # Adds BusyBox, and a link to it for each of its commands.
 add_busybox() {
     add_programs busybox

@@ -1,6 +1,6 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
-.PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis
+.PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis demo-fish demo-gcc test-large
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -49,3 +49,16 @@ demo-lighttpd: all $(call guarded,lighttpd)
 
 demo-redis: all $(call guarded,redis-server)
 	@demos/redis/run
+
+demo-fish: all $(call guarded,busybox fish) $(call native,busybox fish)
+	@demos/fish/run
+
+demo-gcc: all $(call guarded,busybox gcc binutils) $(call native,gcc binutils)
+	@demos/gcc/run
+
+# These take an hour of one core to build.
+LARGE := fish gcc binutils
+bench test-large: $(call guarded,$(LARGE)) $(call native,$(LARGE))
+
+test-large: all programs $(VENV)
+	build/venv/bin/python -m pytest -m large $(PYTEST_ARGS)

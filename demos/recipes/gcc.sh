@@ -5,7 +5,7 @@ target=x86_64-linux-musl
 unpack gcc-12 debian
 mkdir -p source objects
 tar -xf debian/gcc-12.2.0-dfsg.tar.xz -C source --strip-components=1 --no-same-owner \
-    --exclude=testsuite --exclude='libstdc++-v3' --exclude=libgo --exclude=libphobos
+    --exclude=gcc/testsuite --exclude=libstdc++-v3 --exclude=libgo --exclude=libphobos
 
 # GCC builds these itself if it finds them in its tree. Debian leaves out GMP's manual, which configure looks for.
 unpack gmp source/gmp

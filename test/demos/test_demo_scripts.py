@@ -51,6 +51,22 @@ def test_redis(demo):
     assert "keys are as they were at the fork." in printed
 
 
+@pytest.mark.large
+def test_fish(demo):
+    printed = demo("fish", "20")
+    assert "round 20: 61 " in printed
+    assert "The two outputs are identical." in printed
+
+
+@pytest.mark.large
+def test_gcc(demo):
+    printed = demo("gcc")
+    assert printed.count("The two programs are identical") == 3
+    assert "compiled by GCC in an enclave" in printed
+    assert ", and back" in printed
+    assert "Lua 5.4 says that 2^40 is 1099511627776" in printed
+
+
 @pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.slow)])
 def test_sqlite(demo, kills):
     printed = demo("sqlite", str(kills))
