@@ -5,6 +5,8 @@
 #   make test       the test suite; `make test-slow` has the long ones, and `make test-large` fish and GCC
 #   make lint       formatters in check mode, linters and the type checker
 #   make bench      measure against native Linux; pick rows with BENCH_ARGS="getppid spawn"
+#   make install    install under PREFIX, by default /usr/local; `make uninstall` undoes it
+#   make dist       make a Debian package in build/dist
 #   make clean      remove build/, and keep the downloads in .cache/
 
 .PHONY: all demo test test-slow lint bench clean
@@ -27,7 +29,7 @@ build/prerequisites.mk: scripts/packages.txt scripts/install-prerequisites
 ifneq ($(wildcard build/prerequisites.mk),)
 
 include verifier/verifier.mk
--include toolchain/toolchain.mk libos/libos.mk demos/demos.mk
+-include toolchain/toolchain.mk libos/libos.mk demos/demos.mk packaging/packaging.mk
 
 # pytest tests occlum-quote, whose many dependencies would otherwise be compiled a second time.
 CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote
@@ -49,7 +51,7 @@ lint: $(VENV)
 else ifneq ($(MAKECMDGOALS),clean)
 
 # Reached only if the installation failed, which Make ignores for an optional include.
-all demo test test-slow lint bench:
+all demo test test-slow lint bench install dist:
 	$(error the prerequisites could not be installed: see the messages above)
 
 endif

@@ -1,6 +1,6 @@
 # CMake's toolchain file for programs that run in an enclave:
 #
-#   cmake -B out --toolchain PREFIX/share/toolchain.cmake [-DOCCLUM_GUARDS=mpx]
+#   cmake -B out --toolchain PREFIX/share/occlum/toolchain.cmake [-DOCCLUM_GUARDS=mpx]
 
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR x86_64)
@@ -8,7 +8,9 @@ set(CMAKE_SYSTEM_PROCESSOR x86_64)
 set(OCCLUM_GUARDS window CACHE STRING "The kind of guards: window or mpx")
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES OCCLUM_GUARDS)
 
-get_filename_component(occlum_root "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
+# An installation reaches this file through a link.
+get_filename_component(occlum_file "${CMAKE_CURRENT_LIST_FILE}" REALPATH)
+get_filename_component(occlum_root "${occlum_file}/../.." ABSOLUTE)
 set(CMAKE_C_COMPILER "${occlum_root}/bin/occlum-gcc" "--guards=${OCCLUM_GUARDS}")
 set(CMAKE_CXX_COMPILER "${occlum_root}/bin/occlum-g++" "--guards=${OCCLUM_GUARDS}")
 

@@ -10,7 +10,7 @@ import time
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import files, signature
+from . import files, signature, zydis
 from .disassembly import Progress
 from .errors import Rejection, Unusable
 from .verify import GUARD_KINDS, Violation, verify
@@ -112,6 +112,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _run(arguments: argparse.Namespace) -> Status:
+    zydis.load()
     key = None if arguments.sign is None else signature.load_key(arguments.sign)
     worst = Status.ACCEPTED
     for path in arguments.files:

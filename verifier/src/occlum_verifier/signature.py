@@ -26,9 +26,12 @@ def strip_trailer(contents: bytes) -> bytes:
 
 def load_key(path: str) -> "Ed25519PrivateKey":
     # Importing these takes as long as verifying a small program, so only signing pays for it.
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    try:
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    except ImportError as error:
+        raise Unusable(f"cannot sign ({error}); on Debian 12, install python3-cryptography") from error
 
     try:
         with open(path, "rb") as stream:

@@ -129,6 +129,11 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+def load() -> None:
+    """Fails now if the library is missing, so that no file gets the blame."""
+    _library()
+
+
 @cache
 def name_of(enumeration: str, value: int) -> str:
     """Zydis's name for a value of `Mnemonic`, `Register`, `ISASet` or `Category`."""
