@@ -11,10 +11,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from support import ROOT
+from support import ROOT, run
 
 from bench import chart, report
 from bench.measure import Bench
@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {names}; or the sections {sections} (default: all)")
-    add("--rounds", type=int, default=5, help="samples for each system (default: %(default)s)")
+    add("--rounds", type=int, help="samples for each system (default: 5, or 3 for long rows)")
     add("--scale", type=float, default=1.0, help="multiplies the number of operations in a sample, as 0.1 or 10")
     add("--cpus", type=int, default=min(2, available), help="CPUs to use (default: %(default)s)")
     add("--no-gvisor", action="store_true", help="leave out gVisor, which otherwise runs if runsc does")
@@ -54,8 +54,10 @@ def parse_arguments() -> argparse.Namespace:
     known = {word for row in ROWS for word in (row.name, row.section)}
     if unknown := [name for name in arguments.rows if name not in known]:
         parser.error(f"there is no row {unknown[0]}; the rows are {names}; the sections are {sections}")
-    if arguments.rounds < 1 or not 1 <= arguments.cpus <= available or not 0 < arguments.scale <= 1000:
-        parser.error(f"--rounds must be at least 1, --cpus from 1 to {available}, and --scale above 0 and up to 1000")
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not 1 <= arguments.cpus <= available or not 0 < arguments.scale <= 1000:
+        parser.error(f"--cpus must be from 1 to {available}, and --scale above 0 and up to 1000")
     for directory in (arguments.directory, arguments.json.parent, arguments.chart.parent):
         if not directory.is_dir():
             parser.error(f"{directory} is not a directory; create it")
@@ -76,7 +78,7 @@ def choose(words: Sequence[str]) -> list[list[Row]]:
 
 def measure_group(bench: Bench, group: Sequence[Row], scale: float) -> list[Measurement]:
     if isinstance(server := group[0], ServerRow):
-        return [ServerBench(server, bench.systems(server.image), bench.cpus, scale).measure(bench.rounds)]
+        return [ServerBench(server, bench.systems(server.image), bench.cpus, scale).measure()]
     return bench.measure([row.scaled(scale) for row in group if isinstance(row, CommandRow)])
 
 
@@ -84,11 +86,13 @@ def measure(arguments: argparse.Namespace) -> tuple[Results, bool]:
     """Saves the results after each row. Also returns whether every row was measured."""
     cpus = tuple(sorted(os.sched_getaffinity(0))[: arguments.cpus])
     directory = arguments.directory.absolute() / "bench-instances"
-    results = Results(describe_machine(cpus), arguments.rounds)
+    results = Results(describe_machine(cpus))
     runsc = shutil.which("runsc")
     if reason := "--no-gvisor was given" if arguments.no_gvisor else why_gvisor_cannot_run(runsc, directory):
         results.notes.append(f"gVisor is left out: {reason}")
-    bench = Bench(directory, cpus, arguments.rounds, None if reason else runsc, results.notes)
+    elif runsc:
+        results.machine += ", " + run(runsc, "--version").check().stdout.splitlines()[0]
+    bench = Bench(directory, cpus, None if reason else runsc, results.notes)
 
     groups = choose(arguments.rows)
     start = time.monotonic()
@@ -97,7 +101,8 @@ def measure(arguments: argparse.Namespace) -> tuple[Results, bool]:
         minutes, seconds = divmod(round(time.monotonic() - start), 60)
         print(f"[{number}/{len(groups)} at {minutes}:{seconds:02}] {names}: ", end="", file=sys.stderr, flush=True)
         try:
-            measurements = measure_group(bench, group, arguments.scale)
+            rows = [replace(row, rounds=arguments.rounds or row.rounds) for row in group]
+            measurements = measure_group(bench, rows, arguments.scale)
             results.measurements += measurements
             print(", ".join(report.ratio(each.speed) for each in measurements), file=sys.stderr)
         except (AssertionError, OSError, ValueError, subprocess.SubprocessError) as failure:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.sax.saxutils import escape
 
-from bench.report import TIMES
+from bench.report import LEFT_OUT, TIMES
 from bench.results import Results
 from bench.summary import summarize
 
@@ -78,11 +78,11 @@ def svg(results: Results) -> str:
         f"<title>Speed against native Linux</title><style>{STYLE}</style>",
         f'<rect class="page" x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="8"/>',
         _text(MARGIN, 28, "Speed against native Linux", "title"),
-        _text(MARGIN, 50, f"{results.machine}; medians of {results.rounds} rounds", "faint"),
+        _text(MARGIN, 50, results.caption, "faint"),
         *_draw_legend(76, with_gvisor=any(bar.gvisor for bar in bars)),
         *_draw_grid(axis, y - SECTION_GAP),
         *shapes,
-        _text(MARGIN, y + 10, "Simulation leaves out the cost of memory encryption and of adding pages.", "faint"),
+        _text(MARGIN, y + 10, LEFT_OUT, "faint"),
         "</svg>",
     ]
     return "\n".join(elements) + "\n"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import compile_c, third_party
+from support import ROOT, compile_c, run, third_party
 
 WORKLOADS = Path(__file__).parent / "workloads"
 MIB = 1 << 20
@@ -58,6 +58,17 @@ def busybox(root: Path, native: bool) -> None:
     program("busybox")(root, native)
     for link in (third_party("busybox-tree", native=native) / "busybox.links").read_text().split():
         (root / "bin" / Path(link).name).symlink_to("busybox")
+
+
+def fish(root: Path, native: bool) -> None:
+    program("fish")(root, native)
+    # Without this directory beside its own, the native fish would look for its functions in the host's /usr/share.
+    (root / "usr/etc/fish").mkdir(parents=True)
+
+
+def c_files(root: Path, _native: bool) -> None:
+    """The GCC demo's sources, in data/."""
+    run(ROOT / "demos/gcc/make-sources", root / "data", timeout=600).check()
 
 
 def data(source: Path | str) -> Part:

@@ -34,7 +34,6 @@ class _Turn:
 class Bench:
     directory: Path
     cpus: tuple[int, ...]
-    rounds: int
     runsc: str | None
     # Gains a line for each row that gVisor fails.
     notes: list[str]
@@ -67,7 +66,7 @@ class Bench:
     def _sample_in_turns(self, systems: Systems, rows: Sequence[CommandRow]) -> list[tuple[Samples, Samples]]:
         on_linux = [self._placements(row, systems.linux, row.operations) for row in rows]
         in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for row in rows]
-        self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], self.rounds)
+        self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], rows[0].rounds)
         return [(_best(turns), turn.samples) for turns, turn in zip(on_linux, in_libos, strict=True)]
 
     def _sample_gvisor(self, systems: Systems, row: CommandRow) -> Samples | None:
@@ -76,7 +75,7 @@ class Bench:
         turns = self._placements(row, systems.gvisor, row.gvisor_operations)
         deadline = time.monotonic() + GVISOR_SECONDS
         try:
-            for _ in range(self.rounds):
+            for _ in range(row.rounds):
                 self._take_turns(turns, 1)
                 if time.monotonic() > deadline:
                     break
@@ -114,7 +113,7 @@ class Bench:
 
     def _sample_in_slices(self, systems: Systems, row: CommandRow) -> tuple[Samples, Samples]:
         on_linux, in_libos = Samples(self.cpus, []), Samples(self.cpus, [])
-        for _ in range(self.rounds):
+        for _ in range(row.rounds):
             commands = [
                 Command(system.command_line(_prepare(system, row, 1)), system.work, system.environment)
                 for system in (systems.linux, systems.libos)

@@ -6,6 +6,7 @@ from bench.results import Measurement, Results, Samples
 from bench.summary import Figure, summarize
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+LEFT_OUT = "Simulation leaves out the cost of memory encryption and of adding pages."
 
 
 def markdown(results: Results) -> str:
@@ -16,8 +17,7 @@ def markdown(results: Results) -> str:
         if (size := each.code_size)
     ]
     parts = [
-        f"{results.machine}; medians of {results.rounds} rounds. Simulation leaves out the cost of memory encryption "
-        "and of adding pages.",
+        f"{results.caption}. {LEFT_OUT}",
         _table(
             ("Work", "Linux", "gVisor", "LibOS", "Speed", "Target", "Exits per operation"),
             [_measurement_cells(measurement) for measurement in measurements],

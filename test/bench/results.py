@@ -70,15 +70,19 @@ class Measurement:
 @dataclass
 class Results:
     machine: str
-    rounds: int
     measurements: list[Measurement] = field(default_factory=list)
     # What is missing, and why.
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def caption(self) -> str:
+        rounds = sorted({measurement.row.rounds for measurement in self.measurements})
+        return f"{self.machine}; medians of {' or '.join(map(str, rounds)) or 'no'} rounds"
+
     def save(self, path: Path, summary: list[dict[str, Any]]) -> None:
         """`summary` and each row's speed and medians are for other readers; `load` has no use for them."""
         rows = [_as_json(measurement) for measurement in self.measurements]
-        document = {"version": FORMAT_VERSION, "machine": self.machine, "rounds": self.rounds, "notes": self.notes}
+        document = {"version": FORMAT_VERSION, "machine": self.machine, "notes": self.notes}
         unfinished = path.with_name(path.name + ".new")
         unfinished.write_text(json.dumps({**document, "summary": summary, "rows": rows}, indent=2) + "\n")
         unfinished.replace(path)
@@ -90,7 +94,7 @@ class Results:
             if document["version"] != FORMAT_VERSION:
                 raise ValueError(f"its version is {document['version']}, not {FORMAT_VERSION}")
             measurements = [_from_json(row) for row in document["rows"]]
-            return cls(document["machine"], document["rounds"], measurements, document["notes"])
+            return cls(document["machine"], measurements, document["notes"])
         except (KeyError, TypeError) as error:
             raise ValueError(f"a field is missing or wrong ({error})") from None
 

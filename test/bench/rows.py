@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from bench.images import Image, Part, busybox, compiled, data, program, text
+from support import ROOT
+
+from bench.images import Image, Part, busybox, c_files, compiled, data, fish, program, text
 
 
 class Timing(Enum):
@@ -26,6 +28,8 @@ class Row:
     moves_mib: bool = False
     # Rows with the same label take turns within each round, since they are compared with each other.
     pair: str = ""
+    # Samples for each system. Long rows take fewer, so that a whole run lasts under ten minutes.
+    rounds: int = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +67,7 @@ SIZED = Image(
     ),
 )
 FILES = Image("files", (compiled("files"),))
+GCC = Image("gcc", (program("gcc"), program("binutils"), program("busybox"), c_files))
 
 
 def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float | None) -> CommandRow:
@@ -76,7 +81,7 @@ def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int],
         command=("bin/processes", *arguments.split()),
         operations=counts[0],
         gvisor_operations=counts[1],
-        exit_run_factor=10 if counts[0] >= 100 else 1,
+        exit_run_factor=10 if counts[0] >= 5 else 1,
         best_placement=True,
     )
 
@@ -97,7 +102,7 @@ def _crowd_rows(name: str, title: str, arguments: str, operations: int) -> tuple
 
 
 def _busy_row(children: int, title: str) -> CommandRow:
-    row = _process_row(f"busy-{children}", title, f"-w 1 busy {children}", (3, 0), None)
+    row = _process_row(f"busy-{children}", title, f"-w 1 busy {children}", (4, 0), None)
     return replace(row, section="scaling", pair="busy", best_placement=False)
 
 
@@ -116,7 +121,7 @@ def _whole_run_row(name: str, title: str, command: str, target: float | None, *p
 
 def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
     row = _whole_run_row(name, title, command, 1 / 1.25, *parts)
-    return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0)
+    return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0, rounds=3)
 
 
 def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float) -> CommandRow:
@@ -146,12 +151,12 @@ COMMAND_ROWS = (
     _process_row("fork", "fork + exit + wait", "fork 0", (1000, 10), 5),
     _process_row("fork-1m", "fork + exit + wait, 1 MiB heap", "fork 1", (500, 10), None),
     _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), None),
-    _process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), None),
+    replace(_process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), None), rounds=3),
     _process_row("pipe-latency", "pipe round trip", "ping-pong", (30_000, 1000), 10),
     _process_row("pipe-4k", "pipe throughput, 4 KiB writes", "stream 4096", (400, 10), 2),
     _process_row("pipe-64k", "pipe throughput, 64 KiB writes", "stream 65536", (400, 50), 2),
-    *_crowd_rows("getppid", "getppid", "getppid", 500_000),
-    *_crowd_rows("spawn", "posix_spawn + wait", _SPAWN_EMPTY, 1000),
+    *_crowd_rows("getppid", "getppid", "getppid", 1_000_000),
+    *_crowd_rows("spawn", "posix_spawn + wait", _SPAWN_EMPTY, 2000),
     _busy_row(1, "one busy process"),
     _busy_row(2, "two busy processes"),
     replace(
@@ -160,7 +165,26 @@ COMMAND_ROWS = (
     _whole_run_row(
         "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, busybox, data("commands.sh")
     ),
-    _LUA,
+    _whole_run_row(
+        "fish",
+        "fish, short commands",
+        "usr/bin/fish {root}/data/unixbench.fish 100",
+        2,
+        fish,
+        busybox,
+        data(ROOT / "demos/fish/unixbench.fish"),
+    ),
+    replace(
+        _whole_run_row(
+            "gcc",
+            "GCC -O2, 5,000 lines",
+            "usr/bin/gcc --sysroot={root}/ -O2 -w -static {root}/data/medium.c -o medium",
+            1 / 1.25,
+        ),
+        image=GCC,
+        check=("bin/busybox", "sha256sum", "medium"),
+        rounds=3,
+    ),
     replace(
         _LUA,
         name="lua-once",
@@ -168,6 +192,16 @@ COMMAND_ROWS = (
         section="commands",
         target=None,
         command=(*_LUA.command[:-1], "1"),
+    ),
+    _LUA,
+    replace(
+        _guard_row(
+            "cc1",
+            "cc1 -O2, 5,000 lines",
+            "usr/libexec/gcc/x86_64-linux-musl/12.2.0/cc1 -quiet -O2 -w -nostdinc -isystem {root}/usr/include "
+            "{root}/data/medium.c -o -",
+        ),
+        image=GCC,
     ),
     _guard_row(
         "sqlite",

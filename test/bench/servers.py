@@ -92,11 +92,11 @@ class ServerBench:
         self._client_cpus = cpus[len(cpus) // 2 :]
         self._scale = scale
 
-    def measure(self, rounds: int) -> Measurement:
+    def measure(self) -> Measurement:
         on_linux, in_libos = Samples(self._server_cpus, []), Samples(self._server_cpus, [])
         requests = exits = 0
         _, unloaded_exits = self._serve(native=False, loads=0)
-        for number in range(rounds):
+        for number in range(self._row.rounds):
             for native in (number % 2 == 0, number % 2 != 0):
                 (load,), loaded_exits = self._serve(native=native, loads=1)
                 (on_linux if native else in_libos).seconds.append(load.seconds / load.requests)

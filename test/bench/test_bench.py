@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 
 import pytest
 from support import ROOT, compile_c, run
-from support.tools import PROGRAMS
 
 from bench import chart, report
 from bench.__main__ import ROWS, choose
@@ -24,6 +23,7 @@ from bench.summary import summarize
 
 SAMPLE = Path(__file__).parent / "samples/results-v2.json"
 BENCH = [sys.executable, "-m", "bench"]
+LARGE_ROWS = ["fish", "gcc", "cc1"]
 
 
 def bench(*arguments, env=None):
@@ -74,7 +74,7 @@ def test_scaling_compares_each_system_with_itself():
 
 def test_a_table_shows_misses_and_rare_exits():
     row = measured("call", [1e-6], [2e-7], target=10, gvisor=Samples((0,), [3e-5]))
-    line = report.markdown(Results("machine", 1, [row])).splitlines()[-1].replace(report.TIMES, "x")
+    line = report.markdown(Results("machine", [row])).splitlines()[-1].replace(report.TIMES, "x")
     assert [cell.strip() for cell in line.strip("|").split("|")] == [
         *("call", "1 µs", "30 µs", "200 ns"),
         *("5x", "10x missed", "0.00004"),
@@ -83,7 +83,7 @@ def test_a_table_shows_misses_and_rare_exits():
 
 def test_a_bar_runs_from_linux_to_the_speed():
     rows = [measured("a < b", [100], [1], "processes"), measured("slower", [1], [10], "processes")]
-    drawing = ElementTree.fromstring(chart.svg(Results("machine", 1, rows)))
+    drawing = ElementTree.fromstring(chart.svg(Results("machine", rows)))
     faster, slower, linux = (drawing.find(f"*[@class='{style}']").attrib for style in ("faster", "slower", "linux"))
     assert float(slower["x"]) + float(slower["width"]) == pytest.approx(float(linux["x1"]), abs=0.2)
     assert faster["x"] == linux["x1"]
@@ -143,7 +143,7 @@ def test_a_row_whose_systems_print_different_things_fails(tmp_path):
     lua = next(row for row in COMMAND_ROWS if row.name == "lua")
     row = replace(lua, image=Image("clock", (compiled("processes"),)), command=("bin/processes", "1000", "getppid"))
     with pytest.raises(AssertionError, match="did not print the same"):
-        Bench(tmp_path, tuple(os.sched_getaffinity(0)), 2, None, []).measure([row])
+        Bench(tmp_path, tuple(os.sched_getaffinity(0)), None, []).measure([row])
 
 
 def test_rows_run_and_one_that_fails_loses_no_other(tmp_path):
@@ -170,15 +170,13 @@ def test_an_interrupted_run_keeps_what_it_has(tmp_path):
     assert (tmp_path / "out.svg").exists()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("section", dict.fromkeys(row.section for row in ROWS))
-def test_every_row_runs(tmp_path, section):
-    """The programs that only `make bench` builds may be missing."""
-    large = {"gcc": "gcc", "cc1": "gcc", "fish": "fish"}
-    names = [
-        row.name
-        for row in ROWS
-        if row.section == section and (row.name not in large or (PROGRAMS / "native" / large[row.name]).exists())
-    ]
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param([row.name for row in ROWS if row.name not in LARGE_ROWS], marks=pytest.mark.slow, id="most"),
+        pytest.param(LARGE_ROWS, marks=pytest.mark.large, id="large"),
+    ],
+)
+def test_every_row_runs(tmp_path, names):
     bench(*briefly(tmp_path), *names).check()
     assert saved_names(tmp_path) == names
