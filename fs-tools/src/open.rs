@@ -35,7 +35,8 @@ pub fn lock_volume(path: &Path) -> Result<File> {
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => bail!(
-            "the volume {} is in use by another `occlum run`, `occlum mount` or `occlum fs`: let it end first",
+            "the volume {} is in use by another `occlum run`, `occlum mount` or `occlum fs`: let it end first; \
+             after `occlum start`, use `occlum exec` or `occlum stop`",
             path.display()
         ),
         Err(TryLockError::Error(error)) => Err(error).context(cannot_open(path)),

@@ -1,12 +1,14 @@
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import OCCLUM
+from support import OCCLUM, Instance
+from support.service import started
 
 PROBE = Path(__file__).parent / "host_probe.c"
 
@@ -49,9 +51,28 @@ def libos(cc, make_instance):
     return Probe([str(OCCLUM), "run", "/bin/host_probe"], make_instance(cc(PROBE)).directory)
 
 
-@pytest.fixture(params=["linux", "libos", "libos-exits"])
+@pytest.fixture
+def service(libos, tmp_path):
+    """Through `occlum exec`. Whatever a test has done, the server must have given its descriptors back."""
+    instance = Instance(shutil.copytree(libos.directory, tmp_path / "service"))
+    with started(instance) as running:
+        yield Probe([str(OCCLUM), "exec", "/bin/host_probe"], instance.directory)
+        running.wait_until_clear()
+
+
+def slow(*systems):
+    return [pytest.param(system, marks=pytest.mark.slow) for system in systems]
+
+
+@pytest.fixture(params=["linux", "libos", "libos-exits", *slow("service", "service-exits")])
 def probe(request, monkeypatch):
     system, _, io_path = request.param.partition("-")
     if io_path:
         monkeypatch.setenv("OCCLUM_IO", io_path)
     return request.getfixturevalue(system)
+
+
+@pytest.fixture(params=["libos", *slow("service")])
+def enclave(request):
+    """For what Linux does not do."""
+    return request.getfixturevalue(request.param)

@@ -1,4 +1,7 @@
-"""The user's terminal works for a program under `occlum run` as for a native one. An outer shell plays the user's."""
+"""The user's terminal works for a program under `occlum run` or `exec` as for a native one.
+
+An outer shell plays the user's.
+"""
 
 import contextlib
 import os
@@ -103,11 +106,13 @@ def test_raw_mode_and_its_timing(probe):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGABRT])
-def test_settings_are_restored(libos, number):
+def test_settings_are_restored(enclave, number):
+    if number == signal.SIGABRT and "exec" in enclave.prefix:
+        pytest.skip("a client has no LibOS that could abort it")
     master, slave = os.openpty()
     with open(master), open(slave):
         before = termios.tcgetattr(slave)
-        with libos.start("raw", stdin=slave) as process:
+        with enclave.start("raw", stdin=slave) as process:
             assert process.stderr.readline() == b"ready\n"
             assert termios.tcgetattr(slave) != before
             process.send_signal(number)
@@ -127,13 +132,13 @@ def test_another_commands_settings_are_left_alone(probe):
         assert termios.tcgetattr(slave) == pagers
 
 
-def test_a_program_cannot_type_on_the_users_terminal(libos):
-    with from_shell(libos, "type_on_terminal") as shell:
+def test_a_program_cannot_type_on_the_users_terminal(enclave):
+    with from_shell(enclave, "type_on_terminal") as shell:
         expect_status(shell, 0)
 
 
-def test_a_second_ctrl_c_ends_a_program_that_ignores_it(libos):
-    with spawn(libos, "ignore_interrupts") as terminal:
+def test_a_second_ctrl_c_ends_a_program_that_ignores_it(enclave):
+    with spawn(enclave, "ignore_interrupts") as terminal:
         terminal.expect_exact("ready")
         terminal.sendintr()
         assert terminal.expect([pexpect.TIMEOUT, pexpect.EOF], timeout=1.5) == 0
@@ -142,8 +147,8 @@ def test_a_second_ctrl_c_ends_a_program_that_ignores_it(libos):
     assert terminal.signalstatus == signal.SIGINT
 
 
-def test_a_second_ctrl_c_ends_a_shells_job_and_not_the_shell(libos):
-    with spawn(libos, "run_stubborn_job") as terminal:
+def test_a_second_ctrl_c_ends_a_shells_job_and_not_the_shell(enclave):
+    with spawn(enclave, "run_stubborn_job") as terminal:
         terminal.expect_exact("ready")
         for _ in range(2):
             terminal.sendintr()

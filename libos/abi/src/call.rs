@@ -59,6 +59,8 @@ pub enum Call {
 
     /// `(step, length)`: takes a [step](crate::attestation::Step) towards a quote or the owner's key.
     Attest,
+    /// `(step, ...)`: takes a [step](crate::service::Step) for an enclave that takes commands.
+    Service,
 
     /// `(descriptor)`: puts the encoded `Description` of a [descriptor](crate::descriptor) in the buffer, and returns
     /// its length.

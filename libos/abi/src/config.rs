@@ -43,6 +43,8 @@ pub struct Config {
     /// Whether the host may read the enclave's memory and trace its system calls.
     pub debuggable: bool,
     pub sealing: SealingPolicy,
+    /// Whether the host may run it as a [service](crate::service), and so start programs side by side.
+    pub allow_exec: bool,
 }
 
 /// The kinds of guards, by their numbers in a program's note and signature.

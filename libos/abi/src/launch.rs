@@ -12,6 +12,8 @@ pub struct Launch {
     pub args: Vec<Vec<u8>>,
     /// Values for the variables that the configuration leaves to the host, as `NAME=value`.
     pub env: Vec<Vec<u8>>,
+    /// There is no first program, and [commands](crate::service) follow instead.
+    pub is_service: bool,
     /// Print every system call to the host's standard error.
     pub trace: bool,
     /// If the configuration needs one and this is `None`, the enclave asks the owner for it.

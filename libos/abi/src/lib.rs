@@ -15,6 +15,7 @@ pub mod layout;
 pub mod pool;
 pub mod ring;
 mod seal;
+pub mod service;
 pub mod sgx;
 pub mod shared;
 pub mod socket;

@@ -37,6 +37,8 @@ pub const SIZE: u64 = POOL + POOL_SIZE;
 
 /// Bits of the [`EVENTS`] word. Each is only a hint that something is worth looking at.
 pub mod event {
+    /// The host has an [order](crate::service::Order).
+    pub const ORDERS: u64 = 1;
     /// Bit `n`, from 1 to 31, asks for signal `n` to be passed on to the first program.
     pub const SIGNALS: u64 = 0xFFFF_FFFE;
     /// Signal bits that are shifted by this are for the foreground job of the host's terminal.

@@ -22,6 +22,7 @@ mod record;
 mod run;
 #[cfg(test)]
 mod samples;
+mod service;
 mod settings;
 mod signature;
 mod storage;
@@ -101,6 +102,9 @@ Examples:
     Run(run::Options),
 
     Package(package::Options),
+
+    #[command(flatten)]
+    Service(service::Command),
 
     /// Print the built enclave's identity
     #[command(after_help = "Examples:\n  occlum print mrenclave\n  occlum print mrsigner")]
@@ -190,7 +194,10 @@ pub fn main(host: run::Host) -> ExitCode {
         }
         _ => Arguments::parse(),
     };
-    let failure = if matches!(arguments.command, Command::Run(_)) { run::OWN_FAILURE } else { 1 };
+    let failure = match arguments.command {
+        Command::Run(_) | Command::Service(service::Command::Exec { .. }) => run::OWN_FAILURE,
+        _ => 1,
+    };
     execute(arguments, host).unwrap_or_else(|error| {
         eprintln!("occlum: {error:#}");
         failure.into()
@@ -215,8 +222,13 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
             eprintln!("Made this directory an instance: copy programs to image/bin, then run `occlum build`");
         }
         Command::CopyBom(options) => bom::copy_bom(&options)?,
-        Command::Build(options) => build::build(&Instance::current()?, &options)?,
+        Command::Build(options) => {
+            let instance = Instance::current()?;
+            build::build(&instance, &options)?;
+            service::warn_if_outdated(&instance);
+        }
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
+        Command::Service(command) => return command.execute(&Instance::current()?, host),
         Command::Package(options) => package::package(&Instance::current()?, &options)?,
         Command::Completions(options) => completions::print(&options, Arguments::command())?,
         Command::Print { item } => print::print(&Instance::current()?, item)?,

@@ -27,11 +27,12 @@ const NOT_FOUND: u8 = 127;
 /// What runs an enclave. Only the tests' own build of the command has any but [`occlum_host::run`].
 pub type Host = fn(Run) -> io::Result<Finished>;
 
+/// What `occlum run` and `occlum start` share.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct EnclaveOptions {
     /// The owner's key, if the instance was built with one
     #[arg(long, value_name = "FILE")]
-    image_key: Option<PathBuf>,
+    pub image_key: Option<PathBuf>,
 
     /// Listen here until the owner sends the key with `occlum provision`, so that this machine never has it
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "image_key")]
@@ -44,6 +45,18 @@ pub struct Options {
     /// Print every system call to standard error; a production enclave refuses
     #[arg(long)]
     trace: bool,
+}
+
+impl EnclaveOptions {
+    pub fn asks_for_more_than_a_key(&self) -> bool {
+        self.await_key.is_some() || self.volume_root.is_some() || self.trace
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    enclave: EnclaveOptions,
 
     /// At the end, print the counts of system calls and enclave exits, and the peak memory, to standard error
     #[arg(long)]
@@ -63,41 +76,56 @@ pub fn parse_digest(text: &str) -> Result<Digest, &'static str> {
 pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
     qemu::start_if_needed(&built.config)?;
+    let debuggable = built.config.debuggable;
+    let mut run = prepare(instance, built, &options.enclave)?;
+    run.launch.args = to_bytes(&options.command);
+    run.launch.env = untrusted_env(&run.config.untrusted_env);
+    let finished = host(run).context("cannot run the enclave")?;
+    if options.stats {
+        print_stats(&finished, debuggable);
+    }
+    conclude(instance, &options.command, finished.report.outcome)
+}
+
+/// Opens all that an enclave needs. The launch is left without a program.
+pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> Result<Run> {
     let (owner_key, key_listener) = match &options.await_key {
         Some(address) => (None, Some(listen_for_key(&built.config, address)?)),
         None => (built.owner_key(options.image_key.as_deref())?, None),
     };
-    let debuggable = built.config.debuggable;
-    let launch = Launch {
-        args: options.command.iter().map(|argument| argument.as_bytes().to_vec()).collect(),
-        env: untrusted_env(&built.config),
-        trace: options.trace,
-        owner_key,
-        pinned_volume_root: options.volume_root,
-    };
     check_host_directories(instance, &built.config)?;
     let volume = occlum_fs_tools::lock_volume(&instance.volume_file())?;
-    let finished = host(Run {
+    Ok(Run {
         enclave: installation::enclave()?,
         config: built.config,
         signature: built.signature,
-        launch,
+        launch: Launch {
+            trace: options.trace,
+            owner_key,
+            pinned_volume_root: options.volume_root,
+            ..Launch::default()
+        },
         key_listener,
+        service: None,
         image: built.image,
         volume,
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
     })
-    .context("cannot run the enclave")?;
-    if options.stats {
-        print_stats(&finished, debuggable);
-    }
-    match finished.report.outcome {
+}
+
+pub fn to_bytes(command: &[OsString]) -> Vec<Vec<u8>> {
+    command.iter().map(|argument| argument.as_bytes().to_vec()).collect()
+}
+
+/// Ends as `command` has, or says why it did not start.
+pub fn conclude(instance: &Instance, command: &[OsString], outcome: Outcome) -> Result<ExitCode> {
+    match outcome {
         Outcome::Exited(status) => Ok(status.into()),
         Outcome::Killed(signal) => qemu::die_of(signal),
         Outcome::Failed(reason) => bail!("the LibOS stopped: {reason}"),
         Outcome::NotStarted(error) => {
-            let (status, message) = explain(instance, Path::new(&options.command[0]), error);
+            let (status, message) = explain(instance, Path::new(&command[0]), error);
             eprintln!("occlum: {message}");
             Ok(status.into())
         }
@@ -124,9 +152,9 @@ fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {
 }
 
 /// The host's values of the variables that the configuration leaves to it.
-fn untrusted_env(config: &Config) -> Vec<Vec<u8>> {
+pub fn untrusted_env(names: &[String]) -> Vec<Vec<u8>> {
     let assignment = |name: &String| Some([name.as_bytes(), b"=", &env::var_os(name)?.into_vec()].concat());
-    config.untrusted_env.iter().filter_map(assignment).collect()
+    names.iter().filter_map(assignment).collect()
 }
 
 fn check_host_directories(instance: &Instance, config: &Config) -> Result<()> {

@@ -29,7 +29,7 @@ fn config() {
     assert_eq!(config.image_key, occlum_abi::ImageKey::Owner { id: occlum_cryptfs::key_id(&key) });
     assert_eq!((config.cpus, config.max_threads), (8, 48));
     assert_eq!((config.memory_limit, config.stack_size), (Some(1 << 30), 2 << 20));
-    assert!(config.simulated && !config.debuggable);
+    assert!(config.simulated && !config.debuggable && config.allow_exec);
     assert_eq!((config.product_id, config.version, config.sealing), (7, 2, occlum_abi::SealingPolicy::Signer));
     assert_eq!(config.entry_points, ["/bin"]);
     assert_eq!(config.env, ["LANG=C.UTF-8", "GREETING=Grüß dich"]);

@@ -58,12 +58,15 @@ impl Enclave {
     }
 }
 
+/// The build's signature, unchecked. Gives nothing if it is missing or damaged.
+pub fn read(instance: &Instance) -> Result<Option<Sigstruct>> {
+    let path = instance.signature_file();
+    Ok(if_exists(fs::read(&path)).cannot("read", &path)?.and_then(|bytes| Sigstruct::try_copy_from(&bytes)))
+}
+
 /// Reads the build's signature, and checks it as `EINIT` does. `rebuild` says how to get a new one.
 pub fn load(instance: &Instance, config: &Config, rebuild: &str) -> Result<Sigstruct> {
-    let path = instance.signature_file();
-    let bytes = if_exists(fs::read(&path)).cannot("read", &path)?.unwrap_or_default();
-    let signature = Sigstruct::try_copy_from(&bytes);
-    let signature = signature.with_context(|| format!("build/signature is missing or damaged; {rebuild}"))?;
+    let signature = read(instance)?.with_context(|| format!("build/signature is missing or damaged; {rebuild}"))?;
     if Checked::load(&instance.checked_file())? == Some(Checked::of(&Enclave::stamp()?, config, &signature)) {
         return Ok(signature);
     }

@@ -64,6 +64,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
             return disk::serve(call, file, [b, c]);
         }
         Call::Attest => return machine.attestation.serve(a, b, buffer),
+        Call::Service => return machine.server.as_ref().ok_or_else(invalid)?.serve(machine, [a, b, c], buffer),
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
         Call::Socket => return crate::socket::serve([a, b, c, d], buffer),
 

@@ -13,6 +13,7 @@ pub mod load;
 mod machine;
 mod measure;
 pub mod ring;
+pub mod service;
 pub mod sgx;
 mod shared;
 pub mod sim;
@@ -45,6 +46,8 @@ pub struct Run {
     pub launch: Launch,
     /// Where the owner connects, to give the enclave a key that the launch does not have.
     pub key_listener: Option<TcpListener>,
+    /// For a launch that asks for a service.
+    pub service: Option<service::Service>,
     pub image: File,
     /// Open for reading and writing, and locked by the caller. The enclave formats an empty file.
     pub volume: File,
@@ -62,7 +65,7 @@ pub struct Finished {
     pub io_path: Option<ring::IoPath>,
 }
 
-/// Runs the enclave until its first program ends. A process can do this once, and should then exit.
+/// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should then exit.
 ///
 /// The build alone decides between hardware and simulation, whatever this machine has.
 pub fn run(run: Run) -> std::io::Result<Finished> {
@@ -94,7 +97,8 @@ pub fn run_on(
         volume: run.volume,
         attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
         mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
-        io: io::HostIo::new(),
+        io: io::HostIo::new(run.service.is_some()),
+        server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config.untrusted_env)),
         rings: ring::Rings::new()?,
         listener: Default::default(),
         finished,
@@ -114,8 +118,14 @@ pub fn run_on(
             }
         })?;
     }
-    thread::Builder::new().name("signals".into()).spawn(|| machine.io.watch(|events| machine.post_event(events)))?;
-    let report = report.recv().expect("the machine holds the sender");
+    let take_signals = |events| match &machine.server {
+        Some(server) => server.signalled(machine, events),
+        None => machine.post_event(events),
+    };
+    thread::Builder::new().name("signals".into()).spawn(move || machine.io.watch(take_signals))?;
+    machine.server.iter().try_for_each(|server| server.start(machine))?;
+    let report: Report = report.recv().expect("the machine holds the sender");
+    machine.server.iter().for_each(|server| server.finish(machine, &report.outcome));
     machine.io.finish();
     Ok(Finished { report, exits: machine.exits(), io_path: machine.rings.path() })
 }

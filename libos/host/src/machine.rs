@@ -14,6 +14,7 @@ use crate::hostfs::HostMounts;
 use crate::idle::Listener;
 use crate::io::HostIo;
 use crate::ring::Rings;
+use crate::service::Server;
 use crate::shared::Shared;
 use crate::vcpu::VirtualCpu;
 
@@ -29,6 +30,8 @@ pub struct Machine {
     pub attestation: Attestation,
     pub mounts: HostMounts,
     pub io: HostIo,
+    /// If the enclave takes commands.
+    pub server: Option<Server>,
     pub rings: Rings,
     pub listener: Listener,
     pub finished: Sender<Report>,

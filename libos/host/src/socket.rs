@@ -50,7 +50,7 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
 }
 
 /// This one process holds the sockets of every SIP, each of which has a limit of its own.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     static RAISED: Once = Once::new();
     RAISED.call_once(|| {
         let maximum = getrlimit(Resource::Nofile).maximum;

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod boot;
+mod command;
 mod error;
 mod hostio;
 mod identity;

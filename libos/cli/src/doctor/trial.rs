@@ -40,6 +40,7 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
         volume: tempfile::tempfile()?,
         instance_dir: env::temp_dir(),
         key_listener: None,
+        service: None,
         simulated_cpu: SimulatedCpu { secret: Default::default(), version: 0 },
     })?;
     match finished.report.outcome {

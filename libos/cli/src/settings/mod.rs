@@ -42,7 +42,6 @@ pub struct Settings {
     pub pool: Pool,
     pub entry_points: Vec<String>,
     /// Whether the host may start programs side by side. `None` leaves it to `debuggable`.
-    #[allow(dead_code)]
     pub allow_exec: Option<bool>,
     pub env: Vec<String>,
     pub untrusted_env: Vec<String>,

@@ -6,7 +6,7 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -51,8 +51,9 @@ enum Method {
 }
 
 pub struct Descriptor {
-    /// Open until the process ends.
+    /// Open until the process ends, unless it is a client's.
     file: ManuallyDrop<File>,
+    is_clients: bool,
     /// The terminal's device number, if it is one.
     terminal: Option<u64>,
     method: OnceLock<Method>,
@@ -60,9 +61,9 @@ pub struct Descriptor {
 
 impl Descriptor {
     fn new(fd: RawFd) -> Self {
-        // SAFETY: the descriptor is open, and this `File` never closes it.
+        // SAFETY: the descriptor is open, and this `File` closes it only if `of_client` has given it up.
         let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
-        Self { file, terminal: terminal::device_number(fd), method: OnceLock::new() }
+        Self { file, is_clients: false, terminal: terminal::device_number(fd), method: OnceLock::new() }
     }
 
     pub fn standard(fd: RawFd) -> Option<Self> {
@@ -71,6 +72,13 @@ impl Descriptor {
 
     pub fn tty() -> Option<Self> {
         open_nonblocking("/dev/tty", libc::O_RDWR).ok().map(|file| Self::new(file.into_raw_fd()))
+    }
+
+    /// Dropping it closes it.
+    pub fn of_client(fd: OwnedFd) -> Self {
+        let mut descriptor = Self::new(fd.into_raw_fd());
+        descriptor.is_clients = true;
+        descriptor
     }
 
     pub fn raw(&self) -> RawFd {
@@ -174,7 +182,7 @@ impl Descriptor {
 
     /// Lets the other end of a pipe or socket see the close. Standard error stays open, for the host's own messages.
     pub fn close(&self) -> io::Result<()> {
-        if self.raw() >= libc::STDERR_FILENO || self.is_terminal() {
+        if self.is_clients || self.raw() >= libc::STDERR_FILENO || self.is_terminal() {
             return Ok(());
         }
         // The numbers stay taken, so that no other file can appear behind them.
@@ -188,5 +196,15 @@ impl Descriptor {
             system_call(|| unsafe { libc::dup2(null.as_raw_fd(), fd) })?;
         }
         Ok(())
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if self.is_clients {
+            terminal::forget(self.raw());
+            // SAFETY: nothing uses the file after this.
+            unsafe { ManuallyDrop::drop(&mut self.file) };
+        }
     }
 }

@@ -6,11 +6,15 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use libc::{SIGINT, SIGKILL};
+
+use super::signals::event_bit;
+
 /// How long a program has to react before a step is taken.
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+enum Step {
     KillForeground,
     KillFirstProgram,
     /// The LibOS itself does not react.
@@ -33,7 +37,20 @@ impl Escape {
         self.0.lock().expect("a panic ends the process")
     }
 
-    pub fn note_interrupt(&self) {
+    /// Adds the step that is due, if any, to the event bits that have `arrived`. Gives nothing if that is the last one.
+    pub(super) fn escalate(&self, arrived: u64) -> Option<u64> {
+        if arrived & (event_bit(SIGINT, false) | event_bit(SIGINT, true)) != 0 {
+            self.note_interrupt();
+        }
+        match self.take_due_step() {
+            None => Some(arrived),
+            Some(Step::KillForeground) => Some(arrived | event_bit(SIGKILL, true)),
+            Some(Step::KillFirstProgram) => Some(arrived | event_bit(SIGKILL, false)),
+            Some(Step::Abandon) => None,
+        }
+    }
+
+    fn note_interrupt(&self) {
         let mut state = self.state();
         if state.interrupted {
             state.next_step_at.get_or_insert(Instant::now() + GRACE);
@@ -61,7 +78,7 @@ impl Escape {
         self.state().next_step_at.map(|time| time.saturating_duration_since(Instant::now()))
     }
 
-    pub fn take_due_step(&self) -> Option<Step> {
+    fn take_due_step(&self) -> Option<Step> {
         let mut state = self.state();
         state.next_step_at.take_if(|time| *time <= Instant::now())?;
         state.last_step = Some(match state.last_step {

@@ -7,34 +7,100 @@ mod escape;
 mod signals;
 mod terminal;
 
+use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use descriptor::Descriptor;
+pub use escape::Escape;
 use occlum_abi::call::Call;
-use occlum_abi::descriptor::{CONTROLLING_TERMINAL, Transport};
+use occlum_abi::descriptor::Transport;
 use occlum_abi::ring::{Opcode, Submission};
+use occlum_abi::service::{FIRST_COMMAND, STREAMS, stream};
 use signals::Signals;
-pub use signals::pass_signals_on;
+pub use signals::{SignalFile, pass_signals_on};
+pub use terminal::is_in_background;
+
+struct Stream {
+    descriptor: Descriptor,
+    /// Its command's.
+    escape: Arc<Escape>,
+}
 
 pub struct HostIo {
-    descriptors: [Option<Descriptor>; CONTROLLING_TERMINAL as usize + 1],
+    /// By their [numbers](stream), until the enclave closes them.
+    streams: Mutex<BTreeMap<u64, Arc<Stream>>>,
     signals: Signals,
+    /// For the signals that this process receives.
+    escape: Arc<Escape>,
+    /// Whether any command may have had an interrupt to which it has not reacted.
+    is_any_interrupted: AtomicBool,
+}
+
+/// This process's standard streams and its terminal.
+pub fn own_streams() -> [Option<Descriptor>; STREAMS as usize] {
+    [Descriptor::standard(0), Descriptor::standard(1), Descriptor::standard(2), Descriptor::tty()]
 }
 
 impl HostIo {
-    /// Takes over the signals that are passed on. The caller must not have started any other thread yet.
-    pub fn new() -> Self {
-        let descriptors =
-            [Descriptor::standard(0), Descriptor::standard(1), Descriptor::standard(2), Descriptor::tty()];
-        Self { descriptors, signals: Signals::catch() }
+    /// Takes over the signals that are passed on. The caller must not have started any other thread yet. A service's
+    /// enclave gets none of this process's streams.
+    pub fn new(is_service: bool) -> Self {
+        let (streams, escape, is_any_interrupted) = Default::default();
+        let io = Self { streams, signals: Signals::catch(), escape, is_any_interrupted };
+        if !is_service {
+            io.insert(FIRST_COMMAND, own_streams(), &io.escape);
+        }
+        io
+    }
+
+    fn streams(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Stream>>> {
+        self.streams.lock().expect("a panic ends the process")
+    }
+
+    fn insert(&self, command: u64, descriptors: [Option<Descriptor>; STREAMS as usize], escape: &Arc<Escape>) {
+        let streams = (0..).zip(descriptors).filter_map(|(index, descriptor)| {
+            Some((stream(command, index), Arc::new(Stream { descriptor: descriptor?, escape: escape.clone() })))
+        });
+        self.streams().extend(streams);
+    }
+
+    pub fn add_streams(&self, command: u64, fds: [Option<OwnedFd>; STREAMS as usize], escape: &Arc<Escape>) {
+        self.insert(command, fds.map(|fd| fd.map(Descriptor::of_client)), escape);
+    }
+
+    pub fn remove_streams(&self, command: u64) {
+        (0..STREAMS).for_each(|index| drop(self.streams().remove(&stream(command, index))));
+    }
+
+    /// Undoes a command's changes to its terminals, if its client `has_terminal` still.
+    pub fn restore_terminals(&self, command: u64, has_terminal: impl Fn() -> bool) {
+        let own = (0..STREAMS).filter_map(|index| self.streams().get(&stream(command, index)).cloned());
+        let own: Vec<_> = own.collect();
+        terminal::restore_some(|fd| own.iter().any(|stream| stream.descriptor.raw() == fd) && has_terminal());
+        own.iter().for_each(|stream| terminal::forget(stream.descriptor.raw()));
+    }
+
+    /// The event bits for a command whose own have `arrived`. Gives nothing if the user has given up on the LibOS.
+    pub fn escalate(&self, escape: &Escape, arrived: u64) -> Option<u64> {
+        let events = escape.escalate(arrived);
+        self.is_any_interrupted.fetch_or(escape.awaits_output(), SeqCst);
+        events
     }
 
     /// Waits for signals for ever, and posts the events that tell the enclave.
     pub fn watch(&self, post_event: impl Fn(u64)) -> ! {
         loop {
-            match self.signals.wait() {
-                0 => {}
-                events => post_event(events),
+            match self.escalate(&self.escape, self.signals.wait(self.escape.time_left())) {
+                Some(0) => {}
+                Some(events) => post_event(events),
+                None => {
+                    terminal::restore();
+                    signals::suffer(libc::SIGINT);
+                }
             }
         }
     }
@@ -50,9 +116,13 @@ impl HostIo {
         if call == Call::Suspend {
             return signals::suspend(number as i32).map(|()| 0);
         }
-        let descriptor = self.descriptors.get(number as usize).and_then(Option::as_ref).ok_or(errno(libc::EBADF))?;
+        let stream = match call {
+            Call::Close => self.streams().remove(&number),
+            _ => self.streams().get(&number).cloned(),
+        };
+        let Stream { descriptor, escape } = stream.as_deref().ok_or(errno(libc::EBADF))?;
         if descriptor.is_terminal() && matches!(call, Call::Read | Call::Poll) {
-            self.signals.escape.note_input();
+            escape.note_input();
         }
         match call {
             Call::Describe => {
@@ -62,7 +132,7 @@ impl HostIo {
             }
             Call::Read => descriptor.read(prefix(buffer, first)?, second),
             Call::Write => {
-                self.signals.escape.note_output();
+                escape.note_output();
                 descriptor.write(prefix(buffer, first)?, second)
             }
             Call::Seek => descriptor.seek(first as i64, second as i32),
@@ -74,15 +144,16 @@ impl HostIo {
     }
 
     /// Output through the rings shows that a program has reacted to Ctrl-C, as any other does.
-    pub fn note_submissions(&self, mut submissions: impl Iterator<Item = Submission>) {
-        let is_standard = |fd| {
-            let mut transports = self.descriptors.iter().flatten().map(Descriptor::transport);
-            transports.any(|transport| matches!(transport, Transport::Pipe(own) | Transport::Socket(own) if own == fd))
-        };
-        let is_output =
-            |Submission { opcode, fd, .. }| matches!(opcode, Opcode::Write | Opcode::Send) && is_standard(fd);
-        if self.signals.escape.awaits_output() && submissions.any(is_output) {
-            self.signals.escape.note_output();
+    pub fn note_submissions(&self, submissions: impl Iterator<Item = Submission>) {
+        if !self.is_any_interrupted.load(SeqCst) {
+            return;
+        }
+        self.is_any_interrupted.store(false, SeqCst);
+        let waiting: Vec<_> = self.streams().values().filter(|stream| stream.escape.awaits_output()).cloned().collect();
+        self.is_any_interrupted.fetch_or(!waiting.is_empty(), SeqCst);
+        for Submission { fd, .. } in submissions.filter(|it| matches!(it.opcode, Opcode::Write | Opcode::Send)) {
+            let is_written = |stream: &&Arc<Stream>| matches!(stream.descriptor.transport(), Transport::Pipe(own) | Transport::Socket(own) if own == fd);
+            waiting.iter().filter(is_written).for_each(|stream| stream.escape.note_output());
         }
     }
 }
@@ -91,12 +162,12 @@ fn prefix(buffer: &mut [u8], length: u64) -> io::Result<&mut [u8]> {
     buffer.get_mut(..length as usize).ok_or(errno(libc::EINVAL))
 }
 
-fn errno(code: i32) -> io::Error {
+pub fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
 /// Makes a system call, again if the signal that interrupts a virtual CPU cuts it short.
-fn system_call<T: TryInto<u64>>(mut call: impl FnMut() -> T) -> io::Result<u64> {
+pub fn system_call<T: TryInto<u64>>(mut call: impl FnMut() -> T) -> io::Result<u64> {
     loop {
         match call().try_into().map_err(|_| io::Error::last_os_error()) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

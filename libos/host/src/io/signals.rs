@@ -1,17 +1,18 @@
-//! The signals that `occlum run` passes on. They are blocked in every thread, and one thread waits for them.
+//! The signals that `occlum run` and `occlum exec` pass on. They are blocked in every thread, and one thread waits for them.
 //!
 //! A `signalfd` would save that thread, but it wakes whoever polls it at every signal that the process gets, and in
-//! simulation each exit is one.
+//! simulation each exit is one. So only `occlum exec`, which has no enclave, uses one.
 
 use std::mem::zeroed;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{io, ptr};
 
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
 use occlum_abi::shared::event::FOREGROUND_SHIFT;
 
-use super::escape::{Escape, Step};
-use super::{errno, terminal};
+use super::{errno, system_call};
 use crate::clock::timespec;
 
 const PASSED_ON: [i32; 9] =
@@ -52,7 +53,7 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 /// Takes the signal's own action, although it is blocked otherwise.
-fn suffer(signal: i32) {
+pub fn suffer(signal: i32) {
     // SAFETY: the call takes no pointer.
     unsafe { libc::raise(signal) };
     change_mask(libc::SIG_UNBLOCK, &set_of([signal]));
@@ -75,50 +76,74 @@ pub fn release() {
     change_mask(libc::SIG_UNBLOCK, &set_of(PASSED_ON));
 }
 
-pub struct Signals {
-    caught: libc::sigset_t,
-    pub escape: Escape,
+pub fn event_bit(signal: i32, for_foreground: bool) -> u64 {
+    1 << signal << if for_foreground { FOREGROUND_SHIFT } else { 0 }
 }
+
+/// The event bit of a signal that has come with this `si_code`.
+fn event_of(signal: i32, code: i32) -> u64 {
+    event_bit(signal, code == libc::SI_KERNEL && FROM_TERMINAL.contains(&signal))
+}
+
+pub struct Signals(libc::sigset_t);
 
 impl Signals {
     pub fn catch() -> Self {
         let caught = set_of(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
         change_mask(libc::SIG_BLOCK, &caught);
-        Self { caught, escape: Escape::default() }
+        Self(caught)
     }
 
-    /// The next signal, and whether the terminal sent it. Gives nothing if a way out falls due first.
-    fn next(&self) -> Option<(i32, bool)> {
-        let timeout = self.escape.time_left().map(timespec);
+    /// Waits for a signal, and returns its event bit, or zero if there is none to pass on.
+    pub fn wait(&self, timeout: Option<Duration>) -> u64 {
+        let timeout = timeout.map(timespec);
         // SAFETY: all zeros is a valid `siginfo_t`, and everything outlives the call.
         let (signal, info) = unsafe {
             let mut info: libc::siginfo_t = zeroed();
-            (libc::sigtimedwait(&self.caught, &mut info, timeout.as_ref().map_or(ptr::null(), ptr::from_ref)), info)
+            (libc::sigtimedwait(&self.0, &mut info, timeout.as_ref().map_or(ptr::null(), ptr::from_ref)), info)
         };
-        (signal > 0).then(|| (signal, info.si_code == libc::SI_KERNEL && FROM_TERMINAL.contains(&signal)))
-    }
-
-    /// Waits for a signal, or for a way out to fall due, and returns the event bits.
-    pub fn wait(&self) -> u64 {
-        let bit = |signal: i32, for_foreground: bool| 1 << signal << if for_foreground { FOREGROUND_SHIFT } else { 0 };
-        let arrived = self.next();
-        if let Some((signal, _)) = arrived.filter(|_| !IS_PASSING_ON.load(Relaxed)) {
-            suffer(signal);
-            return 0;
-        }
-        if let Some((SIGINT, _)) = arrived {
-            self.escape.note_interrupt();
-        }
-        let bits = arrived.map_or(0, |(signal, from_terminal)| bit(signal, from_terminal));
-        bits | match self.escape.take_due_step() {
-            None => 0,
-            Some(Step::KillForeground) => bit(SIGKILL, true),
-            Some(Step::KillFirstProgram) => bit(SIGKILL, false),
-            Some(Step::Abandon) => {
-                terminal::restore();
-                suffer(SIGINT);
+        match signal {
+            ..=0 => 0,
+            _ if IS_PASSING_ON.load(Relaxed) => event_of(signal, info.si_code),
+            _ => {
+                suffer(signal);
                 0
             }
         }
+    }
+}
+
+/// The same signals, for a process with one thread.
+pub struct SignalFile(OwnedFd);
+
+impl SignalFile {
+    pub fn catch() -> io::Result<Self> {
+        let Signals(caught) = Signals::catch();
+        // SAFETY: the set outlives the call.
+        let fd = system_call(|| unsafe { libc::signalfd(-1, &caught, libc::SFD_CLOEXEC) })?;
+        // SAFETY: nothing else owns the new descriptor.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }))
+    }
+
+    pub fn raw(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Waits for a signal, and returns its event bit.
+    pub fn read(&self) -> io::Result<u64> {
+        // SAFETY: it holds only numbers.
+        let mut info: libc::signalfd_siginfo = unsafe { zeroed() };
+        // SAFETY: the call writes no more than the size that it is given.
+        system_call(|| unsafe { libc::read(self.raw(), (&raw mut info).cast(), size_of::<libc::signalfd_siginfo>()) })?;
+        Ok(event_of(info.ssi_signo as i32, info.ssi_code))
+    }
+
+    /// Stops the process, and returns whether a `SIGCONT` is there to be read. A process that no shell controls does
+    /// not stop.
+    pub fn suspend(&self, signal: i32) -> io::Result<bool> {
+        suspend(signal)?;
+        let mut pending = set_of([]);
+        // SAFETY: the set outlives the calls.
+        Ok(unsafe { libc::sigpending(&raw mut pending) == 0 && libc::sigismember(&raw const pending, SIGCONT) == 1 })
     }
 }

@@ -65,7 +65,7 @@ pub fn control(fd: RawFd, request: u64, value: u64, buffer: &mut [u8]) -> io::Re
     Ok(0)
 }
 
-fn is_in_background(fd: RawFd) -> bool {
+pub fn is_in_background(fd: RawFd) -> bool {
     // SAFETY: the calls take no pointer.
     let (foreground, own) = unsafe { (libc::tcgetpgrp(fd), libc::getpgrp()) };
     foreground > 0 && foreground != own
@@ -74,12 +74,24 @@ fn is_in_background(fd: RawFd) -> bool {
 /// Undoes the enclave's changes, unless another job has the terminal by now. This is safe in a signal handler.
 pub fn restore() {
     let Ok(changes) = CHANGES.try_lock() else { return };
-    for change in changes.iter().rev().filter(|change| change.latest != change.original) {
-        if !is_in_background(change.fd) {
-            // A terminal that refuses has been hung up.
-            let _ = pointer_request(change.fd, libc::TCSETS, change.original);
-        }
+    undo(&changes, |fd| !is_in_background(fd));
+}
+
+/// Undoes the changes to the terminals that `is_wanted` picks.
+pub fn restore_some(is_wanted: impl Fn(RawFd) -> bool) {
+    undo(&CHANGES.lock().expect("a panic ends the process"), is_wanted);
+}
+
+fn undo(changes: &[Change], is_wanted: impl Fn(RawFd) -> bool) {
+    for change in changes.iter().rev().filter(|change| change.latest != change.original && is_wanted(change.fd)) {
+        // A terminal that refuses has been hung up.
+        let _ = pointer_request(change.fd, libc::TCSETS, change.original);
     }
+}
+
+/// For a descriptor that is about to be closed, or whose terminal is no longer ours to restore.
+pub fn forget(fd: RawFd) {
+    CHANGES.lock().expect("a panic ends the process").retain(|change| change.fd != fd);
 }
 
 fn restore_on_abort() {

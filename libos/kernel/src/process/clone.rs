@@ -6,8 +6,7 @@ use linux_raw_sys::general as linux;
 use occlum_platform::fiber::Fiber;
 use occlum_platform::{Context, ResumePoint};
 
-use super::limits::Limits;
-use super::tree::{FIRST_GROUP, NewId, TREE};
+use super::tree::{NewId, TREE};
 use super::{Attributes, INIT, Process, Resource, Thread};
 use crate::mm;
 use crate::prelude::*;
@@ -168,20 +167,15 @@ impl Process {
     }
 }
 
-/// Starts init and the first process. That has no program, so `prepare` must call `exec`, or else return false.
-pub fn start_first(stack_size: u64, prepare: impl FnOnce(&Task) -> bool + Send + 'static) -> Result<Arc<Process>> {
-    let attributes = Attributes {
-        image: None,
-        credentials: Arc::default(),
-        limits: Limits::initial(stack_size),
-        niceness: 0,
-        dumpable: true,
-        no_new_privileges: false,
-        timer_slack: super::control::DEFAULT_TIMER_SLACK,
-    };
-    super::init::start(attributes.clone())?;
-    let (fiber, directories) = (Fiber::new()?, Directories::initial()?);
-    let id = NewId::take(FIRST_GROUP, false)?.keep();
+/// Starts a command's first process in `group`. It has no program, so `prepare` must call `exec`, or else return false.
+pub fn start_first(
+    group: Pid,
+    stack_size: u64,
+    prepare: impl FnOnce(&Task) -> bool + Send + 'static,
+) -> Result<Arc<Process>> {
+    let attributes = Attributes::initial(stack_size);
+    let (fiber, directories) = (mm::retry(|| Ok(Fiber::new()?))?, Directories::initial()?);
+    let id = NewId::take(group, false)?.keep();
     let process = Arc::new(Process::new(id, FileTable::new(), directories, Actions::default(), attributes));
     let thread = Thread::new(id, ThreadSignals::default(), [0; 16]);
     process.state.lock().threads.push(thread.clone());

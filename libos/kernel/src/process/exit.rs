@@ -6,7 +6,7 @@ use super::{Image, Process, State};
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
 use crate::syscall::trace;
-use crate::{boot, mm};
+use crate::{command, mm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitStatus {
@@ -89,7 +89,7 @@ impl Task {
             ExitStatus::Killed(signal) => trace::note(self, format_args!("+++ killed by {signal} +++")),
         }
         let process = &self.process;
-        if boot::is_first(process) {
+        if process.command.get().is_some_and(|command| command.is_the_run()) {
             mm::abandon_windows();
         }
         process.timers.delete_all();
@@ -111,11 +111,8 @@ impl Task {
         for (child, signal) in signals {
             let _ = child.send(Info::from_process(signal, process));
         }
-        for group in groups {
-            super::signal_group(group, Signal::HUP);
-            super::signal_group(group, Signal::CONT);
-        }
-        boot::process_ended(process, status);
+        groups.into_iter().for_each(super::jobs::hang_up_group);
+        command::process_ended(process, status);
     }
 }
 

@@ -13,8 +13,8 @@ use crate::vfs::{Directories, FileTable};
 
 pub const INIT: Pid = 1;
 
-pub(super) fn start(attributes: Attributes) -> Result<()> {
-    let fiber = Fiber::new()?;
+pub fn start_init(stack_size: u64) -> Result<()> {
+    let (fiber, attributes) = (Fiber::new()?, Attributes::initial(stack_size));
     let process = Process::new(INIT, FileTable::new(), Directories::at_root(), Actions::default(), attributes);
     let thread = Thread::new(INIT, ThreadSignals::default(), [0; 16]);
     thread.set_name(b"init");

@@ -3,7 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::any::Any;
 
-use super::tree::{Event, FIRST_GROUP, NO_SUCH_PROCESS, TREE, Tree};
+use super::tree::{Event, NO_SUCH_PROCESS, NewId, TREE, Tree};
 use super::{INIT, Process};
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
@@ -22,11 +22,17 @@ pub struct Session {
 struct Group {
     session: Arc<Session>,
     members: BTreeSet<Pid>,
+    /// It stands for a process of the host's, so it lasts without members, and the host's own shell controls it.
+    is_held: bool,
 }
 
 impl Group {
+    fn new(session: Arc<Session>) -> Self {
+        Self { session, members: BTreeSet::new(), is_held: false }
+    }
+
     fn in_new_session(id: Pid) -> Self {
-        Self { session: Arc::new(Session { id, terminal: SpinLock::new(None) }), members: BTreeSet::new() }
+        Self::new(Arc::new(Session { id, terminal: SpinLock::new(None) }))
     }
 }
 
@@ -49,7 +55,7 @@ impl Groups {
     pub fn leave(&mut self, process: Pid, id: Pid) {
         let group = self.0.get_mut(&id).expect("a group lasts as long as its members");
         group.members.remove(&process);
-        if group.members.is_empty() && id != FIRST_GROUP {
+        if group.members.is_empty() && !group.is_held {
             self.0.remove(&id);
         }
     }
@@ -89,14 +95,9 @@ impl Tree {
             && parent.is_ok_and(|parent| parent.group != node.group && session(&parent.group) == session(&node.group))
     }
 
-    /// The host's own shell controls the first group.
     fn is_orphaned(&self, id: Pid) -> bool {
-        id != FIRST_GROUP
-            && self
-                .groups
-                .0
-                .get(&id)
-                .is_none_or(|group| !group.members.iter().any(|&member| self.is_controlled(member)))
+        let has_shell = |group: &Group| group.is_held || group.members.iter().any(|&member| self.is_controlled(member));
+        !self.groups.0.get(&id).is_some_and(has_shell)
     }
 
     /// The groups that may be orphaned when `process` exits.
@@ -110,6 +111,31 @@ impl Tree {
         let is_stopped = |member| self.nodes[member].process.state.lock().stop.is_some();
         self.is_orphaned(group) && self.groups.0.get(&group).is_some_and(|group| group.members.iter().any(is_stopped))
     }
+}
+
+/// Makes a group and a session for a command. No process leads them.
+pub fn hold_group() -> Result<Pid> {
+    let id = NewId::take(INIT, true)?;
+    TREE.lock().groups.0.insert(id.0, Group { is_held: true, ..Group::in_new_session(id.0) });
+    Ok(id.0)
+}
+
+/// Makes a group that was held an ordinary orphan.
+pub fn release_group(id: Pid) {
+    let mut tree = TREE.lock();
+    let group = tree.groups.0.get_mut(&id).expect("a group lasts while it is held");
+    group.is_held = false;
+    if group.members.is_empty() {
+        tree.groups.0.remove(&id);
+    } else if tree.is_stranded(id) {
+        drop(tree);
+        hang_up_group(id);
+    }
+}
+
+/// For a group that is stranded.
+pub(super) fn hang_up_group(group: Pid) {
+    [Signal::HUP, Signal::CONT].into_iter().for_each(|signal| signal_group(group, signal));
 }
 
 pub fn is_orphaned(group: Pid) -> bool {
@@ -198,7 +224,7 @@ impl Process {
         }
         match tree.groups.0.get(&group) {
             Some(existing) if existing.session.id == session.id => {}
-            None if group == target => drop(tree.groups.0.insert(group, Group { session, members: BTreeSet::new() })),
+            None if group == target => drop(tree.groups.0.insert(group, Group::new(session))),
             _ => return Err(EPERM.because("the session has no such group")),
         }
         tree.move_to_group(target, group);

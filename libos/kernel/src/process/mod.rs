@@ -25,13 +25,14 @@ use core::sync::atomic::{AtomicBool, AtomicI32};
 
 pub use credentials::Credentials;
 pub use exit::ExitStatus;
-pub use init::INIT;
+pub use init::{INIT, start_init};
 pub use jobs::{
-    ControllingTerminal, Recipients, Session, group_members, is_orphaned, session_of_group, signal_all, signal_group,
+    ControllingTerminal, Recipients, Session, group_members, hold_group, is_orphaned, release_group, session_of_group,
+    signal_all, signal_group,
 };
 pub use limits::Resource;
 pub use task::{Task, Thread};
-pub use tree::{Event, FIRST_GROUP, IDS_END, all, find, find_thread, set_max_threads, thread_count};
+pub use tree::{Event, IDS_END, all, find, find_thread, set_max_threads, thread_count};
 use usage::Usage;
 
 use crate::loader::stack::Layout;
@@ -49,6 +50,8 @@ pub struct Process {
     parent_id: AtomicI32,
     /// On the monotonic clock.
     pub started_at: u64,
+    /// The command whose first process it is.
+    pub command: spin::Once<Arc<crate::command::Command>>,
     pub files: FileTable,
     pub directories: Directories,
     pub signals: Signals,
@@ -90,6 +93,20 @@ pub struct Attributes {
     timer_slack: u64,
 }
 
+impl Attributes {
+    fn initial(stack_size: u64) -> Self {
+        Self {
+            image: None,
+            credentials: Arc::default(),
+            limits: limits::Limits::initial(stack_size),
+            niceness: 0,
+            dumpable: true,
+            no_new_privileges: false,
+            timer_slack: control::DEFAULT_TIMER_SLACK,
+        }
+    }
+}
+
 /// The program that a process is running.
 #[derive(Clone)]
 pub struct Image {
@@ -107,6 +124,7 @@ impl Process {
             id,
             parent_id: AtomicI32::new(INIT),
             started_at: occlum_platform::clock::rough(),
+            command: spin::Once::new(),
             files,
             directories,
             signals: Signals::default(),

@@ -8,9 +8,7 @@ use super::{ExitStatus, INIT, Process, Thread};
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
 
-/// The group and session that stand for `occlum run`. They never end, and no process leads them.
-pub const FIRST_GROUP: Pid = 2;
-const FIRST_PROCESS: Pid = 3;
+const FIRST_ID: Pid = INIT + 1;
 /// Linux's largest `pid_max`.
 pub const IDS_END: Pid = 4 << 20;
 
@@ -59,7 +57,7 @@ pub(super) static TREE: SpinLock<Tree> = SpinLock::new(Tree {
     ids: BTreeMap::new(),
     groups: Groups::new(),
     unborn: BTreeMap::new(),
-    next_id: FIRST_PROCESS,
+    next_id: FIRST_ID,
     has_wrapped: false,
     max_threads: 1,
 });
@@ -103,7 +101,7 @@ impl NewId {
         }
         loop {
             let id = tree.next_id;
-            tree.next_id = if id + 1 == IDS_END { FIRST_PROCESS } else { id + 1 };
+            tree.next_id = if id + 1 == IDS_END { FIRST_ID } else { id + 1 };
             let in_use = tree.has_wrapped && (tree.ids.contains_key(&id) || tree.groups.uses(id));
             tree.has_wrapped |= id + 1 == IDS_END;
             if !in_use {
@@ -143,14 +141,14 @@ impl Tree {
         self.ids.remove(&id);
     }
 
-    /// Adds a process to its creator's group, as a child of `parent`.
+    /// Adds a process to its creator's group, as a child of `parent`. A command's first process has a group for creator.
     pub fn add(&mut self, process: Arc<Process>, parent: Pid, exit_signal: Option<Signal>) {
         let id = process.id;
         let Unborn { creator, signals } = self.unborn.remove(&id).expect("a process is added once");
         for info in signals {
             let _ = process.post(None, info);
         }
-        let group = self.nodes.get(&creator).map_or(FIRST_GROUP, |node| node.group);
+        let group = self.nodes.get(&creator).map_or(creator, |node| node.group);
         self.insert(process, parent, group, exit_signal);
     }
 
@@ -273,9 +271,9 @@ impl Process {
         }
         drop(tree);
         if let Event::Stopped(signal) = event
-            && crate::boot::is_first(self)
+            && let Some(command) = self.command.get()
         {
-            crate::tty::first_process_stopped(signal);
+            command.first_process_stopped(signal);
         }
     }
 }

@@ -9,7 +9,7 @@ use occlum_platform::{clock, cpu, host};
 
 use super::{Strand, queue};
 use crate::prelude::*;
-use crate::{hostio, mm, time, tty};
+use crate::{command, hostio, mm, time};
 
 /// Nanoseconds for which an idle virtual CPU looks for work: about what it costs to sleep and be woken.
 const SEARCH_TIME: u64 = 60_000;
@@ -105,7 +105,7 @@ fn poll(now: u64) {
     hostio::keep_moving();
     match host::take_events().hint() {
         0 => {}
-        events => tty::host_events(events),
+        events => command::host_events(events),
     }
 }
 

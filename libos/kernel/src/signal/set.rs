@@ -25,7 +25,7 @@ impl Signal {
     signals!(HUP = SIGHUP, ILL = SIGILL, TRAP = SIGTRAP, BUS = SIGBUS, FPE = SIGFPE, KILL = SIGKILL, SEGV = SIGSEGV);
     signals!(PIPE = SIGPIPE, ALRM = SIGALRM, CHLD = SIGCHLD, CONT = SIGCONT, STOP = SIGSTOP, TSTP = SIGTSTP);
     signals!(TTIN = SIGTTIN, TTOU = SIGTTOU, URG = SIGURG, XCPU = SIGXCPU, XFSZ = SIGXFSZ, VTALRM = SIGVTALRM);
-    signals!(PROF = SIGPROF, WINCH = SIGWINCH, INT = SIGINT, QUIT = SIGQUIT);
+    signals!(PROF = SIGPROF, WINCH = SIGWINCH, INT = SIGINT, QUIT = SIGQUIT, TERM = SIGTERM);
 
     pub fn new(number: i32) -> Result<Self> {
         if (1..=64).contains(&number) { Ok(Self(number as u8)) } else { Err(EINVAL.because("no such signal")) }

@@ -1,22 +1,48 @@
 //! A terminal of the host's. The host's own line discipline serves it, so its settings change only when a program
 //! asks for that.
 
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+
 use linux_raw_sys::ioctl;
+use spin::Once;
 
 use super::Device;
 use super::termios::{Termios, WindowSize};
+use crate::command::Command;
 use crate::ipc::host::HostDescriptor;
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::signal::Signal;
 use crate::vfs::{Events, Io};
 
-/// The two are the same, unless no descriptor of the terminal is open for both.
 pub struct HostTerminal {
+    /// The two are the same, unless no descriptor of the terminal is open for both.
     pub input: Arc<HostDescriptor>,
     pub output: Arc<HostDescriptor>,
+    /// The command whose controlling terminal it is on the host.
+    pub controlled: Option<Arc<Command>>,
+    /// Its command and its descriptions. It leaves /dev/pts with the last of them.
+    pub users: AtomicUsize,
+    pub index: Once<u32>,
 }
 
 impl Device for HostTerminal {
+    fn open(&self) -> Result<()> {
+        let counted = self.users.fetch_update(SeqCst, SeqCst, |users| (users > 0).then_some(users + 1));
+        counted.map(drop).map_err(|_| EIO.because("the terminal is gone"))
+    }
+
+    fn close(&self) {
+        if self.users.fetch_sub(1, SeqCst) == 1 {
+            super::unregister(*self.index.get().expect("its command has registered it"));
+        }
+    }
+
+    fn await_turn(&self, task: &Task, signal: Signal) -> Result<()> {
+        self.controlled.as_ref().map_or(Ok(()), |command| command.await_terminal(task, signal))
+    }
+
     fn try_read(&self, sink: &mut dyn Sink) -> Result<usize> {
         self.input.try_read(sink).inspect(|_| self.input.keep_watching())
     }

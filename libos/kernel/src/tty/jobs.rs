@@ -119,7 +119,7 @@ impl Terminal {
         loop {
             let group = task.process.group();
             if group == self.foreground() || self.controlled_session(task).is_err() || self.is_hung_up.load(SeqCst) {
-                return Ok(());
+                return self.device.await_turn(task, signal);
             }
             let is_refused = task.signal_mask().contains(signal) || task.process.action(signal).is_ignored();
             if is_refused && signal == Signal::TTOU {

@@ -1,20 +1,19 @@
-//! Terminals, and what else ties the instance to the user's shell: standard input and output, and forwarded signals.
+//! Terminals, and what else ties the instance to the user's shell: standard input and output.
 //!
 //! A [`Terminal`] does job control and the timing of reads. Its [`Device`] edits lines and echoes: a pseudo-terminal
 //! does that in the enclave, and for the host's terminal the host does.
 
-mod forward;
 mod host;
 mod jobs;
 mod pty;
 mod stdio;
+mod streams;
 mod terminal;
 mod termios;
 
 use alloc::collections::BTreeMap;
 
-pub use forward::{finish_output, first_process_stopped, host_events};
-pub use stdio::attach_stdio;
+pub use streams::{Streams, attach_stdio};
 use terminal::{Device, Terminal};
 
 use crate::prelude::*;
@@ -38,10 +37,10 @@ fn register(task: &Task, device: Arc<dyn Device>) -> Result<Arc<Terminal>> {
     Ok(terminals.entry(index).or_insert(Terminal::new(index, device)).clone())
 }
 
-fn unregister(terminal: &Terminal) {
+fn unregister(index: u32) {
     let mut terminals = TERMINALS.lock();
-    vfs::remove_terminal(terminal.index);
-    terminals.remove(&terminal.index);
+    vfs::remove_terminal(index);
+    terminals.remove(&index);
 }
 
 /// Opens /dev/tty, /dev/ptmx or a terminal in /dev/pts.
@@ -55,6 +54,11 @@ pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Res
         _ => return Err(ENXIO.because("there is no such terminal")),
     };
     terminal.open(task, flags)
+}
+
+/// The foreground group of that session's terminal, if it has one. The session must have a group of the same id.
+pub fn foreground_of_session(id: Pid) -> Option<Pid> {
+    jobs::terminal_of(&*crate::process::session_of_group(id)?).map(|terminal| terminal.foreground())
 }
 
 /// The device number of a process's controlling terminal, and that terminal's foreground group.

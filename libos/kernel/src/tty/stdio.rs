@@ -1,35 +1,39 @@
-//! The first program's standard input, output and error, which are the host's.
+//! A command's standard input, output and error, which are the host's.
 
 use linux_raw_sys::general::{SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET};
 use linux_raw_sys::ioctl::FIONREAD;
-use occlum_abi::descriptor::{CONTROLLING_TERMINAL, Description};
+use occlum_abi::descriptor::Description;
 use occlum_cryptfs::{Attr, Kind, Timestamp};
 
-use super::Terminal;
-use super::host::HostTerminal;
 use crate::ipc::host::HostDescriptor;
 use crate::ipc::{progress_or, report_count, signal_broken_pipe};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::{self, Events, File, Io, Metadata, OpenFile, OpenFlags, Whence};
+use crate::vfs::{self, Events, File, Io, Metadata, OpenFlags, Whence};
 
 /// The device of the host's files. No file of the instance has it, so the host cannot make one look like another.
 const HOST_DEVICE: u64 = vfs::device_number(0, 0xFF);
 
-fn flags_of(description: &Description) -> OpenFlags {
+pub(super) fn flags_of(description: &Description) -> OpenFlags {
     use OpenFlags as Flags;
     Flags::from_bits_retain(description.flags) & (Flags::O_WRONLY | Flags::O_RDWR | Flags::O_APPEND | Flags::O_NONBLOCK)
 }
 
 /// Any host descriptor but a terminal.
 #[derive(Clone)]
-struct HostFile {
-    descriptor: Arc<HostDescriptor>,
+pub(super) struct HostFile {
+    pub descriptor: Arc<HostDescriptor>,
     /// As it was at the start.
-    description: Description,
+    pub description: Description,
 }
 
 impl HostFile {
+    /// Gives nothing if the host has no such descriptor.
+    pub fn open(number: u64) -> Option<Self> {
+        let (descriptor, description) = HostDescriptor::open(number).ok()?;
+        Some(Self { descriptor: Arc::new(descriptor), description })
+    }
+
     /// Adds the bytes read to `done`. Those that cannot be stored are left to be read again.
     fn read_seekable(&self, offset: Option<u64>, sink: &mut dyn Sink, done: &mut usize) -> Result<()> {
         while sink.remaining() > 0 {
@@ -133,48 +137,4 @@ impl File for HostFile {
             false => Ok(Box::new(self.clone())),
         }
     }
-}
-
-/// Makes the terminal that `file` is, from whichever of `files` lead to it.
-fn make_terminal(task: &Task, file: &HostFile, files: &[Option<HostFile>]) -> Result<Arc<Terminal>> {
-    let same =
-        |other: &&HostFile| other.description.is_terminal && other.description.identity == file.description.identity;
-    let first_that = |can: fn(OpenFlags) -> bool| {
-        let able = files.iter().flatten().filter(same).find(|other| can(flags_of(&other.description)));
-        able.unwrap_or(file).descriptor.clone()
-    };
-    let device = HostTerminal { input: first_that(OpenFlags::is_readable), output: first_that(OpenFlags::is_writable) };
-    let terminal = super::register(task, Arc::new(device))?;
-    if files[CONTROLLING_TERMINAL as usize].as_ref().filter(same).is_some() {
-        terminal.attach(task, false)?;
-    }
-    Ok(terminal)
-}
-
-/// Fills the first program's descriptors 0 to 2, and gives its session the host's controlling terminal.
-pub fn attach_stdio(task: &Task) -> Result<()> {
-    let open = |number| {
-        HostDescriptor::open(number)
-            .ok()
-            .map(|(descriptor, description)| HostFile { descriptor: Arc::new(descriptor), description })
-    };
-    let files: Vec<_> = (0..=CONTROLLING_TERMINAL).map(open).collect();
-    let mut terminals = alloc::collections::BTreeMap::new();
-    for (number, file) in files.iter().enumerate().filter_map(|(number, file)| Some((number, file.as_ref()?))) {
-        let Description { identity, is_terminal, .. } = file.description;
-        if is_terminal && !terminals.contains_key(&identity) {
-            terminals.insert(identity, make_terminal(task, file, &files)?);
-        }
-        if number == CONTROLLING_TERMINAL as usize {
-            break;
-        }
-        let flags = flags_of(&file.description);
-        let opened = match terminals.get(&identity).filter(|_| is_terminal) {
-            Some(terminal) => OpenFile::at_terminal(terminal.index, terminal.open(task, OpenFlags::O_NOCTTY)?, flags)?,
-            None => OpenFile::new(file.clone(), flags),
-        };
-        task.files().reserve_from(number, number + 1)?.install(opened, false);
-    }
-    super::forward::start_forwarding();
-    Ok(())
 }

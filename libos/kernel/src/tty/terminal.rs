@@ -28,6 +28,11 @@ pub trait Device: Send + Sync {
 
     fn close(&self) {}
 
+    /// Waits until no job outside the enclave is in the foreground. `signal` is the one that stops a job for that.
+    fn await_turn(&self, _task: &Task, _signal: Signal) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes the input that is ready, which in canonical mode is at most one line. Gives `EAGAIN` if there is none.
     fn try_read(&self, sink: &mut dyn Sink) -> Result<usize>;
 
@@ -56,7 +61,7 @@ pub trait Device: Send + Sync {
 pub struct Terminal {
     /// Its name in /dev/pts.
     pub index: u32,
-    device: Arc<dyn Device>,
+    pub device: Arc<dyn Device>,
     /// Taken before a session's `terminal`.
     pub jobs: SpinLock<Jobs>,
     pub is_hung_up: AtomicBool,

@@ -11,7 +11,7 @@ use occlum_abi::call::Call;
 use occlum_abi::descriptor::{CONTROL_SIZE, CURRENT_OFFSET, Description, MAX_DESCRIPTION, Transport};
 use occlum_platform::host;
 use outbox::{Outbox, Outlet};
-pub use outbox::{PROGRESS as OUTPUT_PROGRESS, is_output_written, push_output};
+pub use outbox::{PROGRESS as OUTPUT_PROGRESS, backlog, push_output};
 use watch::Watch;
 
 use super::{Patience, Queues, progress_or};

@@ -31,6 +31,8 @@ struct State {
     /// What follows the write that is in flight.
     held: Vec<u8>,
     is_busy: bool,
+    /// How many writes have completed.
+    writes: u64,
 }
 
 #[derive(Default)]
@@ -49,7 +51,9 @@ pub struct Outlet {
 
 impl Outbox {
     pub fn of(identity: u64) -> Arc<Self> {
-        OUTBOXES.lock().entry(identity).or_default().clone()
+        let mut outboxes = OUTBOXES.lock();
+        outboxes.retain(|_, outbox| Arc::strong_count(outbox) > 1);
+        outboxes.entry(identity).or_default().clone()
     }
 
     pub fn note_write(&self) {
@@ -103,6 +107,7 @@ impl Outbox {
 
     fn send_held(self: Arc<Self>, outlet: Outlet, data: Buffer) {
         let mut state = self.state.lock();
+        state.writes += 1;
         match state.held.len() {
             0 => {
                 state.is_busy = false;
@@ -119,9 +124,12 @@ impl Outbox {
     }
 }
 
-/// Whether every byte that a write has taken has gone to the host.
-pub fn is_output_written() -> bool {
-    BUSY.load(Relaxed) == 0
+/// Returns a test of whether the bytes that writes to this pipe have taken so far have gone to the host.
+pub fn backlog(identity: u64) -> impl Fn() -> bool {
+    let outbox = OUTBOXES.lock().get(&identity).cloned();
+    // They are in the write in flight, or in the one behind it.
+    let goal = outbox.as_ref().map_or(0, |outbox| outbox.state.lock().writes + 2);
+    move || outbox.as_ref().is_none_or(|outbox| outbox.is_empty() || outbox.state.lock().writes >= goal)
 }
 
 /// Writes what is held, as far as the pipes have room, unless `own` is the only outbox with any.

@@ -125,7 +125,7 @@ impl File for Master {
 
 impl Drop for Master {
     fn drop(&mut self) {
-        tty::unregister(&self.terminal);
+        tty::unregister(self.terminal.index);
         self.terminal.hang_up();
         self.pty.state.lock().is_master_closed = true;
         self.pty.slave_queues.notify_both();

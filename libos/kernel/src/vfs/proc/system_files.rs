@@ -95,7 +95,7 @@ pub fn loadavg(_reader: &Task) -> Result<Vec<u8>> {
     }
     static LAST: SpinLock<Option<Averages>> = SpinLock::new(None);
 
-    let start = crate::boot::first_process().map_or(0, |first| first.started_at);
+    let start = process::find(process::INIT).map_or(0, |init| init.started_at);
     let mut guard = LAST.lock();
     let last = guard.get_or_insert(Averages { time: start, busy: 0, loads: [0; 3] });
     let (time, busy) = (time::monotonic(), sched::busy_times().fold(0, u64::saturating_add));

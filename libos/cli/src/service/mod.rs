@@ -1,0 +1,160 @@
+//! `occlum start`, `exec`, `status` and `stop`: an enclave that stays up and takes commands.
+
+mod start;
+mod status;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use occlum_abi::{Outcome, StartError};
+use occlum_host::service::{Client, DEFAULT_GRACE, Directory, Phase, is_absent};
+
+use crate::instance::Instance;
+use crate::run::{self, Host};
+use crate::signature;
+
+/// In the instance.
+const DIRECTORY: &str = "run/service";
+const LOG_FILE: &str = "run/service.log";
+
+const RESTART: &str = "`occlum stop && occlum start`";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start an enclave that stays up in the background, for `occlum exec`
+    #[command(after_help = "\
+Returns when the enclave is ready. Its messages go to run/service.log.
+
+Examples:
+  occlum start && occlum exec /bin/hello
+  occlum start --image-key ~/app.key
+  occlum start --foreground          # under systemd, or in a container")]
+    Start(start::Options),
+
+    /// Run a program in the enclave that `occlum start` started, beside any others
+    #[command(after_help = "\
+Streams, signals and the exit status are as for `occlum run`.
+
+Examples:
+  occlum exec /bin/hello world
+  occlum exec /bin/sh -c 'server > /tmp/log 2>&1 &'
+  occlum exec /bin/cat /tmp/log")]
+    Exec {
+        /// The program's path in the enclave, such as /bin/hello, and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARGUMENT"], num_args = 1..)]
+        command: Vec<OsString>,
+    },
+
+    /// Say whether the enclave is up, and what it runs
+    #[command(after_help = "\
+The exit status is 0 if it takes commands, 3 if it is not running, and 4 while it starts or stops.
+
+Example:
+  occlum status > /dev/null || occlum start")]
+    Status,
+
+    /// End the enclave's programs, save the volume, and wait until the enclave is gone
+    #[command(after_help = "Examples:\n  occlum stop\n  occlum stop --time 60")]
+    Stop {
+        /// How long programs have between SIGTERM and SIGKILL
+        #[arg(short, long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE)]
+        time: u32,
+    },
+}
+
+impl Command {
+    pub fn execute(&self, instance: &Instance, host: Host) -> Result<ExitCode> {
+        match self {
+            Self::Start(options) => start::start(instance, options, host),
+            Self::Exec { command } => exec(instance, command),
+            Self::Status => status::status(instance),
+            Self::Stop { time } => stop(instance, *time).map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+fn directory(instance: &Instance) -> PathBuf {
+    instance.root().join(DIRECTORY)
+}
+
+fn cannot_reach(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("{DIRECTORY} is not this user's; use the enclave as the user who owns the instance and started it")
+        }
+        _ => anyhow!(error).context(format!("cannot use the enclave in {DIRECTORY}")),
+    }
+}
+
+/// Gives nothing if no enclave is up.
+fn connect(instance: &Instance) -> Result<Option<Client>> {
+    match Directory::open(&directory(instance)).and_then(|directory| Client::connect(&directory)) {
+        Ok(client) => Ok(Some(client)),
+        Err(error) if is_absent(&error) => Ok(None),
+        Err(error) => Err(cannot_reach(error)),
+    }
+}
+
+/// Explains an error of a connection that was working.
+fn lost(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+            anyhow!("the enclave's process has ended; see {LOG_FILE}, and run `occlum start`")
+        }
+        _ => cannot_reach(error),
+    }
+}
+
+fn runs_earlier_build(instance: &Instance, client: &Client) -> bool {
+    signature::read(instance).is_ok_and(|built| built.is_some_and(|it| it.enclavehash != client.welcome.measurement))
+}
+
+fn warn_of_earlier_build(instance: &Instance, client: &Client) {
+    if runs_earlier_build(instance, client) {
+        eprintln!("occlum: note: the running enclave is of an earlier build; {RESTART} loads the new one");
+    }
+}
+
+/// For the end of a build.
+pub fn warn_if_outdated(instance: &Instance) {
+    if let Ok(Some(client)) = connect(instance) {
+        warn_of_earlier_build(instance, &client);
+    }
+}
+
+fn exec(instance: &Instance, command: &[OsString]) -> Result<ExitCode> {
+    let client = connect(instance)?.context("the enclave is not running; run `occlum start` first")?;
+    if client.welcome.phase == Phase::Starting {
+        bail!("the enclave is not ready yet; wait until `occlum start` returns");
+    }
+    warn_of_earlier_build(instance, &client);
+    let outcome = client.exec(run::to_bytes(command), run::untrusted_env(&client.welcome.untrusted_env));
+    run::conclude(instance, command, outcome.map_err(lost)?)
+}
+
+fn stop(instance: &Instance, grace: u32) -> Result<()> {
+    let Some(client) = connect(instance)? else {
+        eprintln!("The enclave is not running");
+        return Ok(());
+    };
+    let is_slow = || eprintln!("occlum: waiting for programs to end; those left after {grace} s are killed");
+    match client.stop(grace, is_slow).map_err(lost)? {
+        Outcome::NotStarted(_) => {}
+        outcome => check_end(outcome)?,
+    }
+    eprintln!("The enclave has stopped");
+    Ok(())
+}
+
+/// Fails unless the enclave has ended because it was told to.
+fn check_end(outcome: Outcome) -> Result<()> {
+    match outcome {
+        Outcome::Exited(_) => Ok(()),
+        Outcome::Failed(reason) => bail!("the LibOS stopped: {reason}"),
+        Outcome::NotStarted(StartError::Storage(reason) | StartError::Refused(reason)) => bail!(reason),
+        other => bail!("the enclave ended unexpectedly: {other:?}"),
+    }
+}

@@ -1,0 +1,63 @@
+//! Leaving the terminal and the caller, and the log that takes their place.
+//!
+//! The server stays in its caller's job until the enclave is ready, so that whatever goes wrong before then is seen
+//! there, and Ctrl-C ends it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::{env, fmt, mem, ptr};
+
+use rustix::process::{Signal, set_parent_process_death_signal, setsid};
+
+use crate::io::system_call;
+
+/// The tie is the calling thread's, which must be the one to [`detach`].
+pub fn die_with_parent() -> io::Result<()> {
+    Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
+pub fn detach(log: &File) -> io::Result<()> {
+    set_parent_process_death_signal(None)?;
+    setsid()?;
+    env::set_current_dir("/")?;
+    close_inherited()?;
+    replace(libc::STDIN_FILENO, &File::open("/dev/null")?)?;
+    replace(libc::STDERR_FILENO, log)?;
+    writeln!(io::stdout(), "ready")?;
+    replace(libc::STDOUT_FILENO, log)
+}
+
+pub fn replace(standard: RawFd, file: &File) -> io::Result<()> {
+    // SAFETY: both descriptors are open, and stay so.
+    system_call(|| unsafe { libc::dup2(file.as_raw_fd(), standard) }).map(drop)
+}
+
+/// Whoever reads a pipe that the caller left open would otherwise wait for as long as the enclave runs.
+fn close_inherited() -> io::Result<()> {
+    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO) {
+        // SAFETY: all that this process opens has `FD_CLOEXEC`, so nothing here owns a descriptor without it.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Writes a line to standard error, with the time in UTC.
+pub fn log(message: fmt::Arguments) {
+    // SAFETY: zeros are a valid `tm`, and the calls write only what they are given.
+    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = unsafe {
+        let mut parts = mem::zeroed();
+        libc::gmtime_r(&libc::time(ptr::null_mut()), &raw mut parts);
+        parts
+    };
+    let (year, month) = (tm_year + 1900, tm_mon + 1);
+    let line = format!("{year}-{month:02}-{tm_mday:02}T{tm_hour:02}:{tm_min:02}:{tm_sec:02}Z occlum: {message}\n");
+    // A full disk is no reason to stop serving.
+    let _ = io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,148 @@
+//! An enclave that takes [orders](Order) from its host, until one says to stop.
+//!
+//! One strand carries out the orders, in turn, and each command has another that waits for its end. The host learns of
+//! a command only what `occlum run` would tell it.
+
+use alloc::collections::BTreeMap;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+
+use occlum_abi::call::Call;
+use occlum_abi::service::{FIRST_COMMAND, LAST_COMMAND, Notice, Order, ProcessSummary, Step};
+use occlum_abi::{Config, Outcome, StartError, shared};
+use occlum_platform::fiber::Fiber;
+use occlum_platform::host;
+
+use super::{Command, EXIT_TIME, PROCESS_ENDED, Program, no_room};
+use crate::prelude::*;
+use crate::process::{self, Process};
+use crate::sched::Strand;
+use crate::signal::Signal;
+use crate::time::SECOND;
+
+/// Those of whose end the host has not been told.
+static COMMANDS: SpinLock<BTreeMap<u64, Arc<Command>>> = SpinLock::new(BTreeMap::new());
+
+static MAY_HAVE_ORDERS: AtomicBool = AtomicBool::new(true);
+static ORDERED: WaitQueue = WaitQueue::new();
+
+/// When the programs are to be killed, once the service is stopping.
+static KILL_AT: SpinLock<Option<Deadline>> = SpinLock::new(None);
+static STOPPING: WaitQueue = WaitQueue::new();
+static IS_HOST_BROKEN: AtomicBool = AtomicBool::new(false);
+
+/// Serves until it is told to stop, and returns when no process is left.
+pub fn serve(config: &'static Config) -> core::result::Result<Outcome, StartError> {
+    Strand::spawn(move || take_orders(config)).map_err(no_room)?;
+    let kill_at = || *KILL_AT.lock();
+    STOPPING.wait_uninterruptibly(Deadline::NEVER, kill_at);
+
+    super::signal_everyone(Signal::TERM);
+    super::signal_everyone(Signal::CONT);
+    let is_empty = || process::thread_count() == 0 && COMMANDS.lock().is_empty();
+    while let Some(deadline) = kill_at().filter(|deadline| !deadline.has_passed() && !is_empty()) {
+        // Another order can bring the deadline forward.
+        PROCESS_ENDED.wait_uninterruptibly(deadline, || (is_empty() || kill_at() != Some(deadline)).then_some(()));
+    }
+
+    let left: Vec<_> = COMMANDS.lock().values().cloned().collect();
+    left.iter().for_each(|command| command.abandon());
+    super::end_all_processes();
+    PROCESS_ENDED.wait_uninterruptibly(Deadline::after(EXIT_TIME), || COMMANDS.lock().is_empty().then_some(()));
+    Ok(match IS_HOST_BROKEN.load(SeqCst) {
+        true => Outcome::Failed("the host gave a malformed order".into()),
+        false => Outcome::Exited(0),
+    })
+}
+
+/// It does not sleep.
+pub(super) fn look_for_orders() {
+    MAY_HAVE_ORDERS.store(true, SeqCst);
+    ORDERED.notify();
+}
+
+pub(super) fn notify(notice: &Notice) {
+    let encoded = occlum_abi::encode(notice);
+    host::put(0, &encoded);
+    // A host that does not listen only keeps its own client waiting.
+    let _ = host::call(Call::Service, [Step::Notify as u64, encoded.len() as u64, 0, 0], 0);
+}
+
+fn take_orders(config: &'static Config) {
+    notify(&Notice::Ready);
+    let mut last_command = FIRST_COMMAND;
+    loop {
+        ORDERED.wait_uninterruptibly(Deadline::NEVER, || MAY_HAVE_ORDERS.swap(false, SeqCst).then_some(()));
+        if obey_all(config, &mut last_command).is_none() {
+            IS_HOST_BROKEN.store(true, SeqCst);
+            return stop(0);
+        }
+    }
+}
+
+/// Carries out the orders that the host has. Gives nothing at one that no honest host would give.
+fn obey_all(config: &'static Config, last_command: &mut u64) -> Option<()> {
+    let find = |number| COMMANDS.lock().get(&number).cloned();
+    loop {
+        let length = host::call(Call::Service, [Step::TakeOrder as u64, 0, 0, 0], shared::BUFFER_SIZE as u64).ok()?;
+        if length == 0 {
+            return Some(());
+        }
+        let mut bytes = vec![0; length as usize];
+        host::get(0, &mut bytes);
+        match occlum_abi::decode(&bytes)? {
+            Order::Start { command, .. } if command <= *last_command || command > LAST_COMMAND => return None,
+            Order::Start { command, args, env } => {
+                *last_command = command;
+                if let Err(error) = Program::check(config, args, &env).and_then(|it| start(config, command, it)) {
+                    notify(&Notice::Ended { command, outcome: Outcome::NotStarted(error) });
+                }
+            }
+            // The command may have ended while these two were on their way.
+            Order::Signal { command, events } => find(command).iter().for_each(|command| command.forward(events)),
+            Order::Abandon { command } => find(command).iter().for_each(|command| command.abandon()),
+            Order::List => notify(&Notice::Processes(config.debuggable.then(list_processes))),
+            Order::Stop { grace } => stop(grace),
+        }
+    }
+}
+
+fn start(config: &Config, number: u64, program: Program) -> core::result::Result<(), StartError> {
+    if KILL_AT.lock().is_some() {
+        return Err(StartError::Refused("the enclave is stopping; run `occlum start` once it has".into()));
+    }
+    // A command whose output is stuck has no thread left that would count.
+    if COMMANDS.lock().len() >= config.max_threads as usize {
+        return Err(no_room(EAGAIN.because("it has as many commands as Occlum.json allows threads")));
+    }
+    let fiber = crate::mm::retry(|| Ok(Fiber::new()?)).map_err(no_room)?;
+    let command = Command::start(number, config, program)?;
+    COMMANDS.lock().insert(number, command.clone());
+    Strand::new().start(fiber, move || {
+        let outcome = command.finish_output(command.wait());
+        notify(&Notice::Ended { command: number, outcome });
+        // Processes that were waiting for the terminal now find that it is not coming back.
+        command.note_continued();
+        command.release();
+        COMMANDS.lock().remove(&number);
+        PROCESS_ENDED.notify();
+    });
+    Ok(())
+}
+
+fn stop(grace: u32) {
+    let deadline = Deadline::after(u64::from(grace) * SECOND);
+    let mut kill_at = KILL_AT.lock();
+    *kill_at = Some(kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
+    drop(kill_at);
+    STOPPING.notify();
+    PROCESS_ENDED.notify();
+}
+
+fn list_processes() -> Vec<ProcessSummary> {
+    let summary = |process: &Arc<Process>| {
+        let name = *process.threads().first()?.name.lock();
+        Some(ProcessSummary { id: process.id, parent: process.parent_id(), name })
+    };
+    process::all().iter().filter(|process| process.id != process::INIT).filter_map(summary).collect()
+}
