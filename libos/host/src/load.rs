@@ -121,17 +121,19 @@ fn segments(image: &[u8]) -> Option<(Vec<Pages<'_>>, u64)> {
     let header = FileHeader64::<LE>::parse(image).ok()?;
     let loads = header.program_headers(LE, image).ok()?.iter().filter(|segment| segment.p_type(LE) == PT_LOAD);
     let pages = loads.map(|segment| {
-        let (offset, contents) = (segment.p_vaddr(LE), segment.data(LE, image).ok()?);
-        let size = segment.p_memsz(LE).checked_next_multiple_of(PAGE)?;
+        // GNU ld starts the data in the middle of a page whenever that saves one.
+        let gap = segment.p_vaddr(LE) % PAGE;
+        let (offset, data) = (segment.p_vaddr(LE) - gap, segment.data(LE, image).ok()?);
+        let contents: Cow<[u8]> = if gap == 0 { data.into() } else { [&vec![0; gap as usize], data].concat().into() };
+        let size = segment.p_memsz(LE).checked_add(gap)?.checked_next_multiple_of(PAGE)?;
         let rights = match segment.p_flags(LE).0 {
             4 => Rights::READ,
             5 => Rights::READ_EXECUTE,
             6 => Rights::READ_WRITE,
             _ => return None,
         };
-        let fits =
-            offset.is_multiple_of(PAGE) && offset.checked_add(size)? <= layout::CONFIG && contents.len() as u64 <= size;
-        fits.then(|| Pages { offset, size, contents: contents.into(), kind: PageKind::Regular(rights), measured: true })
+        let fits = offset.checked_add(size)? <= layout::CONFIG && contents.len() as u64 <= size;
+        fits.then(|| Pages { offset, size, contents, kind: PageKind::Regular(rights), measured: true })
     });
     Some((pages.collect::<Option<_>>()?, header.e_entry(LE)))
 }
