@@ -19,7 +19,7 @@ from bench.slices import Command, time_together
 from bench.systems import TIMEOUT, LibOS, System, Systems
 
 # gVisor starts no further round of a row after this long.
-GVISOR_SECONDS = 2
+GVISOR_SECONDS = 1
 
 
 @dataclass(frozen=True)

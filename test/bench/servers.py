@@ -80,6 +80,7 @@ SERVER_ROWS = (
         image=Image("redis", (program("redis-server"),)),
         recipe=lambda *_: servers.redis(),
         load=_redis_benchmark,
+        rounds=3,
     ),
 )
 
