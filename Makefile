@@ -31,8 +31,8 @@ ifneq ($(wildcard build/prerequisites.mk),)
 include verifier/verifier.mk
 -include toolchain/toolchain.mk libos/libos.mk demos/demos.mk packaging/packaging.mk
 
-# pytest tests occlum-quote, whose many dependencies would otherwise be compiled a second time.
-CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote
+# pytest tests occlum-quote and occlum-debug, whose many dependencies would otherwise be compiled a second time.
+CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote --exclude occlum-debug
 
 test: all $(VENV)
 	$(CARGO_TEST)

@@ -62,6 +62,11 @@ pub enum Call {
     /// `(step, ...)`: takes a [step](crate::service::Step) for an enclave that takes commands.
     Service,
 
+    /// `(length)`: gives the [debugger](crate::debug) the message in the buffer.
+    DebugSend,
+    /// `(is_expected)`: puts its next request in the buffer and returns the length, or zero if there is none yet.
+    DebugReceive,
+
     /// `(descriptor)`: puts the encoded `Description` of a [descriptor](crate::descriptor) in the buffer, and returns
     /// its length.
     Describe,

@@ -16,6 +16,8 @@ pub struct Launch {
     pub is_service: bool,
     /// Print every system call to the host's standard error.
     pub trace: bool,
+    /// What the host has at the other end of `DebugSend`.
+    pub debugger: Option<crate::debug::Debugger>,
     /// If the configuration needs one and this is `None`, the enclave asks the owner for it.
     pub owner_key: Option<[u8; 32]>,
     /// Refuse a volume whose root digest is not this one.

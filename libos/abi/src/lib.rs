@@ -8,6 +8,7 @@ extern crate alloc;
 pub mod attestation;
 pub mod call;
 mod config;
+pub mod debug;
 pub mod descriptor;
 pub mod hostfs;
 mod launch;

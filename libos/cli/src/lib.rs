@@ -6,6 +6,7 @@ mod bom;
 mod build;
 mod built;
 mod completions;
+mod debug;
 mod doctor;
 mod document;
 mod files;
@@ -97,9 +98,13 @@ and 125 if occlum itself fails.
 Examples:
   occlum run /bin/hello world
   occlum run --trace /bin/hello 2> trace.txt
+  occlum run --crash-report /bin/app
   occlum run /bin/bzip2 < data > data.bz2
   occlum run --image-key ~/app.key /bin/sh")]
     Run(run::Options),
+
+    /// Debug a program in the enclave with gdb
+    Gdb(debug::Options),
 
     Package(package::Options),
 
@@ -195,7 +200,7 @@ pub fn main(host: run::Host) -> ExitCode {
         _ => Arguments::parse(),
     };
     let failure = match arguments.command {
-        Command::Run(_) | Command::Service(service::Command::Exec { .. }) => run::OWN_FAILURE,
+        Command::Run(_) | Command::Gdb(_) | Command::Service(service::Command::Exec { .. }) => run::OWN_FAILURE,
         _ => 1,
     };
     execute(arguments, host).unwrap_or_else(|error| {
@@ -231,6 +236,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         Command::Service(command) => return command.execute(&Instance::current()?, host),
         Command::Package(options) => package::package(&Instance::current()?, &options)?,
         Command::Completions(options) => completions::print(&options, Arguments::command())?,
+        Command::Gdb(options) => return debug::gdb(&Instance::current()?, options, host),
         Command::Print { item } => print::print(&Instance::current()?, item)?,
         Command::Doctor(options) => return doctor::doctor(&options, host),
         Command::Quote(forwarded) => forwarded.execute("quote")?,

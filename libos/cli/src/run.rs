@@ -12,6 +12,7 @@ use occlum_abi::{Config, Launch, MountKind, Outcome, StartError};
 use occlum_host::{Finished, Run, SimulatedCpu};
 
 use crate::built::Built;
+use crate::debug::Wanted;
 use crate::installation;
 use crate::instance::{IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::SIMULATED_CPU_KEY;
@@ -58,6 +59,10 @@ pub struct Options {
     #[command(flatten)]
     enclave: EnclaveOptions,
 
+    /// Print the reason and a backtrace to standard error for each SIP that crashes; a production enclave refuses
+    #[arg(long)]
+    crash_report: bool,
+
     /// At the end, print the counts of system calls and enclave exits, and the peak memory, to standard error
     #[arg(long)]
     stats: bool,
@@ -67,6 +72,12 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+impl Options {
+    pub fn plain(enclave: EnclaveOptions, command: Vec<OsString>) -> Self {
+        Self { enclave, crash_report: false, stats: false, command }
+    }
+}
+
 pub fn parse_digest(text: &str) -> Result<Digest, &'static str> {
     let mut digest = Digest::default();
     hex::decode_to_slice(text.trim(), &mut digest).map_err(|_| "expected 64 hexadecimal digits")?;
@@ -74,13 +85,24 @@ pub fn parse_digest(text: &str) -> Result<Digest, &'static str> {
 }
 
 pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
+    run_with(instance, options, options.crash_report.then_some(Wanted::CRASH_REPORTER), host)
+}
+
+pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
     qemu::start_if_needed(&built.config)?;
     let debuggable = built.config.debuggable;
     let mut run = prepare(instance, built, &options.enclave)?;
     run.launch.args = to_bytes(&options.command);
     run.launch.env = untrusted_env(&run.config.untrusted_env);
+    run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
+    let debugger = debugger.map(Wanted::start).transpose()?;
     let finished = host(run).context("cannot run the enclave")?;
+    if let Some(debugger) = debugger
+        && let Some(status) = debugger.finish(&finished.report.outcome)?
+    {
+        return Ok(status);
+    }
     if options.stats {
         print_stats(&finished, debuggable);
     }

@@ -65,6 +65,8 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         }
         Call::Attest => return machine.attestation.serve(a, b, buffer),
         Call::Service => return machine.server.as_ref().ok_or_else(invalid)?.serve(machine, [a, b, c], buffer),
+        Call::DebugSend => crate::debug::send(a, buffer)?,
+        Call::DebugReceive => return crate::debug::receive(a != 0, buffer),
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
         Call::Socket => return crate::socket::serve([a, b, c, d], buffer),
 

@@ -4,6 +4,7 @@ mod attestation;
 pub mod backend;
 mod calls;
 mod clock;
+pub mod debug;
 mod disk;
 mod fatal;
 mod hostfs;

@@ -48,6 +48,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     if launch.trace && !config.debuggable {
         return Err(StartError::Refused("a production enclave gives no trace; drop --trace".into()));
     }
+    crate::debug::attach(config, launch.debugger)?;
     if launch.trace {
         syscall::trace::turn_on();
     }

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod boot;
 mod command;
+mod debug;
 mod error;
 mod hostio;
 mod identity;

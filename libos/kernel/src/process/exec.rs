@@ -122,6 +122,7 @@ impl Task {
         TREE.lock().own(self.process.id).has_execed = true;
         self.files().close_on_exec(self);
         self.process.release_parent();
+        crate::debug::announce(self);
         Ok(())
     }
 

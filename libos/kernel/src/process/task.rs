@@ -96,6 +96,7 @@ impl Task {
 
     /// Runs the thread to its end.
     pub(super) fn run(self) {
+        crate::debug::announce(&self);
         let mut interrupted_call = None;
         loop {
             if self.signal_is_due() {

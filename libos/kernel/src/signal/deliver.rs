@@ -24,7 +24,7 @@ pub struct TaskSignals {
     pub(super) stack: Cell<AlternateStack>,
     pub(super) interruptions: RefCell<Interruptions>,
     /// The vector, error code and address of the last exception, which a frame shows.
-    pub(super) last_exception: Cell<[u64; 3]>,
+    pub last_exception: Cell<[u64; 3]>,
 }
 
 impl TaskSignals {
@@ -113,6 +113,9 @@ impl Task {
     }
 
     fn act_on(&self, info: Info) {
+        if crate::debug::pause_if_asked(self, &info) {
+            return;
+        }
         let signal = info.signal;
         // No one would ever continue an orphaned group.
         let may_stop =

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use super::action::{Action, Effect};
 use super::{Info, Signal, SignalSet};
+use crate::debug;
 use crate::prelude::*;
 use crate::process::{Event, ExitStatus, INIT, Process, Resource, State, Thread};
 
@@ -75,7 +76,7 @@ impl Process {
         let first_blocks = thread.or(state.threads.first().map(|first| &**first)).is_some_and(blocks);
         match state.actions.get(signal).effect(signal) {
             Effect::Ignore if !first_blocks => return Ok(continued),
-            Effect::Kill if signal == Signal::KILL || (!all_block && state.stop.is_none()) => {
+            Effect::Kill if signal == Signal::KILL || (!all_block && state.stop.is_none() && !debug::wants(signal)) => {
                 state.end(ExitStatus::Killed(signal));
                 return Ok(false);
             }
@@ -115,6 +116,15 @@ impl Process {
     }
 }
 
+impl Thread {
+    /// Has the thread take a signal that cannot be blocked, with none of the effects of sending it.
+    pub fn queue_signal(&self, info: Info) {
+        // Only real-time signals can overflow a queue.
+        let _ = self.signals.queue.push(info, u64::MAX);
+        self.strand.interrupt();
+    }
+}
+
 impl Task {
     /// Sends the thread a signal for something that it did, such as writing to a broken pipe.
     pub fn raise(&self, signal: Signal) {
@@ -127,15 +137,22 @@ impl Task {
         if self.signal_mask().contains(info.signal) || !self.process.action(info.signal).is_handled() {
             return self.die_of(info);
         }
-        let _ = self.process.send_to(Some(&self.thread), info);
+        if !debug::withholds(self, &info) {
+            let _ = self.process.send_to(Some(&self.thread), info);
+        }
     }
 
     pub fn die_of(&self, info: Info) {
+        if debug::withholds(self, &info) {
+            return;
+        }
         self.trace_signal(&info);
         let mut state = self.process.state.lock();
         // A thread that another's `exec` is ending must not take the new program with it.
         if !self.thread.must_exit() {
             state.end(ExitStatus::Killed(info.signal));
+            drop(state);
+            debug::report_crash(self, &info);
         }
     }
 }

@@ -25,7 +25,15 @@ impl Signal {
     signals!(HUP = SIGHUP, ILL = SIGILL, TRAP = SIGTRAP, BUS = SIGBUS, FPE = SIGFPE, KILL = SIGKILL, SEGV = SIGSEGV);
     signals!(PIPE = SIGPIPE, ALRM = SIGALRM, CHLD = SIGCHLD, CONT = SIGCONT, STOP = SIGSTOP, TSTP = SIGTSTP);
     signals!(TTIN = SIGTTIN, TTOU = SIGTTOU, URG = SIGURG, XCPU = SIGXCPU, XFSZ = SIGXFSZ, VTALRM = SIGVTALRM);
-    signals!(PROF = SIGPROF, WINCH = SIGWINCH, INT = SIGINT, QUIT = SIGQUIT, TERM = SIGTERM);
+    signals!(
+        PROF = SIGPROF,
+        WINCH = SIGWINCH,
+        INT = SIGINT,
+        QUIT = SIGQUIT,
+        TERM = SIGTERM,
+        ABRT = SIGABRT,
+        SYS = SIGSYS
+    );
 
     pub fn new(number: i32) -> Result<Self> {
         if (1..=64).contains(&number) { Ok(Self(number as u8)) } else { Err(EINVAL.because("no such signal")) }
@@ -67,6 +75,9 @@ impl SignalSet {
     pub const UNBLOCKABLE: Self = Self::of(&[Signal::KILL, Signal::STOP]);
     pub(super) const STOPS: Self = Self::of(&[Signal::STOP, Signal::TSTP, Signal::TTIN, Signal::TTOU]);
     pub(super) const FAULTS: Self = Self::of(&[Signal::SEGV, Signal::BUS, Signal::ILL, Signal::TRAP, Signal::FPE]);
+    /// Those of which a process on Linux dies with a core dump.
+    pub const DUMP_CORE: Self =
+        Self(Self::FAULTS.0 | Self::of(&[Signal::QUIT, Signal::ABRT, Signal::XCPU, Signal::XFSZ, Signal::SYS]).0);
     pub(super) const IGNORED_BY_DEFAULT: Self = Self::of(&[Signal::CHLD, Signal::CONT, Signal::URG, Signal::WINCH]);
 
     pub const fn of(mut signals: &[Signal]) -> Self {

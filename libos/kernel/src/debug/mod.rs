@@ -1,0 +1,161 @@
+//! Holding threads for a [debugger](occlum_abi::debug), which only a debug enclave accepts.
+//!
+//! A debugger sees a SIP through the same checks as a system call does. It can change neither code nor where a thread
+//! goes on. Everything here hangs on paths that signals take anyway, so a run without one pays nothing.
+
+mod agent;
+
+use alloc::collections::BTreeMap;
+
+use occlum_abi::debug::{Debugger, Held, Message, Registers, SignalInfo};
+use occlum_abi::{Config, StartError};
+
+use crate::prelude::*;
+use crate::process::{Image, Thread};
+use crate::sched::Strand;
+use crate::signal::{Info, Signal, SignalSet};
+
+/// The `si_code` of the `SIGSTOP` that asks a thread to pause. A SIP can forge it only for itself.
+const PAUSE: i32 = i32::MAX;
+
+struct Verdict {
+    registers: Option<Registers>,
+    deliver: bool,
+}
+
+struct Hold {
+    image: Image,
+    verdict: SpinLock<Option<Verdict>>,
+}
+
+/// The threads that wait for their verdicts.
+static HOLDS: SpinLock<BTreeMap<Pid, Arc<Hold>>> = SpinLock::new(BTreeMap::new());
+/// Notified when a thread is held or released.
+static CHANGED: WaitQueue = WaitQueue::new();
+static DEBUGGER: spin::Once<Debugger> = spin::Once::new();
+/// Set when the debugger has gone away.
+static GONE: spin::Once = spin::Once::new();
+
+pub fn attach(config: &Config, debugger: Option<Debugger>) -> core::result::Result<(), StartError> {
+    let Some(debugger) = debugger else { return Ok(()) };
+    let refusal = match debugger {
+        Debugger::CrashReporter if !config.debuggable => {
+            "a production enclave gives no crash report; drop --crash-report"
+        }
+        Debugger::Interactive if !config.debuggable => {
+            "a production enclave admits no debugger; set metadata.debuggable to true and run `occlum build`"
+        }
+        Debugger::Interactive if config.pool.is_some() => {
+            "gdb cannot follow programs with MPX guards; compile them with window guards, or use --crash-report"
+        }
+        _ => {
+            DEBUGGER.call_once(|| debugger);
+            let started = Strand::spawn(move || agent::serve(debugger));
+            return started.map_err(|error| StartError::CannotExecute(error.reason.into()));
+        }
+    };
+    Err(StartError::Refused(refusal.into()))
+}
+
+fn attached() -> Option<Debugger> {
+    DEBUGGER.get().copied().filter(|_| !GONE.is_completed())
+}
+
+/// Whether a thread must take this fatal signal itself, so that it can be shown.
+pub fn wants(signal: Signal) -> bool {
+    attached().is_some() && SignalSet::DUMP_CORE.contains(signal)
+}
+
+/// For a thread that is about to run its first instruction, or a new program's.
+#[inline]
+pub fn announce(task: &Task) {
+    if attached() == Some(Debugger::Interactive) {
+        pause(&task.thread);
+    }
+}
+
+fn pause(thread: &Thread) {
+    thread.queue_signal(Info { code: PAUSE, ..Info::from_kernel(Signal::STOP) });
+}
+
+/// Holds the thread if `info`, which it has just taken, asks for a pause. Returns whether it did.
+pub fn pause_if_asked(task: &Task, info: &Info) -> bool {
+    let is_asked = info.signal == Signal::STOP && info.code == PAUSE && DEBUGGER.get() == Some(&Debugger::Interactive);
+    if is_asked {
+        hold(task, None);
+    }
+    is_asked
+}
+
+/// Shows an interactive debugger a fault or a fatal signal. Returns whether the thread is to go on without it.
+pub fn withholds(task: &Task, info: &Info) -> bool {
+    attached() == Some(Debugger::Interactive) && wants(info.signal) && !hold(task, Some(info))
+}
+
+/// Shows a crash reporter the thread whose signal is ending its process.
+pub fn report_crash(task: &Task, info: &Info) {
+    if attached() == Some(Debugger::CrashReporter) && wants(info.signal) {
+        hold(task, Some(info));
+    }
+}
+
+/// Sleeps until the debugger resumes the thread, and returns whether the signal stands. Not even `SIGKILL` ends the
+/// wait: while a debugger plants breakpoints in a held thread's window, that must not pass to another program.
+#[cold]
+fn hold(task: &Task, info: Option<&Info>) -> bool {
+    let Some(image) = task.process.image() else { return true };
+    let message = Message::Held(Box::new(describe(task, &image, info)));
+    let hold = Arc::new(Hold { image, verdict: SpinLock::new(None) });
+    HOLDS.lock().insert(task.thread.id(), hold.clone());
+    agent::send(&message);
+    CHANGED.notify();
+
+    let verdict = CHANGED.wait_uninterruptibly(Deadline::NEVER, || match GONE.get() {
+        Some(()) => Some(Verdict { registers: None, deliver: true }),
+        None => hold.verdict.lock().take(),
+    });
+    let Verdict { registers, deliver } = verdict.expect("there is no deadline");
+    let own_entry = HOLDS.lock().remove(&task.thread.id());
+    drop(own_entry);
+    if let Some(registers) = registers {
+        set_registers(task, &registers);
+    }
+    // The caller may be in the middle of a wait, whose notification this has taken.
+    task.strand().unpark();
+    deliver
+}
+
+fn describe(task: &Task, image: &Image, info: Option<&Info>) -> Held {
+    let context = task.context.borrow();
+    let mut general = [context.stack_pointer; 16];
+    general[..15].copy_from_slice(&context.registers.to_array());
+    let [vector, error_code, _] = task.signals.last_exception.get();
+    Held {
+        process: task.process.id,
+        thread: task.thread.id(),
+        program: image.executable.version(),
+        path: image.executable.path(),
+        entry: image.memory.entry.offset(),
+        pc: context.resume_point.offset(),
+        registers: Registers { general, flags: context.flags, extended: context.extended_state().to_vec() },
+        signal: info.map(|info| SignalInfo {
+            number: info.signal.number(),
+            code: info.code,
+            detail: info.fields[0],
+            vector: vector as u8,
+            error_code: error_code as u32,
+        }),
+    }
+}
+
+/// This is no more than a signal handler can do through its frame, and resuming makes the same checks.
+fn set_registers(task: &Task, registers: &Registers) {
+    let mut context = task.context.borrow_mut();
+    let [general @ .., stack_pointer] = registers.general;
+    context.registers = occlum_platform::Registers::from_array(general);
+    context.stack_pointer = task.memory().domain.pointer(stack_pointer);
+    context.flags = registers.flags;
+    if let Ok(state) = registers.extended[..].try_into() {
+        context.set_extended_state(state);
+    }
+}
