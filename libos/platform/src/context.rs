@@ -60,6 +60,8 @@ impl Registers {
 #[repr(C, align(32))]
 pub struct Context {
     pub(crate) vectors: [[u8; 32]; 16],
+    /// False only if the upper half of every vector is zero.
+    pub(crate) has_upper_halves: bool,
     pub registers: Registers,
     pub flags: u64,
     pub stack_pointer: u64,
@@ -87,8 +89,17 @@ impl Context {
     /// A context in which everything else is zero. This also resets the running fiber's x87 registers and MXCSR.
     pub fn fresh(resume_point: ResumePoint, stack_pointer: u64) -> Self {
         Fpu::INITIAL.load();
-        let (vectors, registers, flags) = ([[0; 32]; 16], Registers::ZERO, FIXED_FLAGS);
-        Self { vectors, registers, flags, stack_pointer, resume_point, thread_pointer: 0, spill: 0, snapshot: None }
+        Self {
+            vectors: [[0; 32]; 16],
+            has_upper_halves: false,
+            registers: Registers::ZERO,
+            flags: FIXED_FLAGS,
+            stack_pointer,
+            resume_point,
+            thread_pointer: 0,
+            spill: 0,
+            snapshot: None,
+        }
     }
 
     /// Runs the thread in `domain` until it stops.
@@ -123,12 +134,11 @@ impl Context {
     /// The guards of the code at `rip` must hold from there on, with this context and the CPU's segments and bounds.
     #[inline(always)]
     pub(crate) unsafe fn enter(&mut self, rip: u64, rsp: u64) -> u64 {
-        self.flags = self.flags & SIP_FLAGS | FIXED_FLAGS;
         store!(sip_rip, rip);
         store!(sip_rsp, rsp);
         store!(thread_pointer, self.thread_pointer);
         store!(spill, self.spill);
-        // SAFETY: by this function's contract, and the flags are masked.
+        // SAFETY: by this function's contract.
         unsafe { gate::enter(self) };
         self.spill = load!(spill);
         load!(sip_rsp)
@@ -191,6 +201,7 @@ impl Context {
             vector[..16].copy_from_slice(&state[XMM + 16 * index..][..16]);
             vector[16..].copy_from_slice(&state[YMM_UPPER + 16 * index..][..16]);
         }
+        self.has_upper_halves = true;
     }
 
     /// Gives the thread the x87, SSE and AVX state that a program starts with.

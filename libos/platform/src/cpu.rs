@@ -38,6 +38,8 @@ pub(crate) struct Block {
     /// The running `Fiber`, and the stack pointer of the scheduler that resumed it.
     pub fiber: u64,
     pub scheduler_rsp: u64,
+    /// Between fibers: whether the last one left the x87 as a program starts with it.
+    pub x87_is_initial: u64,
 
     pub host_rip: u64,
     pub host_rsp: u64,

@@ -99,9 +99,9 @@ impl Fiber {
         store!(fiber, this as u64);
         // SAFETY: `rsp` is where this fiber stopped, and it reaches itself only through `this` until it switches back.
         unsafe {
-            (*this).fpu.load();
+            (*this).fpu.switch_in();
             switch(scheduler_rsp(), (*this).rsp);
-            (*this).fpu.save();
+            (*this).fpu.switch_out();
         }
         store!(fiber, 0);
     }

@@ -3,6 +3,11 @@
 
 use core::arch::asm;
 
+use crate::cpu::{load, store};
+
+/// Where MXCSR and its mask lie.
+const MXCSR: core::ops::Range<usize> = 24..32;
+
 /// `FXSAVE`'s format. Its XMM registers mean nothing here: a SIP's are in its `Context`.
 #[derive(Clone)]
 #[repr(C, align(16))]
@@ -40,9 +45,35 @@ impl Fpu {
     }
 
     #[inline]
-    pub fn save(&mut self) {
+    fn save(&mut self) {
         // SAFETY: writes 512 aligned bytes.
         unsafe { asm!("fxsave64 [{}]", in(reg) self, options(nostack, preserves_flags)) };
+    }
+
+    /// Saves the state of a fiber that has stopped running.
+    #[inline]
+    pub fn switch_out(&mut self) {
+        self.save();
+        store!(x87_is_initial, self.has_initial_x87().into());
+    }
+
+    /// Loads the state of a fiber that is about to run. Few programs use the x87, which is slow to load.
+    #[inline]
+    pub fn switch_in(&self) {
+        if load!(x87_is_initial) != 0 && self.has_initial_x87() {
+            // SAFETY: as in `load`.
+            unsafe { asm!("ldmxcsr [{}]", in(reg) &self.0[MXCSR.start], options(nostack, preserves_flags)) };
+        } else {
+            self.load();
+        }
+    }
+
+    /// Whether all but MXCSR is as a program starts with it, down to the contents of empty registers.
+    #[inline]
+    fn has_initial_x87(&self) -> bool {
+        let word = |state: &Self, at: usize| u64::from_ne_bytes(*state.0[at..].first_chunk().expect("it is in range"));
+        let places = (0..Self::USED).step_by(8).filter(|at| !MXCSR.contains(at));
+        places.fold(0, |differences, at| differences | word(self, at) ^ word(&Self::INITIAL, at)) == 0
     }
 
     #[inline]

@@ -16,10 +16,19 @@ static void choose_registers(long number) {
   before.x87.control = 0x7F | (before.x87.control & 0xE00);
   before.x87.status &= 0x7F3F;
   before.x87.tags = 0;
-  // An SSE-only program takes another path through the gate.
-  if (random() % 2)
+  // An x87 that is as a program starts with it is not loaded again. One bit in an empty register makes a difference.
+  if (random() % 2) {
+    memset(&before.x87, 0, sizeof before.x87);
+    before.x87.control = 0x37F;
+    before.x87.tags = 0xFFFF;
+    ((uint8_t *)before.x87.stack)[random() % sizeof before.x87.stack] = random() % 2;
+  }
+  // An SSE-only program takes another path through the gate. One bit in an upper half makes a difference.
+  if (random() % 2) {
     for (int i = 0; i < 16; i++)
       before.vectors[i][2] = before.vectors[i][3] = 0;
+    before.vectors[random() % 16][2 + random() % 2] = random() % 2;
+  }
 }
 
 static void check_kept(long number) {

@@ -21,9 +21,9 @@ pub(super) fn identify(number: u64) -> Option<Sysno> {
 macro_rules! table {
     ($($name:ident => $handler:path $(, partial $limit:literal)?;)*) => {
         pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usize> {
-            match identify(number) {
-                Some(Sysno::munmap) if number == RELEASE => Handler::call(&mm::syscalls::sys_release, task, registers),
-                $(Some(Sysno::$name) => Handler::call(&$handler, task, registers),)*
+            match number {
+                RELEASE => Handler::call(&mm::syscalls::sys_release, task, registers),
+                $(_ if number == Sysno::$name as u64 => Handler::call(&$handler, task, registers),)*
                 _ => Err(ENOSYS.because("this system call is not implemented")),
             }
         }
