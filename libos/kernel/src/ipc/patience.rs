@@ -23,7 +23,11 @@ impl Patience {
     #[inline]
     pub fn retry<T>(self, task: &Task, queue: &WaitQueue, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let Self::Until(deadline) = self else { return attempt() };
-        let settled = || Some(attempt()).filter(|result| !result.as_ref().is_err_and(|error| error.errno == EAGAIN));
+        let settled = || match attempt() {
+            Ok(value) => Some(Ok(value)),
+            Err(error) if error.errno == EAGAIN => None,
+            Err(error) => Some(Err(error)),
+        };
         match queue.wait_until(task, deadline, settled) {
             Ok(result) => result,
             Err(error) if error.errno == ETIMEDOUT => Err(EAGAIN.because(error.reason)),

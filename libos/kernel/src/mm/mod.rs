@@ -96,7 +96,7 @@ impl Memory {
     }
 
     /// Runs `access` on the window, and brings in each page that it finds missing.
-    #[inline]
+    #[inline(always)]
     fn access<T>(
         &self,
         needed: Rights,

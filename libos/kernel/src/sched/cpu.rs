@@ -22,6 +22,8 @@ pub(super) struct Cpu {
     pub slot: SpinLock<Option<Arc<Strand>>>,
     /// When the slot was filled; zero while it is empty.
     pub slot_filled_at: AtomicU64,
+    /// The slot was filled during the current system call, so reading the clock for its age would be a waste.
+    pub has_just_woken: AtomicBool,
     /// Whether the last strand to fill the slot went to sleep soon after.
     pub hands_off: AtomicBool,
     /// Nanoseconds for which it has run strands.
@@ -46,6 +48,7 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
         yielding: AtomicBool::new(false),
         slot: SpinLock::new(None),
         slot_filled_at: AtomicU64::new(0),
+        has_just_woken: AtomicBool::new(false),
         hands_off: AtomicBool::new(true),
         busy: AtomicU64::new(0),
         ticks: AtomicU32::new(0),

@@ -5,8 +5,8 @@
 //! another virtual CPU costs. When that guess is wrong, an idle virtual CPU takes it from there.
 
 use alloc::collections::VecDeque;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicUsize, fence};
 
 use occlum_platform::clock;
 
@@ -46,11 +46,16 @@ pub(super) fn push_woken(strand: Arc<Strand>) {
     let cpu = this_cpu();
     let mut slot = cpu.slot.lock();
     let displaced = slot.replace(strand);
-    cpu.slot_filled_at.store(clock::rough().max(1), SeqCst);
+    cpu.slot_filled_at.store(clock::rough().max(1), Relaxed);
+    cpu.has_just_woken.store(true, Relaxed);
     drop(slot);
     match displaced {
         Some(displaced) => push_back(displaced),
-        None if !cpu.hands_off.load(Relaxed) && !cpu.is_between_strands() => cpu::wake_one_cpu(),
+        None if !cpu.hands_off.load(Relaxed) && !cpu.is_between_strands() => {
+            // Either a virtual CPU that is going to sleep sees the slot, or this one sees that it sleeps.
+            fence(SeqCst);
+            cpu::wake_one_cpu();
+        }
         None => {}
     }
 }
@@ -94,7 +99,9 @@ pub fn share_work() {
 #[inline]
 pub fn release_waiting() {
     let cpu = this_cpu();
-    if slot_age(cpu, clock::rough).is_some_and(|age| age > RELEASE_AFTER) {
+    if cpu.has_just_woken.load(Relaxed) {
+        cpu.has_just_woken.store(false, Relaxed);
+    } else if slot_age(cpu, clock::rough).is_some_and(|age| age > RELEASE_AFTER) {
         cpu.hands_off.store(false, Relaxed);
         share_work();
     }

@@ -67,17 +67,24 @@ impl WaitQueue {
         self.occupied.load(Ordering::SeqCst)
     }
 
+    #[inline]
     pub fn notify(&self) {
         fence(Ordering::SeqCst);
         if self.occupied.load(Ordering::Relaxed) {
-            self.observers.lock().iter().for_each(|observer| observer.clone().notify());
+            self.notify_observers();
         }
+    }
+
+    #[inline(never)]
+    fn notify_observers(&self) {
+        self.observers.lock().iter().for_each(|observer| observer.clone().notify());
     }
 
     /// Sleeps until `condition` gives a value, looking again after each notification. Fails with `ETIMEDOUT` at the
     /// deadline, and with `ERESTARTSYS` when a signal handler is due or the thread must exit.
     ///
     /// The caller must hold no lock: a SIP that is stopped by job control stays in here until it is continued.
+    #[inline]
     pub fn wait_until<T>(
         &self,
         task: &Task,
@@ -111,6 +118,7 @@ pub fn sleep_until(deadline: Deadline) {
     WaitQueue::new().wait_uninterruptibly(deadline, || None::<()>);
 }
 
+#[inline]
 fn block<T>(
     strand: &Arc<Strand>,
     deadline: Deadline,

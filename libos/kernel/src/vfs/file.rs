@@ -239,12 +239,16 @@ impl OpenFile {
 
     pub fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
         self.check_readable()?;
-        self.file.read(io, sink).inspect(|&count| self.report(count, Mask::IN_ACCESS))
+        let count = self.file.read(io, sink)?;
+        self.report(count, Mask::IN_ACCESS);
+        Ok(count)
     }
 
     pub fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
         self.check_writable()?;
-        self.file.write(io, source).inspect(|&count| self.report(count, Mask::IN_MODIFY))
+        let count = self.file.write(io, source)?;
+        self.report(count, Mask::IN_MODIFY);
+        Ok(count)
     }
 
     #[inline]

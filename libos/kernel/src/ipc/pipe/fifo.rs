@@ -18,7 +18,7 @@ pub fn open_fifo(task: &Task, inode: &Arc<Inode>, flags: OpenFlags) -> Result<Bo
     }
     let nonblocking = flags.contains(OpenFlags::O_NONBLOCK);
     let partners = |pipe: &Pipe| {
-        let State { readers, writers, .. } = &*pipe.state.lock();
+        let State { readers, writers, .. } = &*pipe.lock();
         let Side { open, opened } = *if reads { writers } else { readers };
         (open > 0, opened)
     };

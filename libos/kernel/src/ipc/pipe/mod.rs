@@ -4,6 +4,9 @@ mod buffer;
 mod fifo;
 pub mod splice;
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
 use buffer::Buffer;
 pub use fifo::open_fifo;
 use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ, O_DIRECT};
@@ -13,6 +16,7 @@ use occlum_cryptfs::Kind;
 use super::{CreateFlags, Patience, Queues, events_if, progress_or, report_count, signal_broken_pipe};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::sched::MutexGuard;
 use crate::vfs::{Events, File, Io, Metadata, OpenFlags};
 
 /// Linux's `pipe-max-size`, which only root may exceed.
@@ -48,6 +52,8 @@ impl State {
 
 struct Pipe {
     state: Mutex<State>,
+    /// True only while a read would block. It spares a reader the lock as it goes to sleep.
+    is_drained: AtomicBool,
     queues: Queues,
     metadata: Metadata,
 }
@@ -56,20 +62,38 @@ impl Pipe {
     fn new(task: &Task) -> Arc<Self> {
         let state = State { buffer: Buffer::new(), readers: Side::default(), writers: Side::default(), lent: false };
         let metadata = Metadata::pseudo(task, Kind::Fifo, 0o600);
-        Arc::new(Self { state: Mutex::new(state), queues: Queues::default(), metadata })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            is_drained: AtomicBool::new(false),
+            queues: Queues::default(),
+            metadata,
+        })
     }
 
+    /// Whoever makes the pipe readable notifies afterwards, so a reader that still sees `is_drained` is woken.
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let state = self.state.lock();
+        self.is_drained.store(false, Relaxed);
+        state
+    }
+
+    #[inline]
     fn try_read(&self, sink: &mut dyn Sink) -> Result<usize> {
-        let mut state = self.state.lock();
+        if self.is_drained.load(SeqCst) {
+            return Err(EMPTY);
+        }
+        let mut state = self.lock();
         state.check_readable()?;
         let was_full = state.buffer.is_full();
-        let result = state.buffer.read(sink);
+        let count = state.buffer.read(sink)?;
         let has_new_room = was_full && !state.buffer.is_full();
+        self.is_drained.store(state.check_readable().is_err(), Relaxed);
         drop(state);
         if has_new_room {
             self.queues.writable.notify();
         }
-        result
+        Ok(count)
     }
 
     /// Writes what fits and adds its length to `done`. Succeeds once `source` is empty.
@@ -90,7 +114,7 @@ impl Pipe {
             }
             Ok(())
         };
-        let result = fill(&mut self.state.lock());
+        let result = fill(&mut self.lock());
         if *done > before {
             self.queues.readable.notify();
         }
@@ -102,7 +126,7 @@ impl Pipe {
             return Err(EINVAL.because("a pipe holds at most 1 GiB"));
         }
         let capacity = wanted.max(buffer::PAGE).next_power_of_two();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if capacity > state.buffer.capacity().max(MAX_UNPRIVILEGED_CAPACITY) && !task.process.credentials().is_root() {
             return Err(EPERM.because("only root may make a pipe larger than 1 MiB"));
         }
@@ -125,7 +149,7 @@ struct End {
 impl End {
     fn new(pipe: Arc<Pipe>, flags: OpenFlags) -> Self {
         let (reads, writes) = (flags.is_readable(), flags.is_writable());
-        let mut guard = pipe.state.lock();
+        let mut guard = pipe.lock();
         let state = &mut *guard;
         for (joins, side) in [(reads, &mut state.readers), (writes, &mut state.writers)] {
             side.open += usize::from(joins);
@@ -139,7 +163,7 @@ impl End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let mut state = self.pipe.state.lock();
+        let mut state = self.pipe.lock();
         state.readers.open -= usize::from(self.reads);
         state.writers.open -= usize::from(self.writes);
         let is_one_sided = (state.readers.open == 0) != (state.writers.open == 0);
@@ -164,14 +188,16 @@ impl File for End {
         }
         let is_packet = io.flags.contains(OpenFlags::O_DIRECT);
         let mut done = 0;
-        let result = Patience::of(io)
-            .retry(io.task, &self.pipe.queues.writable, || self.pipe.try_write(source, is_packet, &mut done))
-            .inspect_err(|error| signal_broken_pipe(io.task, error));
-        progress_or(done, result)
+        let attempt = || self.pipe.try_write(source, is_packet, &mut done);
+        if let Err(error) = Patience::of(io).retry(io.task, &self.pipe.queues.writable, attempt) {
+            signal_broken_pipe(io.task, &error);
+            return progress_or(done, Err(error));
+        }
+        Ok(done)
     }
 
     fn poll(&self, _task: &Task) -> Events {
-        let state = self.pipe.state.lock();
+        let state = self.pipe.lock();
         let writers_left = state.writers.open == 0 && self.writers_before != Some(state.writers.opened);
         events_if(self.reads && !state.buffer.is_empty(), Events::READABLE)
             | events_if(self.reads && writers_left, Events::HUP)
@@ -187,13 +213,13 @@ impl File for End {
         if request != FIONREAD {
             return Err(ENOTTY.because("a pipe has no such request"));
         }
-        let length = self.pipe.state.lock().buffer.len();
+        let length = self.pipe.lock().buffer.len();
         report_count(task, argument, length)
     }
 
     fn fcntl(&self, task: &Task, command: u32, argument: u64) -> Result<usize> {
         match command {
-            F_GETPIPE_SZ => Ok(self.pipe.state.lock().buffer.capacity()),
+            F_GETPIPE_SZ => Ok(self.pipe.lock().buffer.capacity()),
             F_SETPIPE_SZ => self.pipe.resize(task, argument as u32 as usize),
             _ => Err(EINVAL.because("a pipe has no such command")),
         }

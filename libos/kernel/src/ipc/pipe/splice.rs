@@ -44,7 +44,7 @@ impl Pipe {
     /// Waits for room, and returns how much there is.
     fn wait_for_room(&self, task: &Task, patience: Patience) -> Result<usize> {
         let room = || {
-            let state = self.state.lock();
+            let state = self.lock();
             match state.buffer.room() {
                 _ if state.readers.open == 0 => Err(BROKEN),
                 0 => Err(FULL),
@@ -57,7 +57,7 @@ impl Pipe {
     /// Adds bytes for which there was room, even if another writer has used it since.
     fn append(&self, mut bytes: &[u8]) -> Result<usize> {
         let length = bytes.len();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let mut result = Ok(());
         while !bytes.is_empty() && result.is_ok() {
             result = state.buffer.push(&mut bytes, false).map(drop);
@@ -76,13 +76,13 @@ impl Pipe {
         take: impl FnOnce(&[u8]) -> Result<usize>,
     ) -> Result<usize> {
         let bytes = patience.retry(task, &self.queues.readable, || {
-            let mut state = self.state.lock();
+            let mut state = self.lock();
             state.check_readable()?;
             state.lent = true;
             Ok(state.buffer.peek(limit))
         })?;
         let result = if bytes.is_empty() { Ok(0) } else { take(&bytes) };
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         state.buffer.discard(result.unwrap_or(0));
         state.lent = false;
         drop(state);
@@ -166,7 +166,7 @@ pub fn sys_tee(task: &Task, from: Fd, to: Fd, length: usize, flags: SpliceFlags)
     let (from, to) = pipe_of(&from).zip(pipe_of(&to)).ok_or(EINVAL.because("both files must be pipes"))?;
     let limit = to.wait_for_room(task, patience)?.min(length).min(MAX_LENGTH);
     let bytes = patience.retry(task, &from.queues.readable, || {
-        let state = from.state.lock();
+        let state = from.lock();
         state.check_readable().map(|()| state.buffer.peek(limit))
     })?;
     to.append(&bytes)
