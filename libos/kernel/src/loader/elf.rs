@@ -50,7 +50,8 @@ impl Load<'_> {
 }
 
 /// `file` must bear the verifier's signature.
-pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Program> {
+pub(super) fn parse(mut bytes: Vec<u8>, guards: Guards) -> Result<Program> {
+    let file = bytes.as_slice();
     let header = FileHeader64::<LE>::parse(file).map_err(malformed)?;
     let is_ours =
         header.is_little_endian() && header.e_machine(LE) == elf::EM_X86_64 && header.e_type(LE) == elf::ET_DYN;
@@ -81,8 +82,6 @@ pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Program> {
         let has_margin = |data: &Load| data.pages.start >= code.pages.end + MARGIN;
         require(loads.get(1).is_some_and(has_margin), "the code is not first, with a margin before the data")?;
     }
-    let code = Code::verified(code.address, code.data.to_vec());
-    require(code.has_label_at(header.e_entry(LE)), "the entry point is not a label")?;
 
     let mut segments: Vec<_> = loads.iter().map(segment).collect();
     let table = of_type(elf::PT_DYNAMIC).next().map_or(Ok(&[][..]), |dynamic| relocations(file, dynamic, &loads))?;
@@ -100,7 +99,15 @@ pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Program> {
         ),
     };
     let headers = Headers { count: headers.len() as u64, address: address.unwrap_or(0), copy };
-    Ok(Program { code, segments, entry: header.e_entry(LE), headers, relocations })
+
+    // The code stays in the file's own memory, since each new page of the heap costs an exit.
+    let (entry, address, start, length) = (header.e_entry(LE), code.address, code.offset as usize, code.data.len());
+    bytes.copy_within(start..start + length, 0);
+    bytes.truncate(length);
+    bytes.shrink_to_fit();
+    let code = Code::verified(address, bytes);
+    require(code.has_label_at(entry), "the entry point is not a label")?;
+    Ok(Program { code, segments, entry, headers, relocations })
 }
 
 fn check_notes<'a>(file: &[u8], guards: Guards, headers: impl Iterator<Item = &'a Header>) -> Result<()> {

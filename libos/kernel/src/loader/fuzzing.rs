@@ -31,7 +31,7 @@ pub fn load(file: &[u8]) -> Result<String> {
 }
 
 fn load_with(file: &[u8], guards: Guards) -> Result<String> {
-    let program = super::elf::parse(file, guards)?;
+    let program = super::elf::parse(file.to_vec(), guards)?;
     let mut end = 0x2_0000;
     for segment in &program.segments {
         let (pages, filled) = (&segment.pages, segment.bytes.len() as u64);

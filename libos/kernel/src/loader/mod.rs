@@ -130,7 +130,9 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
     mm::ensure_available(2 * size as usize)?;
     let mut bytes = vec![0; size as usize];
     let length = file.read_at(0, &mut bytes)?;
-    let program = Arc::new(elf::parse(signature::check(&bytes[..length])?, guards())?);
+    let signed = signature::check(&bytes[..length])?.len();
+    bytes.truncate(signed);
+    let program = Arc::new(elf::parse(bytes, guards())?);
 
     let allowed = MAX_CACHED_BYTES.min(pages::limit() / 8);
     let mut cache = CACHE.lock();
