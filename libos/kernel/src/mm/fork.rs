@@ -4,7 +4,7 @@
 use core::ops::Range;
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, pages, pool};
+use occlum_platform::{Page, Window, pages, pool};
 
 use super::region::{InChild, Kind};
 use super::space::Space;
@@ -46,13 +46,13 @@ impl Space {
         // Each range of the child's window is either copied or cleared, so nothing of its last SIP remains.
         let mut done = MAPPABLE.start;
         for (run, page) in self.inherited_pages() {
-            child.clear(done..run.start);
+            child.clear(done..run.start, &self.window);
             if let Page::Data(rights) = page {
                 self.copy_to(&mut child, run.clone(), rights)?;
             }
             done = run.end;
         }
-        child.clear(done..MAPPABLE.end);
+        child.clear(done..MAPPABLE.end, &self.window);
         Ok(child)
     }
 
@@ -85,7 +85,7 @@ impl Space {
     }
 
     /// Makes `range` behave as if it had no pages.
-    fn clear(&mut self, range: Range<u64>) {
+    fn clear(&mut self, range: Range<u64>, parent: &Window) {
         for (run, page) in self.window.pages_in(range) {
             if page == Page::Fixed {
                 continue;
@@ -104,9 +104,23 @@ impl Space {
             }
             let Range { start, end } = self.window.untouched;
             for gap in self.regions.gaps(&run).collect::<Vec<_>>() {
-                self.window.hide(intersect(&gap, &(0..start)));
-                self.window.hide(intersect(&gap, &(end..MAPPABLE.end)));
+                self.set_aside_like(parent, intersect(&gap, &(0..start)));
+                self.set_aside_like(parent, intersect(&gap, &(end..MAPPABLE.end)));
             }
         }
+    }
+
+    /// Makes the pages of `range`, which is not mapped, fault. That takes an exit, and so is left out where they do not
+    /// fault in the parent either.
+    fn set_aside_like(&mut self, parent: &Window, range: Range<u64>) {
+        let mut done = range.start;
+        for (run, page) in parent.pages_in(range.clone()) {
+            if matches!(page, Page::WRITABLE | Page::Released) {
+                self.window.hide(done..run.start);
+                self.window.release(run.clone());
+                done = run.end;
+            }
+        }
+        self.window.hide(done..range.end);
     }
 }
