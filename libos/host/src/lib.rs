@@ -27,12 +27,13 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
-use std::{fs, thread};
+use std::thread;
 
 use backend::Backend;
 pub use fatal::die_of;
 pub use load::Blueprint;
 use machine::Machine;
+use memmap2::MmapOptions;
 use occlum_abi::{Config, Launch, Outcome, PAGE, Report};
 use sgx_isa::Sigstruct;
 pub use sim::{SimulatedCpu, has_mpx};
@@ -84,7 +85,8 @@ pub fn run_on(
     start: impl FnOnce(&Run, &Blueprint) -> std::io::Result<&'static dyn Backend>,
 ) -> std::io::Result<Finished> {
     let clock = clock::Clock::start();
-    let image = fs::read(&run.enclave)?;
+    // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
+    let image = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
     let backend = start(&run, &Blueprint::new(&image, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();

@@ -63,7 +63,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     let program = (!launch.is_service).then(|| Program::check(config, args, &launch.env)).transpose()?;
     identity::await_owner_key(config, &mut launch).map_err(|error| StartError::Refused(error.reason.into()))?;
     vfs::mount_all(config, &launch).map_err(StartError::Storage)?;
-    process::start_init(config.stack_size).map_err(command::no_room)?;
+    process::start_init(config.stack_size);
 
     let Some(program) = program else { return command::service::serve(config).map(commit) };
     let command = Command::start(FIRST_COMMAND, config, program)?;

@@ -1,7 +1,7 @@
 //! A strand is what the scheduler runs: a SIP's thread, or a job of the LibOS's own.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use occlum_abi::call::Call;
 use occlum_platform::fiber::{self, Fiber};
@@ -22,6 +22,7 @@ const NO_CPU: u32 = u32::MAX;
 pub struct Strand {
     /// Locked by the virtual CPU that runs it.
     fiber: SpinLock<Option<Fiber>>,
+    is_started: AtomicBool,
     state: AtomicU8,
     on_cpu: AtomicU32,
     /// One bit for each virtual CPU on which it may run.
@@ -36,6 +37,7 @@ impl Strand {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             fiber: SpinLock::new(None),
+            is_started: AtomicBool::new(false),
             state: AtomicU8::new(AWAKE),
             on_cpu: AtomicU32::new(NO_CPU),
             affinity: AtomicU64::new(super::all_cpus()),
@@ -47,6 +49,7 @@ impl Strand {
     pub fn start(self: &Arc<Self>, mut fiber: Fiber, body: impl FnOnce() + Send + 'static) {
         fiber.set_body(Box::new(body));
         *self.fiber.lock() = Some(fiber);
+        self.is_started.store(true, Relaxed);
         queue::push_new(self.clone());
     }
 
@@ -73,8 +76,9 @@ impl Strand {
         }
     }
 
+    /// A strand that was never started counts too.
     pub fn is_parked(&self) -> bool {
-        self.state.load(Relaxed) == PARKED
+        self.state.load(Relaxed) == PARKED || !self.is_started.load(Relaxed)
     }
 
     pub fn affinity(&self) -> u64 {
@@ -125,7 +129,8 @@ impl Strand {
         cpu.busy.store((cpu.busy.load(Relaxed) + end.saturating_sub(now)).min(clock::MAX), Relaxed);
         *cpu.current.lock() = None;
         // Only now that its stack is free may another virtual CPU find it parked.
-        let yielded = cpu.yielding.swap(false, Relaxed);
+        let yielded = cpu.yielding.load(Relaxed);
+        cpu.yielding.store(false, Relaxed);
         if !finished && (yielded || self.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_err()) {
             queue::push_back(self);
         }
@@ -135,7 +140,10 @@ impl Strand {
 
 impl Observer for Strand {
     fn notify(self: Arc<Self>) {
-        self.unpark();
+        // As `unpark`, without counting another reference.
+        if self.state.swap(NOTIFIED, SeqCst) == PARKED {
+            queue::push_woken(self);
+        }
     }
 }
 
@@ -146,10 +154,11 @@ pub fn current() -> Arc<Strand> {
 
 /// Sleeps until `strand`, the caller's own, is unparked. That may happen for no reason, so callers check in a loop.
 pub fn park(strand: &Strand) {
-    if strand.state.swap(AWAKE, SeqCst) != NOTIFIED {
+    // If it is notified after this look, `run` finds that and queues it again.
+    if strand.state.load(Relaxed) != NOTIFIED {
         fiber::suspend();
-        strand.state.swap(AWAKE, SeqCst);
     }
+    strand.state.swap(AWAKE, SeqCst);
 }
 
 /// Lets other strands run first, if any are waiting, and leaves a virtual CPU that the caller may no longer use.
