@@ -110,12 +110,12 @@ impl Space {
         }
     }
 
-    /// Makes the pages of `range`, which is not mapped, fault. That takes an exit, and so is left out where they do not
-    /// fault in the parent either.
+    /// Makes the pages of `range`, which is not mapped, fault. That takes an exit, and so is left out where the parent
+    /// has released them.
     fn set_aside_like(&mut self, parent: &Window, range: Range<u64>) {
         let mut done = range.start;
         for (run, page) in parent.pages_in(range.clone()) {
-            if matches!(page, Page::WRITABLE | Page::Released) {
+            if page == Page::Released {
                 self.window.hide(done..run.start);
                 self.window.release(run.clone());
                 done = run.end;
