@@ -168,13 +168,16 @@ impl Code {
 
     /// Whether the byte is part of a label or a window guard, which the guards and the LibOS know by their bytes.
     pub fn is_protected(&self, at: u64) -> bool {
-        (at.saturating_sub(RETURN_GUARD_SIZE)..=at).any(|start| {
-            let end = match () {
-                () if self.is_label(start) => Some(start + LABEL_SIZE),
-                () if self.is_return_guard(start) => Some(start + RETURN_GUARD_SIZE),
-                () => self.straight_guard_end(start).or_else(|| Some(self.cfi_guard(start)?.end)),
-            };
-            end.is_some_and(|end| at < end)
-        })
+        (at.saturating_sub(RETURN_GUARD_SIZE)..=at).filter_map(|start| self.protected_end(start)).any(|end| at < end)
+    }
+
+    fn protected_end(&self, start: u64) -> Option<u64> {
+        if self.is_label(start) {
+            Some(start + LABEL_SIZE)
+        } else if self.is_return_guard(start) {
+            Some(start + RETURN_GUARD_SIZE)
+        } else {
+            self.straight_guard_end(start).or_else(|| Some(self.cfi_guard(start)?.end))
+        }
     }
 }

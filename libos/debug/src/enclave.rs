@@ -17,6 +17,8 @@ pub const R11: usize = 3;
 pub const RCX: usize = 14;
 pub const RSP: usize = 15;
 
+const READ_AHEAD: u64 = 16 * PAGE;
+
 pub enum Event {
     Held(Box<Held>),
     Finished(Outcome),
@@ -143,8 +145,17 @@ impl<'a> Memory<'a> {
             return self.enclave.read(self.thread, address, N).try_into().ok();
         }
         let mut pages = self.pages.borrow_mut();
-        let fetch = |&start: &u64| self.enclave.read(self.thread, start, PAGE as usize);
-        pages.entry(address - address % PAGE).or_insert_with_key(fetch).get(offset..)?.first_chunk().copied()
+        let start = address - address % PAGE;
+        if !pages.contains_key(&start) {
+            // A deep stack is read from the bottom up.
+            let length = if pages.contains_key(&start.wrapping_sub(PAGE)) { READ_AHEAD } else { PAGE };
+            let bytes = self.enclave.read(self.thread, start, length as usize);
+            pages.insert(start, Vec::new());
+            pages.extend(
+                (0..).zip(bytes.chunks(PAGE as usize)).map(|(index, page)| (start + index * PAGE, page.to_vec())),
+            );
+        }
+        pages[&start].get(offset..)?.first_chunk().copied()
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {

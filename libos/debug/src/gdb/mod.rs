@@ -44,7 +44,7 @@ pub fn debug(
         // `occlum` says why.
         Err(_) => return Ok(ExitCode::SUCCESS),
     };
-    let program = Program::parse(enclave.read_program(first.thread))?;
+    let program = Program::parse(name_the_compiler(enclave.read_program(first.thread)))?;
     let mut session = Session::new(enclave, program, Breakpoints::new(memory), first);
     session.halt();
 
@@ -71,6 +71,19 @@ fn await_program(enclave: &Enclave, path: &OsStr) -> Result<Held, Outcome> {
         }
         enclave.resume(held.thread, None, true);
     }
+}
+
+/// gdb finds the end of a prologue by its instructions, which fails at a label, unless the name of the compiler starts
+/// with "clang". Debian's does not, so `step` would stop before a function has stored its arguments.
+fn name_the_compiler(mut file: Vec<u8>) -> Vec<u8> {
+    const DEBIANS: &[u8; 20] = b"Debian clang version";
+    const PLAIN: &[u8; 20] = b"clang Debian version";
+    for at in 0..file.len() {
+        if file[at] == DEBIANS[0] && file[at..].starts_with(DEBIANS) {
+            file[at..][..PLAIN.len()].copy_from_slice(PLAIN);
+        }
+    }
+    file
 }
 
 fn start_gdb(program: &Path, socket: &Path, options: impl Iterator<Item = OsString>) -> Result<Child> {

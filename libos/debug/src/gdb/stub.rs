@@ -1,9 +1,9 @@
 //! gdb's remote protocol, over a [`Session`].
 
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 
 use gdbstub::common::{Signal, Tid};
-use gdbstub::conn::ConnectionExt;
 use gdbstub::stub::MultiThreadStopReason;
 use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
 use gdbstub::target::ext::base::BaseOps;
@@ -51,6 +51,17 @@ impl From<Stop> for MultiThreadStopReason<u64> {
     }
 }
 
+fn read_if_ready(gdb: &mut UnixStream) -> io::Result<Option<u8>> {
+    let mut byte = [0];
+    gdb.set_nonblocking(true)?;
+    let result = gdb.read_exact(&mut byte);
+    gdb.set_nonblocking(false)?;
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        result => result.map(|()| Some(byte[0])),
+    }
+}
+
 impl BlockingEventLoop for Session {
     type Target = Self;
     type Connection = UnixStream;
@@ -59,17 +70,14 @@ impl BlockingEventLoop for Session {
     fn wait_for_stop_reason(
         session: &mut Self,
         gdb: &mut UnixStream,
-    ) -> Result<Event<Self::StopReason>, WaitForStopReasonError<anyhow::Error, std::io::Error>> {
+    ) -> Result<Event<Self::StopReason>, WaitForStopReasonError<anyhow::Error, io::Error>> {
         let mut stop = session.next_stop.take();
         loop {
             if let Some(stop) = stop {
                 return Ok(Event::TargetStopped(stop.into()));
             }
-            gdb.set_nonblocking(true).map_err(WaitForStopReasonError::Connection)?;
-            let byte = ConnectionExt::read(gdb);
-            gdb.set_nonblocking(false).map_err(WaitForStopReasonError::Connection)?;
-            if !byte.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
-                return byte.map(Event::IncomingData).map_err(WaitForStopReasonError::Connection);
+            if let Some(byte) = read_if_ready(gdb).map_err(WaitForStopReasonError::Connection)? {
+                return Ok(Event::IncomingData(byte));
             }
             stop = session.poll().map_err(WaitForStopReasonError::Target)?;
         }
@@ -139,7 +147,7 @@ impl ThreadExtraInfo for Session {
     fn thread_extra_info(&self, tid: Tid, buffer: &mut [u8]) -> anyhow::Result<usize> {
         let text =
             self.threads.get(&id(tid)).map_or(String::new(), |thread| format!("process {}", thread.held.process));
-        Ok(std::io::Read::read(&mut text.as_bytes(), buffer)?)
+        Ok(text.as_bytes().read(buffer)?)
     }
 }
 
