@@ -31,6 +31,7 @@ def test_the_template_holds_the_defaults(app):
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", " // a comment\n", 1).replace(":", ": /* another */"),
         PLAIN.replace("]}\n", ",],},\n"),
+        PLAIN.replace('{"default": ["A=é"]}', '["A=é"]'),
         *(PLAIN.replace("1048576", size) for size in ('"1MB"', '"1 MiB"', '"1024 kb"', '"1M"', '"1048576"')),
     ],
 )

@@ -76,8 +76,19 @@ impl Source {
         let before = &self.text[..offset];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        anyhow!("{}:{line}:{column}: {message}", self.name)
+        // Text from a web page has these, and a parser may stumble only some lines later.
+        let lines = self.text.lines().take(line).enumerate();
+        let lookalikes =
+            lines.filter_map(|(index, text)| Some((index + 1, text.chars().find(|&c| is_false_space(c))?)));
+        let hint = lookalikes.last().map_or(String::new(), |(line, found)| {
+            format!(" (line {line} has U+{:04X}, which is not a plain space)", u32::from(found))
+        });
+        anyhow!("{}:{line}:{column}: {message}{hint}", self.name)
     }
+}
+
+fn is_false_space(c: char) -> bool {
+    !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}')
 }
 
 /// A value, with what an error message needs: its file and its name, such as `mount[1].target`.
@@ -109,6 +120,10 @@ impl<'a> Node<'a> {
             Kind::Object(_) => "an object".into(),
         };
         self.error(format_args!("must be {what}, not {found}"))
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.value.kind, Kind::List(_))
     }
 
     pub fn is_object(&self) -> bool {

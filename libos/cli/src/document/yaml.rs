@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
-use super::{Kind, Property, Source, Value};
+use super::{Kind, Property, Source, Value, is_false_space};
 
 const MAX_DEPTH: usize = 32;
 /// With each alias counted as all that it stands for, which a few lines can make billions.
@@ -57,7 +57,10 @@ impl<'a> Reader<'a> {
     fn next_event(&mut self) -> Result<(Event<'a>, usize)> {
         match self.events.next() {
             Some(Ok((event, span))) => Ok((event, self.offset(&span.start))),
-            Some(Err(error)) => Err(self.source.error_at(self.offset(error.marker()), error.info())),
+            Some(Err(error)) => {
+                let fix = if error.info().starts_with("tab") { "; indent with spaces" } else { "" };
+                Err(self.source.error_at(self.offset(error.marker()), format_args!("{}{fix}", error.info())))
+            }
             None => Ok((Event::StreamEnd, self.source.text.len())),
         }
     }
@@ -76,6 +79,11 @@ impl<'a> Reader<'a> {
                 );
             }
             Event::Scalar(text, ScalarStyle::Plain, anchor, None) if is_null(&text) => (Kind::Null, anchor),
+            Event::Scalar(text, ScalarStyle::Plain, ..) if looks_mistyped(&text) => {
+                let fix = "remove that, or put the value in straight quotes";
+                let message = format_args!("{text:?} has a comma, a curly quote or an odd space at its edge; {fix}");
+                return Err(source.error_at(offset, message));
+            }
             Event::Scalar(text, _, anchor, _) => (Kind::Text(text.into()), anchor),
             Event::SequenceStart(anchor, _) => (self.list(depth + 1)?, anchor),
             Event::MappingStart(anchor, _) => (self.object(depth + 1)?, anchor),
@@ -112,6 +120,11 @@ impl<'a> Reader<'a> {
         }
         Ok(Kind::Object(properties.into()))
     }
+}
+
+/// YAML would make these part of a file's name.
+fn looks_mistyped(text: &str) -> bool {
+    text.ends_with(',') || text.starts_with(['“', '‘']) || text.trim_matches(is_false_space) != text
 }
 
 fn is_null(text: &str) -> bool {

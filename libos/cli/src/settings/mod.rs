@@ -163,10 +163,13 @@ impl Settings {
     }
 
     fn read_env(&mut self, node: &Node) -> Result<()> {
+        // The original's first releases have only the list of defaults.
+        if node.is_list() {
+            return self.read_assignments(node);
+        }
         let env = node.object(&["default", "untrusted"])?;
         if let Some(node) = env.get("default") {
-            self.env.clear();
-            node.list(|element| self.read_assignment(&element))?;
+            self.read_assignments(&node)?;
         }
         if let Some(node) = env.get("untrusted") {
             self.untrusted_env = node.list(|element| match element.string()? {
@@ -175,6 +178,11 @@ impl Settings {
             })?;
         }
         Ok(())
+    }
+
+    fn read_assignments(&mut self, list: &Node) -> Result<()> {
+        self.env.clear();
+        list.list(|element| self.read_assignment(&element)).map(drop)
     }
 
     /// Scripts append to the template's list, so one of its own values may be set again.
