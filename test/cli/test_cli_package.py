@@ -60,9 +60,11 @@ def test_it_runs_with_nothing_else_and_has_no_data_or_private_key(app, home):
         return run_as_user("bin/occlum", *arguments, cwd=deployed, path="")
 
     assert occlum("print", "mrenclave").stdout == app.occlum("print", "mrenclave").check().stdout
+    assert "verify" in occlum("quote", "--help").check().stdout
     assert "No such file" in occlum("run", "/bin/probe", "get", "/root/note").stderr
     occlum("run", "/bin/probe", "put", "/root/new").check()
     occlum("fs", "export", "/root/new", "exported").check()
+    assert "build where it was made" in occlum("build").stderr and not (deployed / "keys").exists()
 
     (app.image / "etc/version").write_text("2")
     app.build().occlum("package").check()

@@ -54,6 +54,12 @@ pub struct Options {
 
 pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     let _lock = instance.lock_build(Access::Write)?;
+    if !instance.image_directory().is_dir() {
+        bail!(
+            "there is no directory {IMAGE_DIRECTORY}/; create it and put programs in {IMAGE_DIRECTORY}/bin, or if this \
+             is a package, build where it was made"
+        );
+    }
     let settings_bytes = fs::read(instance.settings_file()).cannot("read", Path::new(SETTINGS_FILE))?;
     let settings_digest = Sha256::digest(&settings_bytes).into();
     let settings = Settings::parse(&settings_bytes)?;
@@ -118,9 +124,6 @@ fn warn_about(instance: &Instance, settings: &Settings) {
 }
 
 fn scan(instance: &Instance, earlier: Option<&Manifest>) -> Result<Tree> {
-    if !instance.image_directory().is_dir() {
-        bail!("there is no directory {IMAGE_DIRECTORY}/; create it, and put programs in {IMAGE_DIRECTORY}/bin");
-    }
     let nothing = Tree::default();
     let earlier = earlier.map_or(&nothing, |manifest| &manifest.tree);
     Tree::scan(&instance.image_directory(), earlier, &progress::bytes_without_total("Reading image/"))

@@ -2,21 +2,18 @@
 //!
 //! The archive is made from a fixed list of files, so nothing in `keys/` and no stray file can get into it.
 
+mod archive;
+
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use indicatif::{BinaryBytes, ProgressBar};
+use indicatif::BinaryBytes;
 use occlum_abi::{Config, ImageKey, MountKind};
 use sha2::{Digest as _, Sha256};
 
-use crate::build::progress;
+use self::archive::Member;
 use crate::built::Built;
 use crate::files::{PathContext, if_exists};
 use crate::installation;
@@ -26,6 +23,8 @@ use crate::record::Record;
 use crate::text::quoted;
 
 const EXTENSION: &str = ".tar.gz";
+/// What some commands start, and no plain run needs.
+const OPTIONAL_PROGRAMS: [&str; 2] = ["occlum-quote", "occlum-debug"];
 
 /// Make an archive that runs the built instance on another machine, and holds no private key
 #[derive(clap::Args)]
@@ -50,43 +49,14 @@ pub struct Options {
     debug: bool,
 }
 
-/// A file of the archive.
-struct Member {
-    name: PathBuf,
-    mode: u32,
-    size: u64,
-    file: File,
-}
-
-impl Member {
-    fn new(name: impl Into<PathBuf>, mode: u32, source: &Path) -> Result<Self> {
-        let file = File::open(source).cannot("read", source)?;
-        Ok(Self { name: name.into(), mode, size: file.metadata().cannot("read", source)?.len(), file })
-    }
-
-    fn of_instance(instance: &Instance, mode: u32, source: &Path) -> Result<Self> {
-        Self::new(source.strip_prefix(instance.root())?, mode, source)
-    }
-}
-
 pub fn package(instance: &Instance, options: &Options) -> Result<()> {
     let _build = instance.lock_build(Access::Read)?;
     let config = Built::open(instance)?.config;
     check_image_holds_no_key(instance)?;
     let (archive, name) = destination(instance, options.archive.as_deref())?;
-
-    let mut members = vec![
-        Member::new("bin/occlum", 0o755, &installation::this_program()?)?,
-        Member::new("lib/occlum/enclave", 0o644, &installation::enclave()?)?,
-    ];
-    for path in [instance.settings_file(), instance.config_file(), instance.signature_file(), instance.image_file()] {
-        members.push(Member::of_instance(instance, 0o644, &path)?);
-    }
     let _volume = options.with_data.then(|| lock_data(instance, &config)).transpose()?;
-    if options.with_data {
-        members.push(Member::of_instance(instance, 0o600, &instance.volume_file())?);
-    }
-    let size = write(&archive, &name, members).cannot("write", &archive)?;
+    let members = members(instance, options.with_data)?;
+    let size = archive::write(&archive, &name, members).cannot("write", &archive)?;
     eprintln!(
         "Wrote {} ({}). Unpack it, and use `bin/occlum run` in {}.",
         quoted(&archive),
@@ -95,6 +65,24 @@ pub fn package(instance: &Instance, options: &Options) -> Result<()> {
     );
     describe(instance, &config, options.with_data);
     Ok(())
+}
+
+/// The programs lie as in an installation, and the rest as in an instance.
+fn members(instance: &Instance, with_data: bool) -> Result<Vec<Member>> {
+    let occlum = installation::this_program()?;
+    let mut members = vec![
+        Member::program(Path::new("bin/occlum"), &occlum)?,
+        Member::file(Path::new("lib/occlum/enclave"), 0o644, &installation::enclave()?)?,
+    ];
+    for name in OPTIONAL_PROGRAMS.iter().filter(|name| occlum.with_file_name(name).exists()) {
+        members.push(Member::program(&Path::new("bin").join(name), &occlum.with_file_name(name))?);
+    }
+    let built = [instance.settings_file(), instance.config_file(), instance.signature_file(), instance.image_file()];
+    let data = with_data.then(|| (instance.volume_file(), 0o600));
+    for (path, mode) in built.map(|path| (path, 0o644)).into_iter().chain(data) {
+        members.push(Member::file(path.strip_prefix(instance.root())?, mode, &path)?);
+    }
+    Ok(members)
 }
 
 /// The archive's path, and the name of the directory in it.
@@ -148,37 +136,6 @@ fn lock_data(instance: &Instance, config: &Config) -> Result<File> {
         bail!("this instance has no data yet; drop --with-data");
     }
     occlum_fs_tools::lock_volume(&volume)
-}
-
-/// Replaces `archive` once the new one is whole, and returns its size.
-fn write(archive: &Path, directory: &OsStr, members: Vec<Member>) -> io::Result<u64> {
-    let beside = path::absolute(archive)?.with_file_name("");
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(beside)?;
-    let progress = progress::bytes("Packing", members.iter().map(|member| member.size).sum());
-    // Most of the bytes are encrypted, and no effort would make them fewer.
-    let mut tar = tar::Builder::new(GzEncoder::new(BufWriter::new(file.as_file()), Compression::fast()));
-    for member in members {
-        append(&mut tar, Path::new(directory), member, &progress)?;
-    }
-    tar.into_inner()?.finish()?.into_inner()?.sync_all()?;
-    Ok(file.persist(archive)?.metadata()?.len())
-}
-
-fn append(
-    tar: &mut tar::Builder<impl io::Write>,
-    directory: &Path,
-    member: Member,
-    progress: &ProgressBar,
-) -> io::Result<()> {
-    let modified = member.file.metadata()?.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let mut header = tar::Header::new_gnu();
-    header.set_entry_type(tar::EntryType::Regular);
-    header.set_size(member.size);
-    header.set_mode(member.mode);
-    header.set_mtime(modified.as_secs());
-    header.set_uid(0);
-    header.set_gid(0);
-    tar.append_data(&mut header, directory.join(member.name), progress.wrap_read(member.file.take(member.size)))
 }
 
 /// Says what the archive keeps secret, and what the other machine needs.
