@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,19 @@ def linux(cc):
 @pytest.fixture(scope="session")
 def libos(cc, make_instance):
     return Probe([str(OCCLUM), "run", "/bin/host_probe"], make_instance(cc(PROBE)).directory)
+
+
+@pytest.fixture(params=["pipes", "socket", "terminal"])
+def link(request):
+    """A program's input and output, and the other ends of the two."""
+    if request.param == "pipes":
+        (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
+    else:
+        ours, theirs = os.openpty() if request.param == "terminal" else (end.detach() for end in socket.socketpair())
+        stdin, stdout, to_stdin, from_stdout = theirs, theirs, ours, ours
+    yield stdin, stdout, to_stdin, from_stdout
+    for fd in {stdin, stdout, to_stdin, from_stdout}:
+        os.close(fd)
 
 
 @pytest.fixture

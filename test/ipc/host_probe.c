@@ -74,6 +74,26 @@ static void nonblocking(void) {
   }
 }
 
+// Fills its output without waiting, and says how much that took. Then it finds no input, until there is some.
+static void never_wait(void) {
+  long total = 0;
+  set_nonblocking(0);
+  set_nonblocking(1);
+  for (ssize_t count; (count = write(1, memset(block, 'x', 512), 512)) > 0;)
+    total += count;
+  CHECK(errno == EAGAIN);
+  FAILS(read(0, block, 1), EAGAIN);
+  dprintf(2, "%ld\n", total);
+  CHECK(poll(&(struct pollfd){0, POLLIN, 0}, 1, -1) == 1);
+  GET(0, "key\n");
+  FAILS(read(0, block, 1), EAGAIN);
+}
+
+static void copy_by_offset(void) {
+  for (ssize_t offset = 0, count; (count = pread(0, block, 1000, offset)) != 0; offset += count)
+    CHECK(count > 0 && write(1, block, count) == count);
+}
+
 // Numbered lines in quick succession. A few go to standard error.
 static void lines(void) {
   for (int i = 0; i < 20000; i++)
@@ -194,6 +214,8 @@ int main(int argc, char **argv) {
                  ACTION(close_output),
                  ACTION(crowd),
                  ACTION(nonblocking),
+                 ACTION(never_wait),
+                 ACTION(copy_by_offset),
                  ACTION(lines),
                  ACTION(endless_lines),
                  ACTION(overfill),

@@ -1,11 +1,14 @@
 """Which path host I/O takes, what it costs in exits, and that waiting costs nothing."""
 
+import os
 import re
+import subprocess
 import time
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 from support import run
+from support.host_process import times_run
 
 # Runs a command as a container does: io_uring_setup fails.
 WITHOUT_IO_URING = """
@@ -54,6 +57,35 @@ def test_stats_name_the_path_and_count_its_exits(libos, io_path):
         assert count(result, "Submit") > 10000
 
 
+def transfer_calls(stats):
+    """The host calls that read or wrote a stream."""
+    assert b"occlum:   Submit: " in stats
+    return re.findall(rb"^occlum:   (Read|Write): ", stats, re.MULTILINE)
+
+
+@pytest.fixture
+def counting(libos):
+    *command, program = libos.prefix
+    return replace(libos, prefix=[*command, "--stats", program])
+
+
+def test_transfers_that_may_not_wait_use_the_rings(counting, link):
+    stdin, stdout, to_stdin, _ = link
+    with counting.start("never_wait", stdin=stdin, stdout=stdout) as process:
+        process.stderr.readline()
+        os.write(to_stdin, b"key\n")
+        assert transfer_calls(process.stderr.read()) == [] and process.wait() == 0
+
+
+def test_devices_and_reads_at_an_offset_use_the_rings(counting, tmp_path):
+    assert transfer_calls(counting.run("lines", stdout=subprocess.DEVNULL)[1]) == []
+    (tmp_path / "in").write_bytes(text := b"some text\n" * 250)
+    with (tmp_path / "in").open("rb") as source:
+        output, stats = counting.run("copy_by_offset", stdin=source)
+        assert (output, transfer_calls(stats)) == (text, [])
+        assert transfer_calls(counting.run("copy", stdin=source)[1]) == [b"Read"]
+
+
 def test_the_other_path_takes_over_where_io_uring_is_refused(libos, cc):
     wrapper = cc(WITHOUT_IO_URING, native=True)
     result = with_stats(libos, "copy", wrapper, stdin="text", env={"OCCLUM_IO": ""}).check()
@@ -70,17 +102,13 @@ def test_an_unknown_path_is_refused(libos):
 
 @pytest.mark.parametrize("action", ["interrupted_read", "nonblocking"])
 def test_an_idle_instance_uses_no_cpu(libos, io_path, action):
-    def times_run():
-        """How often, and for how many nanoseconds, each of its threads has had a CPU."""
-        return {task.name: (task / "schedstat").read_text() for task in Path(f"/proc/{process.pid}/task").iterdir()}
-
     with libos.start(action) as process:
         process.stderr.readline()
         for _ in range(10):
             time.sleep(0.1)
-            before = times_run()
+            before = times_run(process.pid)
             time.sleep(0.5)
-            if times_run() == before:
+            if times_run(process.pid) == before:
                 break
         else:
             pytest.fail("some thread ran in each half second")

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import random
+import select
 import signal
 import socket
 import subprocess
@@ -139,6 +140,28 @@ def test_edge_triggered_input(probe):
             assert process.stderr.readline() == b"waiting\n"
             process.stdin.write(b"key")
         assert process.wait() == 0, process.stderr.read()
+
+
+def test_transfers_that_may_not_wait_lose_and_repeat_nothing(probe, link):
+    stdin, stdout, to_stdin, from_stdout = link
+    with probe.start("never_wait", stdin=stdin, stdout=stdout) as process:
+        total, received = int(process.stderr.readline()), b""
+        while select.select([from_stdout], [], [], 0.05 if len(received) >= total else 30)[0]:
+            received += os.read(from_stdout, 1 << 16)
+        assert total > 0 and received == b"x" * total
+        os.write(to_stdin, b"key\n")
+        assert process.wait() == 0, process.stderr.read()
+
+
+def test_commands_that_share_a_file_overwrite_nothing(probe, tmp_path):
+    with (tmp_path / "out").open("wb") as target:
+        streams = {"stdout": target, "stderr": target}
+        with probe.start("lines", **streams) as process:
+            own = 0
+            while process.poll() is None:
+                own += os.write(target.fileno(), b"\n")
+    assert process.returncode == 0
+    assert (tmp_path / "out").stat().st_size == own + sum(len(f"{line}\n") for line in range(20000))
 
 
 def test_the_callers_descriptors_stay_blocking(libos):

@@ -23,11 +23,11 @@ def spawn(probe, action):
 
 
 @contextlib.contextmanager
-def from_shell(probe, action, redirections=""):
+def from_shell(probe, action, redirections="", before=""):
     environment = {**os.environ, "PS1": PROMPT, "TERM": "dumb", "HISTFILE": os.devnull}
     with pexpect.spawn("bash", ["--norc", "--noediting"], cwd=probe.directory, env=environment, **OPTIONS) as shell:
         shell.expect_exact(PROMPT)
-        shell.sendline(f"{shlex.join([*probe.prefix, action])} {redirections}")
+        shell.sendline(f"{before}{shlex.join([*probe.prefix, action])} {redirections}")
         yield shell
 
 
@@ -89,6 +89,15 @@ def test_reading_in_the_background_stops_the_command(probe):
         shell.sendline("twice")
         shell.expect_exact("twice\r\ntwice\r\n")
         shell.sendeof()
+        expect_status(shell, 0)
+
+
+@pytest.mark.parametrize("probe", ["linux", "libos", "libos-exits"], indirect=True)
+def test_writing_in_the_background_stops_the_command_if_the_user_wants(probe):
+    with from_shell(probe, "prompt", "</dev/null & wait $!", before="stty tostop; ") as shell:
+        expect_status(shell, 128 + signal.SIGTTOU)
+        shell.sendline("fg")
+        shell.expect(r"fg\r\n.*prompt.*\r\nprompt\r\n")
         expect_status(shell, 0)
 
 

@@ -14,16 +14,31 @@ pub const CONTROL_SIZE: usize = 40;
 /// The most bytes in an encoded [`Description`].
 pub const MAX_DESCRIPTION: usize = 128;
 
-/// How a transfer that may wait is made.
+/// How transfers are made. A number is the host's descriptor for operations in the rings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub enum Transport {
-    /// By host calls. A terminal's job control must be able to stop the calling thread, and io_uring does not lock
-    /// the offset of a file, which other processes may share.
+    /// By host calls.
     #[default]
     Calls,
-    /// Through the rings, on this descriptor of the host's.
+    /// The descriptor has `O_NONBLOCK`.
     Pipe(u32),
+    /// So has this one. No transfer waits on it, since job control acts only when a transfer is tried.
+    Terminal(u32),
     Socket(u32),
+    /// A file on a disk, for reads at a given offset. Other processes may share its own, which io_uring does not lock as
+    /// system calls do. And io_uring leaves a write to a thread that ignores `SIGXFSZ`.
+    File(u32),
+    /// A character device that can seek, such as `/dev/null`. Nothing locks its offset.
+    Device(u32),
+}
+
+impl Transport {
+    pub fn fd(self) -> Option<u32> {
+        match self {
+            Self::Calls => None,
+            Self::Pipe(fd) | Self::Terminal(fd) | Self::Socket(fd) | Self::File(fd) | Self::Device(fd) => Some(fd),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 //! The user's shell and the other commands of a pipeline share these descriptions, so `O_NONBLOCK` is never set on
 //! them. A pipe or a terminal is opened a second time instead.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, FileType, OpenOptions};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -42,7 +42,7 @@ fn open_nonblocking(path: &str, access: i32) -> io::Result<File> {
 
 enum Method {
     /// The file waits for nothing but a disk.
-    Direct,
+    Direct(FileType),
     Socket,
     /// Through a description of our own, which has `O_NONBLOCK`.
     Twin(File),
@@ -106,10 +106,16 @@ impl Descriptor {
     }
 
     pub fn transport(&self) -> Transport {
+        let fd = self.raw() as u32;
+        // io_uring would wait for a device even if it has this flag.
+        let is_blocking = || status_flags(self.raw()).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0);
         match self.method() {
-            Method::Socket => Transport::Socket(self.raw() as u32),
-            Method::Twin(twin) if !self.is_terminal() => Transport::Pipe(twin.as_raw_fd() as u32),
-            _ => Transport::Calls,
+            Method::Socket => Transport::Socket(fd),
+            Method::Twin(twin) if self.is_terminal() => Transport::Terminal(twin.as_raw_fd() as u32),
+            Method::Twin(twin) => Transport::Pipe(twin.as_raw_fd() as u32),
+            Method::Direct(kind) if kind.is_char_device() && is_blocking() => Transport::Device(fd),
+            Method::Direct(kind) if kind.is_file() || kind.is_block_device() => Transport::File(fd),
+            Method::Direct(_) | Method::PollFirst => Transport::Calls,
         }
     }
 
@@ -123,7 +129,7 @@ impl Descriptor {
         }
         Ok(match kind {
             _ if kind.is_socket() => Method::Socket,
-            _ if self.seek(0, libc::SEEK_CUR).is_ok() => Method::Direct,
+            _ if self.seek(0, libc::SEEK_CUR).is_ok() => Method::Direct(kind),
             _ => Method::PollFirst,
         })
     }
@@ -135,7 +141,7 @@ impl Descriptor {
     /// The descriptor on which a transfer that needs `event` does not block, and the most bytes that it may move.
     fn prepare(&self, event: i16) -> io::Result<(RawFd, usize)> {
         match self.method() {
-            Method::Direct | Method::Socket => Ok((self.raw(), usize::MAX)),
+            Method::Direct(_) | Method::Socket => Ok((self.raw(), usize::MAX)),
             Method::Twin(twin) => Ok((twin.as_raw_fd(), usize::MAX)),
             Method::PollFirst if self.poll(event)? == 0 => Err(errno(libc::EAGAIN)),
             Method::PollFirst => Ok((self.raw(), libc::PIPE_BUF)),

@@ -17,7 +17,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use descriptor::Descriptor;
 pub use escape::Escape;
 use occlum_abi::call::Call;
-use occlum_abi::descriptor::Transport;
 use occlum_abi::ring::{Opcode, Submission};
 use occlum_abi::service::{FIRST_COMMAND, STREAMS, stream};
 use signals::Signals;
@@ -143,7 +142,7 @@ impl HostIo {
         }
     }
 
-    /// Output through the rings shows that a program has reacted to Ctrl-C, as any other does.
+    /// Transfers in the rings show that a program has reacted to Ctrl-C, as those of host calls do.
     pub fn note_submissions(&self, submissions: impl Iterator<Item = Submission>) {
         if !self.is_any_interrupted.load(SeqCst) {
             return;
@@ -151,9 +150,15 @@ impl HostIo {
         self.is_any_interrupted.store(false, SeqCst);
         let waiting: Vec<_> = self.streams().values().filter(|stream| stream.escape.awaits_output()).cloned().collect();
         self.is_any_interrupted.fetch_or(!waiting.is_empty(), SeqCst);
-        for Submission { fd, .. } in submissions.filter(|it| matches!(it.opcode, Opcode::Write | Opcode::Send)) {
-            let is_written = |stream: &&Arc<Stream>| matches!(stream.descriptor.transport(), Transport::Pipe(own) | Transport::Socket(own) if own == fd);
-            waiting.iter().filter(is_written).for_each(|stream| stream.escape.note_output());
+        let waiting: Vec<_> = waiting.iter().map(|stream| (stream.descriptor.transport().fd(), stream)).collect();
+        for Submission { opcode, fd, .. } in submissions {
+            for (_, stream) in waiting.iter().filter(|(own, _)| *own == Some(fd)) {
+                match opcode {
+                    Opcode::Write | Opcode::Send => stream.escape.note_output(),
+                    Opcode::Read if stream.descriptor.is_terminal() => stream.escape.note_input(),
+                    _ => {}
+                }
+            }
         }
     }
 }

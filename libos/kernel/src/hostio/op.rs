@@ -90,8 +90,6 @@ pub enum Op {
 pub struct Completion {
     /// A count that is no more than was asked for, a descriptor, or events.
     pub result: Result<usize>,
-    /// The operation's own.
-    pub buffer: Option<Buffer>,
     /// What was received.
     pub data: Vec<u8>,
     pub address: Vec<u8>,
@@ -101,8 +99,8 @@ pub struct Completion {
 }
 
 impl Completion {
-    pub(super) fn new(result: Result<usize>, buffer: Option<Buffer>) -> Self {
-        Self { result, buffer, data: Vec::new(), address: Vec::new(), control: Vec::new(), flags: 0 }
+    fn new(result: Result<usize>) -> Self {
+        Self { result, data: Vec::new(), address: Vec::new(), control: Vec::new(), flags: 0 }
     }
 }
 
@@ -219,7 +217,7 @@ impl Held {
 
     /// Copies in what came with `result`, which is within the limit. `received` is the buffer that the host took.
     pub fn complete(self, result: Result<usize>, received: Option<u16>) -> Completion {
-        let mut completion = Completion::new(result, self.data);
+        let mut completion = Completion::new(result);
         let Ok(count) = result else { return completion };
         if let (Some(envelope), Some(max_control)) = (&self.envelope, self.max_control) {
             let mut header = [0u32; VECTOR / 4];

@@ -1,21 +1,22 @@
 //! A descriptor of the host's: standard input, output or error, or the terminal.
 //!
-//! All waiting is done in the rings, and so are the transfers of pipes and sockets that may wait. Other transfers are
-//! host calls that give `EAGAIN` instead of blocking. The host chooses the data, as the other end of any pipe does.
-//! Every count is checked against what was asked.
+//! All waiting is done in the rings. The host chooses the data, as the other end of any pipe does. Every count is
+//! checked against what was asked.
 
+mod channel;
 mod outbox;
 mod watch;
 
+use channel::Channel;
 use occlum_abi::call::Call;
-use occlum_abi::descriptor::{CONTROL_SIZE, CURRENT_OFFSET, Description, MAX_DESCRIPTION, Transport};
+use occlum_abi::descriptor::{CONTROL_SIZE, Description, MAX_DESCRIPTION, Transport};
 use occlum_platform::host;
 use outbox::{Outbox, Outlet};
 pub use outbox::{PROGRESS as OUTPUT_PROGRESS, backlog, push_output};
 use watch::Watch;
 
 use super::{Patience, Queues, progress_or};
-use crate::hostio::{self, Buffer, Completion, Fd, Op};
+use crate::hostio::Fd;
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
 use crate::vfs::{Events, Io};
@@ -28,7 +29,7 @@ const MAX_STREAM_READ: usize = 64 << 10;
 /// Dropping it closes the descriptor, once what was written has gone out.
 pub struct HostDescriptor {
     number: u64,
-    transport: Transport,
+    channel: Channel,
     watch: Arc<Watch>,
     /// If it is a pipe.
     outbox: Option<(Arc<Outbox>, Outlet)>,
@@ -45,7 +46,10 @@ impl HostDescriptor {
             Transport::Pipe(fd) => Some((Outbox::of(identity), Outlet { fd: Fd(fd), _open: watch.clone() })),
             _ => None,
         };
-        Ok((Self { number, transport, watch, outbox, unread: Mutex::default() }, description))
+        Ok((
+            Self { number, channel: Channel { number, transport }, watch, outbox, unread: Mutex::default() },
+            description,
+        ))
     }
 
     /// They are notified when it is worth trying again after `EAGAIN`, or after [`Self::poll`].
@@ -64,14 +68,9 @@ impl HostDescriptor {
         describe(self.number)
     }
 
-    /// Reads at most one host call's worth, at `offset` or else at the descriptor's own.
+    /// Reads at most one transfer's worth, at `offset` or else at the descriptor's own.
     pub fn fetch(&self, length: usize, offset: Option<u64>) -> Result<Vec<u8>> {
-        let length = length.min(MAX_TRANSFER) as u64;
-        let count = host::call(Call::Read, [self.number, length, offset.unwrap_or(CURRENT_OFFSET), 0], length);
-        let count = self.watch_if_blocked(count.map_err(Error::from), Events::READABLE)?;
-        let mut bytes = vec![0; count as usize];
-        host::get(0, &mut bytes);
-        Ok(bytes)
+        self.watch_if_blocked(self.channel.read(None, length.min(MAX_TRANSFER), offset), Events::READABLE)
     }
 
     /// One attempt to read from a stream.
@@ -87,11 +86,11 @@ impl HostDescriptor {
 
     /// Reads from a stream that is not a terminal.
     pub fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
-        if !io.is_nonblocking() && self.unread.lock().is_empty() {
-            match self.receive(io.task, sink.remaining().min(MAX_STREAM_READ))? {
-                Some(bytes) if bytes.is_empty() => return Ok(0),
-                Some(bytes) => self.unread.lock().extend(bytes),
-                None => {}
+        if self.waits_in_rings(io) && self.unread.lock().is_empty() {
+            match self.channel.read(Some(io.task), sink.remaining().min(MAX_STREAM_READ), None) {
+                Err(Error { errno: EAGAIN, .. }) => {}
+                Ok(bytes) if bytes.is_empty() => return Ok(0),
+                bytes => self.unread.lock().extend(bytes?),
             }
         }
         Patience::of(io)
@@ -99,43 +98,9 @@ impl HostDescriptor {
             .inspect(|_| self.keep_watching())
     }
 
-    /// Reads through the rings. Gives nothing if they cannot wait for this descriptor.
-    fn receive(&self, task: &Task, max: usize) -> Result<Option<Vec<u8>>> {
-        let op = match self.transport {
-            Transport::Calls => return Ok(None),
-            Transport::Socket(fd) => Op::Recv { fd: Fd(fd), max, flags: 0 },
-            Transport::Pipe(fd) => {
-                let data = Buffer::new(max)?;
-                Op::Read { fd: Fd(fd), data, range: 0..max, offset: CURRENT_OFFSET, background: false }
-            }
-        };
-        Ok(transfer(task, op)?.map(|(count, Completion { buffer, mut data, .. })| {
-            if let Some(buffer) = buffer {
-                data.resize(count, 0);
-                buffer.get(0, &mut data);
-            }
-            data
-        }))
-    }
-
-    /// Writes through the rings. Gives nothing if they cannot wait for this descriptor.
-    fn send(&self, task: &Task, bytes: &[u8]) -> Result<Option<usize>> {
-        let (data, range) = (|| Buffer::from_bytes(bytes), 0..bytes.len());
-        let op = match self.transport {
-            Transport::Calls => return Ok(None),
-            Transport::Socket(fd) => Op::Send { fd: Fd(fd), data: data()?, range, flags: 0 },
-            Transport::Pipe(fd) => {
-                Op::Write { fd: Fd(fd), data: data()?, range, offset: CURRENT_OFFSET, background: false }
-            }
-        };
-        Ok(transfer(task, op)?.map(|(count, _)| count))
-    }
-
-    fn try_write(&self, bytes: &[u8], offset: Option<u64>) -> Result<usize> {
-        host::put(0, bytes);
-        let length = bytes.len() as u64;
-        let count = host::call(Call::Write, [self.number, length, offset.unwrap_or(CURRENT_OFFSET), 0], length);
-        Ok(self.watch_if_blocked(count.map_err(Error::from), Events::WRITABLE)? as usize)
+    /// Even then a host without io_uring answers `EAGAIN` for a pipe, and leaves the waiting to the caller.
+    fn waits_in_rings(&self, io: &Io) -> bool {
+        !io.is_nonblocking() && self.channel.can_wait()
     }
 
     /// Gives the bytes to the outbox if it takes them, and otherwise waits until it is empty.
@@ -158,9 +123,13 @@ impl HostDescriptor {
         if self.hold(io, bytes)? {
             return Ok(bytes.len());
         }
-        let sent = if io.is_nonblocking() { None } else { self.send(io.task, bytes)? };
-        let retry = || Patience::of(io).retry(io.task, &self.queues().writable, || self.try_write(bytes, offset));
-        let count = sent.map_or_else(retry, Ok)?;
+        let attempt = || self.watch_if_blocked(self.channel.write(None, bytes, offset), Events::WRITABLE);
+        let count = match self.waits_in_rings(io).then(|| self.channel.write(Some(io.task), bytes, offset)) {
+            None | Some(Err(Error { errno: EAGAIN, .. })) => {
+                Patience::of(io).retry(io.task, &self.queues().writable, attempt)?
+            }
+            Some(result) => result?,
+        };
         if let Some((outbox, _)) = &self.outbox {
             outbox.note_write();
         }
@@ -233,15 +202,6 @@ impl HostDescriptor {
 impl Drop for HostDescriptor {
     fn drop(&mut self) {
         self.watch.cancel();
-    }
-}
-
-/// Gives nothing if the host leaves the waiting to the caller.
-fn transfer(task: &Task, op: Op) -> Result<Option<(usize, Completion)>> {
-    let done = hostio::start(op).wait_interruptibly(task, Deadline::NEVER)?;
-    match done.result {
-        Err(Error { errno: EAGAIN, .. }) => Ok(None),
-        result => Ok(Some((result?, done))),
     }
 }
 
