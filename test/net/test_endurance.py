@@ -13,15 +13,22 @@ from pathlib import Path
 
 import pytest
 from support import Instance, servers, third_party
+from support.host_process import anonymous_memory
 
 pytestmark = pytest.mark.slow
 
 CONNECTIONS = 10_000
+WAVES = 5
+ROUNDS_PER_WAVE = 2
 LARGE = 600_000
 MINUTES = 10
 CLIENTS_PER_SECOND = 50
-# A leak of 150 bytes for each client exceeds this.
+# A leak of 27 bytes for each connection after the first wave exceeds this, as do 150 for each vanishing client.
 SLACK_KIB = 2048
+# What stays after the first load: the host's receive buffers, the heap's first pages, and tables that have grown.
+RETAINED_KIB = 12 << 10
+# Two of the LibOS's sweeps, in seconds.
+SWEEP_TIME = 12
 
 
 class Subject:
@@ -53,8 +60,16 @@ class Subject:
         return len(list(Path(f"/proc/{self.server.pid}/fd").iterdir()))
 
     def memory(self):
-        """In simulation the host's process holds the enclave's pages too."""
-        return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.server.pid}/status").read_text())[1])
+        return anonymous_memory(self.server.pid)
+
+    def settled_memory(self, at_start):
+        """Waits until the memory of the load has gone back. lighttpd frees its own only every 64 s, on Linux too."""
+        deadline = time.monotonic() + 150
+        while (retained := self.memory() - at_start) > RETAINED_KIB:
+            assert time.monotonic() < deadline, f"{retained} KiB more than at the start"
+            time.sleep(1)
+        time.sleep(SWEEP_TIME)
+        return self.memory()
 
     def descriptors(self):
         inside = self.sockets_inside()
@@ -103,7 +118,8 @@ class Redis(Subject):
     @staticmethod
     def prepare(directory):
         Instance.new(directory, [third_party("redis-server")]).build()
-        return servers.redis("--maxclients", str(2 * CONNECTIONS))
+        # On a busy machine its log of slow commands grows, on Linux too, and each entry pins a group of malloc's.
+        return servers.redis("--maxclients", str(2 * CONNECTIONS), "--slowlog-log-slower-than", "-1")
 
     def __init__(self, server):
         super().__init__(server)
@@ -127,20 +143,27 @@ def test_ten_thousand_connections(tmp_path, kind, io_path):
         pytest.skip(f"a process may open only {limit} descriptors")
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     with running(kind, tmp_path / "instance") as subject:
-        idle = subject.descriptors()
-        memory = []
-        for _ in range(5):
-            with contextlib.ExitStack() as stack:
-                connections = []
-                for _ in range(CONNECTIONS // 100):
-                    connections += (batch := [stack.enter_context(subject.connect()) for _ in range(100)])
-                    exchange(subject, batch)
-                exchange(subject, connections)
-                assert subject.host_descriptors() == idle[1] + CONNECTIONS
-            subject.wait_for_descriptors(idle)
-            memory.append(subject.memory())
-        print(f"{kind.__name__}: KiB after each round: {memory}")
-        assert memory[-1] <= max(memory[:3]) + SLACK_KIB
+        idle, at_start = subject.descriptors(), subject.memory()
+        peaks, settled = [], []
+        for _ in range(WAVES):
+            peaks.append(max(crowd_in(subject, idle) for _ in range(ROUNDS_PER_WAVE)))
+            settled.append(subject.settled_memory(at_start))
+        print(f"{kind.__name__}: KiB at the start: {at_start}, in each wave: {peaks}, after it: {settled}")
+        assert max(settled) <= settled[0] + SLACK_KIB
+
+
+def crowd_in(subject, idle):
+    """Opens all the connections, uses them, and closes them. Returns the memory while they were open."""
+    with contextlib.ExitStack() as stack:
+        connections = []
+        for _ in range(CONNECTIONS // 100):
+            connections += (batch := [stack.enter_context(subject.connect()) for _ in range(100)])
+            exchange(subject, batch)
+        exchange(subject, connections)
+        assert subject.host_descriptors() == idle[1] + CONNECTIONS
+        memory = subject.memory()
+    subject.wait_for_descriptors(idle)
+    return memory
 
 
 def exchange(subject, connections):

@@ -30,6 +30,19 @@ struct State {
     offers_taken: u16,
 }
 
+impl State {
+    /// Gives back the memory that a crowd of connections has taken, once most of them have gone.
+    fn shrink(&mut self) {
+        const SMALL: usize = 1024;
+        if self.waiting.capacity() > SMALL.max(8 * self.waiting.len()) {
+            self.waiting.shrink_to_fit();
+            self.descriptors.shrink_to_fit();
+            // SAFETY: this only returns pages that `malloc` has free.
+            unsafe { libc::malloc_trim(0) };
+        }
+    }
+}
+
 pub struct Direct {
     memory: RingMemory,
     /// The address of the ring of offers.
@@ -143,6 +156,7 @@ impl Direct {
     fn start_submitted(&self) {
         let mut state = self.state();
         self.post(&mut state);
+        state.shrink();
         while let Some(words @ [.., token]) = self.memory.take() {
             match Submission::decode(words).map(|submission| Operation { token, submission }) {
                 None => self.complete(&mut state, token, Err(io::Error::from_raw_os_error(libc::EINVAL)), None),

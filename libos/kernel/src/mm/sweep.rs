@@ -19,7 +19,7 @@ const PERIOD: u64 = 5 * SECOND;
 /// The most bytes that a SIP's faults and system calls must wait for at a time.
 const STEP: u64 = 512 << 10;
 /// A heap that has shrunk by less than this is not worth a sweep.
-const HEAP_MARGIN: u64 = 512 << 10;
+const HEAP_MARGIN: u64 = 256 << 10;
 
 /// Whether the timer runs, or a sweep does.
 static IS_DUE: AtomicBool = AtomicBool::new(false);
@@ -81,7 +81,9 @@ fn sweep() {
     }
 
     watch_heap();
-    let needed = heap::take_peak() + HEAP_MARGIN;
+    // Blocks take more room than their sizes add up to, so the same peak may need a little more.
+    let overhead = heap::fall_from_peak() / 4 + HEAP_MARGIN;
+    let needed = heap::take_peak() + overhead;
     repeat(&|| heap::shrink_towards(needed));
     end_sweep();
 }
