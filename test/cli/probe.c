@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static void copy(int from, int to) {
@@ -76,6 +78,44 @@ static void use_memory(size_t size) {
     memory[offset] = 1;
 }
 
+static int unix_socket(const char *path, int (*join)(int, const struct sockaddr *, socklen_t)) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+  int end = socket(AF_UNIX, SOCK_STREAM, 0);
+  if (join(end, (struct sockaddr *)&address, sizeof address) != 0)
+    err(1, "%s", path);
+  return end;
+}
+
+/* Returns to the caller at once, and from the background tells each connection its number. */
+static void count_callers(const char *path) {
+  int listener = unix_socket(path, bind);
+  if (listen(listener, 64) != 0 || daemon(0, 0) != 0)
+    err(1, "listen");
+  for (int count = 1, caller; (caller = accept(listener, NULL, NULL)) >= 0; count++) {
+    dprintf(caller, "%d\n", count);
+    close(caller);
+  }
+}
+
+/* One child stays in the session, in a group of its own. Another leaves the session and the streams. */
+static void raise_family(void) {
+  int settled[2];
+  if (pipe(settled) != 0)
+    err(1, "pipe");
+  for (int leaves = 0; leaves < 2; leaves++) {
+    if (fork() == 0) {
+      if ((leaves ? setsid() < 0 || close(STDOUT_FILENO) : setpgid(0, 0)) != 0)
+        err(1, "child");
+      close(settled[1]);
+      sleep_for_ever(NULL);
+    }
+  }
+  close(settled[1]);
+  copy(settled[0], STDOUT_FILENO);
+  await_signals(SIG_DFL);
+}
+
 #define ACTION(name, arguments) (argc >= 2 + (arguments) && strcmp(argv[1], name) == 0)
 
 int main(int argc, char **argv) {
@@ -101,6 +141,12 @@ int main(int argc, char **argv) {
     await_signals(exit_with_signal_number);
   else if (ACTION("outlast-signals", 0))
     await_signals(report_signal);
+  else if (ACTION("family", 0))
+    raise_family();
+  else if (ACTION("count-callers", 1))
+    count_callers(argv[2]);
+  else if (ACTION("call", 1))
+    copy(unix_socket(argv[2], connect), STDOUT_FILENO);
   else if (ACTION("limits", 0))
     print_limits();
   else if (ACTION("threads", 1))

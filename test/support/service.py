@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import signal
 import subprocess
 import time
@@ -33,6 +34,7 @@ class Service:
     def __init__(self, instance: Instance, pid: int) -> None:
         self.instance = instance
         self.pid = pid
+        self.pidfd = os.pidfd_open(pid)
         self.clients: list[subprocess.Popen[str]] = []
         self.descriptors_at_start = self.descriptors()
 
@@ -49,6 +51,9 @@ class Service:
         if not client.stdout or client.stdout.readline() != "ready\n":
             raise AssertionError(f"{command} is not ready: {client.communicate(timeout=DEFAULT_TIMEOUT)}")
         return client
+
+    def has_exited(self) -> bool:
+        return bool(select.select([self.pidfd], [], [], 0)[0])
 
     def descriptors(self) -> int:
         return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
@@ -69,11 +74,11 @@ def started(
 ) -> Iterator[Service]:
     printed = run(occlum, "start", *options, cwd=instance.directory, env=env).check().stderr
     service = Service(instance, server_of(printed))
-    server = os.pidfd_open(service.pid)
     try:
         yield service
     finally:
         service.end_clients()
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(server, signal.SIGKILL)
-        os.close(server)
+            signal.pidfd_send_signal(service.pidfd, signal.SIGKILL)
+        wait_until(service.has_exited)
+        os.close(service.pidfd)

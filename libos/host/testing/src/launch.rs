@@ -6,14 +6,15 @@ use occlum_host::sim::Simulator;
 use occlum_host::{Blueprint, Finished, Run};
 use sgx_isa::{AttributesFlags, Miscselect};
 
+pub fn hostile_environment() -> Vec<Vec<u8>> {
+    ["PATH=/host", "TERMINFO=/host", "TERM", "TERM=dumb\0HOME=/host", "TERM=twice"].map(Vec::from).into()
+}
+
 pub fn run(mut run: Run, tactic: &str) -> io::Result<Finished> {
     let image = fs::read(&run.enclave)?;
     let mut blueprint = Blueprint::new(&image, &run.config)?;
     match tactic {
-        "environment" => {
-            let variables = ["PATH=/host", "TERMINFO=/host", "TERM", "TERM=dumb\0HOME=/host", "TERM=twice"];
-            run.launch.env = variables.map(Vec::from).into();
-        }
+        "environment" => run.launch.env = hostile_environment(),
         // The rest are open to a host that signs the same measurement with a key of its own.
         "debug" => blueprint.attributes.flags.toggle(AttributesFlags::DEBUG),
         "attribute" => blueprint.attributes.flags.insert(AttributesFlags::KSS),

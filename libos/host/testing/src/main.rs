@@ -6,6 +6,7 @@
 mod boundary;
 mod launch;
 mod meddler;
+mod orders;
 mod rings;
 mod stand_in;
 
@@ -25,6 +26,7 @@ fn host(run: Run) -> io::Result<Finished> {
         ("" | "stand-in", machine) => stand_in::run(run, machine),
         ("boundary", tactic) => boundary::run(run, tactic),
         ("launch", tactic) => launch::run(run, tactic),
+        ("orders", tactic) => orders::run(run, tactic),
         ("rings", lie) => rings::run(run, lie),
         _ => Err(unknown(&name)),
     }
