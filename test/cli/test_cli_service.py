@@ -145,7 +145,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing(app, refused, start):
     refused(app.occlum("start"), 1, "in use")
     running.terminate()
     running.wait(60)
-    refused(app.occlum("start", "--volume-root", "0" * 64), 1, "root")
+    refused(app.occlum("start", "--volume-root", "1" * 64), 1, "root")
     (app.image / "etc/hosts").write_text("new")
     refused(app.occlum("start"), 1, "`occlum build`")
     assert app.occlum("status").returncode == 3 and not list((app.directory / "run/service").iterdir())
@@ -199,7 +199,7 @@ def test_the_socket_is_private_whatever_the_umask(app):
 
 @needs_two_users
 def test_another_user_is_kept_out_even_if_the_modes_let_them_in(pristine, refused):
-    listen = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('run/service/socket'); print(s.recv(99))"
+    listen = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('run/service/socket'); print(s.recv(7))"
     with home_directory() as home:
         app = Instance(shutil.copytree(pristine.directory, home / "app"))
         occlum = shutil.copy(OCCLUM, home)
@@ -211,7 +211,7 @@ def test_another_user_is_kept_out_even_if_the_modes_let_them_in(pristine, refuse
                 refused(run_as_user(occlum, "stop", cwd=app.directory), 1, "not this user's")
             python = Path(sys.executable).resolve()
             assert run_as_user(python, "-c", listen, cwd=app.directory).check().stdout == "b''\n"
-            assert run(python, "-c", listen, cwd=app.directory).check().stdout.startswith("b'occlum-service")
+            assert run(python, "-c", listen, cwd=app.directory).check().stdout == "b'occlum-'\n"
             assert f"refused a client: it belongs to user {NOBODY}" in (app.directory / "run/service.log").read_text()
             service.exec("/bin/probe", "exit", "0").check()
 

@@ -98,13 +98,15 @@ fn connect(instance: &Instance) -> Result<Option<Client>> {
     }
 }
 
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+}
+
 /// Explains an error of a connection that was working.
 fn lost(error: io::Error) -> anyhow::Error {
-    match error.kind() {
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-            anyhow!("the enclave's process has ended; see {LOG_FILE}, and run `occlum start`")
-        }
-        _ => cannot_reach(error),
+    match is_hang_up(&error) {
+        true => anyhow!("the enclave's process has ended; see {LOG_FILE}, and run `occlum start`"),
+        false => cannot_reach(error),
     }
 }
 
@@ -141,9 +143,12 @@ fn stop(instance: &Instance, grace: u32) -> Result<()> {
         return Ok(());
     };
     let is_slow = || eprintln!("occlum: waiting for programs to end; those left after {grace} s are killed");
-    match client.stop(grace, is_slow).map_err(lost)? {
-        Outcome::NotStarted(_) => {}
-        outcome => check_end(outcome)?,
+    match client.stop(grace, is_slow) {
+        Ok(Outcome::NotStarted(_)) => {}
+        Ok(outcome) => check_end(outcome)?,
+        // An earlier stop has ended it meanwhile, and was told how that went.
+        Err(error) if is_hang_up(&error) && client.welcome.phase == Phase::Stopping => {}
+        Err(error) => return Err(lost(error)),
     }
     eprintln!("The enclave has stopped");
     Ok(())
