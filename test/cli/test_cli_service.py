@@ -57,7 +57,9 @@ def test_from_start_to_stop(io_path, app, refused):
     assert app.run("/bin/probe", "get", "/root/kept").stdout == "saved"
     assert app.occlum("status").returncode == 3 and not (app.directory / "run/service/socket").exists()
     assert app.occlum("stop").check().stderr == "The enclave is not running\n"
-    assert re.fullmatch(r"(?s).*Z occlum: .*ready.*stopping.*stopped\n", (app.directory / "run/service.log").read_text())
+    assert re.fullmatch(
+        r"(?s).*Z occlum: .*ready.*stopping.*stopped\n", (app.directory / "run/service.log").read_text()
+    )
 
 
 def test_stop_is_polite_and_then_firm(app, refused):
@@ -88,7 +90,9 @@ def test_the_server_keeps_nothing_of_its_callers(app):
     with open(source, "rb") as extra:
         with open(target, "wb"):
             command = [OCCLUM, "-C", app.directory.name, "start"]
-            result = subprocess.run(command, cwd=app.directory.parent, pass_fds=[target], capture_output=True, text=True)
+            result = subprocess.run(
+                command, cwd=app.directory.parent, pass_fds=[target], capture_output=True, text=True
+            )
         assert (result.returncode, result.stdout, extra.read()) == (0, "", b"")
     server = server_of(result.stderr)
     assert os.getsid(server) == server and Path(f"/proc/{server}/fd/0").readlink() == Path(os.devnull)
@@ -145,7 +149,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing(app, refused, start):
     refused(app.occlum("start"), 1, "in use")
     running.terminate()
     running.wait(60)
-    refused(app.occlum("start", "--volume-root", "1" * 64), 1, "root")
+    refused(app.occlum("start", "--volume-root", "1" * 64), 1, "not the pinned one")
     (app.image / "etc/hosts").write_text("new")
     refused(app.occlum("start"), 1, "`occlum build`")
     assert app.occlum("status").returncode == 3 and not list((app.directory / "run/service").iterdir())

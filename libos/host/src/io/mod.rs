@@ -27,6 +27,8 @@ struct Stream {
     descriptor: Descriptor,
     /// Its command's.
     escape: Arc<Escape>,
+    /// The enclave has been told its numbers, which must stay its own until it closes the stream.
+    is_described: AtomicBool,
 }
 
 pub struct HostIo {
@@ -62,7 +64,8 @@ impl HostIo {
 
     fn insert(&self, command: u64, descriptors: [Option<Descriptor>; STREAMS as usize], escape: &Arc<Escape>) {
         let streams = (0..).zip(descriptors).filter_map(|(index, descriptor)| {
-            Some((stream(command, index), Arc::new(Stream { descriptor: descriptor?, escape: escape.clone() })))
+            let new = Stream { descriptor: descriptor?, escape: escape.clone(), is_described: false.into() };
+            Some((stream(command, index), Arc::new(new)))
         });
         self.streams().extend(streams);
     }
@@ -71,8 +74,10 @@ impl HostIo {
         self.insert(command, fds.map(|fd| fd.map(Descriptor::of_client)), escape);
     }
 
-    pub fn remove_streams(&self, command: u64) {
-        (0..STREAMS).for_each(|index| drop(self.streams().remove(&stream(command, index))));
+    /// For a command that has ended, perhaps before it began. The enclave closes only the streams that it has opened.
+    pub fn close_unopened(&self, command: u64) {
+        let own = stream(command, 0)..=stream(command, STREAMS - 1);
+        self.streams().extract_if(own, |_, stream| !stream.is_described.load(SeqCst)).for_each(drop);
     }
 
     /// Undoes a command's changes to its terminals, if its client `has_terminal` still.
@@ -119,13 +124,14 @@ impl HostIo {
             Call::Close => self.streams().remove(&number),
             _ => self.streams().get(&number).cloned(),
         };
-        let Stream { descriptor, escape } = stream.as_deref().ok_or(errno(libc::EBADF))?;
+        let Stream { descriptor, escape, is_described } = stream.as_deref().ok_or(errno(libc::EBADF))?;
         if descriptor.is_terminal() && matches!(call, Call::Read | Call::Poll) {
             escape.note_input();
         }
         match call {
             Call::Describe => {
                 let encoded = occlum_abi::encode(&descriptor.describe()?);
+                is_described.store(true, SeqCst);
                 buffer[..encoded.len()].copy_from_slice(&encoded);
                 Ok(encoded.len() as u64)
             }

@@ -161,10 +161,6 @@ impl Command {
 
     pub fn end(&self, machine: &Machine, outcome: Outcome) {
         machine.io.restore_terminals(self.number, || self.has_terminal());
-        if let Outcome::NotStarted(_) = outcome {
-            // The enclave may never have opened them, and has had no program to use them.
-            machine.io.remove_streams(self.number);
-        }
         self.tell(&Progress::Ended(outcome));
     }
 }

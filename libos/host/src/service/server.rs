@@ -184,6 +184,7 @@ impl Server {
             }
             Notice::Stopped { command, signal } => self.command(command).iter().for_each(|it| it.stopped(signal)),
             Notice::Ended { command, outcome } => {
+                machine.io.close_unopened(command);
                 let command = self.state().commands.remove(&command);
                 command.inspect(|command| command.end(machine, outcome));
             }
