@@ -133,7 +133,26 @@ fn segments(image: &[u8]) -> Option<(Vec<Pages<'_>>, u64)> {
             _ => return None,
         };
         let fits = offset.checked_add(size)? <= layout::CONFIG && contents.len() as u64 <= size;
-        fits.then(|| Pages { offset, size, contents, kind: PageKind::Regular(rights), measured: true })
+        fits.then_some(Pages { offset, size, contents, kind: PageKind::Regular(rights), measured: true })
     });
     Some((pages.collect::<Option<_>>()?, header.e_entry(LE)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_may_start_inside_a_page() {
+        const IDENTITY: [u64; 2] = [u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 0];
+        // One program header of 56 bytes, at offset 64. It loads the word at offset 120 to 0x2FF0, read and write.
+        let header = [0, 0, 64, 0, 56 << 48, 1];
+        let segment = [6 << 32 | 1, 120, 0x2FF0, 0, 8, 0x20, PAGE];
+        let words = [&IDENTITY[..], &header, &segment, &[u64::MAX]].concat();
+        let image: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+
+        let (pages, _) = segments(&image).unwrap();
+        assert_eq!((pages[0].offset, pages[0].size), (0x2000, 2 * PAGE));
+        assert_eq!(pages[0].contents, [&[0; 0xFF0][..], &[0xFF; 8]].concat());
+    }
 }
