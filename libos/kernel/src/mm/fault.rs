@@ -7,7 +7,7 @@ use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{OutOfMemory, Page};
 
-use super::region::Kind;
+use super::region::{Kind, Region};
 use super::space::Space;
 use super::{Memory, intersect, page_down, page_up, pressure};
 use crate::prelude::*;
@@ -71,7 +71,7 @@ impl Space {
         let (range, region) = (range.clone(), region.clone());
         let page = page_down(address)..page_down(address) + PAGE;
         if !self.window.pages().contains_key(&address) {
-            let _ = self.fill(self.batch(&page, &range), &region.kind, region.rights);
+            let _ = self.fill(self.batch(&page, &self.with_room_to_grow(range, &region)), &region.kind, region.rights);
         }
         // Near the limit or the end of a file, only the one page that matters can tell what is wrong.
         if !self.window.pages().contains_key(&address) {
@@ -82,6 +82,16 @@ impl Space {
             self.window.set_rights(page, region.rights);
         }
         Ok(())
+    }
+
+    /// `range`, and below the lowest mapping also the addresses that the SIP has never mapped. `malloc` maps a few pages
+    /// at a time, and spare pages there save a fault for each request.
+    fn with_room_to_grow(&self, range: Range<u64>, region: &Region) -> Range<u64> {
+        let untouched = &self.window.untouched;
+        match range.start == untouched.end && region.kind == Kind::Anonymous && region.is_writable() {
+            true => untouched.start..range.end,
+            false => range,
+        }
     }
 
     /// The pages to add along with `page`. A program that is working its way through a region gets more at a time, and

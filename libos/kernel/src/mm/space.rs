@@ -2,7 +2,8 @@
 //!
 //! A page in a region has the region's rights, except that a shared file's is read-only until it is first written. A
 //! page outside all regions is either hidden or released, if the SIP has had that range mapped, or else *spare*: left
-//! over from the window's last SIP, and full of zeros. A spare page does not fault, which no correct program can notice.
+//! over from the window's last SIP or added ahead of need, and full of zeros. A spare page does not fault, which no
+//! correct program can notice.
 
 use core::ops::Range;
 
