@@ -86,6 +86,8 @@ class Lighttpd(Subject):
     small = b"GET /index.html HTTP/1.1\r\nHost: test\r\n\r\n"
     large = b"GET /large HTTP/1.1\r\nHost: test\r\n\r\n"
     reply_end = b"the page"
+    # Init, the server and its two workers.
+    processes = 4
 
     @staticmethod
     def prepare(directory):
@@ -100,14 +102,22 @@ class Lighttpd(Subject):
         settings += 'dir-listing.activate = "enable"\nserver.max-keep-alive-idle = 300\n'
         return dataclasses.replace(recipe, stdin=recipe.stdin + settings)
 
-    def sockets_inside(self):
-        def listing(path):
-            return self.ask(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+    def __init__(self, server):
+        super().__init__(server)
+        # The first worker can answer before the second has been forked.
+        deadline = time.monotonic() + 60
+        while len(self.numbers_in("/proc/")) < self.processes:
+            assert time.monotonic() < deadline, "a worker is missing"
+            time.sleep(0.1)
 
+    def numbers_in(self, directory, ending="/"):
+        return re.findall(rf'href="(\d+){ending}"', self.ask(f"GET {directory} HTTP/1.0\r\n\r\n".encode()))
+
+    def sockets_inside(self):
         # Files do not count, since it keeps them open for a while. The question's own socket is in one listing or none.
-        processes = re.findall(r'href="(\d+)/"', listing("/proc/"))
-        assert len(processes) == 4
-        return sum(len(re.findall(r'href="\d+"', listing(f"/proc/{process}/fd/"))) for process in processes)
+        processes = self.numbers_in("/proc/")
+        assert len(processes) == self.processes
+        return sum(len(self.numbers_in(f"/proc/{process}/fd/", ending="")) for process in processes)
 
 
 class Redis(Subject):
