@@ -18,6 +18,10 @@ build/programs/native/%: demos/recipes/%.sh build/toolchain/sysroot/native/.buil
 # Its configure script runs with the native compiler.
 $(call guarded,bash) $(call mpx,bash): | build/toolchain/sysroot/native/.built
 
+# These are C++.
+$(call guarded,fish gcc): build/toolchain/sysroot/window/.built-c++ | build/bin/occlum-g++
+$(call native,fish gcc): build/toolchain/sysroot/native/.built-c++ | build/toolchain/bin/occlum-native-g++
+
 programs: $(call guarded,lua bzip2 busybox bash sqlite3) $(call mpx,lua bzip2) $(call native,lua bzip2 busybox bash)
 
 test test-slow: programs
