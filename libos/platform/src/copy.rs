@@ -59,7 +59,7 @@ global_asm!(
     "sub rcx, rsi",
     "cmp rcx, rdx",
     "jb 7f",
-    "cmp rdx, 2048",
+    "cmp rdx, 256",
     "jae 8f",
     "vmovups ymm1, [rsi + rdx - 32]",
     "sub rdx, 32",
@@ -85,9 +85,39 @@ global_asm!(
     "vmovups [rdi], ymm1",
     "vzeroupper",
     "ret",
+    // `rep movsb` is slow to start, and on AMD's CPUs also to run unless both ends are aligned alike.
     "8:",
+    "cmp rdx, 32768",
+    "jb 2f",
+    "test cl, 31",
+    "jnz 2f",
     "mov rcx, rdx",
     "rep movsb",
+    "ret",
+    "2:",
+    "sub rdx, 128",
+    "vmovups ymm8, [rsi]",
+    ".irp n, 4, 5, 6, 7",
+    "vmovups ymm\\n, [rsi + rdx + 32 * (\\n - 4)]",
+    ".endr",
+    "mov ecx, edi",
+    "neg ecx",
+    "and ecx, 31",
+    "6:",
+    ".irp n, 0, 1, 2, 3",
+    "vmovups ymm\\n, [rsi + rcx + 32 * \\n]",
+    ".endr",
+    ".irp n, 0, 1, 2, 3",
+    "vmovaps [rdi + rcx + 32 * \\n], ymm\\n",
+    ".endr",
+    "add rcx, 128",
+    "cmp rcx, rdx",
+    "jb 6b",
+    ".irp n, 4, 5, 6, 7",
+    "vmovups [rdi + rdx + 32 * (\\n - 4)], ymm\\n",
+    ".endr",
+    "vmovups [rdi], ymm8",
+    "vzeroupper",
     "ret",
     ".p2align 5",
     "occlum_fill:",
@@ -128,18 +158,19 @@ mod tests {
     use super::{occlum_fill, occlum_move};
 
     fn lengths() -> impl Iterator<Item = usize> {
-        (0..140).chain([2047, 2048, 2049, 5000])
+        (0..140).chain(255..420).chain([2047, 2048, 2049, 5000, 32767, 32768, 32801])
     }
 
     fn pattern() -> Vec<u8> {
-        (0..11_000u32).map(|i| (i * 7 + i / 251) as u8).collect()
+        (0..66_000u32).map(|i| (i * 7 + i / 251) as u8).collect()
     }
 
     #[test]
     fn moves_every_length_at_every_overlap() {
+        let pattern = pattern();
         for length in lengths() {
-            for to in (0..140).chain([5500]) {
-                let (mut actual, mut expected) = (pattern(), pattern());
+            for to in (0..140).chain([32_901, 32_902]) {
+                let (mut actual, mut expected) = (pattern.clone(), pattern.clone());
                 expected.copy_within(70..70 + length, to);
                 let start = actual.as_mut_ptr();
                 // SAFETY: both ranges lie in the vector.
