@@ -25,6 +25,7 @@ pub mod heap;
 pub mod host;
 pub mod keys;
 pub mod mpx;
+mod page_map;
 pub mod pages;
 pub mod pool;
 #[cfg(feature = "runtime")]

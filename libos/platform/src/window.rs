@@ -16,6 +16,7 @@ use rangemap::RangeMap;
 
 use crate::copy::{occlum_fill, occlum_move};
 use crate::domain::{Code, Domain, RUNTIME_PAGE};
+use crate::page_map::PageMap;
 use crate::pages::{self, OutOfMemory, PageBuffer};
 use crate::pool;
 
@@ -56,7 +57,7 @@ pub struct Inaccessible(pub u64);
 
 pub struct Window {
     domain: Arc<Domain>,
-    pages: RangeMap<u64, Page>,
+    pages: PageMap,
 }
 
 impl Window {
@@ -64,14 +65,14 @@ impl Window {
     pub fn new(code: &Code) -> Result<Self, OutOfMemory> {
         let domain = Domain::in_window(code)?;
         let fixed = [RUNTIME_PAGE..RUNTIME_PAGE + PAGE, domain.code_pages()];
-        Ok(Self { domain: Arc::new(domain), pages: fixed.into_iter().map(|range| (range, Page::Fixed)).collect() })
+        Ok(Self { domain: Arc::new(domain), pages: PageMap::with_fixed(fixed) })
     }
 
     /// A domain of the pool that holds only `code`, which must fit it. `None` if all are in use. `data_start` is the
     /// first page of the program's data, by the same addresses as the code's.
     pub fn in_pool(code: &Code, data_start: u64) -> Option<Self> {
         let domain = Domain::in_pool(code, data_start)?;
-        Some(Self { pages: [(domain.code_pages(), Page::Fixed)].into_iter().collect(), domain: Arc::new(domain) })
+        Some(Self { pages: PageMap::with_fixed([domain.code_pages()]), domain: Arc::new(domain) })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -222,14 +223,7 @@ impl Window {
     /// The address of `length` bytes at `offset`, all of which have the `needed` rights.
     #[inline]
     fn check(&self, offset: u64, length: usize, needed: Rights) -> Result<*mut u8, Inaccessible> {
-        let end = offset.saturating_add(length as u64);
-        let mut next = offset;
-        while next < end || (length != 0 && next == offset) {
-            match self.pages.get_key_value(&next) {
-                Some((run, page)) if page.rights().contains(needed) => next = run.end,
-                _ => return Err(Inaccessible(next)),
-            }
-        }
+        self.pages.check(offset, length, needed)?;
         Ok(self.domain.base().wrapping_add(offset) as *mut u8)
     }
 
