@@ -24,6 +24,9 @@ pub(super) struct Cpu {
     pub slot_filled_at: AtomicU64,
     /// The slot was filled during the current system call, so reading the clock for its age would be a waste.
     pub has_just_woken: AtomicBool,
+    /// When the running strand was resumed, if its last turn was so brief that this will do for the present time in the
+    /// first wake-up that it makes; otherwise zero.
+    pub brief_turn_since: AtomicU64,
     /// Whether the last strand to fill the slot went to sleep soon after.
     pub hands_off: AtomicBool,
     /// Nanoseconds for which it has run strands.
@@ -49,6 +52,7 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
         slot: SpinLock::new(None),
         slot_filled_at: AtomicU64::new(0),
         has_just_woken: AtomicBool::new(false),
+        brief_turn_since: AtomicU64::new(0),
         hands_off: AtomicBool::new(true),
         busy: AtomicU64::new(0),
         ticks: AtomicU32::new(0),

@@ -46,7 +46,12 @@ pub(super) fn push_woken(strand: Arc<Strand>) {
     let cpu = this_cpu();
     let mut slot = cpu.slot.lock();
     let displaced = slot.replace(strand);
-    cpu.slot_filled_at.store(clock::rough().max(1), Relaxed);
+    let now = match cpu.brief_turn_since.load(Relaxed) {
+        0 => clock::rough().max(1),
+        since => since,
+    };
+    cpu.brief_turn_since.store(0, Relaxed);
+    cpu.slot_filled_at.store(now, Relaxed);
     cpu.has_just_woken.store(true, Relaxed);
     drop(slot);
     match displaced {

@@ -18,6 +18,8 @@ const NOTIFIED: u8 = 1;
 const PARKED: u8 = 2;
 
 const NO_CPU: u32 = u32::MAX;
+/// Nanoseconds. Reading the clock is a noticeable part of so short a turn.
+const BRIEF_TURN: u64 = 1_000;
 
 pub struct Strand {
     /// Locked by the virtual CPU that runs it.
@@ -30,6 +32,7 @@ pub struct Strand {
     /// Nanoseconds that it had run by `counted_until`.
     cpu_time: AtomicU64,
     counted_until: AtomicU64,
+    last_turn_was_brief: AtomicBool,
 }
 
 impl Strand {
@@ -43,6 +46,7 @@ impl Strand {
             affinity: AtomicU64::new(super::all_cpus()),
             cpu_time: AtomicU64::new(0),
             counted_until: AtomicU64::new(0),
+            last_turn_was_brief: AtomicBool::new(false),
         })
     }
 
@@ -111,6 +115,7 @@ impl Strand {
         let cpu = this_cpu();
         *cpu.current.lock() = Some(self.clone());
         self.counted_until.store(now, Relaxed);
+        cpu.brief_turn_since.store(if self.last_turn_was_brief.load(Relaxed) { now } else { 0 }, Relaxed);
         self.on_cpu.store(cpu::index(), SeqCst);
 
         let mut fiber = self.fiber.lock();
@@ -124,9 +129,12 @@ impl Strand {
         drop(fiber);
 
         let end = clock::rough();
+        let turn = end.saturating_sub(now);
         self.on_cpu.store(NO_CPU, Relaxed);
-        self.cpu_time.store((self.cpu_time.load(Relaxed) + end.saturating_sub(now)).min(clock::MAX), Relaxed);
-        cpu.busy.store((cpu.busy.load(Relaxed) + end.saturating_sub(now)).min(clock::MAX), Relaxed);
+        self.cpu_time.store((self.cpu_time.load(Relaxed) + turn).min(clock::MAX), Relaxed);
+        cpu.busy.store((cpu.busy.load(Relaxed) + turn).min(clock::MAX), Relaxed);
+        self.last_turn_was_brief.store(turn < BRIEF_TURN, Relaxed);
+        cpu.brief_turn_since.store(0, Relaxed);
         *cpu.current.lock() = None;
         // Only now that its stack is free may another virtual CPU find it parked.
         let yielded = cpu.yielding.load(Relaxed);
