@@ -141,8 +141,9 @@ def test_the_host_notices_if_a_defence_is_taken_out(with_changed_image, symbol, 
     assert symptom in f"status {result.returncode}: {result.stderr}"
 
 
-def test_the_libos_finds_out_for_itself_that_the_cpu_lacks_vaes(with_changed_image):
+def test_the_libos_finds_out_for_itself_what_the_cpu_lacks(with_changed_image):
     ud2 = b"\x0f\x0b"
     assert "spin: " in with_changed_image("occlum_try_vaes", r"vaesenc .*", "garbage", ud2).check().stdout
+    assert "spin: " in with_changed_image("occlum_try_sha", r"sha256msg1 .*", "garbage", ud2).check().stdout
     # The same exception anywhere else is the end.
     assert "the LibOS crashed" in with_changed_image("occlum_try_vaes", r"vzeroupper", "garbage", ud2).stderr

@@ -193,6 +193,7 @@ impl Forwarded {
 /// Runs the command line of this process.
 pub fn main(host: run::Host) -> ExitCode {
     qemu::finish_dying();
+    cpufeatures::set_sha(is_x86_feature_detected!("sha"));
     let arguments = match env::args_os().next() {
         Some(name) if Path::new(&name).ends_with(bom::OWN_NAME) => {
             Arguments { directory: None, command: Command::CopyBom(bom::Options::parse()) }

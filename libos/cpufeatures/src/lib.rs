@@ -1,13 +1,33 @@
 //! Stands in for the `cpufeatures` crate, whose probes execute `cpuid`. That instruction is illegal in an enclave, and
-//! the host's answer could not be trusted, so a feature is present exactly when the build enables it.
+//! the host's answer could not be trusted, so a feature is present exactly when the build enables it. The exception is
+//! SHA-NI, which only some CPUs with SGX have.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
-/// Defines a module that says whether all the named target features are enabled.
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static HAS_SHA: AtomicBool = AtomicBool::new(false);
+
+/// Says whether the CPU has SHA-NI. If it is wrongly said to, hashing traps.
+pub fn set_sha(is_present: bool) {
+    HAS_SHA.store(is_present, Relaxed);
+}
+
+pub fn has_sha() -> bool {
+    HAS_SHA.load(Relaxed)
+}
+
+/// Defines a module that says whether all the named target features can be used.
 #[macro_export]
 macro_rules! new {
+    ($name:ident, "sha", "sse4.1" $(,)?) => {
+        $crate::new!($name = $crate::has_sha());
+    };
     ($name:ident, $($feature:tt),+ $(,)?) => {
+        $crate::new!($name = cfg!(all($(target_feature = $feature),+)));
+    };
+    ($name:ident = $answer:expr) => {
         #[allow(dead_code)]
         mod $name {
             #[derive(Clone, Copy, Debug)]
@@ -32,7 +52,7 @@ macro_rules! new {
 
             #[inline(always)]
             pub fn get() -> bool {
-                cfg!(all($(target_feature = $feature),+))
+                $answer
             }
 
             #[inline(always)]

@@ -3,7 +3,7 @@
 use occlum_abi::call::Call;
 use occlum_abi::service::FIRST_COMMAND;
 use occlum_abi::{Config, Launch, Outcome, Report, StartError, shared};
-use occlum_platform::{host, pages};
+use occlum_platform::{cpu, host, pages};
 use spin::Once;
 
 use crate::command::{self, Command, Program};
@@ -34,6 +34,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
         read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
     pages::set_limit(memory_limit(config));
     process::set_max_threads(config.max_threads);
+    cpu::look_for_sha();
     loader::set_verifier_key(config.verifier_key);
     if !identity::matches(config) {
         return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));

@@ -114,6 +114,11 @@ pub fn has_vaes() -> bool {
     *ANSWER.call_once(|| crate::entry::occlum_try_vaes())
 }
 
+/// Lets SHA-256 use SHA-NI from now on, if trying it shows that the CPU has it.
+pub fn look_for_sha() {
+    cpufeatures::set_sha(crate::entry::occlum_try_sha());
+}
+
 /// Whether the host has interrupted this virtual CPU since the last call. It is only a hint: the host decides when.
 #[inline]
 pub fn take_interruption() -> bool {

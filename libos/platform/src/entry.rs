@@ -36,6 +36,8 @@ unsafe extern "C" {
     pub(crate) safe fn occlum_host_call(call: u64, a: u64, b: u64, c: u64, d: u64) -> u64;
     /// Executes a VAES and a VPCLMULQDQ instruction, and returns whether the CPU has both.
     pub(crate) safe fn occlum_try_vaes() -> bool;
+    /// The same for SHA-NI.
+    pub(crate) safe fn occlum_try_sha() -> bool;
 }
 
 global_asm!(
@@ -43,7 +45,7 @@ global_asm!(
     ".if {is_hosted}",
     ".weak occlum_start",
     ".endif",
-    ".globl occlum_entry, occlum_host_call, occlum_try_vaes",
+    ".globl occlum_entry, occlum_host_call, occlum_try_sha, occlum_try_vaes",
     "occlum_entry:",
     "test rax, rax",
     "jnz 7f",
@@ -182,11 +184,16 @@ global_asm!(
     "mov eax, {eexit}",
     "enclu",
     "ud2",
-    "occlum_try_vaes:",
+    "occlum_try_sha:",
     "xor eax, eax",
     ".Ltrial:",
+    "sha256msg1 xmm0, xmm0",
+    "jmp 2f",
+    "occlum_try_vaes:",
+    "xor eax, eax",
     "vaesenc ymm0, ymm0, ymm0",
     "vpclmulqdq ymm0, ymm0, ymm0, 0",
+    "2:",
     "inc eax",
     ".Ltrial_end:",
     "vzeroupper",
