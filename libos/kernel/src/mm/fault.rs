@@ -94,20 +94,24 @@ impl Space {
         }
     }
 
-    /// The pages to add along with `page`. A program that is working its way through a region gets more at a time, and
-    /// one that touches a page here and there gets no more than that.
+    /// The pages to add along with `page`. A run of pages grows by half when the program touches that far beyond it, so
+    /// one that works its way through a region gets more at a time, and one that touches a page here and there does not.
     fn batch(&self, page: &Range<u64>, region: &Range<u64>) -> Range<u64> {
         let pages = self.window.pages();
-        let share_of_run_at = |address: u64| {
+        let near = intersect(&(page.end.saturating_sub(MAX_BATCH)..page.start + MAX_BATCH), region);
+        let gap = pages.gaps(&near).find(|gap| gap.contains(&page.start)).unwrap_or(page.clone());
+        let growth_of_run_at = |address: u64| {
             let run = pages.get_key_value(&address).map_or(0..0, |(run, _)| intersect(run, region));
-            page_down(run.end.saturating_sub(run.start) / 2).min(MAX_BATCH - PAGE)
+            (page_down(run.end.saturating_sub(run.start) / 2) + PAGE).min(MAX_BATCH)
         };
-        let wanted = match (share_of_run_at(page.start - 1), share_of_run_at(page.end)) {
-            _ if pages.len() > MANY_RUNS => page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH),
-            (above, below) => page.start.saturating_sub(below)..page.end + above,
+        let upwards = gap.start..gap.start + growth_of_run_at(gap.start - 1);
+        let downwards = gap.end.saturating_sub(growth_of_run_at(gap.end))..gap.end;
+        let size = |range: &Range<u64>| range.end - range.start;
+        let wanted = match pages.len() > MANY_RUNS {
+            true => Some(page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH)),
+            false => [upwards, downwards].into_iter().filter(|growth| growth.contains(&page.start)).max_by_key(size),
         };
-        let wanted = intersect(&wanted, region);
-        pages.gaps(&wanted).find(|gap| gap.contains(&page.start)).unwrap_or(page.clone())
+        intersect(&wanted.unwrap_or(page.clone()), &gap)
     }
 
     /// Adds the pages of `range`, which has none. Of a file's, it adds those that have data, if the first does.
