@@ -86,38 +86,32 @@ class Lighttpd(Subject):
     small = b"GET /index.html HTTP/1.1\r\nHost: test\r\n\r\n"
     large = b"GET /large HTTP/1.1\r\nHost: test\r\n\r\n"
     reply_end = b"the page"
-    # Init, the server and its two workers.
-    processes = 4
+    workers = 2
 
-    @staticmethod
-    def prepare(directory):
+    @classmethod
+    def prepare(cls, directory):
         instance = Instance.new(directory, [third_party("lighttpd")])
         (documents := instance.image / "usr/www").mkdir(parents=True)
         (documents / "index.html").write_text("the page")
         (documents / "large").write_bytes(bytes(LARGE))
         instance.build()
-        recipe = servers.lighttpd("/usr/www", workers=2)
+        recipe = servers.lighttpd("/usr/www", workers=cls.workers)
         # It also shows its own descriptors.
         settings = 'server.modules = ("mod_alias", "mod_dirlisting")\nalias.url = ("/proc/" => "/proc/")\n'
         settings += 'dir-listing.activate = "enable"\nserver.max-keep-alive-idle = 300\n'
         return dataclasses.replace(recipe, stdin=recipe.stdin + settings)
 
-    def __init__(self, server):
-        super().__init__(server)
-        # The first worker can answer before the second has been forked.
-        deadline = time.monotonic() + 60
-        while len(self.numbers_in("/proc/")) < self.processes:
-            assert time.monotonic() < deadline, "a worker is missing"
-            time.sleep(0.1)
-
-    def numbers_in(self, directory, ending="/"):
-        return re.findall(rf'href="(\d+){ending}"', self.ask(f"GET {directory} HTTP/1.0\r\n\r\n".encode()))
-
     def sockets_inside(self):
-        # Files do not count, since it keeps them open for a while. The question's own socket is in one listing or none.
-        processes = self.numbers_in("/proc/")
-        assert len(processes) == self.processes
-        return sum(len(self.numbers_in(f"/proc/{process}/fd/", ending="")) for process in processes)
+        """A worker can list only its own descriptors, so this asks until each has answered."""
+        question = "GET /proc/self/task/ HTTP/1.1\r\nHost: test\r\n\r\nGET /proc/self/fd/ HTTP/1.0\r\n\r\n"
+        counts, deadline = {}, time.monotonic() + 60
+        while len(counts) < self.workers:
+            assert time.monotonic() < deadline, f"only these workers answer: {counts}"
+            reply = self.ask(question.encode())
+            (worker,) = re.findall(r'href="(\d+)/"', reply.split("</html>")[0])
+            counts[worker] = len(re.findall(r'href="\d+"', reply))
+        assert all(counts.values()), counts
+        return counts
 
 
 class Redis(Subject):
