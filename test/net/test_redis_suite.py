@@ -24,12 +24,14 @@ def test_redis_suite(tmp_path):
     if run("unshare", "--net", "--pid", "--fork", "--mount-proc", "true").returncode != 0:
         pytest.skip("the suite needs namespaces of its own")
     native = third_party("redis-server", native=True)
-    instance = Instance.new(tmp_path / "libos", [third_party("redis-server")]).build()
-    (tmp_path / "linux").mkdir()
+    data = tmp_path / "libos/data"
+    mounts = [{"target": str(data), "type": "hostfs", "source": str(data)}]
+    instance = Instance.new(data.parent, [third_party("redis-server")], {"mount": mounts}).build()
 
     def suite(directory, *command):
         log = directory / "suite.log"
-        run(RUNNER, f"{native}-tree", log, *command, cwd=directory, timeout=3600).check()
+        (directory / "data").mkdir(parents=True)
+        run(RUNNER, f"{native}-tree", directory / "data", log, *command, cwd=directory, timeout=3600).check()
         return verdicts(log)
 
     with ThreadPoolExecutor() as pool:
@@ -37,4 +39,5 @@ def test_redis_suite(tmp_path):
         in_libos = suite(instance.directory, OCCLUM, "run", "/bin/redis-server")
     assert [name for verdict, name in in_libos if verdict != "ok"] == []
     assert in_libos == on_linux.result()
+    print(f"{in_libos.total()} tests")
     assert in_libos.total() > 1500
