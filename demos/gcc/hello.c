@@ -1,5 +1,5 @@
 #include <stdio.h>
-
 int main(void) {
-  printf("Hello from a program that was compiled %s\n", "by GCC in an enclave");
+  const char *place = "an enclave";
+  printf("Hello from a program that was compiled by GCC in %s\n", place);
 }
