@@ -19,9 +19,10 @@ cxxflags="-O2 -w -D_LIBCPP_HAS_NO_LOCALIZATION -D_LIBCPP_REMOVE_TRANSITIVE_INCLU
 # configure learns what the assembler and the linker can do from the system's, which have the same version as ours.
 export AS_FOR_TARGET=as LD_FOR_TARGET=ld NM_FOR_TARGET=nm OBJDUMP_FOR_TARGET=objdump READELF_FOR_TARGET=readelf
 export CFLAGS_FOR_BUILD=-O1 CXXFLAGS_FOR_BUILD=-O1 MAKEINFO=true
+# Not --enable-checking=no: under clang that drops the side effects of assertions, and GCC 12 needs some.
 (
     cd objects || exit
-    cross_configure ../source/configure --target=$target --prefix=/usr --enable-languages=c --enable-checking=no \
+    cross_configure ../source/configure --target=$target --prefix=/usr --enable-languages=c \
         --disable-{bootstrap,multilib,shared,nls,lto,plugin,analyzer,fixincludes,gcov} --without-{isl,zstd} \
         CFLAGS="-O2 -w" CXXFLAGS="$cxxflags"
     make all-gcc TARGET-gcc="xgcc cc1 collect2"
