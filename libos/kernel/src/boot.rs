@@ -34,7 +34,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
         read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
     pages::set_limit(memory_limit(config));
     process::set_max_threads(config.max_threads);
-    cpu::look_for_sha();
+    cpu::choose_instructions();
     loader::set_verifier_key(config.verifier_key);
     if !identity::matches(config) {
         return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));

@@ -2,6 +2,10 @@
 //! cannot turn one read of such memory into two.
 
 use core::arch::global_asm;
+use core::sync::atomic::AtomicBool;
+
+/// Whether `rep movsb` is fast however its ends are aligned. On Zen 5 it beats the loop by half, and on Zen 3 it loses.
+pub(crate) static HAS_FAST_STRINGS: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     /// C's `memmove`.
@@ -85,12 +89,17 @@ global_asm!(
     "vmovups [rdi], ymm1",
     "vzeroupper",
     "ret",
-    // `rep movsb` is slow to start, and on AMD's CPUs also to run unless both ends are aligned alike.
+    // `rep movsb` is slow to start.
     "8:",
+    "cmp rdx, 2048",
+    "jb 2f",
+    "cmp byte ptr [rip + {has_fast_strings}], 0",
+    "jne 9f",
     "cmp rdx, 32768",
     "jb 2f",
     "test cl, 31",
     "jnz 2f",
+    "9:",
     "mov rcx, rdx",
     "rep movsb",
     "ret",
@@ -149,13 +158,15 @@ global_asm!(
     "rep stosb",
     "mov rax, rdx",
     "ret",
+    has_fast_strings = sym HAS_FAST_STRINGS,
 );
 
 #[cfg(test)]
 mod tests {
     use alloc::vec::Vec;
+    use core::sync::atomic::Ordering::Relaxed;
 
-    use super::{occlum_fill, occlum_move};
+    use super::{HAS_FAST_STRINGS, occlum_fill, occlum_move};
 
     fn lengths() -> impl Iterator<Item = usize> {
         (0..140).chain(255..420).chain([2047, 2048, 2049, 5000, 32767, 32768, 32801])
@@ -168,7 +179,8 @@ mod tests {
     #[test]
     fn moves_every_length_at_every_overlap() {
         let pattern = pattern();
-        for length in lengths() {
+        for (has_fast_strings, length) in lengths().flat_map(|length| [(false, length), (true, length)]) {
+            HAS_FAST_STRINGS.store(has_fast_strings, Relaxed);
             for to in (0..140).chain([32_901, 32_902]) {
                 let (mut actual, mut expected) = (pattern.clone(), pattern.clone());
                 expected.copy_within(70..70 + length, to);

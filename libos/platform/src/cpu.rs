@@ -114,9 +114,11 @@ pub fn has_vaes() -> bool {
     *ANSWER.call_once(|| crate::entry::occlum_try_vaes())
 }
 
-/// Lets SHA-256 use SHA-NI from now on, if trying it shows that the CPU has it.
-pub fn look_for_sha() {
+/// Finds out by trial how this CPU hashes and copies fastest.
+pub fn choose_instructions() {
     cpufeatures::set_sha(crate::entry::occlum_try_sha());
+    // GFNI stands for the CPU's age: Ice Lake and Zen 5 have it, and Zen 3 does not.
+    crate::copy::HAS_FAST_STRINGS.store(crate::entry::occlum_try_gfni(), core::sync::atomic::Ordering::Relaxed);
 }
 
 /// Whether the host has interrupted this virtual CPU since the last call. It is only a hint: the host decides when.

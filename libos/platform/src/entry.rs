@@ -38,6 +38,8 @@ unsafe extern "C" {
     pub(crate) safe fn occlum_try_vaes() -> bool;
     /// The same for SHA-NI.
     pub(crate) safe fn occlum_try_sha() -> bool;
+    /// The same for GFNI.
+    pub(crate) safe fn occlum_try_gfni() -> bool;
 }
 
 global_asm!(
@@ -45,7 +47,7 @@ global_asm!(
     ".if {is_hosted}",
     ".weak occlum_start",
     ".endif",
-    ".globl occlum_entry, occlum_host_call, occlum_try_sha, occlum_try_vaes",
+    ".globl occlum_entry, occlum_host_call, occlum_try_gfni, occlum_try_sha, occlum_try_vaes",
     "occlum_entry:",
     "test rax, rax",
     "jnz 7f",
@@ -188,6 +190,10 @@ global_asm!(
     "xor eax, eax",
     ".Ltrial:",
     "sha256msg1 xmm0, xmm0",
+    "jmp 2f",
+    "occlum_try_gfni:",
+    "xor eax, eax",
+    "gf2p8mulb xmm0, xmm0",
     "jmp 2f",
     "occlum_try_vaes:",
     "xor eax, eax",
