@@ -9,9 +9,10 @@ use core::ops::RangeInclusive;
 
 use hashbrown::{Equivalent, HashMap};
 use occlum_platform::pages;
+use smallvec::SmallVec;
 
-use super::Entry;
 use super::mount::Medium;
+use super::{Entry, Inode};
 use crate::prelude::*;
 
 /// How many entries that nothing refers to are kept: one for each 64 KiB of the instance's memory, of which it takes
@@ -19,6 +20,9 @@ use crate::prelude::*;
 const SPARE: RangeInclusive<usize> = 256..=65536;
 /// Those of a volatile file system save no work, and each of the host's holds a descriptor there.
 const SPARE_IF_VOLATILE: usize = 32;
+
+/// Most names lie in the table itself, which spares a lookup one miss of the CPU's cache.
+type KeptName = SmallVec<[u8; 24]>;
 
 /// A directory's address, which its children keep from being reused, and a name.
 #[derive(PartialEq, Eq)]
@@ -37,21 +41,23 @@ impl<Name: AsRef<[u8]>> Hash for Key<Name> {
     }
 }
 
-impl Equivalent<Key<Arc<[u8]>>> for Key<&[u8]> {
-    fn equivalent(&self, key: &Key<Arc<[u8]>>) -> bool {
+impl Equivalent<Key<KeptName>> for Key<&[u8]> {
+    fn equivalent(&self, key: &Key<KeptName>) -> bool {
         self.0 == key.0 && *self.1 == *key.1
     }
 }
 
 struct Cached {
     entry: Arc<Entry>,
+    /// Only read, so that the CPU fetches the inode at the same time as the entry, and not after it.
+    inode: Weak<Inode>,
     used_again: bool,
 }
 
 pub(super) struct NameCache(SpinLock<Names>);
 
 struct Names {
-    entries: HashMap<Key<Arc<[u8]>>, Cached>,
+    entries: HashMap<Key<KeptName>, Cached>,
     spare: usize,
     /// The number of entries at which to sweep.
     limit: usize,
@@ -67,14 +73,17 @@ impl NameCache {
     pub fn get(&self, dir: &Arc<Entry>, name: &[u8]) -> Option<Arc<Entry>> {
         let mut names = self.0.lock();
         let cached = names.entries.get_mut(&Key::new(dir, name))?;
+        core::hint::black_box(cached.inode.strong_count());
         cached.used_again = true;
         Some(cached.entry.clone())
     }
 
-    pub fn insert(&self, dir: &Arc<Entry>, name: Arc<[u8]>, entry: Arc<Entry>) {
+    pub fn insert(&self, dir: &Arc<Entry>, name: &[u8], entry: Arc<Entry>) {
+        let key = Key::new(dir, KeptName::from_slice(name));
         let mut names = self.0.lock();
         let evicted = if names.entries.len() >= names.limit { names.sweep() } else { Vec::new() };
-        let replaced = names.entries.insert(Key::new(dir, name), Cached { entry, used_again: false });
+        let replaced =
+            names.entries.insert(key, Cached { inode: Arc::downgrade(&entry.inode), entry, used_again: false });
         drop(names);
         drop((evicted, replaced));
     }

@@ -40,7 +40,7 @@ impl Entry {
         let place = over.map_or_else(|| Place { parent: None, name: Arc::default() }, Self::place);
         let root = Self::new(fs.inode(&attr)?, place.clone());
         if let Some(parent) = &place.parent {
-            parent.mount().names.insert(parent, place.name, root.clone());
+            parent.mount().names.insert(parent, &place.name, root.clone());
         }
         Ok(root)
     }
@@ -123,16 +123,14 @@ impl Entry {
 
     /// Records that this directory has `inode` under `name`.
     pub(super) fn adopt(self: &Arc<Self>, fs: &Locked, name: &[u8], inode: Arc<Inode>) -> Arc<Self> {
-        let name = Arc::<[u8]>::from(name);
-        let child = Self::new(inode, Place { parent: Some(self.clone()), name: name.clone() });
+        let child = Self::new(inode, Place { parent: Some(self.clone()), name: name.into() });
         fs.mount.names.insert(self, name, child.clone());
         child
     }
 
     /// Records that this entry is now `name` in `dir`.
     pub(super) fn move_to(self: &Arc<Self>, fs: &Locked, dir: &Arc<Self>, name: &[u8]) {
-        let name = Arc::<[u8]>::from(name);
-        let _old = core::mem::replace(&mut *self.place.lock(), Place { parent: Some(dir.clone()), name: name.clone() });
+        let _old = core::mem::replace(&mut *self.place.lock(), Place { parent: Some(dir.clone()), name: name.into() });
         fs.mount.names.insert(dir, name, self.clone());
     }
 
