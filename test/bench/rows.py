@@ -7,6 +7,9 @@ from support import ROOT
 
 from bench.images import Image, Part, busybox, c_files, compiled, data, fish, program, text
 
+# For rows whose samples vary by more than the distance to their targets.
+NOISY_ROUNDS = 11
+
 
 class Timing(Enum):
     # The workload takes the number of operations as its first argument, and prints how long they took.
@@ -28,7 +31,7 @@ class Row:
     moves_mib: bool = False
     # Rows with the same label take turns within each round, since they are compared with each other.
     pair: str = ""
-    # Samples for each system. Long rows take fewer, so that a whole run lasts under ten minutes.
+    # Samples for each system. Long rows take fewer, so that a whole run lasts about ten minutes.
     rounds: int = 5
 
 
@@ -98,7 +101,7 @@ def _crowd_rows(name: str, title: str, arguments: str, operations: int) -> tuple
         _process_row(f"{name}-{live}", f"{title}, {live:,} live", f"-l {live} {arguments}", (operations, 0), None)
         for live in (10, 1000)
     )
-    return tuple(replace(row, section="scaling", pair=name) for row in rows)
+    return tuple(replace(row, section="scaling", pair=name, rounds=NOISY_ROUNDS) for row in rows)
 
 
 def _busy_row(children: int, title: str) -> CommandRow:
@@ -135,6 +138,7 @@ def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], ta
         command=("bin/files", *arguments.split()),
         operations=counts[0],
         gvisor_operations=counts[1],
+        rounds=NOISY_ROUNDS,
     )
 
 

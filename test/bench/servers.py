@@ -11,7 +11,7 @@ from support import run, servers
 from bench.images import Image, program
 from bench.measure import host_preemptions
 from bench.results import Measurement, Samples
-from bench.rows import Row
+from bench.rows import NOISY_ROUNDS, Row
 from bench.systems import Systems
 
 CONNECTIONS = 100
@@ -71,6 +71,7 @@ SERVER_ROWS = (
         image=Image("lighttpd", (program("lighttpd"), _page)),
         recipe=servers.lighttpd,
         load=_wrk,
+        rounds=NOISY_ROUNDS,
     ),
     ServerRow(
         name="redis",
@@ -80,7 +81,7 @@ SERVER_ROWS = (
         image=Image("redis", (program("redis-server"),)),
         recipe=lambda *_: servers.redis(),
         load=_redis_benchmark,
-        rounds=3,
+        rounds=NOISY_ROUNDS,
     ),
 )
 
