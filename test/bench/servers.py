@@ -3,27 +3,31 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import run, servers
+from support import servers
 
 from bench.images import Image, program
 from bench.measure import host_preemptions
 from bench.results import Measurement, Samples
-from bench.rows import NOISY_ROUNDS, Row
-from bench.systems import Systems
+from bench.rows import Row
+from bench.slices import Command, time_together
+from bench.systems import TIMEOUT, Systems
 
 CONNECTIONS = 100
 PAGE_SIZE = 1024
 REDIS_REQUESTS = 75_000
-WRK_SECONDS = 2
+# By the clock on the wall, so each system gets half of them.
+WRK_SECONDS = 4
 
 
 @dataclass(frozen=True)
-class Load:
-    requests: int
-    seconds: float
+class Client:
+    arguments: Sequence[str]
+    # Takes what it printed, and gives the number of requests that were answered.
+    count: Callable[[str], int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,31 +35,35 @@ class ServerRow(Row):
     image: Image
     # Takes the directory of the documents, and the number of the server's CPUs.
     recipe: Callable[[str, int], servers.Recipe]
-    # Takes the port, the client's CPUs, and a factor for the length of the load.
-    load: Callable[[int, Sequence[int], float], Load]
+    # Takes the port, the number of the client's CPUs, and a factor for the length of the load.
+    client: Callable[[int, int, float], Client]
 
 
 def _pinned(cpus: Sequence[int]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
 
 
-def _wrk(port: int, cpus: Sequence[int], scale: float) -> Load:
-    options = [f"-t{len(cpus)}", f"-c{CONNECTIONS}", f"-d{math.ceil(WRK_SECONDS * scale)}s"]
-    printed = run(*_pinned(cpus), "wrk", *options, f"http://{servers.LOOPBACK}:{port}/index.html").check().stdout
-    found = re.search(r"(\d+) requests in .*Requests/sec: +([\d.]+)", printed, re.DOTALL)
-    if not found or re.search("Socket errors|Non-2xx", printed):
-        raise AssertionError(f"not every request was answered:\n{printed}")
-    return Load(int(found[1]), int(found[1]) / float(found[2]))
+def _wrk(port: int, threads: int, scale: float) -> Client:
+    def count(printed: str) -> int:
+        found = re.search(r"(\d+) requests in ", printed)
+        if not found or re.search("Socket errors|Non-2xx", printed):
+            raise AssertionError(f"not every request was answered:\n{printed}")
+        return int(found[1])
+
+    options = [f"-t{threads}", f"-c{CONNECTIONS}", f"-d{math.ceil(WRK_SECONDS * scale)}s"]
+    return Client(["wrk", *options, f"http://{servers.LOOPBACK}:{port}/index.html"], count)
 
 
-def _redis_benchmark(port: int, cpus: Sequence[int], scale: float) -> Load:
+def _redis_benchmark(port: int, _threads: int, scale: float) -> Client:
     requests = max(10 * CONNECTIONS, round(REDIS_REQUESTS * scale))
+
+    def count(printed: str) -> int:
+        if len(re.findall(r'^"[GS]ET","[\d.]+"', printed, re.MULTILINE)) != 2:
+            raise AssertionError(f"redis-benchmark did not run both commands:\n{printed}")
+        return 2 * requests
+
     options = ["-p", str(port), "-c", str(CONNECTIONS), "-n", str(requests), "-r", "10000", "-t", "set,get"]
-    printed = run(*_pinned(cpus), "redis-benchmark", *options, "--csv", timeout=600).check().stdout
-    rates = [float(rate) for rate in re.findall(r'^"[GS]ET","([\d.]+)"', printed, re.MULTILINE)]
-    if len(rates) != 2:
-        raise AssertionError(f"redis-benchmark did not run both commands:\n{printed}")
-    return Load(2 * requests, sum(requests / rate for rate in rates))
+    return Client(["redis-benchmark", *options, "--csv"], count)
 
 
 def _page(root: Path, _native: bool) -> None:
@@ -70,8 +78,7 @@ SERVER_ROWS = (
         target=0.9,
         image=Image("lighttpd", (program("lighttpd"), _page)),
         recipe=servers.lighttpd,
-        load=_wrk,
-        rounds=NOISY_ROUNDS,
+        client=_wrk,
     ),
     ServerRow(
         name="redis",
@@ -80,8 +87,7 @@ SERVER_ROWS = (
         target=0.9,
         image=Image("redis", (program("redis-server"),)),
         recipe=lambda *_: servers.redis(),
-        load=_redis_benchmark,
-        rounds=NOISY_ROUNDS,
+        client=_redis_benchmark,
     ),
 )
 
@@ -97,23 +103,30 @@ class ServerBench:
     def measure(self) -> Measurement:
         on_linux, in_libos = Samples(self._server_cpus, []), Samples(self._server_cpus, [])
         requests = exits = 0
-        _, unloaded_exits = self._serve(native=False, loads=0)
-        for number in range(self._row.rounds):
-            for native in (number % 2 == 0, number % 2 != 0):
-                (load,), loaded_exits = self._serve(native=native, loads=1)
-                (on_linux if native else in_libos).seconds.append(load.seconds / load.requests)
-                if not native:
-                    requests += load.requests
-                    exits += loaded_exits - unloaded_exits
+        with self._serving(native=False) as unloaded:
+            without_server = host_preemptions()
+        unloaded_exits = unloaded.exits() + host_preemptions() - without_server
+
+        for _ in range(self._row.rounds):
+            with self._serving(native=True) as reference:
+                with self._serving(native=False) as server:
+                    loads = self._load([reference.port, server.port])
+                    without_server = host_preemptions()
+                exits += server.exits() + host_preemptions() - without_server - unloaded_exits
+            for samples, (count, seconds) in zip((on_linux, in_libos), loads, strict=True):
+                samples.seconds.append(seconds / count)
+            requests += loads[1][0]
         self._systems.remove_files()
         return Measurement(self._row, on_linux, in_libos, max(0, exits) / requests)
 
-    def _serve(self, *, native: bool, loads: int) -> tuple[list[Load], int]:
-        """Also returns the exits of the whole run."""
+    def _serving(self, *, native: bool) -> AbstractContextManager[servers.Server]:
         recipe = self._row.recipe(f"{self._systems.linux.root if native else ''}/data", len(self._server_cpus))
         command_line = [*_pinned(self._server_cpus), *recipe.command_line(native=native)]
-        system = self._systems.linux if native else self._systems.libos
-        with servers.serving(recipe, command_line, system.work) as server:
-            results = [self._row.load(recipe.port, self._client_cpus, self._scale) for _ in range(loads)]
-            without_server = host_preemptions()
-        return results, 0 if native else server.exits() + host_preemptions() - without_server
+        return servers.serving(recipe, command_line, (self._systems.linux if native else self._systems.libos).work)
+
+    def _load(self, ports: Sequence[int]) -> list[tuple[int, float]]:
+        """The requests and the seconds of a client for each port. They take turns, and so their servers do."""
+        clients = [self._row.client(port, len(self._client_cpus), self._scale) for port in ports]
+        commands = [Command([*_pinned(self._client_cpus), *client.arguments], Path.cwd()) for client in clients]
+        results = zip(clients, time_together(commands, TIMEOUT), strict=True)
+        return [(client.count(timed.output.decode()), timed.seconds) for client, timed in results]

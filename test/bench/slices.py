@@ -1,7 +1,7 @@
 """Times long commands against each other in short slices.
 
 A shared machine's speed drifts within seconds, which is more than the difference to be measured. So the commands are
-started together, and only one of them is let run at a time. This suits commands that compute and do not wait, since a
+started together, and only one of them is let run at a time. This suits commands that do not wait for long, since a
 wait would go on while its command is stopped.
 """
 
