@@ -91,6 +91,8 @@ def test_the_handler_can_be_entered_after_any_instruction(instance):
         ("too-many-cpus", "Log"),
         ("uncounted-cpu", "Log"),
         ("counted-cpu", "Launch"),
+        # It stops before it takes a lock, which the first virtual CPU no longer does atomically.
+        ("late-cpu", "Finish"),
     ],
 )
 def test_a_lie_on_the_first_entry_is_refused(instance, lie, answer):

@@ -11,9 +11,9 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_abi::sgx::Rights;
-use spin::mutex::SpinMutex;
 
 use crate::guards::{LABEL, RETURN_LABEL};
+use crate::lock::SpinLock;
 use crate::mpx::{Labels, Placement};
 use crate::pages::{self, OutOfMemory, PageBuffer};
 use crate::{cpu, gate, pool};
@@ -30,7 +30,7 @@ struct Bases {
     next: u64,
 }
 
-static BASES: SpinMutex<Bases> = SpinMutex::new(Bases { free: Vec::new(), next: WINDOWS });
+static BASES: SpinLock<Bases> = SpinLock::new(Bases { free: Vec::new(), next: WINDOWS });
 static NEXT_PROGRAM: AtomicU64 = AtomicU64::new(1);
 
 /// A program's code, from which any number of windows can be made.

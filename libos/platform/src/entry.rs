@@ -242,9 +242,10 @@ const _: () = assert!(handler::HANDLED == 0 && handler::LIBOS_FAULT == 1);
 /// Sets up this virtual CPU and runs `main` on it. Only [`enclave_main`](crate::enclave_main) calls this.
 #[doc(hidden)]
 pub fn run_cpu(shared: u64, main: fn() -> !) -> ! {
+    let is_admitted = crate::lock::admit_cpu();
     crate::pool::init(config());
     // At base zero, a stack pointer that a stack guard has just cut to 32 bits could pass for the return slot's.
-    if cpu::enclave_base() == 0 || !crate::host::init(shared) {
+    if cpu::enclave_base() == 0 || !is_admitted || !crate::host::init(shared) {
         // There is no way to report anything yet.
         loop {
             occlum_host_call(occlum_abi::call::Call::Finish as u64, 0, 0, 0, 0);

@@ -6,10 +6,10 @@ use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use occlum_abi::layout::{MAX_THREADS, STACK_STRIDE, STACKS};
-use spin::mutex::SpinMutex;
 
 use crate::cpu::{self, Block, load, store};
 use crate::fpu::Fpu;
+use crate::lock::SpinLock;
 use crate::pages::{self, OutOfMemory};
 use crate::pool;
 
@@ -25,7 +25,7 @@ struct Stacks {
     count: u32,
 }
 
-static UNUSED: SpinMutex<Stacks> = SpinMutex::new(Stacks { warm: Vec::new(), empty: Vec::new(), count: 0 });
+static UNUSED: SpinLock<Stacks> = SpinLock::new(Stacks { warm: Vec::new(), empty: Vec::new(), count: 0 });
 
 fn take_stack() -> Result<u64, OutOfMemory> {
     let mut stacks = UNUSED.lock();

@@ -24,6 +24,7 @@ mod guards;
 pub mod heap;
 pub mod host;
 pub mod keys;
+pub mod lock;
 pub mod mpx;
 mod page_map;
 pub mod pages;

@@ -12,9 +12,9 @@ use occlum_abi::PAGE;
 use occlum_abi::pool::Pool;
 use occlum_abi::sgx::Rights;
 use spin::Once;
-use spin::mutex::SpinMutex;
 
 use crate::copy::{occlum_fill, occlum_move};
+use crate::lock::SpinLock;
 use crate::{cpu, pages};
 
 const INT3: i32 = 0xCC;
@@ -52,7 +52,7 @@ struct Free {
     used: VecDeque<(u32, Leftovers)>,
 }
 
-static FREE: SpinMutex<Free> = SpinMutex::new(Free { untouched: 0, used: VecDeque::new() });
+static FREE: SpinLock<Free> = SpinLock::new(Free { untouched: 0, used: VecDeque::new() });
 
 /// The sole right to one of the pool's domains. Its ranges are addresses.
 pub(crate) struct Slot {

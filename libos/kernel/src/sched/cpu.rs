@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use occlum_abi::call::Call;
 use occlum_abi::layout::MAX_CPUS;
-use occlum_platform::{clock, cpu, host};
+use occlum_platform::{clock, cpu, host, lock};
 
 use super::{Strand, queue};
 use crate::prelude::*;
@@ -137,6 +137,9 @@ pub fn run(count: u32, first: impl FnOnce() + Send + 'static) -> ! {
     static STARTED: spin::Once = spin::Once::new();
     STARTED.call_once(|| {
         COUNT.store(count, Relaxed);
+        if count == 1 {
+            lock::run_alone();
+        }
         Strand::spawn(first).expect("no memory for the first strand");
     });
     assert!(cpu::index() < cpu_count(), "the host runs more virtual CPUs than it says");

@@ -11,7 +11,7 @@ mod wait;
 
 pub use cpu::{all_cpus, busy_times, cpu_count, run, tick, wake_one_cpu};
 pub use mutex::{Mutex, MutexGuard};
+pub use occlum_platform::lock::SpinLock;
 pub use queue::{release_waiting, share_work};
-pub use spin::mutex::SpinMutex as SpinLock;
 pub use strand::{Strand, current, park, yield_now};
 pub use wait::{Observer, WaitQueue, sleep_until};

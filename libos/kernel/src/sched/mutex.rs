@@ -2,7 +2,7 @@
 
 use core::ops::{Deref, DerefMut};
 
-use spin::mutex::SpinMutexGuard;
+use occlum_platform::lock::SpinLockGuard;
 
 use crate::prelude::*;
 
@@ -16,7 +16,7 @@ pub struct Mutex<T: ?Sized> {
 }
 
 pub struct MutexGuard<'a, T: ?Sized> {
-    value: SpinMutexGuard<'a, T>,
+    value: SpinLockGuard<'a, T>,
     /// Dropped after `value`, and so once the lock is free.
     _released: NotifyOnDrop<'a>,
 }
@@ -52,7 +52,7 @@ impl<T: ?Sized> Mutex<T> {
     }
 
     #[cold]
-    fn wait(&self) -> SpinMutexGuard<'_, T> {
+    fn wait(&self) -> SpinLockGuard<'_, T> {
         for _ in 0..SPINS {
             core::hint::spin_loop();
             if let Some(value) = (!self.value.is_locked()).then(|| self.value.try_lock()).flatten() {

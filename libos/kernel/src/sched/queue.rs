@@ -5,10 +5,10 @@
 //! another virtual CPU costs. When that guess is wrong, an idle virtual CPU takes it from there.
 
 use alloc::collections::VecDeque;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicUsize, fence};
 
-use occlum_platform::clock;
+use occlum_platform::{clock, lock};
 
 use super::Strand;
 use super::cpu::{self, Cpu, this_cpu};
@@ -58,7 +58,7 @@ pub(super) fn push_woken(strand: Arc<Strand>) {
         Some(displaced) => push_back(displaced),
         None if !cpu.hands_off.load(Relaxed) && !cpu.is_between_strands() => {
             // Either a virtual CPU that is going to sleep sees the slot, or this one sees that it sleeps.
-            fence(SeqCst);
+            lock::fence();
             cpu::wake_one_cpu();
         }
         None => {}

@@ -1,6 +1,8 @@
 //! Wait queues, and the one way to block.
 
-use core::sync::atomic::{AtomicBool, Ordering, fence};
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use occlum_platform::lock::fence;
 
 use super::Strand;
 use crate::prelude::*;
@@ -69,7 +71,7 @@ impl WaitQueue {
 
     #[inline]
     pub fn notify(&self) {
-        fence(Ordering::SeqCst);
+        fence();
         if self.occupied.load(Ordering::Relaxed) {
             self.notify_observers();
         }

@@ -10,11 +10,11 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use holes::Holes;
 pub use holes::shrink_towards;
 use occlum_abi::layout::{HEAP, HEAP_END, HEAP_INITIAL_SIZE};
-use spin::mutex::SpinMutex;
 use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
 
+use crate::lock::SpinLock;
 use crate::pages::{self, HEAP_USED};
 use crate::{cpu, pool};
 
@@ -66,11 +66,10 @@ impl Heap {
     }
 }
 
-struct Allocator(SpinMutex<Heap>);
+struct Allocator(SpinLock<Heap>);
 
 #[cfg_attr(feature = "runtime", global_allocator)]
-static ALLOCATOR: Allocator =
-    Allocator(SpinMutex::new(Heap { talc: Talc::new(Manual), end: None, holes: Holes::NONE }));
+static ALLOCATOR: Allocator = Allocator(SpinLock::new(Heap { talc: Talc::new(Manual), end: None, holes: Holes::NONE }));
 
 /// Called with the lock held, which orders the updates.
 fn count(added: usize, removed: usize) {

@@ -16,6 +16,8 @@ pub enum FirstEntry {
         entered: u32,
         claimed: u64,
     },
+    /// Says that there is one, lets that start, and then enters another.
+    LateCpu,
 }
 
 impl FirstEntry {
@@ -34,6 +36,7 @@ impl FirstEntry {
             "too-many-cpus" => Self::Cpus { entered: 0, claimed: 3 },
             "uncounted-cpu" => Self::Cpus { entered: 1, claimed: 1 },
             "counted-cpu" => Self::Cpus { entered: 1, claimed: 2 },
+            "late-cpu" => Self::LateCpu,
             _ => return None,
         })
     }
@@ -45,6 +48,11 @@ impl Tactic for FirstEntry {
         match *self {
             Self::SharedMemory(choose) => address = choose(address, &host.enclave),
             Self::Cpus { entered, claimed } => (host.cpu, host.cpu_count) = (entered, claimed),
+            Self::LateCpu => {
+                host.prepare(entry);
+                host.enter_undisturbed(Entry::Enter([0, address, 0, 0, 0]))?;
+                host.cpu = 1;
+            }
         }
         host.prepare(entry);
         let exit = host.enter_undisturbed(Entry::Enter([0, address, 0, 0, 0]))?;
