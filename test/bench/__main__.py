@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {names}; or the sections {sections} (default: all)")
-    add("--rounds", type=int, help="samples for each system (default: 5, or 3 for long rows)")
+    add("--rounds", type=int, help="samples for each system (default: 3 to 11, by row)")
     add("--scale", type=float, default=1.0, help="multiplies the number of operations in a sample, as 0.1 or 10")
     add("--cpus", type=int, default=min(2, available), help="CPUs to use (default: %(default)s)")
     add("--no-gvisor", action="store_true", help="leave out gVisor, which otherwise runs if runsc does")

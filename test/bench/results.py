@@ -77,7 +77,8 @@ class Results:
     @property
     def caption(self) -> str:
         rounds = sorted({measurement.row.rounds for measurement in self.measurements})
-        return f"{self.machine}; medians of {' or '.join(map(str, rounds)) or 'no'} rounds"
+        count = f"{rounds[0]} to {rounds[-1]}" if len(rounds) > 1 else "".join(map(str, rounds)) or "no"
+        return f"{self.machine}; medians of {count} rounds"
 
     def save(self, path: Path, summary: list[dict[str, Any]]) -> None:
         """`summary` and each row's speed and medians are for other readers; `load` has no use for them."""
