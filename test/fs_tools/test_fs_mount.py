@@ -146,12 +146,15 @@ def test_a_timer_commits(instance, mounted):
 
 
 WRITER = """
-import sqlite3, sys
+import os, sqlite3, sys
 database = sqlite3.connect(sys.argv[1], isolation_level=None)
 database.execute("pragma synchronous = extra")
 database.execute("create table if not exists rows (id integer primary key, data blob)")
 while True:
-    print(database.execute("insert into rows (data) values (randomblob(9000))").lastrowid, flush=True)
+    row = database.execute("insert into rows (data) values (randomblob(9000))").lastrowid
+    # SQLite reports success without the last sync if it cannot open the directory, as when the mount has just died.
+    os.statvfs(sys.argv[1])
+    print(row, flush=True)
 """
 
 
