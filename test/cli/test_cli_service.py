@@ -8,7 +8,6 @@ import socket
 import stat
 import struct
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -213,7 +212,8 @@ def test_another_user_is_kept_out_even_if_the_modes_let_them_in(pristine, refuse
                     (app.directory / path).chmod(mode)
                 refused(run_as_user(occlum, "exec", "/bin/probe", cwd=app.directory), 125, "not this user's")
                 refused(run_as_user(occlum, "stop", cwd=app.directory), 1, "not this user's")
-            python = Path(sys.executable).resolve()
+            # The tests' own Python may lie in a private home directory.
+            python = "/usr/bin/python3"
             assert run_as_user(python, "-c", listen, cwd=app.directory).check().stdout == "b''\n"
             assert run(python, "-c", listen, cwd=app.directory).check().stdout == "b'occlum-'\n"
             assert f"refused a client: it belongs to user {NOBODY}" in (app.directory / "run/service.log").read_text()

@@ -123,7 +123,7 @@ def test_the_originals_encrypted_mounts_keep_their_meaning(app):
 
 def test_a_variable_that_is_appended_to_the_template_replaces_its_value(app):
     app.configure({"env": {"default": [*json.loads(app.settings.read_text())["env"]["default"], "PATH=/opt"]}})
-    assert environment(app.build()) == {"OCCLUM=yes", "HOME=/root", "PATH=/opt"}
+    assert environment(app.build(), TERM="dumb") == {"OCCLUM=yes", "HOME=/root", "PATH=/opt", "TERM=dumb"}
 
 
 def test_the_host_sets_only_untrusted_variables(app):
