@@ -72,6 +72,8 @@ class Subject:
         return self.memory()
 
     def descriptors(self):
+        """Each pause lets the server close the connection that came before."""
+        time.sleep(0.5)
         inside = self.sockets_inside()
         time.sleep(0.5)
         return inside, self.host_descriptors()
@@ -109,7 +111,8 @@ class Lighttpd(Subject):
             assert time.monotonic() < deadline, f"only these workers answer: {counts}"
             reply = self.ask(question.encode())
             (worker,) = re.findall(r'href="(\d+)/"', reply.split("</html>")[0])
-            counts[worker] = len(re.findall(r'href="\d+"', reply))
+            # A later answer can count the connection of the one before, which lighttpd keeps until it sees it closed.
+            counts.setdefault(worker, len(re.findall(r'href="\d+"', reply)))
         assert all(counts.values()), counts
         return counts
 
