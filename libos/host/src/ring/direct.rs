@@ -37,6 +37,7 @@ impl State {
         if self.waiting.capacity() > SMALL.max(8 * self.waiting.len()) {
             self.waiting.shrink_to_fit();
             self.descriptors.shrink_to_fit();
+            self.overflow.shrink_to_fit();
             // SAFETY: this only returns pages that `malloc` has free.
             unsafe { libc::malloc_trim(0) };
         }
@@ -54,6 +55,10 @@ pub struct Direct {
 impl Direct {
     pub fn new(shared: &Shared) -> io::Result<Self> {
         const COMPLETIONS_AT: u32 = 64;
+        // glibc raises this limit whenever a large table is freed, unless it has been set. Each thread's arena would
+        // then keep a megabyte at its top, where `malloc_trim` does not reach.
+        // SAFETY: this only tunes `malloc`, and to its first value.
+        unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10) };
         let control_size = COMPLETIONS_AT + COMPLETIONS * COMPLETION_SIZE as u32;
         let layout = Layout {
             exit_per_call: true,
