@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,41 @@ pub struct Config {
     pub sealing: SealingPolicy,
     /// Whether the host may run it as a [service](crate::service), and so start programs side by side.
     pub allow_exec: bool,
+    pub loopback: Loopback,
+}
+
+/// Where the host's loopback meets the enclave's. At any other port, a loopback address means a SIP.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loopback {
+    /// The ports at which the host's clients count as local.
+    pub accept_host: Ports,
+    /// The ports of the host's loopback that SIPs may reach.
+    pub reach_host: Ports,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ports {
+    All,
+    Listed(Vec<u16>),
+}
+
+impl Ports {
+    pub fn contains(&self, port: u16) -> bool {
+        match self {
+            Self::All => true,
+            Self::Listed(ports) => ports.contains(&port),
+        }
+    }
+}
+
+/// As in `Occlum.json`.
+impl fmt::Display for Ports {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All => formatter.write_str("\"all\""),
+            Self::Listed(ports) => write!(formatter, "{ports:?}"),
+        }
+    }
 }
 
 /// The kinds of guards, by their numbers in a program's note and signature.

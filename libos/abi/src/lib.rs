@@ -23,7 +23,7 @@ pub mod socket;
 
 use alloc::vec::Vec;
 
-pub use config::{Config, Guards, ImageKey, Mount, MountKind};
+pub use config::{Config, Guards, ImageKey, Loopback, Mount, MountKind, Ports};
 pub use launch::{Launch, Outcome, Report, StartError};
 pub use seal::{Mismatch, Seal, SealingPolicy};
 

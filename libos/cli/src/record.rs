@@ -27,5 +27,5 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 impl Record for Config {
-    const HEADER: &[u8] = b"occlum-config v2\n";
+    const HEADER: &[u8] = b"occlum-config v3\n";
 }

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use occlum_abi::{Config, Mount, MountKind};
+use occlum_abi::Config;
 
 use crate::keys::{OWNER_KEY, SIMULATED_CPU_KEY};
 use crate::manifest::{Contents, Manifest};
@@ -23,26 +23,13 @@ fn keys() {
 }
 
 #[test]
-fn config() {
-    let config = Config::load(&sample("config-v2")).unwrap().unwrap();
-    let key = OWNER_KEY.read(&sample("image-key-v1")).unwrap();
-    assert_eq!(config.image_key, occlum_abi::ImageKey::Owner { id: occlum_cryptfs::key_id(&key) });
-    assert_eq!((config.cpus, config.max_threads), (8, 48));
-    assert_eq!((config.memory_limit, config.stack_size), (Some(1 << 30), 2 << 20));
-    assert!(config.simulated && !config.debuggable && config.allow_exec);
-    assert_eq!((config.product_id, config.version, config.sealing), (7, 2, occlum_abi::SealingPolicy::Signer));
-    assert_eq!(config.entry_points, ["/bin"]);
-    assert_eq!(config.env, ["LANG=C.UTF-8", "GREETING=Grüß dich"]);
-    assert_eq!(config.untrusted_env, ["LOG_LEVEL"]);
-    let mount = |target: &str, kind| Mount { target: target.into(), kind, read_only: false };
-    let host = mount("/host", MountKind::Hostfs { source: ".".into() });
-    assert_eq!(config.mounts, [host, mount("/tmp", MountKind::Tmpfs { size_limit: None })]);
+fn a_stale_configuration_is_not_read() {
+    assert!(Config::load(&sample("config-v2")).unwrap().is_none());
 }
 
 #[test]
 fn manifest() {
     let manifest = Manifest::load(&sample("manifest-v1")).unwrap().unwrap();
-    assert_eq!(manifest.image_root, Config::load(&sample("config-v2")).unwrap().unwrap().image_root);
     let entry = |name| manifest.tree.get(Path::new(name)).unwrap();
     assert!(entry("bin/hello").program().is_some());
     assert!(entry("bin/hi").contents == Contents::Symlink { target: b"hello".to_vec() });

@@ -201,6 +201,7 @@ pub fn config_without_image(
         debuggable: settings.debuggable,
         sealing: settings.sealing,
         allow_exec: settings.allow_exec.unwrap_or(settings.debuggable),
+        loopback: settings.loopback(settings.debuggable),
     };
     let size = occlum_abi::encode(&config).len() as u64;
     if size > CONFIG_SIZE {

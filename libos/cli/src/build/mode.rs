@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
-use occlum_abi::Config;
+use occlum_abi::{Config, Loopback};
 use occlum_host::sgx::DEVICE;
 
 const VARIABLE: &str = "SGX_MODE";
@@ -51,5 +51,9 @@ impl Choice {
         };
         let kind = if config.debuggable { "debug" } else { "production" };
         eprintln!("Built a {kind} enclave for {target}: {}.{caveat}", self.reason);
+        if !config.debuggable {
+            let Loopback { accept_host, reach_host } = &config.loopback;
+            eprintln!("Loopback ports shared with the host: accept_host {accept_host}, reach_host {reach_host}");
+        }
     }
 }

@@ -2,12 +2,13 @@
 
 mod metadata;
 mod mounts;
+mod network;
 mod pool;
 
 use anyhow::Result;
 use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
 use occlum_abi::pool::Pool;
-use occlum_abi::{Mount, SealingPolicy};
+use occlum_abi::{Mount, Ports, SealingPolicy};
 
 use crate::document::{Document, Node, Object};
 use crate::instance::SETTINGS_FILE;
@@ -43,6 +44,8 @@ pub struct Settings {
     pub entry_points: Vec<String>,
     /// Whether the host may start programs side by side. `None` leaves it to `debuggable`.
     pub allow_exec: Option<bool>,
+    accept_host: Option<Ports>,
+    reach_host: Option<Ports>,
     pub env: Vec<String>,
     pub untrusted_env: Vec<String>,
     pub mounts: Vec<Mount>,
@@ -69,6 +72,8 @@ impl Default for Settings {
             pool: pool::DEFAULT,
             entry_points: vec!["/".into()],
             allow_exec: None,
+            accept_host: None,
+            reach_host: None,
             env: DEFAULT_ENV.map(String::from).into(),
             untrusted_env: vec!["TERM".into()],
             mounts: Vec::new(),
@@ -90,6 +95,7 @@ impl Settings {
             "domain_pool",
             "entry_points",
             "allow_exec",
+            "network",
             "env",
             "mount",
             "image_only",
@@ -116,6 +122,9 @@ impl Settings {
             settings.read_entry_points(&node)?;
         }
         settings.allow_exec = top.get("allow_exec").map(|node| node.boolean()).transpose()?;
+        if let Some(node) = top.get("network") {
+            settings.read_network(&node)?;
+        }
         if let Some(node) = top.get("env") {
             settings.read_env(&node)?;
         }
