@@ -18,8 +18,8 @@ struct Arena {
 static ARENAS: [SpinLock<Arena>; SIZES.len()] = [const { SpinLock::new(Arena { used: 0, free: Vec::new() }) }; _];
 
 struct Lease {
-    arena: usize,
-    offset: u64,
+    /// Its arena and its offset there, if it is of the pool.
+    home: Option<(usize, u64)>,
     area: Area,
     length: usize,
 }
@@ -36,13 +36,16 @@ impl Lease {
                 arena.used - size
             }
         };
-        Some(Self { arena: index, offset, area: Area::shared(POOL + index as u64 * ARENA_SIZE + offset, size), length })
+        let area = Area::shared(POOL + index as u64 * ARENA_SIZE + offset, size);
+        Some(Self { home: Some((index, offset)), area, length })
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        ARENAS[self.arena].lock().free.push(self.offset);
+        if let Some((arena, offset)) = self.home {
+            ARENAS[arena].lock().free.push(offset);
+        }
     }
 }
 
@@ -60,6 +63,12 @@ impl Buffer {
         let mut fitting = (0..SIZES.len()).filter(|&index| length <= SIZES[index]);
         let lease = fitting.find_map(|index| Lease::take(index, length));
         Ok(Self(Arc::new(lease.ok_or(ENOBUFS.because("the buffers shared with the host are all in use"))?)))
+    }
+
+    /// A buffer outside the pool.
+    #[allow(dead_code)]
+    pub fn over(area: Area) -> Self {
+        Self(Arc::new(Lease { home: None, length: area.size() as usize, area }))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
