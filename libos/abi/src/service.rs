@@ -2,6 +2,7 @@
 //!
 //! The host numbers the commands, upwards from 1. It gives [orders](Order) and gets [notices](Notice).
 
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use num_enum::TryFromPrimitive;
@@ -60,6 +61,8 @@ pub enum Notice {
     Ended { command: u64, outcome: Outcome },
     /// A production enclave does not tell.
     Processes(Option<Vec<ProcessSummary>>),
+    /// Text for the standard error of the command's client.
+    Warning { command: u64, text: String },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! The results of a build, opened only if they are up to date.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use occlum_abi::Config;
+use serde::{Deserialize, Serialize};
 use sgx_isa::Sigstruct;
 use sha2::{Digest as _, Sha256};
 
@@ -22,6 +24,24 @@ pub struct Built {
     pub signature: Sigstruct,
     /// Stays the image of `config`, whatever is built later.
     pub image: File,
+    /// The key files that the build was given, which no mount may show.
+    pub key_files: Vec<PathBuf>,
+}
+
+/// Absolute paths. They are neither measured nor packaged.
+#[derive(Default, Serialize, Deserialize)]
+pub struct KeyFiles(Vec<OsString>);
+
+impl Record for KeyFiles {
+    const HEADER: &[u8] = b"occlum-key-files v1\n";
+}
+
+impl KeyFiles {
+    /// Leaves out pipes, which have no lasting name.
+    pub fn new<'a>(given: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        let paths = given.into_iter().filter_map(|path| fs::canonicalize(path).ok());
+        Self(paths.filter(|path| path.is_file()).map(Into::into).collect())
+    }
 }
 
 impl Built {
@@ -39,7 +59,8 @@ impl Built {
             check_up_to_date(instance, &config)?;
         }
         let signature = signature::load(instance, &config, rebuild(&config))?;
-        Ok(Self { config, signature, image })
+        let KeyFiles(key_files) = KeyFiles::load(&instance.key_list_file())?.unwrap_or_default();
+        Ok(Self { config, signature, image, key_files: key_files.into_iter().map(Into::into).collect() })
     }
 
     /// Reads the owner's key, and checks that the build has one exactly if `file` is given, and that it is this one.

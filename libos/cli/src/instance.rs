@@ -141,6 +141,11 @@ impl Instance {
         self.build_directory().join("manifest")
     }
 
+    /// The record of the key files that the last build was given.
+    pub fn key_list_file(&self) -> PathBuf {
+        self.build_directory().join("key-files")
+    }
+
     /// The cache of signed programs.
     pub fn signed_directory(&self) -> PathBuf {
         self.build_directory().join("signed")

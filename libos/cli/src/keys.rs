@@ -11,7 +11,7 @@ use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
 use occlum_abi::Config;
 
 use crate::files::{self, PathContext};
-use crate::instance::Instance;
+use crate::instance::{Access, Instance};
 use crate::record::Record;
 use crate::text::{self, quoted};
 
@@ -77,6 +77,44 @@ impl ImageKey {
             None => default_key(instance)?,
         };
         Ok(Self { key, is_owners: owner_key_file.is_some() })
+    }
+
+    /// The key for a command that opens the volume from outside the enclave. `config` is the last build's.
+    pub fn for_storage(instance: &Instance, file: Option<&Path>, config: Option<&Config>, _: Access) -> Result<Self> {
+        let key = Self::load(instance, file)?;
+        if config.is_some_and(|config| !config.image_key_opens_volume()) {
+            bail!(
+                "only the enclave can open the volume of a production build that has no owner's key; use `occlum run`"
+            );
+        }
+        // A volume that was never written takes any key, and would then be of no use to this build.
+        if config.is_some_and(|config| config.image_key != key.measured())
+            && instance.volume_file().metadata().map_or(0, |metadata| metadata.len()) == 0
+        {
+            bail!("wrong key: this instance was built with another one; {}", key.fix());
+        }
+        Ok(key)
+    }
+
+    /// The key of the image that `config` names.
+    #[allow(dead_code)]
+    pub fn of_image(&self, _: &Config) -> Key {
+        self.key
+    }
+
+    fn fix(&self) -> &'static str {
+        match self.is_owners {
+            true => "pass the right one, or drop --image-key",
+            false => "pass the owner's key with --image-key FILE",
+        }
+    }
+
+    /// Adds the fix to an error that a wrong key caused.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast_ref::<occlum_cryptfs::Error>().map(|error| error.errno) {
+            Some(occlum_cryptfs::Errno::EKEYREJECTED) => anyhow!("{error:#}; {}", self.fix()),
+            _ => error,
+        }
     }
 
     /// What the measured configuration says of this key.

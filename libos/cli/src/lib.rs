@@ -2,6 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+extern crate occlum_output;
+
 mod bom;
 mod build;
 mod built;
@@ -26,6 +29,7 @@ mod samples;
 mod service;
 mod settings;
 mod signature;
+#[allow(dead_code)]
 mod storage;
 mod text;
 
@@ -39,9 +43,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use crate::files::PathContext;
-use crate::instance::Instance;
+use crate::instance::{Access, Instance};
 use crate::keys::ImageKey;
 pub use crate::keys::{OWNER_KEY, random_key};
+use crate::record::Record;
 pub use crate::run::parse_digest;
 pub use crate::text::quoted;
 
@@ -204,7 +209,7 @@ pub fn main(host: run::Host) -> ExitCode {
         Command::Run(_) | Command::Gdb(_) | Command::Service(service::Command::Exec { .. }) => run::OWN_FAILURE,
         _ => 1,
     };
-    execute(arguments, host).unwrap_or_else(|error| {
+    execute(arguments, host).and_then(|status| Ok(occlum_output::finish().and(Ok(status))?)).unwrap_or_else(|error| {
         eprintln!("occlum: {error:#}");
         failure.into()
     })
@@ -249,7 +254,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
             eprintln!("Wrote {}. Keep a copy: without it the image and the volume cannot be read.", quoted(file));
         }
         Command::Rekey { from, to } => rekey(&Instance::current()?, from.as_deref(), to.as_deref())?,
-        Command::Unseal { image_key } => storage::unseal(&Instance::current()?, image_key.as_deref())?,
+        Command::Unseal { image_key } => unseal(&Instance::current()?, image_key.as_deref())?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -259,5 +264,13 @@ fn rekey(instance: &Instance, from: Option<&Path>, to: Option<&Path>) -> Result<
     occlum_fs_tools::rekey_volume(&instance.volume_file(), &old.key, &new.key)?;
     let option = to.map_or(String::new(), |file| format!(" --image-key {}", quoted(file)));
     eprintln!("The volume is now under the new key; run `occlum build{option}`");
+    Ok(())
+}
+
+fn unseal(instance: &Instance, key_file: Option<&Path>) -> Result<()> {
+    let config = occlum_abi::Config::load(&instance.config_file())?;
+    let key = ImageKey::for_storage(instance, key_file, config.as_ref(), Access::Write)?;
+    occlum_fs_tools::unseal_volume(&instance.volume_file(), &key.key).map_err(|error| key.explain(error))?;
+    eprintln!("The volume is unsealed: the next enclave that runs with its key will seal it");
     Ok(())
 }

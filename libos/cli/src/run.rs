@@ -131,6 +131,8 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         service: None,
         image: built.image,
         volume,
+        volume_log: Some(instance.volume_file().with_extension("log")),
+        key_files: built.key_files.into_iter().chain(options.image_key.clone()).collect(),
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
     })

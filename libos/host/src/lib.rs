@@ -1,5 +1,8 @@
 //! The untrusted runtime: it loads the enclave, runs its virtual CPUs and serves its host calls.
 
+#[macro_use]
+extern crate occlum_output;
+
 mod attestation;
 pub mod backend;
 mod calls;
@@ -53,8 +56,12 @@ pub struct Run {
     pub image: File,
     /// Open for reading and writing, and locked by the caller. The enclave formats an empty file.
     pub volume: File,
+    /// Where the volume's intent log is, or is to be made.
+    pub volume_log: Option<PathBuf>,
     /// Where the relative sources of host mounts start.
     pub instance_dir: PathBuf,
+    /// The key files that the build or this run was given, which no host mount may show.
+    pub key_files: Vec<PathBuf>,
     pub simulated_cpu: SimulatedCpu,
 }
 
@@ -98,6 +105,7 @@ pub fn run_on(
         launch: occlum_abi::encode(&run.launch),
         image: run.image,
         volume: run.volume,
+        volume_log: run.volume_log,
         attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
         mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
         io: io::HostIo::new(run.service.is_some()),

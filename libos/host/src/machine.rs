@@ -27,6 +27,9 @@ pub struct Machine {
     pub launch: Vec<u8>,
     pub image: File,
     pub volume: File,
+    /// Where the volume's intent log is, or is to be made.
+    #[allow(dead_code)]
+    pub volume_log: Option<std::path::PathBuf>,
     pub attestation: Attestation,
     pub mounts: HostMounts,
     pub io: HostIo,

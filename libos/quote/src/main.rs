@@ -5,6 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+extern crate occlum_output;
+
 mod policy;
 mod provision;
 mod quote;

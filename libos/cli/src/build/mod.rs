@@ -24,6 +24,7 @@ use tempfile::TempPath;
 use self::data::Data;
 use self::mode::{Choice, SgxMode};
 use self::sign::{RULES_VERSION, Signer};
+use crate::built::KeyFiles;
 use crate::files::{PathContext, if_exists};
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::{self, ImageKey, Key};
@@ -99,6 +100,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     }
     let image_file = Stamp::from(&fs::metadata(instance.image_file()).cannot("read", &instance.image_file())?);
     Manifest { settings: settings_digest, recipe, image_file, image_root, tree }.store(&instance.manifest_file())?;
+    KeyFiles::new(options.image_key.iter().chain(&options.sign_key)).store(&instance.key_list_file())?;
     enclave.store_signature(instance, &config, &signature)?;
     config.store(&instance.config_file())?;
     choice.announce(&config);

@@ -38,6 +38,8 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
         launch: Launch::default(),
         image: tempfile::tempfile()?,
         volume: tempfile::tempfile()?,
+        volume_log: None,
+        key_files: Vec::new(),
         instance_dir: env::temp_dir(),
         key_listener: None,
         service: None,

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -33,8 +32,7 @@ pub fn status(instance: &Instance) -> Result<ExitCode> {
             (format!("{phase}: process {}{details}", client.server), code)
         }
     };
-    // A reader such as `head` may not want it all.
-    let _ = io::stdout().write_all(text.as_bytes());
+    print!("{text}");
     Ok(code.into())
 }
 

@@ -99,6 +99,7 @@ impl Client {
             }
             match protocol::receive(&self.stream)? {
                 Progress::Ended(outcome) => return Ok(outcome),
+                Progress::Warning(text) => eprintln!("{}", text.trim_end()),
                 Progress::NeedsTerminal(_) if !terminal.is_some_and(host_io::is_in_background) => {
                     update(Update::Signal(1 << libc::SIGCONT));
                 }

@@ -127,6 +127,10 @@ impl Command {
         }
     }
 
+    pub fn warn(&self, text: String) {
+        self.tell(&Progress::Warning(text));
+    }
+
     pub fn stopped(&self, signal: u8) {
         if !self.is_stopping.swap(true, SeqCst) {
             self.tell(&Progress::Stopped(signal));

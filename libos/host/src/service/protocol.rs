@@ -12,7 +12,7 @@ use occlum_abi::shared::BUFFER_SIZE;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Its version changes with any of the types here.
+/// Its version changes whenever one side could misread the other.
 pub const GREETING: &[u8; 18] = b"occlum-service v1\n";
 
 /// An `Exec` becomes an order, which is a few bytes longer and must fit the buffer of a host call.
@@ -59,6 +59,8 @@ pub enum Progress {
     /// The command needs the terminal. If the client is still in the background, it should stop with this signal.
     NeedsTerminal(u8),
     Ended(Outcome),
+    /// The LibOS has this to say about one of the command's processes.
+    Warning(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -183,6 +183,7 @@ impl Server {
                 self.is_ready.1.notify_all();
             }
             Notice::Stopped { command, signal } => self.command(command).iter().for_each(|it| it.stopped(signal)),
+            Notice::Warning { command, text } => drop(self.command(command).map(|it| it.warn(text))),
             Notice::Ended { command, outcome } => {
                 machine.io.close_unopened(command);
                 let command = self.state().commands.remove(&command);

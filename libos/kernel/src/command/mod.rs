@@ -118,6 +118,14 @@ pub fn process_ended(process: &Process, status: ExitStatus) {
     PROCESS_ENDED.notify();
 }
 
+/// Tells the user something about `process`: on the host's standard error, and on that of its `occlum exec`. `line`
+/// ends with a newline. It does not sleep.
+#[allow(dead_code)]
+pub fn warn(process: &Process, line: &str) {
+    occlum_platform::host::log(line.as_bytes());
+    service::warn_client(process, line);
+}
+
 fn signal_everyone(signal: Signal) {
     // This fails only if there are none.
     let _ = process::signal_all(Recipients::AllBut(process::INIT), Some(Info::from_kernel(signal)), |_, _| Ok(()));

@@ -68,6 +68,16 @@ pub(super) fn notify(notice: &Notice) {
     let _ = host::call(Call::Service, [Step::Notify as u64, encoded.len() as u64, 0, 0], 0);
 }
 
+/// Passes `text` to the client of the command whose session `process` is in, if there is one.
+pub(super) fn warn_client(process: &Process, text: &str) {
+    let session = process.session().map(|session| session.id);
+    let is_its = |command: &&Arc<Command>| Some(command.group) == session || command.first.get() == Some(&process.id);
+    let number = COMMANDS.lock().values().find(is_its).map(|command| command.number);
+    if let Some(command) = number {
+        notify(&Notice::Warning { command, text: text.into() });
+    }
+}
+
 fn take_orders(config: &'static Config) {
     notify(&Notice::Ready);
     let mut last_command = FIRST_COMMAND;
