@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use occlum_cryptfs::{BLOCK_SIZE, Digest, ImageBuilder, Ino, Key, Kind, NewNode, ROOT};
 
+use crate::atomic::NewFile;
 use crate::file_device;
 
 pub const DEFAULT_IMAGE_ONLY: [&str; 5] = ["bin", "sbin", "lib", "usr", "etc"];
@@ -29,11 +30,17 @@ pub struct ImageOptions<'a> {
 /// Replaces `output` in one step, and returns the image's digest.
 pub fn build_image(source_dir: &Path, output: &Path, key: &Key, options: ImageOptions) -> Result<Digest> {
     let cannot_write = || format!("cannot write the image {}", output.display());
-    let mut temporary = tempfile::Builder::new();
-    let temporary = temporary.permissions(PermissionsExt::from_mode(0o666));
-    let file = temporary.tempfile_in(std::path::absolute(output)?.with_file_name("")).with_context(cannot_write)?;
+    let new = NewFile::create(output, 0o666).with_context(cannot_write)?;
+    let digest = write_image(source_dir, new.file(), key, options)?;
+    new.replace().with_context(cannot_write)?;
+    Ok(digest)
+}
+
+/// Fills an empty file with the image, and returns its digest.
+pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOptions) -> Result<Digest> {
+    let cannot_write = || "cannot write the image";
     let names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
-    let mut image = ImageBuilder::new(file_device(file.reopen()?), key, &names).with_context(cannot_write)?;
+    let mut image = ImageBuilder::new(file_device(file.try_clone()?), key, &names).with_context(cannot_write)?;
 
     for (index, name) in options.image_only.iter().enumerate() {
         let is_one_name = Path::new(name).file_name() == Some(name.as_ref());
@@ -46,8 +53,7 @@ pub fn build_image(source_dir: &Path, output: &Path, key: &Key, options: ImageOp
     walk.add_all()?;
 
     let (digest, blocks) = walk.image.finish().with_context(cannot_write)?;
-    file.as_file().set_len(blocks * BLOCK_SIZE as u64).with_context(cannot_write)?;
-    file.persist(output).with_context(cannot_write)?;
+    file.set_len(blocks * BLOCK_SIZE as u64).with_context(cannot_write)?;
     Ok(digest)
 }
 

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod atomic;
 mod build;
 mod draft;
 mod export;
@@ -12,15 +13,13 @@ mod open;
 mod paths;
 pub mod protected;
 
-pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, build_image};
+pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, build_image, write_image};
 pub use draft::ImageDraft;
 pub use export::{Exported, export};
 pub use host::{SystemRandom, file_device, system_time};
 pub use import::import;
 pub use mount::{Mount, Mounted};
-pub use open::{
-    empty_image, lock_volume, open_image, open_volume, rekey_volume, unseal_volume, volume_locks, volume_opens_with,
-};
+pub use open::*;
 pub use paths::{resolve, walk};
 
 /// How files are copied between the host and a file system.
