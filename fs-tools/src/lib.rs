@@ -2,6 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+extern crate occlum_output;
+
 pub mod atomic;
 mod build;
 mod draft;
@@ -18,9 +21,16 @@ pub use draft::ImageDraft;
 pub use export::{Exported, export};
 pub use host::{SystemRandom, file_device, system_time};
 pub use import::import;
-pub use mount::{Mount, Mounted};
+pub use mount::{Marker, Mount, Mounted, wait_for_unmount};
 pub use open::*;
 pub use paths::{resolve, walk};
+
+/// `prefix` and 16 hexadecimal digits.
+fn random_name(prefix: &str) -> String {
+    let mut random = [0; 8];
+    occlum_cryptfs::Random::fill(&mut SystemRandom, &mut random);
+    format!("{prefix}{:016x}", u64::from_le_bytes(random))
+}
 
 /// How files are copied between the host and a file system.
 #[derive(Clone, Copy)]

@@ -19,13 +19,13 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use occlum_cryptfs::Random;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::SystemRandom;
+use crate::random_name;
 
+/// No `hostfs` mount shows a name that starts like this.
 const PREFIX: &str = ".occlum-scratch-";
 
 /// A rename that was made already fails harmlessly, since its source is gone.
@@ -72,9 +72,7 @@ pub struct Scratch {
 impl Scratch {
     pub fn inside(directory: &Path) -> io::Result<Self> {
         sweep(directory);
-        let mut random = [0; 8];
-        SystemRandom.fill(&mut random);
-        let path = std::path::absolute(directory)?.join(format!("{PREFIX}{:016x}", u64::from_le_bytes(random)));
+        let path = std::path::absolute(directory)?.join(random_name(PREFIX));
         let (held, holder) = UnixStream::pair()?;
         let watcher = Command::new("/bin/sh")
             .args(["-c", WATCHER, "occlum"])

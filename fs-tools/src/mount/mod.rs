@@ -1,6 +1,7 @@
 //! Shows a file system on the host, through FUSE.
 
 mod convert;
+mod marker;
 mod requests;
 
 use std::collections::HashMap;
@@ -15,6 +16,9 @@ use fuser::{Config, MountOption, Session};
 use occlum_cryptfs::{FileSystem, Ino, OverlayFs, ROOT};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+
+pub use self::marker::{Marker, wait_for_unmount};
+use crate::random_name;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -54,11 +58,12 @@ pub struct Mount {
     server: Server,
     session: Session<Server>,
     signals: Signals,
+    marker: Marker,
 }
 
 impl Mount {
     /// Mounts on an empty directory. Only this user can enter it.
-    pub fn new(mounted: impl Mounted, directory: &Path) -> Result<Self> {
+    pub fn new(mounted: impl Mounted, directory: &Path, mut marker: Marker) -> Result<Self> {
         let cannot_mount = || format!("cannot mount on {}", directory.display());
         let mut entries = directory
             .read_dir()
@@ -73,9 +78,10 @@ impl Mount {
 
         let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
         let server = Server(Arc::new(Mutex::new(State { mounted: Box::new(mounted), lookups: HashMap::new() })));
+        let name = random_name("occlum-");
         let mut config = Config::default();
         config.mount_options = vec![
-            MountOption::FSName("occlum".into()),
+            MountOption::FSName(name.clone()),
             MountOption::DefaultPermissions,
             MountOption::NoAtime,
             MountOption::NoDev,
@@ -84,12 +90,15 @@ impl Mount {
         let session = Session::new(server.clone(), directory, &config).with_context(|| {
             format!("{}: it needs /dev/fuse and the package fuse3, but `occlum fs` does not", cannot_mount())
         })?;
-        Ok(Self { server, session, signals })
+        marker.announce(&name).with_context(cannot_mount)?;
+        Ok(Self { server, session, signals, marker })
     }
 
     /// Serves until it is unmounted, or a signal asks for that, and commits on a timer and at the end.
     pub fn serve(self) -> Result<()> {
-        let Self { server, mut session, mut signals } = self;
+        // The marker is dropped last, so whoever waits for it finds the volume free.
+        let _marker = self.marker;
+        let (server, mut session, mut signals) = (self.server, self.session, self.signals);
         let mut unmounter = session.unmount_callable();
         let (finished, events) = mpsc::channel();
         let interrupted = finished.clone();

@@ -4,6 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+extern crate occlum_output;
+
 mod code;
 mod enclave;
 mod gdb;

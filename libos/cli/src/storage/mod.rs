@@ -15,6 +15,8 @@ use occlum_abi::Config;
 use occlum_cryptfs::{Image, OverlayFs, Volume};
 use occlum_fs_tools::{empty_image, open_image, open_volume, system_time};
 
+#[allow(unused_imports)]
+pub use self::mount::wait_for_mounts;
 pub use self::mount::{MountOptions, mount};
 use crate::files::PathContext;
 use crate::instance::{Access, Instance};
@@ -23,7 +25,7 @@ use crate::record::Record;
 
 #[derive(clap::Args)]
 pub struct FsOptions {
-    /// The owner's key, if the instance was built with one
+    /// The key, unless it is the one in keys/
     #[arg(long, value_name = "FILE", global = true)]
     image_key: Option<PathBuf>,
 
@@ -58,21 +60,14 @@ Examples:
 }
 
 pub fn fs(instance: &Instance, options: &FsOptions) -> Result<()> {
-    let storage = Storage::find(instance, options.image_key.as_deref())?;
+    let access = if matches!(options.command, Command::Import(_)) { Access::Write } else { Access::Read };
+    let storage = Storage::find(instance, options.image_key.as_deref(), access)?;
     match &options.command {
         Command::Check => check::check(&storage)?,
         Command::Digest => println!("{}", hex::encode(storage.volume()?.digest())),
         Command::Import(options) => copy::import(&storage, options)?,
         Command::Export(options) => copy::export(&storage, options)?,
     }
-    Ok(())
-}
-
-pub fn unseal(instance: &Instance, key_file: Option<&Path>) -> Result<()> {
-    let storage = Storage::find(instance, key_file)?;
-    occlum_fs_tools::unseal_volume(&instance.volume_file(), &storage.key.key)
-        .map_err(|error| storage.explain(error))?;
-    eprintln!("The volume is unsealed: the next enclave that runs with its key will seal it");
     Ok(())
 }
 
@@ -85,50 +80,21 @@ struct Storage<'a> {
 }
 
 impl<'a> Storage<'a> {
-    fn find(instance: &'a Instance, key_file: Option<&Path>) -> Result<Self> {
+    fn find(instance: &'a Instance, key_file: Option<&Path>, access: Access) -> Result<Self> {
         let _lock = instance.lock_build(Access::Read)?;
-        let (key, config) = (ImageKey::load(instance, key_file)?, Config::load(&instance.config_file())?);
-        let storage = Self { instance, key, config };
-        if storage.config.as_ref().is_some_and(|config| !config.image_key_opens_volume()) {
-            anyhow::bail!(
-                "only the enclave can open the volume of a production build that has no owner's key; use `occlum run`"
-            );
-        }
-        // A volume that was never written takes any key, and would then be of no use to this build.
-        if storage.config.as_ref().is_some_and(|config| config.image_key != storage.key.measured())
-            && instance.volume_file().metadata().map_or(0, |metadata| metadata.len()) == 0
-        {
-            anyhow::bail!("wrong key: this instance was built with another one; {}", storage.key_fix());
-        }
-        Ok(storage)
-    }
-
-    fn key_fix(&self) -> &'static str {
-        match self.config.as_ref().map(|config| &config.image_key) {
-            Some(occlum_abi::ImageKey::Default(_)) if self.key.is_owners => "drop --image-key",
-            Some(occlum_abi::ImageKey::Default(_)) => {
-                "restore keys/default-image.key, or pass the key with --image-key"
-            }
-            _ => "pass the owner's key with --image-key FILE",
-        }
-    }
-
-    /// Adds the fix to an error that a wrong key caused.
-    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        match error.downcast_ref::<occlum_cryptfs::Error>().map(|error| error.errno) {
-            Some(occlum_cryptfs::Errno::EKEYREJECTED) => anyhow::anyhow!("{error:#}; {}", self.key_fix()),
-            _ => error,
-        }
+        let config = Config::load(&instance.config_file())?;
+        let key = ImageKey::for_storage(instance, key_file, config.as_ref(), access)?;
+        Ok(Self { instance, key, config })
     }
 
     fn volume(&self) -> Result<Volume> {
-        open_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| self.explain(error))
+        open_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| self.key.explain(error))
     }
 
     fn image(&self) -> Result<Image> {
         let config = self.config.as_ref().context("this instance is not built")?;
         let path = self.instance.image_file();
-        open_image(File::open(&path).cannot("open", &path)?, &self.key.key, &config.image_root)
+        open_image(File::open(&path).cannot("open", &path)?, &self.key.of_image(config), &config.image_root)
     }
 
     /// The volume over the image, as a run sees them.

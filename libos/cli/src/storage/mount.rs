@@ -2,13 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use occlum_fs_tools::{ImageDraft, Mount};
+use anyhow::{Context, Result, bail};
+use occlum_fs_tools::{ImageDraft, Marker, Mount};
 
 use super::Storage;
 use crate::build::progress;
-use crate::instance::{IMAGE_DIRECTORY, Instance};
+use crate::files::PathContext;
+use crate::instance::{Access, IMAGE_DIRECTORY, Instance};
 use crate::text::quoted;
+
+const VOLUME_MARKER: &str = "run/mounted";
+const IMAGE_MARKER: &str = "run/image-mounted";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,9 +28,21 @@ pub struct MountOptions {
     #[arg(long, conflicts_with = "image_key")]
     image: bool,
 
-    /// The owner's key, if the instance was built with one
+    /// The key, unless it is the one in keys/
     #[arg(long, value_name = "FILE")]
     image_key: Option<PathBuf>,
+}
+
+/// Waits until what was written through any mount that has ended is in the volume, or in `image/`.
+pub fn wait_for_mounts(instance: &Instance) {
+    for marker in [VOLUME_MARKER, IMAGE_MARKER] {
+        occlum_fs_tools::wait_for_unmount(&instance.root().join(marker));
+    }
+}
+
+fn mark(instance: &Instance, marker: &str) -> Result<Marker> {
+    let path = instance.root().join(marker);
+    Marker::lock(&path).cannot("write", &path)?.context("another `occlum mount` shows these files; end it first")
 }
 
 pub fn mount(instance: &Instance, options: &MountOptions) -> Result<()> {
@@ -37,10 +53,12 @@ pub fn mount(instance: &Instance, options: &MountOptions) -> Result<()> {
         bail!("cannot mount inside {IMAGE_DIRECTORY}/, from which the image is built; choose another directory");
     }
     let mount = if options.image {
-        let bar = progress::bytes_without_total("Loading");
-        Mount::new(ImageDraft::load(&source, &|bytes| bar.inc(bytes))?, directory)?
+        wait_for_mounts(instance);
+        let (marker, bar) = (mark(instance, IMAGE_MARKER)?, progress::bytes_without_total("Loading"));
+        Mount::new(ImageDraft::load(&source, &|bytes| bar.inc(bytes))?, directory, marker)?
     } else {
-        Mount::new(Storage::find(instance, options.image_key.as_deref())?.view()?, directory)?
+        let view = Storage::find(instance, options.image_key.as_deref(), Access::Write)?.view()?;
+        Mount::new(view, directory, mark(instance, VOLUME_MARKER)?)?
     };
     eprintln!("Mounted on {0}; end with Ctrl-C or `fusermount3 -u {0}`", quoted(directory));
     mount.serve()?;
