@@ -106,7 +106,9 @@ impl Process {
 fn set_user(task: &Task, change: Change) -> Result<usize> {
     task.process.change_credentials(|credentials, is_root| {
         credentials.user.changed(change, is_root).map(|ids| credentials.user = ids)
-    })
+    })?;
+    task.process.account.set_user(task.process.credentials().user.real);
+    Ok(0)
 }
 
 fn set_group(task: &Task, change: Change) -> Result<usize> {

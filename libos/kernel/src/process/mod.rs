@@ -3,6 +3,9 @@
 //! A [`Process`] and a [`Thread`] are what others can see of them. A [`Task`] is a thread's own view, which only its
 //! strand has. The locks nest in this order: the [tree], a process's `state`, then a queue of signals.
 
+// Not every part of the LibOS charges yet.
+#[allow(dead_code)]
+mod account;
 pub mod clone;
 pub mod control;
 pub mod credentials;
@@ -23,6 +26,8 @@ pub mod wait;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
+#[allow(unused_imports)]
+pub use account::{Account, Charge};
 pub use credentials::Credentials;
 pub use exit::ExitStatus;
 pub use init::{INIT, start_init};
@@ -52,6 +57,7 @@ pub struct Process {
     pub started_at: u64,
     /// The command whose first process it is.
     pub command: spin::Once<Arc<crate::command::Command>>,
+    pub account: Arc<Account>,
     pub files: FileTable,
     pub directories: Directories,
     pub signals: Signals,
@@ -125,6 +131,7 @@ impl Process {
             parent_id: AtomicI32::new(INIT),
             started_at: occlum_platform::clock::rough(),
             command: spin::Once::new(),
+            account: Account::new(attributes.credentials.user.real),
             files,
             directories,
             signals: Signals::default(),

@@ -1,8 +1,8 @@
 //! A thread, and its loop: run the SIP, deal with what stopped it, deliver signals, and run it again.
 
 use core::cell::{Cell, Ref, RefCell};
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use occlum_platform::{Context, Trap, cpu};
 
@@ -21,13 +21,12 @@ pub struct Thread {
     pub signals: ThreadSignals,
     /// Ends with a zero byte.
     pub name: SpinLock<[u8; 16]>,
-    must_exit: AtomicBool,
 }
 
 impl Thread {
     pub(super) fn new(id: Pid, signals: ThreadSignals, name: [u8; 16]) -> Arc<Self> {
         let (id, name) = (AtomicI32::new(id), SpinLock::new(name));
-        Arc::new(Self { id, strand: Strand::new(), signals, name, must_exit: AtomicBool::new(false) })
+        Arc::new(Self { id, strand: Strand::new(), signals, name })
     }
 
     pub fn id(&self) -> Pid {
@@ -36,13 +35,12 @@ impl Thread {
 
     #[inline]
     pub fn must_exit(&self) -> bool {
-        self.must_exit.load(SeqCst)
+        self.strand.is_doomed()
     }
 
     /// Makes the thread leave whatever wait it is in, and exit instead of going back to its SIP.
     pub(super) fn doom(&self) {
-        self.must_exit.store(true, SeqCst);
-        self.strand.interrupt();
+        self.strand.doom();
     }
 
     pub(super) fn set_name(&self, name: &[u8]) {
@@ -68,6 +66,7 @@ pub struct Task {
 
 impl Task {
     pub(super) fn new(thread: Arc<Thread>, process: Arc<Process>, context: Context, signals: TaskSignals) -> Self {
+        thread.strand.account.call_once(|| process.account.clone());
         Self {
             thread,
             memory: RefCell::new(process.memory()),
@@ -105,7 +104,7 @@ impl Task {
                     return self.exit();
                 }
             }
-            if cpu::take_interruption() {
+            if cpu::take_interruption() || self.strand().take_missed_tick() {
                 self.check_cpu_limit();
                 sched::tick(self.strand(), self.process.ticks_per_turn());
                 continue;

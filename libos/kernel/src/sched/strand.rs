@@ -10,6 +10,7 @@ use occlum_platform::{clock, cpu, host};
 use super::cpu::this_cpu;
 use super::{Observer, queue};
 use crate::prelude::*;
+use crate::process::Account;
 
 /// Running, or in a queue.
 const AWAKE: u8 = 0;
@@ -22,6 +23,8 @@ const NO_CPU: u32 = u32::MAX;
 const BRIEF_TURN: u64 = 1_000;
 
 pub struct Strand {
+    /// Its process's, if it is a SIP's thread.
+    pub account: spin::Once<Arc<Account>>,
     /// Locked by the virtual CPU that runs it.
     fiber: SpinLock<Option<Fiber>>,
     is_started: AtomicBool,
@@ -33,12 +36,16 @@ pub struct Strand {
     cpu_time: AtomicU64,
     counted_until: AtomicU64,
     last_turn_was_brief: AtomicBool,
+    is_doomed: AtomicBool,
+    /// [`give_way`] has taken a tick that the thread's own loop would otherwise have seen.
+    has_missed_tick: AtomicBool,
 }
 
 impl Strand {
     /// A strand that does nothing until it is given a body and started.
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
+            account: spin::Once::new(),
             fiber: SpinLock::new(None),
             is_started: AtomicBool::new(false),
             state: AtomicU8::new(AWAKE),
@@ -47,6 +54,8 @@ impl Strand {
             cpu_time: AtomicU64::new(0),
             counted_until: AtomicU64::new(0),
             last_turn_was_brief: AtomicBool::new(false),
+            is_doomed: AtomicBool::new(false),
+            has_missed_tick: AtomicBool::new(false),
         })
     }
 
@@ -78,6 +87,22 @@ impl Strand {
             // If the host ignores this, the strand only notices later.
             let _ = host::call(Call::Interrupt, [running_on.into(), 0, 0, 0], 0);
         }
+    }
+
+    /// Tells the strand to give up what it is doing, and end.
+    pub fn doom(self: &Arc<Self>) {
+        self.is_doomed.store(true, SeqCst);
+        self.interrupt();
+    }
+
+    #[inline]
+    pub fn is_doomed(&self) -> bool {
+        self.is_doomed.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn take_missed_tick(&self) -> bool {
+        self.has_missed_tick.load(Relaxed) && self.has_missed_tick.swap(false, Relaxed)
     }
 
     /// A strand that was never started counts too.
@@ -175,4 +200,18 @@ pub fn yield_now(strand: &Strand) {
         this_cpu().yielding.store(true, Relaxed);
         fiber::suspend();
     }
+}
+
+/// For each step of a long loop. After a tick it lets timers, I/O and other strands run, and fails with `EINTR` if the
+/// thread is being killed; otherwise it costs one load. The caller may hold a [`Mutex`], but no [`SpinLock`].
+#[inline]
+pub fn give_way() -> Result<()> {
+    #[cold]
+    fn after_tick() -> Result<()> {
+        let strand = current();
+        strand.has_missed_tick.store(true, Relaxed);
+        super::tick(&strand, 1);
+        if strand.is_doomed() { Err(EINTR.because("the thread is being killed")) } else { Ok(()) }
+    }
+    if cpu::take_interruption() { after_tick() } else { Ok(()) }
 }

@@ -88,6 +88,14 @@ impl NameCache {
         drop((evicted, replaced));
     }
 
+    /// Drops the entries that nothing refers to. Returns whether there were any.
+    #[allow(dead_code)]
+    pub fn drop_unused(&self) -> bool {
+        let is_unused = |_: &_, cached: &mut Cached| Arc::strong_count(&cached.entry) == 1;
+        let evicted: Vec<_> = self.0.lock().entries.extract_if(is_unused).collect();
+        !evicted.is_empty()
+    }
+
     /// The caller holds the entry, which therefore outlives the cache's lock.
     pub fn remove(&self, dir: &Arc<Entry>, name: &[u8]) {
         self.0.lock().entries.remove(&Key::new(dir, name));
