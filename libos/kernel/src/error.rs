@@ -56,6 +56,7 @@ impl From<occlum_cryptfs::Error> for Error {
     }
 }
 
+#[allow(dead_code)]
 pub mod errno {
     use super::Errno;
 
@@ -69,6 +70,7 @@ pub mod errno {
     from_linux!(ERANGE EROFS ESPIPE ETXTBSY EXDEV);
     from_linux!(EADDRINUSE EAFNOSUPPORT ECONNRESET EDOM EISCONN EMSGSIZE ENOBUFS ENOPROTOOPT ENOTCONN ENOTSOCK EPIPE);
     from_linux!(EPROTONOSUPPORT EPROTOTYPE ESOCKTNOSUPPORT EALREADY ECONNABORTED EDESTADDRREQ EINPROGRESS);
+    from_linux!(EADDRNOTAVAIL ENETUNREACH ENFILE ETOOMANYREFS);
 
     /// A signal interrupted the call. The SIP never sees this: the call is made again, or it becomes `EINTR`.
     pub const ERESTARTSYS: Errno = Errno(512);

@@ -85,6 +85,15 @@ impl Ids {
 }
 
 impl Process {
+    /// For the first process of a command, before it runs anything.
+    #[allow(dead_code)]
+    pub fn set_credentials(&self, user: u32, group: u32, supplementary: Vec<u32>) {
+        let all = |id| Ids { real: id, effective: id, saved: id };
+        self.attributes.lock().credentials =
+            Arc::new(Credentials { user: all(user), group: all(group), supplementary });
+        self.account.set_user(user);
+    }
+
     fn change_credentials(&self, change: impl FnOnce(&mut Credentials, bool) -> Result<()>) -> Result<usize> {
         let credentials = &mut self.attributes.lock().credentials;
         let is_root = credentials.is_root();

@@ -3,8 +3,8 @@
 use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use super::permission::{Access, Identity};
-use super::walk::Target;
-use super::{Entry, tree};
+use super::walk::{AtFlags, Target, resolve};
+use super::{DirFd, Entry, tree};
 use crate::prelude::*;
 
 const INITIAL_UMASK: u16 = 0o022;
@@ -57,6 +57,12 @@ impl Directories {
         let dir = searchable(&Identity::effective(task), target)?;
         let _old = self.places.lock().as_mut().map(|places| core::mem::replace(&mut places.current, dir));
         Ok(())
+    }
+
+    /// `chdir`, with a path of the LibOS's own.
+    #[allow(dead_code)]
+    pub fn enter(&self, task: &Task, path: &[u8]) -> Result<()> {
+        self.change_current(task, resolve(task, DirFd::CWD, path, AtFlags::empty())?)
     }
 
     pub(super) fn change_root(&self, task: &Task, target: Target) -> Result<()> {

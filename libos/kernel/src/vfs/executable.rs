@@ -4,6 +4,7 @@ use occlum_cryptfs::Kind;
 
 use super::inode::Claim;
 use super::inotify::{self, Mask};
+use super::mount::Medium;
 use super::permission::{Access, Identity};
 use super::walk::{AtFlags, resolve};
 use super::{DirFd, Entry, tree};
@@ -36,6 +37,11 @@ impl Executable {
     /// The mount, the inode, and a number that differs for each content that it has had.
     pub fn version(&self) -> (u64, u64, u64) {
         (self.entry.mount().device, self.entry.inode.ino, self.version)
+    }
+
+    #[allow(dead_code)]
+    pub fn is_on_host(&self) -> bool {
+        self.entry.mount().medium == Medium::Host
     }
 
     pub fn size(&self) -> u64 {

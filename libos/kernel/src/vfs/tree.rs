@@ -64,7 +64,7 @@ pub fn mount_all(config: &Config, launch: &Launch) -> core::result::Result<(), S
         };
         mount.and_then(|mount| attach(&mut tree.mounts, &wanted.target, mount)).map_err(|error| {
             let what = if let MountKind::Hostfs { source } = &wanted.kind { source } else { "a tmpfs" };
-            format!("{what} cannot be mounted at {}: {}; correct `mounts` in Occlum.json", wanted.target, error.reason)
+            format!("{what} cannot be mounted at {}: {}; correct `mount` in Occlum.json", wanted.target, error.reason)
         })?;
     }
     TREE.call_once(|| tree);
