@@ -111,6 +111,11 @@ static void overfill(void) {
     CHECK(write(1, block, 64) == 64);
 }
 
+static void counted_writes(void) {
+  for (;;)
+    CHECK(write(1, block, 64) == 64 && write(2, ".", 1) == 1);
+}
+
 static void line_then_spin(void) {
   PUT(1, "one\n");
   PUT(1, "two\n");
@@ -219,6 +224,7 @@ int main(int argc, char **argv) {
                  ACTION(lines),
                  ACTION(endless_lines),
                  ACTION(overfill),
+                 ACTION(counted_writes),
                  ACTION(line_then_spin),
                  ACTION(interrupted_read),
                  ACTION(report_signals),

@@ -114,6 +114,17 @@ def test_the_run_waits_for_a_full_pipe(probe, ending):
             assert process.wait() == -signal.SIGTERM
 
 
+def test_a_kill_loses_no_finished_write(probe, tmp_path):
+    """The program counts its writes on standard error, which is a file, until its output is full."""
+    with (tmp_path / "count").open("wb") as count, probe.start("counted_writes", stderr=count) as process:
+        while int.from_bytes(fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)), "little") < 32768:
+            time.sleep(0.01)
+        time.sleep(0.2)
+        process.kill()
+        process.wait()
+        assert len(process.stdout.readall()) >= 64 * (tmp_path / "count").stat().st_size > 0
+
+
 def test_an_interrupted_read_takes_no_input(probe):
     with probe.start("interrupted_read") as process:
         assert process.stderr.readline() == b"interrupted\n"

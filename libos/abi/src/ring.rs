@@ -4,6 +4,8 @@
 use num_enum::TryFromPrimitive;
 use serde::{Deserialize, Serialize};
 
+use crate::descriptor::CURRENT_OFFSET;
+
 /// The entries of each ring: submissions, completions, and the buffers on offer for received data.
 pub const SUBMISSIONS: u32 = 512;
 pub const COMPLETIONS: u32 = 2048;
@@ -86,6 +88,16 @@ impl Submission {
 
     pub const fn new(opcode: Opcode, fd: u32) -> Self {
         Self { opcode, flags: 0, priority: 0, fd, offset: 0, address: 0, length: 0, op_flags: 0 }
+    }
+
+    /// Whether `EAGAIN` is an answer that the operation asks for. A stream's `Read` or `Write` may find it not ready.
+    pub fn may_give_up(&self) -> bool {
+        const MSG_DONTWAIT: u32 = 0x40;
+        match self.opcode {
+            Opcode::Send | Opcode::SendMsg | Opcode::Recv | Opcode::RecvMsg => self.op_flags & MSG_DONTWAIT != 0,
+            Opcode::Read | Opcode::Write => self.offset == CURRENT_OFFSET,
+            _ => false,
+        }
     }
 
     /// The entry's first five words. The other three are zero.

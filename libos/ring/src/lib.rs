@@ -3,6 +3,7 @@
 //! - only aligned 8-byte words inside the given areas are touched, and each word is read once for each use;
 //! - the indices that the enclave owns are never read back, and the host's must stay within a ring's length of them;
 //! - a request completes at most once, only after it was handed over, and with a count no greater than its limit;
+//! - a request that the host has merely put off is submitted again, and its owner hears nothing of that;
 //! - nothing is written but the requests, their tokens, the offers and the indices.
 //!
 //! A result that is out of range fails its own request. Anything else is a [`Violation`], after which the caller stops.
@@ -24,7 +25,9 @@ pub use offers::Offers;
 pub use requests::Token;
 use requests::{Request, Requests};
 
+pub const EINTR: u16 = 4;
 pub const EIO: u16 = 5;
+pub const EAGAIN: u16 = 11;
 pub const ENOBUFS: u16 = 105;
 pub const ECANCELED: u16 = 125;
 const LAST_ERRNO: u32 = 133;
@@ -252,14 +255,23 @@ impl<M: Memory, T> Ring<M, T> {
             Err(_) if result.unsigned_abs() > LAST_ERRNO => Err(EIO),
             Err(_) => Err(result.unsigned_abs() as u16),
         };
-        // More sockets were ready at once than there are buffers, which are on offer again by the next exit.
-        let is_starved = result == Err(ENOBUFS) && takes_offer && buffer.is_none();
-        if is_starved && !request.is_cancelled {
+        let must_repeat = match result {
+            _ if buffer.is_some() || matches!(request.submission.opcode, Opcode::Close | Opcode::Cancel) => false,
+            // More sockets were ready at once than there are buffers, which are on offer again by the next exit.
+            Err(ENOBUFS) => takes_offer,
+            // Unlike a system call, an operation is not restarted after a signal has reached the host's thread.
+            Err(EINTR) => true,
+            // io_uring gives up on an operation that has been woken too often in vain.
+            Err(EAGAIN) => !request.submission.may_give_up(),
+            _ => false,
+        };
+        if must_repeat && !request.is_cancelled {
             request.is_published = false;
             self.backlog.push_back(token);
             return Ok(None);
         }
-        let result = if is_starved { Err(ECANCELED) } else { result };
+        // A caller that cancels in order to try only once must hear that the attempt was not made.
+        let result = if must_repeat && result != Err(EINTR) { Err(ECANCELED) } else { result };
         Ok(self.requests.remove(token).owner.map(|owner| Completed { owner, result, buffer }))
     }
 }

@@ -25,6 +25,8 @@ const OFF_SQ_RING: i64 = 0;
 const OFF_SQES: i64 = 0x1000_0000;
 const ENTER_GETEVENTS: u32 = 1;
 const ENTER_EXT_ARG: u32 = 1 << 3;
+const ENTER_NO_IOWAIT: u32 = 1 << 7;
+const FEAT_NO_IOWAIT: u32 = 1 << 17;
 const REGISTER_PBUF_RING: u32 = 22;
 
 /// `io_uring_params`.
@@ -34,7 +36,9 @@ struct Parameters {
     sq_entries: u32,
     cq_entries: u32,
     flags: u32,
-    _unused: [u32; 7],
+    _sq_thread: [u32; 2],
+    features: u32,
+    _unused: [u32; 4],
     sq_head: u32,
     sq_tail: u32,
     _sq_sizes: [u32; 2],
@@ -54,6 +58,7 @@ const _: () = assert!(size_of::<Parameters>() == 120);
 pub struct Uring {
     fd: OwnedFd,
     memory: RingMemory,
+    enter_flags: u32,
 }
 
 fn map(fd: &OwnedFd, offset: i64, size: u64) -> io::Result<u64> {
@@ -98,7 +103,9 @@ impl Uring {
         let memory = unsafe { RingMemory::new(layout) };
         // The kernel finds submissions through this array, which stays the identity.
         (0..SUBMISSIONS).for_each(|entry| memory.word(parameters.sq_array + entry * 4).store(entry, Relaxed));
-        Ok(Self { fd, memory })
+        // A server that waits for clients is idle, but the kernel would count it as waiting for a disk.
+        let no_iowait = if parameters.features & FEAT_NO_IOWAIT != 0 { ENTER_NO_IOWAIT } else { 0 };
+        Ok(Self { fd, memory, enter_flags: ENTER_GETEVENTS | ENTER_EXT_ARG | no_iowait })
     }
 
     /// A failure leaves the submissions in the ring for the next call.
@@ -108,7 +115,7 @@ impl Uring {
         // An `io_uring_getevents_arg`.
         let argument =
             [mask.map_or(0, |mask| ptr::from_ref(mask) as u64), KERNEL_SIGSET_SIZE, &raw const timeout as u64];
-        let (fd, flags) = (self.fd.as_raw_fd(), ENTER_GETEVENTS | ENTER_EXT_ARG);
+        let (fd, flags) = (self.fd.as_raw_fd(), self.enter_flags);
         // SAFETY: the argument outlives the call, and the enclave's operations name only memory that is shared with it.
         unsafe {
             libc::syscall(

@@ -12,4 +12,4 @@ mod rings;
 pub use buffer::Buffer;
 pub use op::{Completion, Fd, Op};
 pub use pending::{Pending, run, start};
-pub use rings::{Ticket, cancel, flush, has_news_for_host, idle, keep_moving, reap, submit};
+pub use rings::{Ticket, cancel, flush, flush_sends, has_news_for_host, idle, keep_moving, reap, submit};

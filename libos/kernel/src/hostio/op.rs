@@ -129,6 +129,7 @@ pub(super) struct Held {
     max_data: usize,
     /// If the host fills the envelope in, the most bytes of control messages.
     max_control: Option<usize>,
+    pub is_send: bool,
 }
 
 impl Held {
@@ -167,6 +168,7 @@ impl Held {
     pub fn prepare(&mut self, op: Op) -> Result<(Submission, u32)> {
         let new = |opcode, Fd(fd)| Submission::new(opcode, fd);
         let opcode = if matches!(op, Op::Read { .. }) { Opcode::Read } else { Opcode::Write };
+        self.is_send = matches!(op, Op::Send { .. } | Op::SendMsg { .. });
         Ok(match op {
             Op::Accept { fd } => {
                 self.max_control = Some(0);

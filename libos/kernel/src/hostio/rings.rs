@@ -2,7 +2,7 @@
 
 use alloc::format;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use occlum_abi::call::Call;
 use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, OFFER_SIZE, OFFERS, SUBMISSION_SIZE, SUBMISSIONS};
@@ -59,6 +59,8 @@ static REFUSED: SpinLock<Vec<(Callback, Completion)>> = SpinLock::new(Vec::new()
 static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
 /// Since when an exit has been wanted; zero while none is.
 static WANTED_SINCE: AtomicU64 = AtomicU64::new(0);
+/// How many sends have not completed.
+static SENDS: AtomicUsize = AtomicUsize::new(0);
 
 /// Names an operation, for [`cancel`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +136,9 @@ impl Rings {
         }
         drop(ring);
         let Completed { owner: (held, callback), result, buffer } = completed?;
+        if held.is_send {
+            SENDS.fetch_sub(1, Relaxed);
+        }
         let completion =
             held.complete(result.map(|count| count as usize).map_err(|errno| HostError(errno).into()), buffer);
         if let Some(buffer) = buffer {
@@ -167,7 +172,12 @@ pub fn submit(op: Op, callback: impl FnOnce(Completion) + Send + 'static) -> Tic
     let rings = RINGS.call_once(|| open().unwrap_or_else(stop));
     let (mut held, callback) = (Held::default(), Box::new(callback));
     match held.prepare(op) {
-        Ok((submission, limit)) => Ticket(Some(rings.queue(|ring| ring.submit(submission, limit, (held, callback))))),
+        Ok((submission, limit)) => {
+            if held.is_send {
+                SENDS.fetch_add(1, Relaxed);
+            }
+            Ticket(Some(rings.queue(|ring| ring.submit(submission, limit, (held, callback)))))
+        }
         Err(error) => {
             REFUSED.lock().push((callback, held.complete(Err(error), None)));
             HAS_REFUSED.store(true, SeqCst);
@@ -199,6 +209,17 @@ pub fn flush() {
         rings.hand_over(Call::Submit, 0);
         let _reaper = REAPER.lock();
         rings.run_callbacks();
+    }
+}
+
+/// Gives the host what sockets have been given so far, as far as it has room. The caller holds no spin lock.
+pub fn flush_sends() {
+    // A connection has one send in flight and one behind it, and each completion must be seen.
+    for _ in 0..3 {
+        if SENDS.load(Relaxed) > 0 {
+            reap();
+            flush_if_queued();
+        }
     }
 }
 

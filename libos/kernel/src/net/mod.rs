@@ -8,7 +8,8 @@ pub mod syscalls;
 mod unix;
 
 use control::Ancillary;
-pub use inet::finish_sending;
+#[allow(unused_imports)]
+pub use inet::{configure, finish_sending, host_loopback_used, hurry};
 use linux_raw_sys::net as linux;
 use occlum_cryptfs::Kind;
 use options::Options;

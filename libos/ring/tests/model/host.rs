@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use occlum_abi::ring::{Layout, Opcode, RECEIVE_SIZE, RECEIVE_STRIDE, Reply, Submission};
-use occlum_ring::{ECANCELED, ENOBUFS, Memory};
+use occlum_ring::{EAGAIN, ECANCELED, EINTR, ENOBUFS, Memory};
 
 use super::choices::{choose, pick, word};
 
@@ -204,6 +204,7 @@ impl Host {
         let (result, buffer) = match request.opcode {
             Opcode::Cancel => (0, None),
             _ if is_cancelled && pick(&[true, false]) => (-i32::from(ECANCELED), None),
+            Opcode::Send if pick(&[false, true]) => (-i32::from(pick(&[EAGAIN, EINTR])), None),
             Opcode::Recv => self.take_offer().map_or((-i32::from(ENOBUFS), None), |it| (LIMIT as i32, Some(it))),
             _ => (LIMIT as i32, None),
         };

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use choices::{choose, pick};
 use host::{BUFFERS, HOST, Host, LAYOUT, LIMIT, Region};
 use occlum_abi::ring::{Opcode, Reply, Submission};
-use occlum_ring::{Completed, ECANCELED, EIO, ENOBUFS, Lengths, Offers, Ring, Token, Violation};
+use occlum_ring::{Completed, EAGAIN, ECANCELED, EINTR, EIO, ENOBUFS, Lengths, Offers, Ring, Token, Violation};
 
 /// A request's owner is its number, which is also its descriptor.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -95,6 +95,10 @@ impl World {
             error if error == -i64::from(ENOBUFS) && is_receive && buffer.is_none() => {
                 assert!(is_cancelled, "a receive that found no buffer is made again");
                 Err(ECANCELED)
+            }
+            error if [EAGAIN, EINTR].map(|it| -i64::from(it)).contains(&error) && buffer.is_none() => {
+                assert!(is_cancelled, "a request that the host has put off is made again");
+                Err(if error == -i64::from(EINTR) { EINTR } else { ECANCELED })
             }
             error @ -133..0 => Err(-error as u16),
             0 => Ok(0),

@@ -22,11 +22,6 @@ fn socket_flags(waiter: Waiter) -> u32 {
 }
 
 impl Channel {
-    /// Whether a transfer that has a waiter waits in the rings.
-    pub fn can_wait(&self) -> bool {
-        matches!(self.transport, Transport::Pipe(_) | Transport::Socket(_))
-    }
-
     pub fn read(&self, waiter: Waiter, length: usize, offset: Option<u64>) -> Result<Vec<u8>> {
         let offset = offset.unwrap_or(CURRENT_OFFSET);
         let is_call = matches!(self.transport, Transport::File(_)) && offset == CURRENT_OFFSET;

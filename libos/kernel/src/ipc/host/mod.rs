@@ -1,7 +1,7 @@
 //! A descriptor of the host's: standard input, output or error, or the terminal.
 //!
 //! All waiting is done in the rings. The host chooses the data, as the other end of any pipe does. Every count is
-//! checked against what was asked.
+//! checked against what was asked. A write ends only when the host has its bytes, so that no kill can lose them.
 
 mod channel;
 mod outbox;
@@ -11,12 +11,11 @@ use channel::Channel;
 use occlum_abi::call::Call;
 use occlum_abi::descriptor::{CONTROL_SIZE, Description, MAX_DESCRIPTION, Transport};
 use occlum_platform::host;
-use outbox::{Outbox, Outlet};
 pub use outbox::{PROGRESS as OUTPUT_PROGRESS, backlog, push_output};
 use watch::Watch;
 
 use super::{Patience, Queues, progress_or};
-use crate::hostio::Fd;
+use crate::hostio::{self, Fd};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
 use crate::vfs::{Events, Io};
@@ -26,13 +25,15 @@ const MAX_TRANSFER: usize = 256 << 10;
 /// The most that a read of a stream asks for: what a pipe holds.
 const MAX_STREAM_READ: usize = 64 << 10;
 
-/// Dropping it closes the descriptor, once what was written has gone out.
+/// Dropping it closes the descriptor.
 pub struct HostDescriptor {
     number: u64,
     channel: Channel,
     watch: Arc<Watch>,
-    /// If it is a pipe.
-    outbox: Option<(Arc<Outbox>, Outlet)>,
+    /// Held by the one reader and the one writer whose transfers wait in the rings, where each takes a shared buffer.
+    /// The others wait for the watch.
+    waiting_reader: Mutex<()>,
+    waiting_writer: Mutex<()>,
     /// Bytes of a stream that were read, but could not be stored.
     unread: Mutex<Vec<u8>>,
 }
@@ -40,16 +41,10 @@ pub struct HostDescriptor {
 impl HostDescriptor {
     /// Fails if the host has no such descriptor. There must not be another for the same number.
     pub fn open(number: u64) -> Result<(Self, Description)> {
-        let description @ Description { fd, transport, identity, .. } = describe(number)?;
-        let watch = Watch::new(number, Fd(fd));
-        let outbox = match transport {
-            Transport::Pipe(fd) => Some((Outbox::of(identity), Outlet { fd: Fd(fd), _open: watch.clone() })),
-            _ => None,
-        };
-        Ok((
-            Self { number, channel: Channel { number, transport }, watch, outbox, unread: Mutex::default() },
-            description,
-        ))
+        let description @ Description { fd, transport, .. } = describe(number)?;
+        let (channel, watch) = (Channel { number, transport }, Watch::new(number, Fd(fd)));
+        let (waiting_reader, waiting_writer, unread) = Default::default();
+        Ok((Self { number, channel, watch, waiting_reader, waiting_writer, unread }, description))
     }
 
     /// They are notified when it is worth trying again after `EAGAIN`, or after [`Self::poll`].
@@ -86,7 +81,12 @@ impl HostDescriptor {
 
     /// Reads from a stream that is not a terminal.
     pub fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
-        if self.waits_in_rings(io) && self.unread.lock().is_empty() {
+        // Even in the rings, a host without io_uring answers `EAGAIN` for a pipe, and leaves the waiting to the caller.
+        if !io.is_nonblocking()
+            && matches!(self.channel.transport, Transport::Pipe(_) | Transport::Socket(_))
+            && let Some(_turn) = self.waiting_reader.try_lock()
+            && self.unread.lock().is_empty()
+        {
             match self.channel.read(Some(io.task), sink.remaining().min(MAX_STREAM_READ), None) {
                 Err(Error { errno: EAGAIN, .. }) => {}
                 Ok(bytes) if bytes.is_empty() => return Ok(0),
@@ -98,41 +98,19 @@ impl HostDescriptor {
             .inspect(|_| self.keep_watching())
     }
 
-    /// Even then a host without io_uring answers `EAGAIN` for a pipe, and leaves the waiting to the caller.
-    fn waits_in_rings(&self, io: &Io) -> bool {
-        !io.is_nonblocking() && self.channel.can_wait()
-    }
-
-    /// Gives the bytes to the outbox if it takes them, and otherwise waits until it is empty.
-    fn hold(&self, io: &Io, bytes: &[u8]) -> Result<bool> {
-        let Some((outbox, outlet)) = &self.outbox else { return Ok(false) };
-        let settled = || match !io.is_nonblocking() && outbox.hold(outlet, bytes) {
-            true => Some(true),
-            false => outbox.is_empty().then_some(false),
-        };
-        if !io.is_nonblocking() {
-            return OUTPUT_PROGRESS.wait_until(io.task, Deadline::NEVER, settled);
-        }
-        push_output(None);
-        self.watch_if_blocked(settled().ok_or(EAGAIN.because("the pipe is full")), Events::WRITABLE)
-    }
-
     fn write_some(&self, io: &Io, bytes: &[u8], offset: Option<u64>) -> Result<usize> {
-        // The user may be watching both streams, and sees them in the order of the writes.
-        push_output(self.outbox.as_ref().map(|(outbox, _)| &**outbox));
-        if self.hold(io, bytes)? {
-            return Ok(bytes.len());
-        }
+        // Whoever reads this may conclude that the program's earlier sends have left.
+        hostio::flush_sends();
+        // A send that waited in the rings would take a thread of the host's if the peer had shut its side down.
+        let may_wait = !io.is_nonblocking() && matches!(self.channel.transport, Transport::Pipe(_));
+        let turn = self.waiting_writer.try_lock().filter(|_| may_wait);
         let attempt = || self.watch_if_blocked(self.channel.write(None, bytes, offset), Events::WRITABLE);
-        let count = match self.waits_in_rings(io).then(|| self.channel.write(Some(io.task), bytes, offset)) {
+        let count = match turn.map(|_turn| self.channel.write(Some(io.task), bytes, offset)) {
             None | Some(Err(Error { errno: EAGAIN, .. })) => {
                 Patience::of(io).retry(io.task, &self.queues().writable, attempt)?
             }
             Some(result) => result?,
         };
-        if let Some((outbox, _)) = &self.outbox {
-            outbox.note_write();
-        }
         if count == 0 { Err(EIO.because("the host wrote nothing")) } else { Ok(count) }
     }
 

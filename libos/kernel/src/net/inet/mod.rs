@@ -9,12 +9,15 @@ mod departure;
 mod host;
 mod loopback;
 mod options;
+#[allow(dead_code)]
+mod policy;
 mod tcp;
 mod udp;
 
 use address::Family;
-pub use departure::finish_sending;
+pub use departure::{finish_sending, hurry};
 use linux_raw_sys::net as linux;
+pub use policy::{configure, host_loopback_used};
 
 use super::Socket;
 use crate::mm;

@@ -125,7 +125,6 @@ impl Endpoint {
                 Ok(count) => {
                     outbox.bytes.discard(count);
                     outbox.is_stalled = count < offered;
-                    outbox.departure.iter().for_each(Departure::note_progress);
                     outbox.departure.take_if(|_| outbox.bytes.is_empty());
                 }
                 Err(error) if error.errno == EAGAIN => outbox.is_stalled = true,
