@@ -58,6 +58,10 @@ impl Fault {
         self.vector == vector::PAGE_FAULT
     }
 
+    pub fn is_refused_by_epcm(self) -> bool {
+        self.is_page_fault() && self.error_code & Self::REFUSED_BY_EPCM != 0
+    }
+
     /// The right that a page fault's access needed.
     pub fn needed_rights(self) -> Rights {
         match self.error_code {
@@ -103,6 +107,11 @@ pub trait Backend: Send + Sync {
 
     /// How many pages have been added on demand. Each took an exit that the runtime does not see.
     fn pages_added(&self) -> u64;
+
+    /// The most bytes that the enclave can have before its pages are swapped, however much memory the host has.
+    fn memory(&self) -> u64 {
+        u64::MAX
+    }
 }
 
 /// Reserves addresses for an enclave of `size` bytes, and returns its base, which is a multiple of that.

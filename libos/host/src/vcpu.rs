@@ -12,6 +12,10 @@ use crate::machine::Machine;
 use crate::tick::{self, Ticker};
 use crate::{calls, idle};
 
+/// How often in a row the LibOS is resumed after the EPCM has refused it an access. The TLB may have held a page's rights
+/// from before `EMODPE`, and the fault has then cleared them.
+const STALE_FAULTS: u32 = 4;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     Call(Call),
@@ -85,8 +89,13 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
     running.ticker.set_running(true);
 
     let mut entry = Entry::Enter([0, machine.shared.address(), 0, 0, 0]);
+    let (mut last_fault, mut repeats) = (None, 0u32);
     loop {
-        entry = match machine.backend.enter(index, entry)? {
+        let exit = machine.backend.enter(index, entry)?;
+        let fault = if let Exit::Faulted(fault) = exit { Some(fault) } else { None };
+        repeats = if fault.is_some() && fault == last_fault { repeats.saturating_add(1) } else { 0 };
+        last_fault = fault;
+        entry = match exit {
             Exit::Left([number, arguments @ ..]) => {
                 let call =
                     Call::try_from(number).map_err(|_| io::Error::other("the enclave made an unknown host call"))?;
@@ -101,9 +110,11 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
                     result.unwrap_or_else(|error| -i64::from(error.raw_os_error().unwrap_or(libc::EIO)) as u64);
                 Entry::Enter([0, result, tick::take_missed().into(), 0, 0])
             }
-            Exit::Interrupted => running.handle(Cause::Interruption, [0; 5])?,
-            Exit::Faulted(Fault { vector, error_code, address }) => {
-                running.handle(Cause::Exception, [u64::from(vector) | u64::from(error_code) << 32, address, 0, 0, 0])?
+            // Paging can leave a record of an exception that the kernel has already dealt with.
+            Exit::Interrupted => running.handle(Cause::Interruption, [0; 5], true)?,
+            Exit::Faulted(fault @ Fault { vector, error_code, address }) => {
+                let claim = [u64::from(vector) | u64::from(error_code) << 32, address, 0, 0, 0];
+                running.handle(Cause::Exception, claim, fault.is_refused_by_epcm() && repeats < STALE_FAULTS)?
             }
         };
     }
@@ -114,8 +125,9 @@ impl Running {
         &self.machine.cpus[self.index as usize]
     }
 
-    /// Runs the enclave's handler after an asynchronous exit.
-    fn handle(&self, cause: Cause, registers: Registers) -> io::Result<Entry> {
+    /// Runs the enclave's handler after an asynchronous exit. An exception of the LibOS's own ends the run, unless it
+    /// `may_have_passed`.
+    fn handle(&self, cause: Cause, registers: Registers, may_have_passed: bool) -> io::Result<Entry> {
         let Machine { backend, clock, shared, .. } = self.machine;
         self.cpu().count(cause);
         clock.publish(shared);
@@ -126,8 +138,7 @@ impl Running {
         loop {
             match backend.enter(self.index, entry)? {
                 Exit::Interrupted => entry = Entry::Resume,
-                // Paging can leave a record of an exception that the kernel has already dealt with.
-                Exit::Left([status, ..]) if status == handler::HANDLED || cause == Cause::Interruption => {
+                Exit::Left([status, ..]) if status == handler::HANDLED || may_have_passed => {
                     return Ok(Entry::Resume);
                 }
                 _ => {

@@ -41,6 +41,9 @@ pub(crate) fn vector_and_place(domain: &Domain, at: u64) -> Option<(u8, u64)> {
         vector::INVALID_OPCODE | vector::BREAKPOINT if domain.code_from(at).first() == Some(&INT3) => {
             Some((vector::BREAKPOINT, at + 1))
         }
+        // A SIP cannot set AC, so this is a split lock. Unless Linux is set to forbid those, it deals with the exception
+        // and reports nothing, and the handler has only been entered for a tick.
+        vector::ALIGNMENT if load!(claimed_fault) as u8 != vector::ALIGNMENT => None,
         vector => Some((vector, at)),
     }
 }

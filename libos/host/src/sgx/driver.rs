@@ -9,12 +9,13 @@ use std::os::fd::AsRawFd;
 use libc::{Ioctl, c_int, c_void};
 use occlum_abi::sgx::Rights;
 
+use super::Cpu;
 use super::uapi::{RemovePages, Request};
 
 pub const DEVICE: &str = "/dev/sgx_enclave";
 const ENTER_FUNCTION: &CStr = c"__vdso_sgx_enter_enclave";
 
-/// An open [`DEVICE`], and the vDSO. Each method but the last is one system call.
+/// An open [`DEVICE`], and the vDSO. Each unsafe method is one system call.
 pub trait Driver: Send + Sync {
     /// # Safety
     ///
@@ -33,6 +34,9 @@ pub trait Driver: Send + Sync {
 
     /// The address of `__vdso_sgx_enter_enclave`.
     fn enter_function(&self) -> u64;
+
+    /// Bytes of protected memory that it manages.
+    fn epc_size(&self) -> u64;
 
     /// Prepares the calling thread to enter the enclave. Linux needs nothing.
     fn attach_thread(&self) -> io::Result<()> {
@@ -101,6 +105,10 @@ impl Driver for Linux {
 
     fn enter_function(&self) -> u64 {
         self.enter_function.expect("the survey has found it")
+    }
+
+    fn epc_size(&self) -> u64 {
+        Cpu::this_one().epc_size
     }
 }
 

@@ -17,12 +17,15 @@ use crate::load::{Blueprint, PageKind};
 /// Linux never merges a device's mappings, and by default allows a process 65,530. Once `mprotect` has left this many
 /// more than the rights call for, the enclave is mapped afresh, at the price of one fault for each page in use.
 const MAX_NEEDLESS_SPLITS: usize = 16384;
+/// With this many runs of equal rights, none is split any more. The LibOS then takes the rights away in the EPCM.
+const MAX_RUNS: usize = 32768;
 
 /// Ranges are offsets from the enclave's base. Both maps cover the whole enclave.
 pub struct Mapping {
     driver: &'static dyn Driver,
     base: u64,
     size: u64,
+    has_dynamic_pages: bool,
     limits: RangeMap<u64, Rights>,
     rights: RangeMap<u64, Rights>,
     /// Where one of the kernel's mappings ends and the next begins.
@@ -42,8 +45,9 @@ impl Mapping {
             limits.insert(pages.offset..pages.offset + pages.size, rights);
         }
         let rights = limits.clone();
-        let mut mapping = Self { driver, base, size: blueprint.size, limits, rights, splits: BTreeSet::new() };
-        mapping.map_afresh().map_err(explain)?;
+        let (size, has_dynamic_pages) = (blueprint.size, blueprint.dynamic_pages);
+        let mut mapping = Self { driver, base, size, has_dynamic_pages, limits, rights, splits: BTreeSet::new() };
+        mapping.map(0..size).map_err(explain)?;
         Ok(mapping)
     }
 
@@ -52,13 +56,28 @@ impl Mapping {
     }
 
     /// Other threads can stay in the enclave meanwhile: each `mmap` replaces the old mappings at once.
-    fn map_afresh(&mut self) -> io::Result<()> {
-        for (run, &rights) in self.rights.iter() {
+    fn map(&mut self, pages: Range<u64>) -> io::Result<()> {
+        for (run, &rights) in self.rights.overlapping(&pages) {
+            let run = run.start.max(pages.start)..run.end.min(pages.end);
             // SAFETY: the addresses are the enclave's.
-            unsafe { self.driver.mmap(self.addresses(run), rights, libc::MAP_SHARED | libc::MAP_FIXED) }?;
+            unsafe { self.driver.mmap(self.addresses(&run), rights, libc::MAP_SHARED | libc::MAP_FIXED) }?;
+            self.splits.extend([run.start, run.end]);
         }
-        self.splits = self.rights.iter().map(|(run, _)| run.start).collect();
         Ok(())
+    }
+
+    fn drop_needless_splits(&mut self) -> io::Result<()> {
+        if self.splits.len() > self.rights.len() + MAX_NEEDLESS_SPLITS {
+            self.splits.clear();
+            self.map(0..self.size)?;
+        }
+        Ok(())
+    }
+
+    /// Empties the page tables of `pages`, which keep their rights.
+    pub fn renew(&mut self, pages: Range<u64>) -> io::Result<()> {
+        self.drop_needless_splits()?;
+        self.map(pages)
     }
 
     pub fn rights_at(&self, offset: u64) -> Rights {
@@ -70,9 +89,12 @@ impl Mapping {
         if pages.is_empty() || pages.end > self.size || !(pages.start | pages.end).is_multiple_of(PAGE) {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        if self.splits.len() > self.rights.len() + MAX_NEEDLESS_SPLITS {
-            self.map_afresh()?;
+        let is_within = |(run, _): (&Range<u64>, _)| run.start < pages.start && pages.end < run.end;
+        let splits_a_run = self.rights.get_key_value(&pages.start).is_some_and(is_within);
+        if self.has_dynamic_pages && splits_a_run && self.rights.len() >= MAX_RUNS {
+            return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
+        self.drop_needless_splits()?;
         for (run, &limit) in self.limits.overlapping(&pages) {
             let run = run.start.max(pages.start)..run.end.min(pages.end);
             // SAFETY: the addresses are the enclave's.

@@ -95,7 +95,7 @@ impl Hardware {
 }
 
 fn explain_refused_entry(fault: Fault) -> Problem {
-    if fault.is_page_fault() && fault.error_code & Fault::REFUSED_BY_EPCM != 0 {
+    if fault.is_refused_by_epcm() {
         return Problem::new("the enclave's memory is gone, as it is after a machine sleeps", "run the program again");
     }
     let Fault { vector, error_code, .. } = fault;
@@ -151,7 +151,10 @@ impl Backend for Hardware {
     }
 
     fn remove(&self, pages: Range<u64>) -> io::Result<()> {
-        self.change_pages(pages, |offset, length| RemovePages { offset, length, count: 0 })
+        self.change_pages(pages.clone(), |offset, length| RemovePages { offset, length, count: 0 })?;
+        // A thread that touches a page while the driver removes it can leave the page tables pointing at it. No fault
+        // would then reach the driver, and the page could never be added again.
+        lock(&self.mapping).renew(pages)
     }
 
     fn protect(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {
@@ -161,5 +164,9 @@ impl Backend for Hardware {
     /// The driver adds pages without telling anyone.
     fn pages_added(&self) -> u64 {
         0
+    }
+
+    fn memory(&self) -> u64 {
+        self.driver.epc_size()
     }
 }

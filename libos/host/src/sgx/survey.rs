@@ -180,8 +180,9 @@ impl Survey {
 
     pub fn check_size(&self, size: u64) -> Result<(), Problem> {
         let (needed, allowed) = (size.ilog2(), self.cpu.max_size_log2);
-        let cause = format!("the enclave takes 2^{needed} bytes of addresses, and this CPU allows 2^{allowed}");
-        require(needed <= allowed, cause, NEWER_CPU)
+        let cause =
+            format!("the enclave takes 2^{needed} bytes of addresses, and this CPU allows only less than 2^{allowed}");
+        require(needed < allowed, cause, NEWER_CPU)
     }
 
     pub fn check_extended_state(&self, xfrm: u64) -> Result<(), Problem> {

@@ -55,7 +55,7 @@ impl Simulator {
         cpu: SimulatedCpu,
     ) -> io::Result<&'static Self> {
         let (pages, size, model) = (&blueprint.pages, blueprint.size, Model::of(blueprint)?);
-        let mut epcm = Epcm::new(base, size, blueprint.dynamic_pages);
+        let mut epcm = Epcm::new(base, size, blueprint.dynamic_pages)?;
         for pages in pages {
             if blueprint.dynamic_pages { epcm.add(pages) } else { epcm.add(&model::without_rdtsc(pages)) }?;
         }
@@ -73,6 +73,11 @@ impl Simulator {
 
     pub fn base(&self) -> u64 {
         self.base
+    }
+
+    /// From now on the first write to a page that `EMODPE` has made writable may fault, as the manual allows.
+    pub fn keep_stale_rights(&self) {
+        self.epcm().has_tlb = true;
     }
 
     fn epcm(&self) -> MutexGuard<'_, Epcm> {

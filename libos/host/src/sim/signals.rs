@@ -10,7 +10,8 @@ use libc::{
     REG_EFL, REG_ERR, REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RIP, REG_TRAPNO, c_int, c_void, mcontext_t, siginfo_t,
     ucontext_t,
 };
-use occlum_abi::sgx::{leaf, vector};
+use occlum_abi::layout::WINDOWS;
+use occlum_abi::sgx::{Rights, leaf, vector};
 
 use super::epcm::Refusal;
 use super::processor::Processor;
@@ -107,12 +108,16 @@ impl Simulator {
             model::infer_vector(signal, info.si_code, |index| unsafe { *((rip + index) as *const u8) })
         });
         let mut fault = Fault { vector, error_code: error_code as u32, address };
-        // SAFETY: the CPU has just decoded the instruction.
         let is_enclu = is_trap
             && matches!(fault.vector, vector::INVALID_OPCODE | vector::GENERAL_PROTECTION)
-            && unsafe { is_enclu_at(rip) };
+            && self.is_enclu(rip);
         match inside {
             Some(processor) if is_enclu && in_enclave => self.emulate(processor, context),
+            Some(processor)
+                if is_trap && fault.is_page_fault() && self.epcm().restore(address, fault.needed_rights()) =>
+            {
+                Some(processor.enclave_fs())
+            }
             Some(processor) if is_trap => {
                 // In an enclave that no debugger has opted into, `int3` is an invalid instruction.
                 if fault.vector == vector::BREAKPOINT {
@@ -125,6 +130,14 @@ impl Simulator {
             None if is_enclu && self.kernel.get().is_some() => self.enter_by_trap(context),
             _ => crate::die_of(signal as u8),
         }
+    }
+
+    /// Whether the instruction that has trapped at `rip` is `ENCLU`.
+    fn is_enclu(&self, rip: u64) -> bool {
+        // A window's code may have been evicted since, and must not be again while it is read.
+        let mut epcm = (WINDOWS..self.size).contains(&rip.wrapping_sub(self.base)).then(|| self.epcm());
+        // SAFETY: the CPU has just decoded the instruction, and it is mapped.
+        epcm.as_mut().is_none_or(|epcm| epcm.restore(rip, Rights::READ)) && unsafe { is_enclu_at(rip) }
     }
 
     fn interrupt(

@@ -1,7 +1,9 @@
 //! The enclave's pages: their state in the CPU's own map (the EPCM), and their rights in the host's page tables.
 //!
-//! An access needs the consent of both, so that is what the real mapping allows. Each page is private anonymous memory
+//! An access needs the consent of both, so that is the most that the real mapping allows. Each page is private anonymous memory
 //! at one address, as an enclave page is. Ranges are offsets from the enclave's base.
+
+mod page_tables;
 
 use std::fs::File;
 use std::ops::Range;
@@ -10,11 +12,14 @@ use std::{io, ptr};
 
 use occlum_abi::PAGE;
 use occlum_abi::sgx::{Rights, secinfo};
+use page_tables::PageTables;
 use rangemap::RangeMap;
 
 use crate::load::{PageKind, Pages};
 
 const TYPE: u64 = 0xFF << 8;
+/// How far on each side of a fault evicted pages are mapped again.
+const NEAR: u64 = 1 << 20;
 
 /// An EPCM entry, in the format of `SECINFO.FLAGS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +61,11 @@ pub struct Epcm {
     entries: RangeMap<u64, Entry>,
     /// Where the host allows less than everything.
     host_rights: RangeMap<u64, Rights>,
+    page_tables: PageTables,
+    /// Whether a write may still fault once after `EMODPE`, as it does if the TLB has the old rights.
+    pub has_tlb: bool,
+    /// The page for which that is due.
+    stale_page: Option<u64>,
     /// Writes through it ignore a page's rights.
     own_memory: Option<File>,
     pub pages_added: u64,
@@ -76,24 +86,26 @@ fn are_legal(rights: Rights) -> bool {
 
 impl Epcm {
     /// For an enclave whose addresses are [reserved](crate::backend::reserve_addresses).
-    pub fn new(base: u64, size: u64, has_dynamic_pages: bool) -> Self {
-        let own_memory = File::options().write(true).open("/proc/self/mem").ok();
-        let (entries, host_rights) = (RangeMap::new(), RangeMap::new());
-        Self { base, size, has_dynamic_pages, entries, host_rights, own_memory, pages_added: 0 }
+    pub fn new(base: u64, size: u64, has_dynamic_pages: bool) -> io::Result<Self> {
+        let mut page_tables = PageTables::new(base);
+        page_tables.allow_joining()?;
+        Ok(Self {
+            base,
+            size,
+            has_dynamic_pages,
+            entries: RangeMap::new(),
+            host_rights: RangeMap::new(),
+            page_tables,
+            has_tlb: false,
+            stale_page: None,
+            own_memory: File::options().write(true).open("/proc/self/mem").ok(),
+            pages_added: 0,
+        })
     }
 
     fn check_range(&self, pages: &Range<u64>) -> io::Result<()> {
         let is_valid = (pages.start | pages.end).is_multiple_of(PAGE) && !pages.is_empty() && pages.end <= self.size;
         if is_valid { Ok(()) } else { Err(error(libc::EINVAL)) }
-    }
-
-    fn map_as(&self, pages: &Range<u64>, rights: Rights) -> io::Result<()> {
-        let (address, size) = ((self.base + pages.start) as *mut libc::c_void, (pages.end - pages.start) as usize);
-        // SAFETY: the pages are the enclave's, to which no reference points.
-        match unsafe { libc::mprotect(address, size, rights.bits() as libc::c_int) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
     }
 
     fn host_rights(&self, offset: u64) -> Rights {
@@ -103,11 +115,28 @@ impl Epcm {
     /// Records `entry` for `pages`, once the mapping allows what it and the host do.
     fn set(&mut self, pages: Range<u64>, entry: Entry) -> io::Result<()> {
         for (limited, &rights) in self.host_rights.overlapping(&pages) {
-            self.map_as(&clip(limited, &pages), entry.rights() & rights)?;
+            self.page_tables.set(clip(limited, &pages), entry.rights() & rights)?;
         }
-        self.host_rights.gaps(&pages).try_for_each(|unlimited| self.map_as(&unlimited, entry.rights()))?;
+        self.host_rights.gaps(&pages).try_for_each(|unlimited| self.page_tables.set(unlimited, entry.rights()))?;
         self.entries.insert(pages, entry);
         Ok(())
+    }
+
+    /// For an access that has faulted. If it is allowed, this maps its page again and says that it can be repeated.
+    pub fn restore(&mut self, address: u64, needed: Rights) -> bool {
+        let offset = address.wrapping_sub(self.base);
+        let Some((run, entry)) = self.entries.get_key_value(&offset).filter(|_| self.has_dynamic_pages) else {
+            return false;
+        };
+        let rights = entry.rights() & self.host_rights(offset);
+        if !rights.contains(needed) {
+            return false;
+        }
+        let run = &clip(run, &(offset.saturating_sub(NEAR) & !(PAGE - 1)..(offset + NEAR) & !(PAGE - 1)));
+        let limited = self.host_rights.get_key_value(&offset).map(|(limited, _)| clip(limited, run));
+        let alike = limited.or_else(|| self.host_rights.gaps(run).find(|unlimited| unlimited.contains(&offset)));
+        let was_stale = self.stale_page.take_if(|page| *page == offset & !(PAGE - 1)).is_some();
+        alike.is_some_and(|alike| self.page_tables.set(alike, rights).is_ok()) && !was_stale
     }
 
     /// The runs of `pages` that the driver is to change, all of which must exist and be `eligible`.
@@ -140,8 +169,8 @@ impl Epcm {
         self.set(range, Entry::regular(rights))
     }
 
-    fn fill(&self, pages: &Range<u64>, contents: &[u8]) -> io::Result<()> {
-        self.map_as(pages, Rights::READ_WRITE)?;
+    fn fill(&mut self, pages: &Range<u64>, contents: &[u8]) -> io::Result<()> {
+        self.page_tables.set(pages.clone(), Rights::READ_WRITE)?;
         // SAFETY: the pages are writable now, and the callers give no more bytes than they hold.
         unsafe { ptr::copy_nonoverlapping(contents.as_ptr(), (self.base + pages.start) as *mut u8, contents.len()) };
         Ok(())
@@ -149,7 +178,7 @@ impl Epcm {
 
     /// Like [`Self::fill`], while other threads run in the enclave: they never find the page half filled, or writable.
     /// Where the kernel forbids such a write, they may for a moment. No thread is in a window while it gets its code.
-    fn fill_unseen(&self, page: &Range<u64>, contents: &[u8]) -> io::Result<()> {
+    fn fill_unseen(&mut self, page: &Range<u64>, contents: &[u8]) -> io::Result<()> {
         match self.own_memory.as_ref().map(|memory| memory.write_all_at(contents, self.base + page.start)) {
             Some(Ok(())) => Ok(()),
             _ => self.fill(page, contents),
@@ -192,7 +221,7 @@ impl Epcm {
             return Err(error(libc::EACCES));
         }
         for (run, entry) in self.entries.overlapping(&pages) {
-            self.map_as(&clip(run, &pages), entry.rights() & rights)?;
+            self.page_tables.set(clip(run, &pages), entry.rights() & rights)?;
         }
         if rights == Rights::ALL {
             self.host_rights.remove(pages)
@@ -215,7 +244,8 @@ impl Epcm {
     /// Checks that a leaf can use `N` bytes at `address`, aligned to their size, with these rights.
     pub fn access<const N: usize>(&self, address: u64, needed: Rights) -> Result<*mut [u8; N], Refusal> {
         let offset = self.operand(address, N as u64)?;
-        let rights = self.entries.get(&offset).map_or(Rights::NONE, |entry| entry.rights()) & self.host_rights(offset);
+        // The LibOS has no operand in a window, so none is ever evicted.
+        let rights = self.page_tables.rights_at(offset);
         if rights.contains(needed) { Ok(address as *mut _) } else { Err(Refusal::PageFault(address)) }
     }
 
@@ -286,6 +316,11 @@ impl Epcm {
         let extended = Entry(entry.0 | Rights::from_bits(flags).bits());
         if !are_legal(extended.rights()) {
             return Err(Refusal::GeneralProtection);
+        }
+        if self.has_tlb && entry.rights() == Rights::READ {
+            self.stale_page = Some(page.start);
+            self.entries.insert(page, extended);
+            return Ok(());
         }
         self.set(page, extended).map_err(|_| Refusal::PageFault(address))
     }

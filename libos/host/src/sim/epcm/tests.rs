@@ -10,7 +10,7 @@ use super::*;
 const ADD: u64 = TYPE_REGULAR | PENDING | 3;
 
 fn reserve(size: u64, has_dynamic_pages: bool) -> Epcm {
-    Epcm::new(crate::backend::reserve_addresses(size).unwrap(), size, has_dynamic_pages)
+    Epcm::new(crate::backend::reserve_addresses(size).unwrap(), size, has_dynamic_pages).unwrap()
 }
 
 /// Reserving takes a quarter of the address space, so the tests share one enclave, and each uses its own `page`.
@@ -134,4 +134,21 @@ fn without_dynamic_pages_none_is_added_or_changed() {
 
     epcm.protect(0..2 * PAGE, Rights::READ).unwrap();
     assert_eq!((mapping(address), mapping(address + PAGE)), ("r--".into(), "---".into()));
+}
+
+#[test]
+fn more_runs_than_linux_has_mappings_are_evicted_and_come_back() {
+    let (mut epcm, _, first) = enclave(occlum_abi::layout::WINDOWS / PAGE);
+    let addresses = || (0..40_000).map(|index| first + 2 * index * PAGE);
+    for address in addresses() {
+        epcm.accept(ADD, address).unwrap();
+        // SAFETY: the page has just been mapped.
+        unsafe { (address as *mut u64).write(address) };
+    }
+    for address in addresses() {
+        assert!(epcm.restore(address, Rights::WRITE));
+        // SAFETY: as above.
+        assert_eq!(unsafe { (address as *const u64).read() }, address);
+    }
+    assert!(!epcm.restore(first, Rights::EXECUTE) && !epcm.restore(first + PAGE, Rights::READ));
 }

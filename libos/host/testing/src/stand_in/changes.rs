@@ -77,6 +77,11 @@ impl StandIn {
         if let Some(enclave) = state.enclave.as_mut().filter(|_| request.count != 0) {
             let start = enclave.addresses().start + request.offset;
             enclave.limits.remove(start..start + request.count);
+            // As if another thread had touched the first page meanwhile.
+            if self.machine.is_awkward {
+                state.mappings.dangling.insert(start..start + PAGE);
+                self.update_page_tables(state, start..start + PAGE)?;
+            }
         }
         result
     }

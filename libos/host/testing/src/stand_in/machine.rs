@@ -21,7 +21,7 @@ pub const XEON_E_2276G: Cpu =
 pub struct Machine {
     /// What the back end can find out beforehand. The rest of these fields it cannot, or here does not.
     pub survey: Survey,
-    /// Whether requests stop early and faults go unserved, now and then.
+    /// Whether requests stop early, faults go unserved and races are lost, now and then.
     pub is_awkward: bool,
     pub is_noexec: bool,
     /// How many bytes of pages the driver can add before `EINIT`.
@@ -50,6 +50,7 @@ impl Machine {
         match name {
             "" => {}
             "xeon-e" => machine.survey.cpu = XEON_E_2276G,
+            "small-epc" => machine.survey.cpu.epc_size = 128 << 20,
             "linux-5.15" => machine.survey.knows_dynamic_pages = false,
             "noexec" => machine.is_noexec = true,
             "no-room" => machine.room = 1 << 20,

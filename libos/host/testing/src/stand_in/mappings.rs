@@ -8,7 +8,7 @@ use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use occlum_host::backend::Backend;
 use occlum_host::sim::Simulator;
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 use super::build::Enclave;
 use super::require;
@@ -27,6 +27,8 @@ struct Mapping {
 pub struct Mappings {
     all: RangeMap<u64, Mapping>,
     made: u64,
+    /// Pages that are gone, and at which the page tables still point. Only a new mapping makes them usable again.
+    pub dangling: RangeSet<u64>,
 }
 
 fn clip(range: &Range<u64>, to: &Range<u64>) -> Range<u64> {
@@ -50,6 +52,7 @@ impl Mappings {
 
     pub fn map(&mut self, addresses: &Range<u64>, rights: Rights, enclave: Option<&Enclave>) -> io::Result<()> {
         self.check(addresses, rights, enclave)?;
+        self.dangling.remove(addresses.clone());
         self.insert(addresses.clone(), rights);
         Ok(())
     }
@@ -78,8 +81,8 @@ impl Mappings {
         edges.sort_unstable();
         edges.dedup();
         let base = enclave.addresses().start;
-        let protect =
-            |&[start, end]: &[u64; 2]| simulator.protect(start - base..end - base, self.rights_at(start, enclave));
-        edges.array_windows().try_for_each(protect)
+        let protect = |run: Range<u64>, rights| simulator.protect(run.start - base..run.end - base, rights);
+        edges.array_windows().try_for_each(|&[start, end]| protect(start..end, self.rights_at(start, enclave)))?;
+        self.dangling.overlapping(&addresses).try_for_each(|run| protect(run.clone(), Rights::NONE))
     }
 }

@@ -1,8 +1,8 @@
 //! A stand-in for /dev/sgx_enclave and the vDSO, against which the real hardware back end runs.
 //!
 //! It refuses what Linux's driver (arch/x86/kernel/cpu/sgx) or the CPU would, with the same errno, and the simulator
-//! runs what it has built. It is as awkward as the driver is allowed to be: requests stop early or find it busy, and
-//! now and then it fails to supply a page.
+//! runs what it has built. It is as awkward as the driver is allowed to be: requests stop early or find it busy, now
+//! and then it fails to supply a page, the page tables outlive a removed page, and the TLB outlives `EMODPE`.
 
 mod build;
 mod changes;
@@ -34,6 +34,8 @@ use occlum_host::{Finished, Run, SimulatedCpu};
 const ALLOWANCES: [u64; 5] = [u64::MAX, 0, 1, u64::MAX, 7];
 /// One request in this many to change pages finds another under way.
 const BUSY_PERIOD: usize = 11;
+/// Each page that is added takes a slot in a version array. The driver never frees one, nor swaps it out.
+const SLOTS_PER_VERSION_ARRAY: u64 = 512;
 
 /// Runs a hardware build as `occlum_host::run` does, on the made-up machine of that name.
 pub fn run(mut run: Run, machine: &str) -> io::Result<Finished> {
@@ -41,10 +43,15 @@ pub fn run(mut run: Run, machine: &str) -> io::Result<Finished> {
     if machine.alters_config {
         run.config.env.push("ADDED=by the host".into());
     }
-    occlum_host::run_on(run, |run, blueprint| {
+    let stand_in = StandIn::open(machine, run.simulated_cpu);
+    let mut finished = occlum_host::run_on(run, |run, blueprint| {
         machine.survey.check(blueprint)?;
-        Ok(Hardware::start(StandIn::open(machine, run.simulated_cpu), blueprint, &run.signature)?)
-    })
+        Ok(Hardware::start(stand_in, blueprint, &run.signature)?)
+    })?;
+    // This is the one list that `--stats` prints.
+    let added = stand_in.simulator.get().map_or(0, |simulator| simulator.pages_added());
+    finished.exits.push(("VersionArrays".into(), added.div_ceil(SLOTS_PER_VERSION_ARRAY)));
+    Ok(finished)
 }
 
 fn refuse<T>(errno: c_int) -> io::Result<T> {
@@ -100,6 +107,9 @@ impl StandIn {
             vdso::note_handler();
             let simulator = enclave.simulate(self.cpu, &self.machine).expect("the simulator starts");
             simulator.set_kernel(*self.this.wait());
+            if self.machine.is_awkward {
+                simulator.keep_stale_rights();
+            }
             state.mappings.apply(enclave.addresses(), enclave, simulator).expect("the mappings are valid");
             simulator
         })
@@ -189,6 +199,10 @@ impl Driver for StandIn {
 
     fn enter_function(&self) -> u64 {
         vdso::address()
+    }
+
+    fn epc_size(&self) -> u64 {
+        self.machine.survey.cpu.epc_size
     }
 
     fn attach_thread(&self) -> io::Result<()> {

@@ -86,3 +86,20 @@ fn without_dynamic_pages_the_back_end_leaves_the_gaps_out_of_reach() {
     assert_eq!([0, PAGE].map(|page| rights_at(device, base + page)), [Rights::READ_EXECUTE, Rights::NONE]);
     assert!(hardware.protect(SIZE..SIZE + PAGE, Rights::NONE).is_err());
 }
+
+#[test]
+fn the_back_end_stops_splitting_before_linux_would_and_can_still_join() {
+    let (_, hardware, _) = start(OBLIGING, &blueprint(&[]));
+    let pages = |index: u64| UNUSED + 4 * index * PAGE..UNUSED + (4 * index + 3) * PAGE;
+    let refused = (0..).find(|&index| hardware.protect(pages(index), Rights::NONE).is_err()).unwrap();
+    assert!((1000..=MAX_MAPPINGS as u64 / 4 + 1).contains(&refused));
+    assert_eq!(errno(hardware.protect(UNUSED + PAGE..UNUSED + 2 * PAGE, Rights::ALL)), Some(ENOMEM));
+    hardware.protect(pages(0), Rights::ALL).unwrap();
+    hardware.protect(pages(refused), Rights::NONE).unwrap();
+}
+
+#[test]
+fn the_survey_refuses_a_size_at_the_limit_as_ecreate_does() {
+    let survey = OBLIGING.survey;
+    assert_eq!([1, 0].map(|less| survey.check_size(1 << (survey.cpu.max_size_log2 - less)).is_ok()), [true, false]);
+}
