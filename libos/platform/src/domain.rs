@@ -108,7 +108,7 @@ impl Domain {
     }
 
     /// A domain for window guards.
-    pub(crate) fn in_window(code: &Code) -> Result<Self, OutOfMemory> {
+    pub(crate) fn in_window(code: &Code, give_way: fn()) -> Result<Self, OutOfMemory> {
         assert!(!pool::is_used());
         let (base, range) = (take_base()?, code.offset..code.offset + code.bytes.len() as u64);
         let mut domain = Self { base, code: range, added: 0, program: code.program, label: LABEL, placement: None };
@@ -124,6 +124,7 @@ impl Domain {
             page.0[part.len()..].fill(INT3);
             domain.add_page(domain.added, &page, Rights::READ_EXECUTE)?;
             domain.added += PAGE;
+            give_way();
         }
         Ok(domain)
     }

@@ -23,6 +23,7 @@ const HEAP_RESERVE: u64 = 32;
 
 static USED: AtomicU64 = AtomicU64::new(0);
 static PEAK: AtomicU64 = AtomicU64::new(0);
+static REMOVED: AtomicU64 = AtomicU64::new(0);
 static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Bytes that the LibOS's heap has handed out. Its lock orders the writes.
@@ -42,6 +43,11 @@ pub fn peak() -> u64 {
     PEAK.load(Relaxed).max(used())
 }
 
+/// Bytes in all the pages that have ever gone back to the host.
+pub fn removed() -> u64 {
+    REMOVED.load(Relaxed)
+}
+
 pub fn limit() -> u64 {
     LIMIT.load(Relaxed)
 }
@@ -59,6 +65,16 @@ pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     }
     PEAK.fetch_max(total, Relaxed);
     Ok(())
+}
+
+/// Called when the heap has handed out more.
+#[inline]
+#[allow(dead_code)]
+pub(crate) fn note_peak() {
+    let total = used();
+    if total > PEAK.load(Relaxed) {
+        PEAK.fetch_max(total, Relaxed);
+    }
 }
 
 pub(crate) fn refund(bytes: u64) {
@@ -174,6 +190,7 @@ pub(crate) unsafe fn remove(range: Range<u64>) {
     let trimmed = each_page(&range).all(|page| unsafe { on_page(leaf::EACCEPT, flags, page, 0) });
     assert!(trimmed, "the host did not trim a page");
     request(Call::RemovePages, &range, Rights::NONE);
+    REMOVED.fetch_add(range.end - range.start, Relaxed);
 }
 
 /// Asks the host to limit access through its own page tables. It may say yes and do nothing.

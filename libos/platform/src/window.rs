@@ -3,10 +3,14 @@
 //! The page map is the enclave's own record of which pages exist and with what rights. Every access is checked against
 //! it first, so the LibOS never faults on a SIP's pointer, and no offset reaches outside the domain. In the
 //! [pool] every page exists all along, and the map says which of them the SIP is meant to have.
+//!
+//! Linux's driver keeps a little protected memory for good for each page that it adds. So a page that must go is usually
+//! *parked*: it leaves the page map and loses all its rights, and is used again when its address next needs a page.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -19,6 +23,9 @@ use crate::domain::{Code, Domain, RUNTIME_PAGE};
 use crate::page_map::PageMap;
 use crate::pages::{self, OutOfMemory, PageBuffer};
 use crate::pool;
+
+/// The most bytes whose pages change at one go. A change to a single run of no more than this never gives way.
+pub const STEP: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Page {
@@ -58,21 +65,33 @@ pub struct Inaccessible(pub u64);
 pub struct Window {
     domain: Arc<Domain>,
     pages: PageMap,
+    /// With whether each was zeroed first. Its SIP may have written to it even so, and so no other may get it.
+    parked: RangeMap<u64, bool>,
+    /// Called between the steps of a long change.
+    give_way: fn(),
+}
+
+/// The first run of `map` in `range`, cut down to that and to a [`STEP`].
+fn first_step<T: Copy + Eq>(map: &RangeMap<u64, T>, range: Range<u64>) -> Option<(Range<u64>, T)> {
+    let (run, &value) = if range.is_empty() { None } else { map.overlapping(&range).next() }?;
+    let start = run.start.max(range.start);
+    Some((start..run.end.min(range.end).min(start + STEP), value))
 }
 
 impl Window {
     /// A window that holds only `code` and the runtime page.
-    pub fn new(code: &Code) -> Result<Self, OutOfMemory> {
-        let domain = Domain::in_window(code)?;
-        let fixed = [RUNTIME_PAGE..RUNTIME_PAGE + PAGE, domain.code_pages()];
-        Ok(Self { domain: Arc::new(domain), pages: PageMap::with_fixed(fixed) })
+    pub fn new(code: &Code, give_way: fn()) -> Result<Self, OutOfMemory> {
+        let domain = Domain::in_window(code, give_way)?;
+        let pages = PageMap::with_fixed([RUNTIME_PAGE..RUNTIME_PAGE + PAGE, domain.code_pages()]);
+        Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
     }
 
     /// A domain of the pool that holds only `code`, which must fit it. `None` if all are in use. `data_start` is the
     /// first page of the program's data, by the same addresses as the code's.
-    pub fn in_pool(code: &Code, data_start: u64) -> Option<Self> {
+    pub fn in_pool(code: &Code, data_start: u64, give_way: fn()) -> Option<Self> {
         let domain = Domain::in_pool(code, data_start)?;
-        Some(Self { pages: PageMap::with_fixed([domain.code_pages()]), domain: Arc::new(domain) })
+        let pages = PageMap::with_fixed([domain.code_pages()]);
+        Some(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -83,9 +102,14 @@ impl Window {
         &self.pages
     }
 
-    /// Bytes in all the window's pages.
+    pub fn parked(&self) -> &RangeMap<u64, bool> {
+        &self.parked
+    }
+
+    /// Bytes in all the window's pages, the parked ones included.
     pub fn size(&self) -> u64 {
-        self.pages.iter().map(|(range, _)| range.end - range.start).sum()
+        let runs = self.pages.iter().map(|(run, _)| run).chain(self.parked.iter().map(|(run, _)| run));
+        runs.map(|run| run.end - run.start).sum()
     }
 
     /// The parts of `range` that have pages.
@@ -103,120 +127,256 @@ impl Window {
         self.domain.base() + range.start..self.domain.base() + range.end
     }
 
-    /// Adds writable pages of zeros wherever `range` has none.
+    /// Calls `change` with each step that `first` finds in what is left of `range`.
+    fn in_steps<T>(
+        &mut self,
+        range: Range<u64>,
+        first: impl Fn(&Self, Range<u64>) -> Option<(Range<u64>, T)>,
+        mut change: impl FnMut(&mut Self, Range<u64>, T),
+    ) {
+        let mut next = range.start;
+        while let Some((step, found)) = first(self, next..range.end) {
+            if next != range.start {
+                (self.give_way)();
+            }
+            next = step.end;
+            change(self, step, found);
+        }
+    }
+
+    fn change_pages(&mut self, range: Range<u64>, change: impl FnMut(&mut Self, Range<u64>, Page)) {
+        self.in_steps(range, |window, rest| first_step(&window.pages, rest), change);
+    }
+
+    fn change_parked(&mut self, range: Range<u64>, change: impl FnMut(&mut Self, Range<u64>, bool)) {
+        self.in_steps(range, |window, rest| first_step(&window.parked, rest), change);
+    }
+
+    /// Gives each step of `range` that is not in the page map to `add`, with its entry among the parked pages if it has
+    /// one, until that fails.
+    fn fill_gaps(
+        &mut self,
+        range: Range<u64>,
+        mut add: impl FnMut(&mut Self, Range<u64>, Option<bool>) -> Result<(), OutOfMemory>,
+    ) -> Result<(), OutOfMemory> {
+        let result = Cell::new(Ok(()));
+        let first = |window: &Self, rest: Range<u64>| {
+            let gap = if rest.is_empty() || result.get().is_err() { None } else { window.pages.gaps(&rest).next() }?;
+            let step = gap.start..gap.end.min(gap.start + STEP);
+            Some(match first_step(&window.parked, step.clone()) {
+                Some((run, is_zeroed)) if run.start == step.start => (run, Some(is_zeroed)),
+                later => (step.start..later.map_or(step.end, |(run, _)| run.start), None),
+            })
+        };
+        self.in_steps(range, first, |window, step, parked| result.set(add(window, step, parked)));
+        result.get()
+    }
+
+    /// Adds writable pages of zeros wherever `range` has none. A running thread could see a parked page that was not
+    /// zeroed before it is.
     pub fn add_zeroed(&mut self, range: Range<u64>) -> Result<(), OutOfMemory> {
-        for gap in self.pages.gaps(&range).collect::<Vec<_>>() {
-            let (addresses, size) = (self.data_addresses(&gap), gap.end - gap.start);
+        self.fill_gaps(range, |window, gap, parked| {
+            let (addresses, size) = (window.data_addresses(&gap), gap.end - gap.start);
+            if let Some(is_zeroed) = parked {
+                window.unpark(gap.clone());
+                if !is_zeroed {
+                    window.zero(gap).expect("the pages are writable");
+                }
+                return Ok(());
+            }
             if pool::is_used() {
                 // SAFETY: the pages are in this domain's data region.
                 unsafe { pool::zero(addresses) };
             } else {
                 pages::charge(size)?;
-                // SAFETY: the page map says that these pages do not exist.
+                // SAFETY: these pages are neither in the page map nor parked, and so do not exist.
                 unsafe { pages::add_zeroed(addresses) }.inspect_err(|_| pages::refund(size))?;
             }
-            self.pages.insert(gap, Page::WRITABLE);
-        }
-        Ok(())
+            window.pages.insert(gap, Page::WRITABLE);
+            Ok(())
+        })
     }
 
-    /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros.
+    /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros. A running
+    /// thread could see a parked page before it is filled.
     pub fn add_filled(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         assert!(matches!(page, Page::Constant | Page::Data(Rights::NONE | Rights::READ | Rights::READ_WRITE)));
+        let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
         if pool::is_used() && !bytes.is_empty() {
-            let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
             // SAFETY: the pages are in this domain's data region.
             unsafe { pool::fill(self.data_addresses(&range).start, bytes, page.rights()) };
             self.pages.insert(range, page);
             return Ok(());
         }
+        assert!(range.is_empty() || !self.pages.overlaps(&range));
+        self.fill_gaps(range, |window, gap, parked| {
+            let bytes = &bytes[(gap.start - offset) as usize..bytes.len().min((gap.end - offset) as usize)];
+            if parked.is_none() {
+                return window.add_copies(gap.start, bytes, page);
+            }
+            window.unpark(gap.clone());
+            let written = window.write(gap.start, bytes);
+            written.and(window.zero(gap.start + bytes.len() as u64..gap.end)).expect("the pages are writable");
+            window.set_rights(gap.clone(), page.rights());
+            window.pages.insert(gap, page);
+            Ok(())
+        })
+    }
+
+    /// For pages that are neither in the page map nor parked.
+    fn add_copies(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         let mut buffer = Box::new(PageBuffer([0; PAGE as usize]));
         for (start, part) in (offset..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
             let address = self.data_addresses(&(start..start + PAGE)).start;
-            assert!(!self.pages.contains_key(&start));
             buffer.0[..part.len()].copy_from_slice(part);
             buffer.0[part.len()..].fill(0);
             pages::charge(PAGE)?;
-            // SAFETY: the page map says that this page does not exist.
+            // SAFETY: this page does not exist.
             unsafe { pages::add_copy(address, &buffer, page.rights()) }.inspect_err(|_| pages::refund(PAGE))?;
             self.pages.insert(start..start + PAGE, page);
         }
         Ok(())
     }
 
-    /// Gives `rights` to the pages that exist in `range`, those set aside included. They never include execution.
+    /// Gives `rights` to the pages in the page map at `range`, those set aside included. They never include execution.
     pub fn set_rights(&mut self, range: Range<u64>, rights: Rights) {
         assert!(matches!(rights, Rights::NONE | Rights::READ | Rights::READ_WRITE));
-        for (run, page) in self.pages_in(range) {
-            let addresses = self.data_addresses(&run);
-            let old = match page {
-                Page::Hidden => self.reveal(&run),
-                Page::Released => Rights::READ_WRITE,
-                _ if page.rights() == rights => continue,
-                _ => page.rights(),
-            };
-            if pool::is_used() {
-                pool::protect(addresses, rights);
-            } else if old != rights {
-                // SAFETY: the pages exist and hold data, and each of the three sets of rights contains the last.
-                unsafe {
-                    if rights.contains(old) {
-                        pages::extend(addresses, rights)
-                    } else {
-                        pages::restrict(addresses, rights)
-                    }
-                }
+        self.change_pages(range, |window, run, page| {
+            if page.is_set_aside() || page.rights() != rights {
+                window.change_rights(&run, page, rights);
+                window.pages.insert(run, Page::Data(rights));
             }
-            self.pages.insert(run, Page::Data(rights));
+        });
+    }
+
+    /// The caller then records the change.
+    fn change_rights(&mut self, run: &Range<u64>, page: Page, rights: Rights) {
+        let addresses = self.data_addresses(run);
+        if page == Page::Hidden {
+            self.reveal(run);
+        }
+        let old = if page.is_set_aside() { Rights::READ_WRITE } else { page.rights() };
+        if pool::is_used() {
+            pool::protect(addresses, rights);
+        } else if old != rights {
+            // SAFETY: the pages exist and hold data, and each of the three sets of rights contains the last.
+            unsafe {
+                if rights.contains(old) { pages::extend(addresses, rights) } else { pages::restrict(addresses, rights) }
+            }
         }
     }
 
-    fn reveal(&self, run: &Range<u64>) -> Rights {
-        assert!(pages::ask_host_to_protect(self.data_addresses(run), Rights::ALL), "the host keeps a page hidden");
-        Rights::READ_WRITE
+    /// A host that is short of mappings refuses to split one. The hidden pages around `run` are then parked instead.
+    fn reveal(&mut self, run: &Range<u64>) {
+        if pages::ask_host_to_protect(self.data_addresses(run), Rights::ALL) {
+            return;
+        }
+        let whole = self.pages.get_key_value(&run.start).expect("the pages are hidden").0.clone();
+        assert!(pages::ask_host_to_protect(self.data_addresses(&whole), Rights::ALL), "the host keeps a page hidden");
+        for side in [whole.start..run.start, run.end..whole.end].into_iter().filter(|side| !side.is_empty()) {
+            self.park_run(side, Page::Released, false);
+        }
     }
 
-    /// Makes the pages of `range` fault. For writable ones that takes one exit in all, as they are only hidden and can
-    /// be revealed as cheaply; others are removed.
+    /// Makes the pages of `range` fault. For writable ones that takes one exit for each step, as they are only hidden
+    /// and can be revealed as cheaply; others are parked.
     pub fn hide(&mut self, range: Range<u64>) {
         if pool::is_used() {
             return self.remove(range);
         }
-        for (run, page) in self.pages_in(range) {
+        self.change_pages(range, |window, run, page| {
             let is_writable = matches!(page, Page::WRITABLE | Page::Released);
-            if is_writable && pages::ask_host_to_protect(self.data_addresses(&run), Rights::NONE) {
-                self.pages.insert(run, Page::Hidden);
+            if is_writable && pages::ask_host_to_protect(window.data_addresses(&run), Rights::NONE) {
+                window.pages.insert(run, Page::Hidden);
             } else if page != Page::Hidden {
-                self.remove(run);
+                window.park(run);
             }
-        }
+        });
     }
 
     /// Like [`Self::hide`] with no exit: the writable pages do not fault.
     pub fn release(&mut self, range: Range<u64>) {
-        for (run, page) in self.pages_in(range) {
+        self.change_pages(range, |window, run, page| {
             if page == Page::WRITABLE {
-                self.pages.insert(run, Page::Released);
+                window.pages.insert(run, Page::Released);
             } else if !page.is_set_aside() {
-                self.remove(run);
+                window.park(run);
             }
+        });
+    }
+
+    /// Makes `range` behave as if it had no pages, whatever the host does.
+    pub fn park(&mut self, range: Range<u64>) {
+        if pool::is_used() {
+            return self.remove(range);
+        }
+        self.change_pages(range, |window, run, page| window.park_run(run, page, false));
+    }
+
+    /// The same for a range that is to read as zeros. Its writable pages are zeroed first, and so can come back while
+    /// other threads run.
+    pub fn park_zeroed(&mut self, range: Range<u64>) {
+        if pool::is_used() {
+            return self.remove(range);
+        }
+        self.change_pages(range, |window, run, mut page| {
+            if page.is_set_aside() {
+                window.set_rights(run.clone(), Rights::READ_WRITE);
+                page = Page::WRITABLE;
+            }
+            let is_zeroed = window.zero(run.clone()).is_ok();
+            window.park_run(run, page, is_zeroed);
+        });
+    }
+
+    fn park_run(&mut self, run: Range<u64>, page: Page, is_zeroed: bool) {
+        self.change_rights(&run, page, Rights::NONE);
+        self.pages.remove(run.clone());
+        self.parked.insert(run, is_zeroed);
+    }
+
+    /// Makes the parked pages of `range` writable, with whatever they hold.
+    pub fn unpark(&mut self, range: Range<u64>) {
+        self.change_parked(range, |window, run, _| {
+            window.change_rights(&run, Page::Data(Rights::NONE), Rights::READ_WRITE);
+            window.parked.remove(run.clone());
+            window.pages.insert(run, Page::WRITABLE);
+        });
+    }
+
+    /// Gives the pages of `range` back to the host, the parked ones included.
+    pub fn remove(&mut self, range: Range<u64>) {
+        self.change_pages(range.clone(), |window, run, page| {
+            if page == Page::Hidden {
+                window.reveal(&run);
+            }
+            window.remove_run(&run);
+            window.pages.remove(run);
+        });
+        self.change_parked(range, |window, run, _| {
+            window.remove_run(&run);
+            window.parked.remove(run);
+        });
+    }
+
+    /// The caller then records the change.
+    fn remove_run(&self, run: &Range<u64>) {
+        if pool::is_used() {
+            pool::protect(self.data_addresses(run), Rights::NONE);
+        } else {
+            // SAFETY: the pages exist, and no reference ever points into a SIP's data.
+            unsafe { pages::remove(self.data_addresses(run)) };
+            pages::refund(run.end - run.start);
         }
     }
 
-    /// Gives the pages of `range` back to the host.
-    pub fn remove(&mut self, range: Range<u64>) {
-        for (run, page) in self.pages_in(range) {
-            if page == Page::Hidden {
-                self.reveal(&run);
-            }
-            if pool::is_used() {
-                pool::protect(self.data_addresses(&run), Rights::NONE);
-            } else {
-                // SAFETY: the pages exist, and no reference ever points into a SIP's data.
-                unsafe { pages::remove(self.data_addresses(&run)) };
-                pages::refund(run.end - run.start);
-            }
-            self.pages.remove(run);
+    /// Removes all the data pages, as dropping the window would without giving way.
+    pub fn clear(&mut self) {
+        // The pool clears a domain when it hands it out again.
+        if !pool::is_used() {
+            let (code, usable) = (self.domain.code_pages(), self.domain.usable());
+            self.remove(usable.start..code.start);
+            self.remove(code.end..usable.end);
         }
     }
 
@@ -251,6 +411,15 @@ impl Window {
         Ok(())
     }
 
+    /// Whether the page at `offset` is readable and holds only zeros.
+    pub fn is_zeros(&self, offset: u64) -> bool {
+        assert!(offset.is_multiple_of(PAGE));
+        self.check(offset, PAGE as usize, Rights::READ).is_ok_and(|page| {
+            // SAFETY: the words are aligned and readable, and volatile reads are sound even if the SIP writes meanwhile.
+            (0..PAGE as usize / 8).all(|index| unsafe { page.cast::<u64>().add(index).read_volatile() } == 0)
+        })
+    }
+
     /// Copies `range` of another window to the same place in this one.
     pub fn copy_from(&self, other: &Self, range: Range<u64>) -> Result<(), Inaccessible> {
         let length = range.end.saturating_sub(range.start) as usize;
@@ -273,11 +442,7 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        // The pool clears a domain when it hands it out again.
-        if !pool::is_used() {
-            let (code, usable) = (self.domain.code_pages(), self.domain.usable());
-            self.remove(usable.start..code.start);
-            self.remove(code.end..usable.end);
-        }
+        self.give_way = || ();
+        self.clear();
     }
 }

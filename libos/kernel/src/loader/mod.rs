@@ -16,11 +16,13 @@ use occlum_abi::sgx::Rights;
 use occlum_platform::{Code, pages, pool};
 pub use signature::set_verifier_key;
 
-use crate::mm;
 use crate::prelude::*;
+use crate::process::Account;
+use crate::sched;
 use crate::vfs::Executable;
 
 const MAX_FILE: u64 = 1 << 30;
+const READ_STEP: usize = 1 << 20;
 const MAX_CACHED: usize = 128;
 const MAX_CACHED_BYTES: u64 = 256 << 20;
 
@@ -82,6 +84,13 @@ impl Program {
         bytes
     }
 
+    pub fn has_bytes_in(&self, range: &Range<u64>) -> bool {
+        let overlaps = |Segment { pages, bytes, .. }: &Segment| {
+            range.start.max(pages.start) < range.end.min(pages.start + bytes.len() as u64)
+        };
+        self.segments.iter().any(overlaps)
+    }
+
     /// What `range` starts as, up to where only zeros follow.
     pub fn bytes_in(&self, range: &Range<u64>) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -127,10 +136,9 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
     if size > MAX_FILE + signature::TRAILER_SIZE as u64 {
         return Err(ENOEXEC.because("the program is larger than 1 GiB"));
     }
-    mm::ensure_available(2 * size as usize)?;
-    let mut bytes = vec![0; size as usize];
-    let length = file.read_at(0, &mut bytes)?;
-    let signed = signature::check(&bytes[..length])?.len();
+    let _charge = Account::current().map(|account| account.charge(2 * size as usize)).transpose()?;
+    let mut bytes = read(file)?;
+    let signed = signature::check(&bytes)?.len();
     bytes.truncate(signed);
     let program = Arc::new(elf::parse(bytes, guards())?);
 
@@ -142,6 +150,20 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
         cache.remove(0);
     }
     Ok(program)
+}
+
+fn read(file: &Executable) -> Result<Vec<u8>> {
+    let size = file.size() as usize;
+    let mut bytes = Vec::with_capacity(size);
+    for start in (0..size).step_by(READ_STEP) {
+        sched::give_way()?;
+        bytes.resize(size.min(start + READ_STEP), 0);
+        let length = file.read_at(start as u64, &mut bytes[start..])?;
+        if start + length < bytes.len() {
+            return Err(EIO.because("the program's file is shorter than its size"));
+        }
+    }
+    Ok(bytes)
 }
 
 /// Drops the cached programs that no window holds. Returns whether there were any.

@@ -11,17 +11,20 @@ use occlum_abi::PAGE;
 use super::Program;
 use crate::mm::Memory;
 use crate::prelude::*;
-use crate::process::Credentials;
-use crate::random;
+use crate::process::{Charge, Credentials};
+use crate::{random, sched};
 
 /// Linux's limit on one string, with its terminator.
 const MAX_STRING: usize = 128 << 10;
+/// Up to this many bytes of strings count among the costs of a thread.
+const UNCHARGED: usize = 16 << 10;
 
 /// Strings one after the other, each with its terminator.
 #[derive(Default)]
 pub struct Strings {
     bytes: Vec<u8>,
     count: usize,
+    charge: Option<Charge>,
 }
 
 impl Strings {
@@ -34,6 +37,12 @@ impl Strings {
             }
             strings.bytes.push(0);
             strings.count += 1;
+            if strings.bytes.len() > UNCHARGED {
+                // The stack is built from a second copy.
+                let charge = strings.charge.get_or_insert_with(|| Charge::none(&task.process.account));
+                charge.resize(2 * strings.bytes.capacity())?;
+                sched::give_way()?;
+            }
         }
         Ok(strings)
     }

@@ -3,11 +3,13 @@
 use linux_raw_sys::general as linux;
 use occlum_abi::PAGE;
 
-use super::intersect;
 use super::region::{InChild, Kind, Region};
 use super::space::Space;
 use super::syscalls::{NOT_DATA, pages_at};
+use super::write_back::Clean;
+use super::{intersect, steps};
 use crate::prelude::*;
+use crate::sched;
 use crate::syscall::Hex;
 
 pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Result<usize> {
@@ -15,7 +17,7 @@ pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Resul
     let memory = task.memory();
     let mut space = memory.space.lock();
     let changeable = |space: &Space| match intersect(&range, &space.mappable()) {
-        part if part.is_empty() || space.is_changeable(&part) => space.require_room_for_regions().map(|()| part),
+        part if part.is_empty() || space.is_changeable(&part) => Ok(part),
         _ => Err(EINVAL.because(NOT_DATA)),
     };
     let private = |region: &Region| match region.is_anonymous() && region.kind != Kind::SharedAnonymous {
@@ -32,6 +34,7 @@ pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Resul
         }
         linux::MADV_DONTFORK | linux::MADV_DOFORK | linux::MADV_WIPEONFORK | linux::MADV_KEEPONFORK => {
             let part = changeable(&space)?;
+            space.require_room_for_regions(&task.process.account)?;
             space.set_in_child(part, |region| match (advice, region.in_child) {
                 (linux::MADV_DONTFORK, _) => Ok(InChild::Nothing),
                 (linux::MADV_WIPEONFORK, _) => private(region).map(|()| InChild::Zeros),
@@ -59,9 +62,15 @@ pub fn sys_msync(task: &Task, address: Hex, length: u64, flags: u32) -> Result<u
         return Ok(0);
     }
     let memory = task.memory();
-    memory.space.lock().write_back(range.clone())?;
-    if flags & linux::MS_SYNC != 0 {
-        memory.shared_views(range.clone()).iter().try_for_each(|(_, view)| view.backing.sync())?;
+    if flags & linux::MS_SYNC == 0 {
+        memory.space.lock().write_back(range.clone(), Clean::None)?;
+    } else {
+        for (part, view) in memory.shared_views(range.clone()) {
+            let written = memory.space.lock().write_back(part, Clean::All);
+            let synced = view.backing.sync();
+            view.backing.shared_mappings().take_failure().and(written).and(synced)?;
+            sched::give_way()?;
+        }
     }
     memory.space.lock().require_mapped(&range).map(|()| 0)
 }
@@ -72,10 +81,14 @@ pub fn sys_mincore(task: &Task, address: Hex, length: u64, resident: UserPtr<u8>
         return Ok(0);
     }
     let memory = task.memory();
-    let space = memory.space.lock();
-    space.require_mapped(&range)?;
-    let pages: Vec<u8> =
-        range.step_by(PAGE as usize).map(|page| space.window.pages().contains_key(&page).into()).collect();
-    drop(space);
-    resident.write_slice(task, &pages).map(|()| 0)
+    memory.space.lock().require_mapped(&range)?;
+    for step in steps(range.clone()) {
+        let (first, space) = (resident.at(((step.start - range.start) / PAGE) as usize), memory.space.lock());
+        let pages: Vec<u8> =
+            step.step_by(PAGE as usize).map(|page| space.window.pages().contains_key(&page).into()).collect();
+        drop(space);
+        first.write_slice(task, &pages)?;
+        sched::give_way()?;
+    }
+    Ok(0)
 }

@@ -14,8 +14,8 @@ use crate::prelude::*;
 
 /// The most bytes that one fault adds.
 const MAX_BATCH: u64 = 256 << 10;
-/// Each run of pages costs the host a mapping. With more runs than this, pages are added in whole batches.
-const MANY_RUNS: usize = 256;
+/// A batch's range that has this many runs of pages is being filled in no order, and so is filled at once.
+const MANY_RUNS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
@@ -27,7 +27,7 @@ pub struct Fault {
 pub enum Cause {
     Unmapped,
     Forbidden,
-    /// The page lies past the end of its file, or the file cannot be read.
+    /// The page lies past the end of its file, or the file cannot be read, or has no room for a store.
     NoData,
     OutOfMemory,
 }
@@ -71,14 +71,23 @@ impl Space {
         let (range, region) = (range.clone(), region.clone());
         let page = page_down(address)..page_down(address) + PAGE;
         if !self.window.pages().contains_key(&address) {
-            let _ = self.fill(self.batch(&page, &self.with_room_to_grow(range, &region)), &region.kind, region.rights);
+            let batch = self.batch(&page, &self.with_room_to_grow(range, &region));
+            self.checked.remove(batch.clone());
+            let _ = self.fill(batch, &region.kind, region.rights);
         }
         // Near the limit or the end of a file, only the one page that matters can tell what is wrong.
         if !self.window.pages().contains_key(&address) {
             self.fill(page.clone(), &region.kind, region.rights)?;
         }
-        if needed == Rights::WRITE {
-            // This is how a shared file's page becomes dirty.
+        // Otherwise making room for an instruction's second page could take its first away, for ever.
+        if !self.checked.is_empty() {
+            self.checked.insert(page.clone());
+        }
+        if needed == Rights::WRITE && self.window.pages().get(&address) != Some(&Page::WRITABLE) {
+            if let Some(view) = region.shared_view() {
+                view.backing.reserve(view.offset_of(page.start)).map_err(|_| Cause::NoData)?;
+                self.note_dirty();
+            }
             self.window.set_rights(page, region.rights);
         }
         Ok(())
@@ -107,8 +116,9 @@ impl Space {
         let upwards = gap.start..gap.start + growth_of_run_at(gap.start - 1);
         let downwards = gap.end.saturating_sub(growth_of_run_at(gap.end))..gap.end;
         let size = |range: &Range<u64>| range.end - range.start;
-        let wanted = match pages.len() > MANY_RUNS {
-            true => Some(page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH)),
+        let around = page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH);
+        let wanted = match pages.overlapping(&around).count() >= MANY_RUNS {
+            true => Some(around),
             false => [upwards, downwards].into_iter().filter(|growth| growth.contains(&page.start)).max_by_key(size),
         };
         intersect(&wanted.unwrap_or(page.clone()), &gap)
@@ -118,6 +128,8 @@ impl Space {
     fn fill(&mut self, range: Range<u64>, kind: &Kind, mut rights: Rights) -> core::result::Result<(), Cause> {
         let mut bytes = if *kind == Kind::Program { self.window.program().bytes_in(&range) } else { Vec::new() };
         if rights == Rights::READ_WRITE && bytes.is_empty() && !matches!(kind, Kind::File(_)) {
+            let needs_zeroing = self.window.parked().overlapping(&range).any(|(_, is_zeroed)| !is_zeroed);
+            let _pause = needs_zeroing.then(|| self.threads.pause());
             return Ok(self.window.add_zeroed(range)?);
         }
         bytes.resize((range.end - range.start) as usize, 0);
@@ -131,6 +143,7 @@ impl Space {
         if bytes.is_empty() {
             return Err(Cause::NoData);
         }
+        let _pause = self.window.parked().overlaps(&range).then(|| self.threads.pause());
         Ok(self.window.add_filled(range.start, &bytes, Page::Data(rights))?)
     }
 }

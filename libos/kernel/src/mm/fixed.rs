@@ -65,6 +65,9 @@ impl Space {
             for gap in self.window.pages().gaps(&part).collect::<Vec<_>>() {
                 self.refill(gap, &region).inspect_err(|_| self.unmap(range.clone()))?;
             }
+            if region.is_writable() && region.shared_view().is_some() {
+                self.note_dirty();
+            }
         }
         Ok(())
     }
@@ -76,6 +79,7 @@ impl Space {
             let bytes = self.first_contents(next..range.end.min(next + CHUNK), &region.kind)?;
             self.window.add_filled(next, &bytes, Page::Data(region.rights))?;
             next += page_up(bytes.len() as u64);
+            super::give_way();
             if (bytes.len() as u64) < CHUNK {
                 break;
             }

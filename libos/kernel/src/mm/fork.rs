@@ -1,5 +1,5 @@
 //! Copying a window for `fork`. Pointers are offsets, so the bytes need no change. An enclave has no dirty bits and
-//! cannot map a page twice, so there is no copying on write.
+//! cannot map a page twice, so there is no copying on write, and the parent's other threads wait for the copy.
 
 use core::ops::Range;
 
@@ -9,11 +9,14 @@ use occlum_platform::{Page, Window, pages, pool};
 use super::region::{InChild, Kind};
 use super::space::Space;
 use super::warm::Lease;
-use super::{MAPPABLE, Memory, intersect, pressure};
+use super::{EVERYWHERE, MAPPABLE, Memory, intersect, pressure, steps};
 use crate::prelude::*;
+use crate::process::Account;
+use crate::sched;
 
 impl Memory {
-    pub fn fork(&self) -> Result<Arc<Self>> {
+    /// `account` pays for the child's regions until [`Self::charge_to`] names another.
+    pub fn fork(&self, account: &Arc<Account>) -> Result<Arc<Self>> {
         if pool::is_used() {
             return Err(ENOSYS.because(
                 "with MPX guards pointers are absolute, so there is no fork; use posix_spawn, or build with window guards",
@@ -21,14 +24,22 @@ impl Memory {
         }
         // Otherwise a fork bomb would leave nothing for the page faults of the SIPs that exist, and get them killed.
         pressure::ensure_available((pages::limit() / 8) as usize)?;
-        let child = Self::around(pressure::retry(|| self.space.lock().fork())?);
-        child.register_shared_views();
+        let child = Self::around(pressure::retry(|| self.space.lock().fork(account))?);
+        child.shared_views(EVERYWHERE).iter().for_each(|(_, view)| view.register(&child));
         Ok(child)
+    }
+
+    pub fn charge_to(&self, account: &Arc<Account>) {
+        if let Some(charge) = &mut self.space.lock().charge {
+            charge.move_to(account);
+        }
     }
 }
 
 impl Space {
-    fn fork(&mut self) -> Result<Self> {
+    fn fork(&mut self, account: &Arc<Account>) -> Result<Self> {
+        let bytes = self.bytes_to_charge();
+        let charge = (bytes > 0).then(|| account.charge(bytes)).transpose()?;
         let mut regions = self.regions.clone();
         for (range, region) in self.regions.iter() {
             if region.in_child == InChild::Nothing {
@@ -42,13 +53,18 @@ impl Space {
         let window = Lease::take(self.window.program())?;
         let mut child = Self::new(window, regions, self.heap.clone(), self.mappings_top);
         child.window.untouched = self.window.untouched.clone();
+        child.charge = charge;
 
         // Each range of the child's window is either copied or cleared, so nothing of its last SIP remains.
+        let _pause = self.threads.pause();
         let mut done = MAPPABLE.start;
         for (run, page) in self.inherited_pages() {
             child.clear(done..run.start, &self.window);
             if let Page::Data(rights) = page {
-                self.copy_to(&mut child, run.clone(), rights)?;
+                for step in steps(run.clone()) {
+                    sched::give_way()?;
+                    self.copy_to(&mut child, step, rights)?;
+                }
             }
             done = run.end;
         }
@@ -96,10 +112,8 @@ impl Space {
             }
             self.zero(run.clone());
             for (part, region) in self.regions_in(run.clone()) {
-                let reads_as_zeros = region.is_anonymous()
-                    || (region.kind == Kind::Program && self.window.program().bytes_in(&part).is_empty());
-                if !(reads_as_zeros && region.is_writable()) {
-                    self.window.remove(part);
+                if !(self.starts_as_zeros(&part, &region) && region.is_writable()) {
+                    self.drop_pages(part, Window::park_zeroed);
                 }
             }
             let Range { start, end } = self.window.untouched;

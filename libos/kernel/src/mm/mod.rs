@@ -10,14 +10,17 @@ mod buffer;
 mod fault;
 mod fixed;
 mod fork;
+mod pause;
 mod pressure;
 mod region;
 mod remap;
 mod space;
+mod spare;
 mod sweep;
 pub mod syscalls;
 mod user;
 mod warm;
+mod write_back;
 
 use core::ops::Range;
 
@@ -27,13 +30,16 @@ pub use fault::{Cause, Fault};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Domain, Inaccessible, ResumePoint, Window};
+use occlum_platform::{Domain, Inaccessible, ResumePoint, STEP, Window};
+use pause::Threads;
 pub use pressure::{ensure_available, has_available, retry};
 pub use region::{Kind, Region};
 use space::Space;
 pub use sweep::watch_heap;
 pub use user::{UserPtr, UserStr};
 pub use warm::abandon_windows;
+use write_back::Clean;
+pub use write_back::write_back_all;
 
 use crate::loader::Program;
 use crate::prelude::*;
@@ -61,13 +67,25 @@ fn intersect(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
+/// `range` in pieces that are short enough to give way between.
+fn steps(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    range.clone().step_by(STEP as usize).map(move |start| start..range.end.min(start + STEP))
+}
+
+/// For work that must be finished even if the thread is being killed.
+fn give_way() {
+    let _ = crate::sched::give_way();
+}
+
 /// The address space of a process. A `vfork` child shares its parent's.
 pub struct Memory {
     pub domain: Arc<Domain>,
     /// Where the program starts.
     pub entry: ResumePoint,
     pub futexes: Futexes,
-    space: Mutex<Space>,
+    threads: Arc<Threads>,
+    /// Files and the LibOS's own strands reach it too, but its end never waits for them to let go.
+    space: Arc<Mutex<Space>>,
 }
 
 /// How much memory a SIP has, in bytes.
@@ -84,11 +102,17 @@ impl Memory {
         pressure::retry(|| load(program, stack_size)).map(Self::around)
     }
 
-    fn around(space: Space) -> Arc<Self> {
+    fn around(mut space: Space) -> Arc<Self> {
         let domain = space.window.domain().clone();
         let entry = domain.label(space.window.program().entry + space.bias());
         let entry = entry.expect("the loader has checked the entry point");
-        Arc::new(Self { domain, entry, futexes: Futexes::default(), space: Mutex::new(space) })
+        let threads = space.threads.clone();
+        let space = Arc::new_cyclic(|this| {
+            space.this = this.clone();
+            Mutex::new(space)
+        });
+        spare::register(&space);
+        Arc::new(Self { domain, entry, futexes: Futexes::default(), threads, space })
     }
 
     pub fn stack_top(&self) -> u64 {
@@ -166,11 +190,23 @@ impl Memory {
 
     pub fn sizes(&self) -> Sizes {
         let space = self.space.lock();
-        Sizes { mapped: space.mapped(|_| true), resident: space.window.size() - space.bytes_set_aside() }
+        Sizes { mapped: space.mapped(|_| true), resident: space.resident() }
     }
 
     /// Lets the first thread's stack reach `size` bytes, and no more, but keeps the part from `in_use` up.
     pub fn resize_stack(&self, size: u64, in_use: u64) {
         self.space.lock().resize_stack(size, in_use);
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        spare::unregister(&self.space);
+        let mut space = self.space.lock();
+        let _ = space.write_back(EVERYWHERE, Clean::None);
+        space.note_clean();
+        space.regions.clear();
+        space.charge = None;
+        space.window.end();
     }
 }

@@ -6,7 +6,10 @@ use occlum_abi::sgx::Rights;
 
 use super::region::{Kind, Region};
 use super::space::Space;
+use super::steps;
+use super::write_back::Clean;
 use crate::prelude::*;
+use crate::sched;
 
 const CHUNK: u64 = 64 << 10;
 
@@ -40,8 +43,7 @@ impl Space {
                 return Ok(old.start);
             }
             _ if self.is_free(&(old.end..in_place.end)) => {
-                self.map(old.end..in_place.end, region);
-                self.populate(old.end..in_place.end)?;
+                self.map(old.end..in_place.end, region)?;
                 return Ok(old.start);
             }
             Placement::Stay => return Err(ENOMEM.because("there is no room to grow in place")),
@@ -55,11 +57,13 @@ impl Space {
             return Err(EINVAL.because("the new range overlaps the old one, or cannot be mapped"));
         }
 
-        self.write_back(old.clone())?;
+        // A store to a page that has been copied already would be lost.
+        let _pause = self.threads.pause();
+        self.write_back(old.clone(), Clean::None)?;
         if let Kind::File(view) = &mut region.kind {
             view.bias = view.offset_of(old.start).wrapping_sub(new.start);
         }
-        self.map(new.clone(), region.clone());
+        self.replace(new.clone(), region.clone());
         if region.shared_view().is_none() {
             let kept = old.start..old.end.min(in_place.end);
             self.copy_within(kept, new.start, region.rights).inspect_err(|_| self.unmap(new.clone()))?;
@@ -72,7 +76,8 @@ impl Space {
     /// Copies the pages that exist in `from`, which have these `rights`.
     fn copy_within(&mut self, from: Range<u64>, to: u64, rights: Rights) -> Result<()> {
         let mut buffer = vec![0; CHUNK as usize];
-        for (run, _) in self.window.pages_in(from.clone()) {
+        for run in self.window.pages_in(from.clone()).into_iter().flat_map(|(run, _)| steps(run)) {
+            sched::give_way()?;
             let target = run.start - from.start + to..run.end - from.start + to;
             self.window.add_zeroed(target.clone())?;
             self.window.set_rights(run.clone(), rights | Rights::READ);
@@ -82,7 +87,8 @@ impl Space {
                 self.window.write(target.start + offset, chunk).expect("the pages are writable");
             }
             self.window.set_rights(run, rights);
-            self.window.set_rights(target, rights);
+            self.window.set_rights(target.clone(), rights);
+            self.checked.remove(target);
         }
         Ok(())
     }

@@ -10,20 +10,27 @@ use core::ops::Range;
 use occlum_abi::PAGE;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window, pages, pool};
+use occlum_platform::{Page, STEP, Window, pool};
 use rangemap::{RangeMap, RangeSet};
 
+use super::pause::{Pause, Threads};
 use super::region::{InChild, Kind, Region};
 use super::warm::Lease;
-use super::{EVERYWHERE, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down, page_up};
+use super::write_back::Clean;
+use super::{MAPPINGS_TOP, STACK_GAP, STACK_TOP, give_way, intersect, page_down, page_up, spare, steps, sweep};
 use crate::loader::Program;
 use crate::prelude::*;
+use crate::process::{Account, Charge};
+use crate::sched;
 
 /// Linux's default `vm.max_map_count`.
 const MAX_REGIONS: usize = 65530;
 pub(super) const MIN_STACK: u64 = 128 << 10;
-/// The most bytes that a window keeps in hidden and released pages.
-const MAX_HIDDEN: u64 = 256 << 20;
+/// What the LibOS's heap holds for a region and for a run of pages, in trees whose nodes may be half empty.
+const REGION_BYTES: usize = 2 * size_of::<(Range<u64>, Region)>() + 32;
+const RUN_BYTES: usize = 96;
+/// Those are charged in whole units. The part of one that most SIPs stay within counts among the costs of a process.
+const CHARGE_UNIT: usize = 16 << 10;
 
 pub(super) struct Space {
     pub window: Lease,
@@ -34,11 +41,20 @@ pub(super) struct Space {
     pub mappings_top: u64,
     /// What was set aside at the last [sweep](super::sweep), and has not been mapped since.
     pub stale: RangeSet<u64>,
+    /// What is known to have no [spare] page to give back.
+    pub checked: RangeSet<u64>,
+    /// Whether it is listed for [writing back](super::write_back).
+    pub may_be_dirty: bool,
+    /// For the regions and the page map.
+    pub charge: Option<Charge>,
+    pub threads: Arc<Threads>,
+    pub this: Weak<Mutex<Self>>,
 }
 
 impl Space {
     pub fn new(window: Lease, regions: RangeMap<u64, Region>, heap: Range<u64>, mappings_top: u64) -> Self {
-        Self { window, regions, heap, mappings_top, stale: RangeSet::new() }
+        let (stale, checked, threads, this) = Default::default();
+        Self { window, regions, heap, mappings_top, stale, checked, may_be_dirty: false, charge: None, threads, this }
     }
 
     pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Self> {
@@ -56,7 +72,10 @@ impl Space {
                 let filled = segment.pages.start..segment.pages.start + segment.bytes.len() as u64;
                 space.zero(done..filled.start);
                 space.window.add_zeroed(filled.clone())?;
-                space.window.write(filled.start, &segment.bytes).expect("a warm window's data is writable");
+                for (step, bytes) in steps(filled.clone()).zip(segment.bytes.chunks(STEP as usize)) {
+                    space.window.write(step.start, bytes).expect("a warm window's data is writable");
+                    give_way();
+                }
                 done = filled.end;
             }
         }
@@ -69,9 +88,22 @@ impl Space {
     pub fn zero(&self, range: Range<u64>) {
         if !range.is_empty() {
             for (run, _) in self.window.pages().overlapping(&range).filter(|(_, page)| **page == Page::WRITABLE) {
-                self.window.zero(intersect(run, &range)).expect("the pages are writable");
+                for step in steps(intersect(run, &range)) {
+                    self.window.zero(step).expect("the pages are writable");
+                    give_way();
+                }
             }
         }
+    }
+
+    /// Whether the pages of `range`, which lies in `region`, hold only zeros until they are written to.
+    pub fn starts_as_zeros(&self, range: &Range<u64>, region: &Region) -> bool {
+        region.is_anonymous() || (region.kind == Kind::Program && !self.window.program().has_bytes_in(range))
+    }
+
+    /// Bytes in the pages that are not just kept for a later mapping.
+    pub fn resident(&self) -> u64 {
+        self.window.pages().iter().filter(|(_, page)| !page.is_set_aside()).map(|(run, _)| run.end - run.start).sum()
     }
 
     /// The parts of `range` that are mapped.
@@ -120,8 +152,27 @@ impl Space {
     }
 
     /// Any change can split a region in three.
-    pub fn require_room_for_regions(&self) -> Result<()> {
-        if self.regions.len() + 2 > MAX_REGIONS { Err(ENOMEM.because("the SIP has too many mappings")) } else { Ok(()) }
+    pub fn require_room_for_regions(&mut self, account: &Arc<Account>) -> Result<()> {
+        if self.regions.len() + 2 > MAX_REGIONS {
+            return Err(ENOMEM.because("the SIP has too many mappings"));
+        }
+        let bytes = self.bytes_to_charge();
+        if bytes == self.charge.as_ref().map_or(0, Charge::bytes) {
+            return Ok(());
+        }
+        loop {
+            let charged = self.charge.get_or_insert_with(|| Charge::none(account)).resize(bytes);
+            // While this address space is locked, nothing else can take its spare pages.
+            if charged.is_ok() || !self.give_back_some() {
+                return charged;
+            }
+            sched::give_way()?;
+        }
+    }
+
+    pub fn bytes_to_charge(&self) -> usize {
+        let runs = self.window.pages().len() + self.window.parked().len();
+        (self.regions.len() * REGION_BYTES + runs * RUN_BYTES) / CHARGE_UNIT * CHARGE_UNIT
     }
 
     /// The highest free range of `size` bytes below the stack.
@@ -136,14 +187,31 @@ impl Space {
         None
     }
 
-    /// Replaces whatever is at `range`, which must be changeable. The caller then [populates](Self::populate) it.
-    pub fn map(&mut self, range: Range<u64>, region: Region) {
-        self.write_back_quietly(range.clone());
+    /// Writes back the dirty pages of `range` before they go, and keeps other threads from storing to them meanwhile.
+    /// As on Linux, only a later sync can report a failure.
+    fn write_back_for_good(&mut self, range: Range<u64>) -> Option<Pause> {
+        let pause = self.first_dirty(range.clone()).map(|_| self.threads.pause());
+        let _ = self.write_back(range, Clean::None);
+        pause
+    }
+
+    /// Replaces whatever is at `range`, which must be changeable. If that fails, the range is left unmapped.
+    pub fn map(&mut self, range: Range<u64>, region: Region) -> Result<()> {
+        // Other threads must find either the old mapping or the new one.
+        let _pause = self.regions.overlaps(&range).then(|| self.threads.pause());
+        self.replace(range.clone(), region);
+        self.populate(range)
+    }
+
+    /// The same for a caller that then [populates](Self::populate) the range.
+    pub fn replace(&mut self, range: Range<u64>, region: Region) {
+        let _pause = self.write_back_for_good(range.clone());
         if region.is_anonymous() && region.is_writable() {
             self.window.set_rights(range.clone(), Rights::READ_WRITE);
             self.zero(range.clone());
+            self.checked.remove(range.clone());
         } else {
-            self.window.remove(range.clone());
+            self.drop_pages(range.clone(), if region.is_anonymous() { Window::park_zeroed } else { Window::park });
         }
         self.stale.remove(range.clone());
         self.window.note_mapped(&range, region.kind == Kind::Heap);
@@ -155,58 +223,78 @@ impl Space {
         self.unmap_by(range, Window::hide);
     }
 
-    /// `set_aside` is given the pages that are worth keeping for a later mapping.
-    pub fn unmap_by(&mut self, range: Range<u64>, set_aside: fn(&mut Window, Range<u64>)) {
+    /// `keep` is as for [`Self::drop_pages`].
+    pub fn unmap_by(&mut self, range: Range<u64>, keep: fn(&mut Window, Range<u64>)) {
         if range.is_empty() {
             return;
         }
-        self.write_back_quietly(range.clone());
+        let _pause = self.write_back_for_good(range.clone());
         self.regions.remove(range.clone());
+        self.drop_pages(range, keep);
+        let bytes = self.bytes_to_charge();
+        if let Some(charge) = self.charge.as_mut().filter(|charge| charge.bytes() > bytes) {
+            charge.record(bytes);
+        }
+    }
+
+    /// Takes the pages of `range` from the SIP. `keep` holds on to them for a later use, unless memory is short.
+    pub fn drop_pages(&mut self, range: Range<u64>, keep: fn(&mut Window, Range<u64>)) {
+        if range.is_empty() {
+            return;
+        }
         let size = |(run, _): (&Range<u64>, &Page)| intersect(run, &range).end - intersect(run, &range).start;
-        let freed: u64 = self.window.pages().overlapping(&range).map(size).sum();
-        let allowed = MAX_HIDDEN.min(pages::limit() / 16);
-        if freed > allowed {
-            return self.window.remove(range);
+        match self.window.pages().overlapping(&range).map(size).sum() {
+            0 => {}
+            bytes if spare::may_keep(bytes) => {
+                keep(&mut self.window, range.clone());
+                self.checked.remove(range.clone());
+                self.stale.remove(range);
+                sweep::schedule();
+            }
+            _ => self.window.remove(range),
         }
-        if freed > 0 && self.bytes_set_aside() + freed > allowed {
-            self.remove_hidden();
-        }
-        set_aside(&mut self.window, range);
-        super::sweep::schedule();
     }
 
-    pub fn set_aside(&self) -> impl Iterator<Item = Range<u64>> {
-        self.window.pages().iter().filter(|(_, page)| page.is_set_aside()).map(|(run, _)| run.clone())
-    }
-
-    /// Bytes in the pages that are only kept for a later mapping.
-    pub fn bytes_set_aside(&self) -> u64 {
-        self.set_aside().map(|run| run.end - run.start).sum()
-    }
-
-    pub fn remove_hidden(&mut self) {
-        for run in self.set_aside().collect::<Vec<_>>() {
-            self.window.remove(run);
+    /// Calls `change` for the mapped parts of `range`, each with at most a step of pages, until the thread is killed.
+    fn change_in_steps(
+        &mut self,
+        range: Range<u64>,
+        mut change: impl FnMut(&mut Self, Range<u64>, &Region) -> Result<()>,
+    ) -> Result<()> {
+        for (mut rest, region) in self.regions_in(range) {
+            while !rest.is_empty() {
+                let first = self.window.pages().overlapping(&rest).next().map(|(run, _)| run.start.max(rest.start));
+                let end = first.map_or(rest.end, |start| rest.end.min(start + STEP));
+                change(self, core::mem::replace(&mut rest.start, end)..end, &region)?;
+                sched::give_way()?;
+            }
         }
+        Ok(())
     }
 
     /// `range` must be changeable and mapped.
     pub fn protect(&mut self, range: Range<u64>, rights: Rights) -> Result<()> {
-        for (part, region) in self.regions_in(range) {
+        self.change_in_steps(range, |space, part, region| {
             match region.shared_view() {
-                _ if region.rights == rights => continue,
+                _ if region.rights == rights => return Ok(()),
                 Some(view) if rights.contains(Rights::WRITE) && !view.may_write => {
                     return Err(EACCES.because("the file was not open for writing"));
                 }
-                Some(_) => {
-                    self.write_back(part.clone())?;
-                    self.window.set_rights(part.clone(), if pool::is_used() { rights } else { rights & Rights::READ });
+                Some(_) if pool::is_used() => {
+                    let _pause = space.threads.pause();
+                    space.write_back(part.clone(), Clean::None)?;
+                    space.window.set_rights(part.clone(), rights);
+                    space.note_dirty();
                 }
-                None => self.window.set_rights(part.clone(), rights),
+                Some(_) => {
+                    space.write_back(part.clone(), Clean::All)?;
+                    space.window.set_rights(part.clone(), rights & Rights::READ);
+                }
+                None => space.window.set_rights(part.clone(), rights),
             }
-            self.regions.insert(part, Region { rights, ..region });
-        }
-        Ok(())
+            space.regions.insert(part, Region { rights, ..region.clone() });
+            Ok(())
+        })
     }
 
     /// Makes `range`, which must be changeable, read again as it did when it was mapped.
@@ -214,16 +302,29 @@ impl Space {
         /// Up to this size, a program is more likely to reuse the pages than to be giving memory back.
         const KEEP: u64 = 256 << 10;
 
-        self.write_back(range.clone())?;
-        for (part, region) in self.regions_in(range) {
+        let is_small = range.end.saturating_sub(range.start) <= KEEP;
+        self.change_in_steps(range, |space, part, region| {
             match region.kind {
                 Kind::SharedAnonymous => {}
-                _ if region.is_anonymous() && region.is_writable() && part.end - part.start <= KEEP => self.zero(part),
-                _ if pool::is_used() => self.refill(part, &region)?,
-                _ => self.window.remove(part),
+                _ if region.shared_view().is_some() => {
+                    // Pages that could not be written back hold the only copy of their stores.
+                    if space.write_back(part.clone(), Clean::All).is_ok() && !pool::is_used() {
+                        space.drop_pages(part, Window::park);
+                    }
+                }
+                _ if region.is_anonymous() && region.is_writable() && is_small => {
+                    space.zero(part.clone());
+                    space.checked.remove(part);
+                }
+                _ if pool::is_used() => space.refill(part, region)?,
+                _ if region.is_anonymous() => {
+                    let _pause = space.threads.pause();
+                    space.drop_pages(part, Window::park_zeroed);
+                }
+                _ => space.drop_pages(part, Window::park),
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     pub fn set_in_child(&mut self, range: Range<u64>, change: impl Fn(&Region) -> Result<InChild>) -> Result<()> {
@@ -234,7 +335,7 @@ impl Space {
     }
 
     /// Moves the break, if `may_grow` allows that many more bytes and nothing is in the way.
-    pub fn set_break(&mut self, new: u64, may_grow: impl FnOnce(&Self, u64) -> bool) {
+    pub fn set_break(&mut self, new: u64, may_grow: impl FnOnce(&mut Self, u64) -> bool) {
         if new < self.heap.start || new > self.mappings_top {
             return;
         }
@@ -252,8 +353,7 @@ impl Space {
 
     /// Adds `range` to the heap or the stack.
     fn grow(&mut self, range: Range<u64>, region: Region) {
-        self.map(range.clone(), region);
-        self.populate(range).expect("anonymous memory of the pool is always there");
+        self.map(range, region).expect("anonymous memory of the pool is always there");
     }
 
     pub fn resize_stack(&mut self, size: u64, in_use: u64) {
@@ -275,8 +375,8 @@ impl Space {
     }
 }
 
-impl Drop for Space {
-    fn drop(&mut self) {
-        self.write_back_quietly(EVERYWHERE);
+impl Space {
+    pub fn remove_hidden(&mut self) {
+        while self.give_back_some() {}
     }
 }

@@ -1,26 +1,30 @@
-//! Giving back the pages that are kept only for speed, once they have gone unused for a whole [`PERIOD`]: those that
-//! SIPs have unmapped, and the free part of the LibOS's heap.
+//! Giving back the pages that are kept only for speed, once they have gone unused for a whole period: those that SIPs
+//! have unmapped, surplus warm windows, and the free part of the LibOS's heap.
+//!
+//! Linux's driver keeps 1/512 of each page that it adds in protected memory for good. So the period doubles whenever the
+//! sweeps have given back more than the instance has ever had, which shows that the pages were needed again.
 //!
 //! A sweep is due only while there are such pages, so an idle instance has two more sweeps and then none.
 
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use occlum_platform::{heap, pool};
+use occlum_platform::{STEP, heap, pages, pool};
 
-use super::Memory;
 use super::space::Space;
+use super::{EVERYWHERE, spare, warm};
 use crate::prelude::*;
-use crate::process;
 use crate::sched::{self, Observer, Strand};
 use crate::time::{SECOND, Timer};
 
 /// Removing a page and adding it again takes three traps. A program that frees and allocates again sooner pays none.
-const PERIOD: u64 = 5 * SECOND;
-/// The most bytes that a SIP's faults and system calls must wait for at a time.
-const STEP: u64 = 512 << 10;
+const FIRST_PERIOD: u64 = 5 * SECOND;
 /// A heap that has shrunk by less than this is not worth a sweep.
 const HEAP_MARGIN: u64 = 256 << 10;
 
+static PERIOD: AtomicU64 = AtomicU64::new(FIRST_PERIOD);
+/// Bytes that sweeps have given back since the period last changed.
+static GIVEN_BACK: AtomicU64 = AtomicU64::new(0);
 /// Whether the timer runs, or a sweep does.
 static IS_DUE: AtomicBool = AtomicBool::new(false);
 /// Whether pages have been set aside since the last sweep began.
@@ -46,7 +50,7 @@ pub fn watch_heap() {
 
 fn start_timer() {
     if !IS_DUE.swap(true, SeqCst) {
-        *TIMER.lock() = Some(Timer::start(Deadline::after(PERIOD), Arc::new(Alarm)));
+        *TIMER.lock() = Some(Timer::start(Deadline::after(PERIOD.load(SeqCst)), Arc::new(Alarm)));
     }
 }
 
@@ -70,21 +74,23 @@ fn sweep() {
         }
     };
 
-    // A process that exits meanwhile must find that nothing else holds its memory.
-    let mut memories: Vec<Weak<Memory>> =
-        process::all().iter().filter_map(|process| process.memory().as_ref().map(Arc::downgrade)).collect();
-    // A `vfork` child shares its parent's, whose pages must not age twice.
-    memories.sort_unstable_by_key(Weak::as_ptr);
-    memories.dedup_by_key(|memory| memory.as_ptr());
-    for memory in memories {
-        repeat(&|| memory.upgrade().is_some_and(|memory| memory.space.lock().sweep_some()));
+    let removed_before = pages::removed();
+    for space in spare::spaces() {
+        repeat(&|| space.lock().sweep_some());
     }
+    warm::sweep();
 
     watch_heap();
     // Blocks take more room than their sizes add up to, so the same peak may need a little more.
     let overhead = heap::fall_from_peak() / 4 + HEAP_MARGIN;
     let needed = heap::take_peak() + overhead;
     repeat(&|| heap::shrink_towards(needed));
+
+    let removed = pages::removed() - removed_before;
+    if GIVEN_BACK.fetch_add(removed, SeqCst) + removed > pages::peak() {
+        GIVEN_BACK.store(0, SeqCst);
+        PERIOD.fetch_add(PERIOD.load(SeqCst), SeqCst);
+    }
     end_sweep();
 }
 
@@ -98,8 +104,11 @@ fn end_sweep() {
 impl Space {
     /// Removes some of the stale pages. Once none is left, it marks those for the next sweep and returns false.
     fn sweep_some(&mut self) -> bool {
+        if self.window.has_ended() {
+            return false;
+        }
         let Some(run) = self.stale.first() else {
-            self.stale = self.set_aside().collect();
+            self.stale = self.kept_in(EVERYWHERE).into_iter().collect();
             if !self.stale.is_empty() {
                 schedule();
             }
@@ -107,9 +116,7 @@ impl Space {
         };
         let step = run.start..run.end.min(run.start + STEP);
         self.stale.remove(step.clone());
-        for (part, _) in self.window.pages_in(step).into_iter().filter(|(_, page)| page.is_set_aside()) {
-            self.window.remove(part);
-        }
+        self.remove_kept(step);
         true
     }
 }

@@ -11,7 +11,7 @@ use occlum_platform::{Window, pages, pool};
 use super::region::{Kind, Region, View};
 use super::remap::Placement;
 use super::space::Space;
-use super::{backing, page_down, pressure};
+use super::{backing, page_down, pressure, write_back};
 use crate::prelude::*;
 use crate::process::Resource;
 use crate::syscall::{Hex, flags};
@@ -73,7 +73,7 @@ pub(super) fn pages_at(address: u64, length: u64) -> Result<Range<u64>> {
 }
 
 /// Checks the process's limits before it maps `size` more bytes like `region`.
-fn check_limits(task: &Task, space: &Space, size: u64, region: &Region) -> Result<()> {
+fn check_limits(task: &Task, space: &mut Space, size: u64, region: &Region) -> Result<()> {
     let exceeds = |resource, counts: fn(&Region) -> bool| {
         let limit = task.process.limit(resource);
         limit < WINDOW_SIZE && counts(region) && space.mapped(counts) + size > limit
@@ -81,7 +81,7 @@ fn check_limits(task: &Task, space: &Space, size: u64, region: &Region) -> Resul
     if exceeds(Resource::AS, |_| true) || exceeds(Resource::DATA, Region::is_data) {
         return Err(ENOMEM.because("that would exceed RLIMIT_AS or RLIMIT_DATA"));
     }
-    space.require_room_for_regions().and_then(|()| pressure::ensure_available(0))
+    space.require_room_for_regions(&task.process.account)
 }
 
 /// Like Linux, promises more memory than there is, but refuses a single request that could never be met.
@@ -157,10 +157,15 @@ pub fn sys_mmap(
     let fixed = if is_fixed { pages_at(address.0, size)? } else { 0..0 };
 
     let memory = task.memory();
+    if let Some(view) = region.shared_view() {
+        if view.may_write {
+            write_back::start()?;
+        }
+        view.register(&memory);
+    }
     let _admission = region.shared_view().map(|_| backing::admission());
     if let Some(view) = region.shared_view() {
         view.backing.shared_mappings().admit(offset..offset + size, region.is_writable(), &memory, &fixed)?;
-        view.backing.shared_mappings().register(&memory);
     }
     let mut space = memory.space.lock();
     let range = match pages_at(page_down(address.0), size) {
@@ -172,12 +177,11 @@ pub fn sys_mmap(
         _ => space.find_free(size).ok_or_else(no_room)?,
     };
     let replaced: u64 = space.regions_in(fixed).iter().map(|(part, _)| part.end - part.start).sum();
-    check_limits(task, &space, size - replaced, &region)?;
+    check_limits(task, &mut space, size - replaced, &region)?;
     if let Kind::File(view) = &mut region.kind {
         view.bias = offset.wrapping_sub(range.start);
     }
-    space.map(range.clone(), region);
-    space.populate(range.clone())?;
+    space.map(range.clone(), region)?;
     Ok(range.start as usize)
 }
 
@@ -207,7 +211,7 @@ fn unmap(task: &Task, address: Hex, length: u64, set_aside: fn(&mut Window, Rang
         .get_key_value(&range.start)
         .is_some_and(|(whole, _)| whole.start < range.start && range.end < whole.end)
     {
-        space.require_room_for_regions()?;
+        space.require_room_for_regions(&task.process.account)?;
     }
     space.unmap_by(range, set_aside);
     Ok(0)
@@ -238,7 +242,7 @@ pub fn sys_mprotect(task: &Task, address: Hex, length: u64, protection: Protecti
     if !space.is_changeable(&range) {
         return Err(EACCES.because(NOT_DATA));
     }
-    space.require_room_for_regions()?;
+    space.require_room_for_regions(&task.process.account)?;
     space.protect(range, rights).map(|()| 0)
 }
 
@@ -274,9 +278,9 @@ pub fn sys_mremap(
         let mut space = memory.space.lock();
         let region = space.region_holding(&old)?;
         if growth > 0 {
-            check_limits(task, &space, growth, &region)?;
+            check_limits(task, &mut space, growth, &region)?;
         }
-        space.require_room_for_regions()?;
+        space.require_room_for_regions(&task.process.account)?;
         space.remap(old.clone(), region, size, placement).map(|address| address as usize)
     })
 }

@@ -1,22 +1,26 @@
 //! Warm windows. A dead SIP's window keeps its code and its pages, so the next SIP of the same program needs no exit.
 //!
-//! A lease hands over the last SIP's bytes as they are. But every page that could hold some is writable, hidden ones
-//! having been revealed, so [`Space::load`](super::space::Space::load) and `fork` overwrite them all.
+//! A lease hands over the last SIP's bytes as they are. But every page that could hold some is writable, hidden and
+//! parked ones included, so [`Space::load`](super::space::Space::load) and `fork` overwrite them all.
 
 use alloc::collections::VecDeque;
 use core::ops::{Deref, DerefMut, Range};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window, pages, pool};
+use occlum_platform::{Page, STEP, Window, pages, pool};
 
-use super::{MAPPINGS_TOP, STACK_TOP};
+use super::{EVERYWHERE, MAPPINGS_TOP, STACK_TOP, give_way, sweep};
 use crate::loader::Program;
 use crate::prelude::*;
 
+const ALL_WINDOWS: usize = ((WINDOWS_END - WINDOWS) / WINDOW_SIZE) as usize;
+/// What stays warm for good. More stays until a sweep finds it unused, but no single window that is larger.
 const MAX_WINDOWS: usize = 128;
 const MAX_BYTES: u64 = 1 << 30;
 /// After this many SIPs, overwriting a page that none of them wanted has cost about as much as adding it again would.
+/// It doubles with each trim that finds such a page, so that a window's pages do not come and go for ever.
 const LIVES_BETWEEN_TRIMS: u32 = 128;
 /// How much of its stack a window always keeps.
 const KEPT_STACK: u64 = 64 << 10;
@@ -25,6 +29,9 @@ struct Warm {
     window: Window,
     program: Arc<Program>,
     lives: u32,
+    lives_between_trims: u32,
+    /// Whether it has been in the pool since the last sweep.
+    is_stale: bool,
     /// What no SIP has mapped since the last trim.
     unwanted: Range<u64>,
 }
@@ -33,6 +40,12 @@ struct Pool {
     /// With their sizes; the most recently used last.
     windows: VecDeque<(Box<Warm>, u64)>,
     bytes: u64,
+}
+
+impl Pool {
+    fn has_surplus(&self) -> bool {
+        self.windows.len() > MAX_WINDOWS || self.bytes > MAX_BYTES
+    }
 }
 
 static POOL: SpinLock<Pool> = SpinLock::new(Pool { windows: VecDeque::new(), bytes: 0 });
@@ -44,20 +57,50 @@ pub fn abandon_windows() {
     ABANDONED.store(true, Relaxed);
 }
 
-/// Gives the oldest warm window's pages back, if there is one and `wanted` says so.
-fn evict(wanted: impl Fn(&Pool) -> bool) -> bool {
+fn take_oldest(wanted: impl Fn(&Pool) -> bool) -> Option<(Box<Warm>, u64)> {
     let mut pool = POOL.lock();
-    let Some((oldest, size)) = wanted(&pool).then(|| pool.windows.pop_front()).flatten() else { return false };
+    let (oldest, size) = wanted(&pool).then(|| pool.windows.pop_front())??;
     pool.bytes -= size;
-    drop(pool);
-    drop(oldest);
+    Some((oldest, size))
+}
+
+/// Gives the oldest warm windows' pages back for as long as `wanted` says so. It gives way.
+fn evict(wanted: impl Fn(&Pool) -> bool) {
+    while let Some((mut oldest, _)) = take_oldest(&wanted) {
+        LEASES.fetch_add(1, Relaxed);
+        oldest.window.clear();
+        drop(oldest);
+        LEASES.fetch_sub(1, Relaxed);
+        give_way();
+    }
+}
+
+/// Gives back the oldest warm window, or a step of it if it is large, without giving way. Returns whether there was one.
+pub(super) fn give_back_some() -> bool {
+    let Some((mut oldest, size)) = take_oldest(|_| true) else { return false };
+    let writable = oldest.window.pages().iter().find(|(_, page)| **page == Page::WRITABLE);
+    if let Some(step) = writable.filter(|_| size > STEP).map(|(run, _)| run.start..run.end.min(run.start + STEP)) {
+        let left = size - (step.end - step.start);
+        oldest.window.remove(step);
+        let mut pool = POOL.lock();
+        pool.windows.push_front((oldest, left));
+        pool.bytes += left;
+    }
     true
 }
 
 pub(super) fn evict_all() -> bool {
-    let any = evict(|_| true);
-    while evict(|_| true) {}
-    any
+    core::iter::from_fn(|| super::spare::give_back_some().then_some(())).count() > 0
+}
+
+/// Evicts the surplus windows that no SIP has used since the last sweep.
+pub(super) fn sweep() {
+    evict(|pool| pool.has_surplus() && pool.windows[0].0.is_stale);
+    let mut pool = POOL.lock();
+    pool.windows.iter_mut().for_each(|(warm, _)| warm.is_stale = true);
+    if pool.has_surplus() {
+        sweep::schedule();
+    }
 }
 
 /// How many windows are in use, or still being given up.
@@ -81,7 +124,10 @@ impl Lease {
         drop(pool);
         let warm = match found {
             Some((warm, _)) => warm,
-            None => Box::new(Warm::new(program)?),
+            None => {
+                evict(|pool| pool.windows.len() + leases() >= ALL_WINDOWS);
+                Box::new(Warm::load(program)?)
+            }
         };
         LEASES.fetch_add(1, Relaxed);
         Ok(Self { warm: Some(warm), untouched: program.end()..MAPPINGS_TOP })
@@ -89,14 +135,31 @@ impl Lease {
 
     /// A domain of the pool, which holds only the code. It is not kept warm: all of it is cleared anyway.
     pub fn in_pool(program: &Arc<Program>) -> Option<Self> {
-        let window = Window::in_pool(&program.code, program.data_start())?;
-        let warm = Warm { window, program: program.clone(), lives: 0, unwanted: 0..0 };
+        let window = Window::in_pool(&program.code, program.data_start(), give_way)?;
+        let warm = Warm::around(window, program);
         LEASES.fetch_add(1, Relaxed);
         Some(Self { warm: Some(Box::new(warm)), untouched: 0..0 })
     }
 
     pub fn program(&self) -> &Arc<Program> {
-        &self.warm.as_ref().expect("present until dropped").program
+        &self.warm.as_ref().expect("present until the end").program
+    }
+
+    /// Gives the window up, and may give way. Every thread holds its `Memory` while it runs, so no virtual CPU is in the
+    /// window any more.
+    pub fn end(&mut self) {
+        let Some(warm) = self.warm.take() else { return };
+        if ABANDONED.load(Relaxed) {
+            core::mem::forget(warm)
+        } else {
+            keep_or_free(warm, &self.untouched)
+        }
+        LEASES.fetch_sub(1, Relaxed);
+    }
+
+    /// If so, it has no window to reach.
+    pub fn has_ended(&self) -> bool {
+        self.warm.is_none()
     }
 
     /// The heap eats into the untouched range from below, and everything else from above.
@@ -111,12 +174,17 @@ impl Lease {
 }
 
 impl Warm {
-    fn new(program: &Arc<Program>) -> Result<Self> {
-        let mut window = Window::new(&program.code)?;
+    fn around(window: Window, program: &Arc<Program>) -> Self {
+        let (program, unwanted) = (program.clone(), program.end()..MAPPINGS_TOP);
+        Self { window, program, lives: 0, lives_between_trims: LIVES_BETWEEN_TRIMS, is_stale: false, unwanted }
+    }
+
+    fn load(program: &Arc<Program>) -> Result<Self> {
+        let mut window = Window::new(&program.code, give_way)?;
         for segment in program.segments.iter().filter(|segment| segment.rights == Rights::READ) {
             window.add_filled(segment.pages.start, &segment.bytes, Page::Constant)?;
         }
-        Ok(Self { window, program: program.clone(), lives: 0, unwanted: program.end()..MAPPINGS_TOP })
+        Ok(Self::around(window, program))
     }
 
     /// Whether the read-only segments are as they were loaded.
@@ -124,53 +192,59 @@ impl Warm {
         self.program.segments.iter().filter(|segment| segment.rights == Rights::READ && !segment.bytes.is_empty()).all(
             |segment| {
                 let end = segment.pages.start + segment.bytes.len() as u64;
-                let run = self.window.pages().get_key_value(&segment.pages.start);
+                let (run, rest) = (self.window.pages().get_key_value(&segment.pages.start), end..segment.pages.end);
                 run.is_some_and(|(run, page)| *page == Page::Constant && run.end >= end)
-                    && !(end < segment.pages.end && self.window.pages().overlaps(&(end..segment.pages.end)))
+                    && (rest.is_empty()
+                        || !(self.window.pages().overlaps(&rest) || self.window.parked().overlaps(&rest)))
             },
         )
     }
 
     /// Leaves only pages that are the program's own or writable.
     fn tidy(&mut self, untouched: &Range<u64>) {
-        self.lives += 1;
+        (self.lives, self.is_stale) = (self.lives + 1, false);
         self.unwanted = super::intersect(&self.unwanted, untouched);
-        if self.lives.is_multiple_of(LIVES_BETWEEN_TRIMS) {
+        if self.lives == self.lives_between_trims {
+            let size = self.window.size();
             self.window.remove(core::mem::replace(&mut self.unwanted, self.program.end()..MAPPINGS_TOP));
             self.window.remove(MAPPINGS_TOP..STACK_TOP - KEPT_STACK);
+            self.lives = 0;
+            if self.window.size() < size {
+                self.lives_between_trims = self.lives_between_trims.saturating_mul(2);
+            }
         }
+        self.window.unpark(EVERYWHERE);
         let is_odd =
             |(_, page): &(&Range<u64>, &Page)| !matches!(**page, Page::Fixed | Page::Constant | Page::WRITABLE);
         let odd: Vec<_> = self.window.pages().iter().filter(is_odd).map(|(run, _)| run.clone()).collect();
         for run in odd {
             self.window.set_rights(run, Rights::READ_WRITE);
+            give_way();
         }
     }
 }
 
 impl Drop for Lease {
-    /// Every thread holds its `Memory` while it runs, so no virtual CPU is in the window any more.
     fn drop(&mut self) {
-        match self.warm.take() {
-            Some(warm) if !ABANDONED.load(Relaxed) => keep_or_free(warm, &self.untouched),
-            abandoned => core::mem::forget(abandoned),
-        }
-        LEASES.fetch_sub(1, Relaxed);
+        self.end();
     }
 }
 
 fn keep_or_free(mut warm: Box<Warm>, untouched: &Range<u64>) {
-    let allowed = MAX_BYTES.min(pages::limit() / 4);
-    if pool::is_used() || !warm.is_intact() || warm.window.size() > allowed {
-        return;
+    let allowed = pages::limit() / 4;
+    if pool::is_used() || !warm.is_intact() || warm.window.size() > allowed.min(MAX_BYTES) {
+        return warm.window.clear();
     }
     warm.tidy(untouched);
     let size = warm.window.size();
     let mut pool = POOL.lock();
     pool.windows.push_back((warm, size));
     pool.bytes += size;
+    if pool.has_surplus() {
+        sweep::schedule();
+    }
     drop(pool);
-    while evict(|pool| pool.windows.len() > MAX_WINDOWS || pool.bytes > allowed) {}
+    evict(|pool| pool.bytes > allowed);
 }
 
 impl Deref for Lease {
@@ -178,12 +252,12 @@ impl Deref for Lease {
 
     #[inline]
     fn deref(&self) -> &Window {
-        &self.warm.as_ref().expect("present until dropped").window
+        &self.warm.as_ref().expect("present until the end").window
     }
 }
 
 impl DerefMut for Lease {
     fn deref_mut(&mut self) -> &mut Window {
-        &mut self.warm.as_mut().expect("present until dropped").window
+        &mut self.warm.as_mut().expect("present until the end").window
     }
 }

@@ -74,7 +74,6 @@ pub fn sys_clone(
 ) -> Result<usize> {
     flags.check()?;
     check_process_limit(task)?;
-    mm::ensure_available(0)?;
     let is_thread = flags.contains(CloneFlags::CLONE_THREAD);
     let id = NewId::take(task.process.id, is_thread)?;
     if task.signal_is_due() {
@@ -93,6 +92,9 @@ pub fn sys_clone(
         context.thread_pointer = tls.0;
     }
     let runs_alongside = flags & (CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK) == CloneFlags::CLONE_VM;
+    if runs_alongside {
+        task.memory().expect_threads();
+    }
     let signals = if runs_alongside { TaskSignals::default() } else { task.signals.inherit() };
     let thread = Thread::new(id.0, ThreadSignals::new(task.signal_mask()), *task.thread.name.lock());
     thread.strand.inherit_affinity(task.strand());
@@ -149,11 +151,15 @@ fn check_process_limit(task: &Task) -> Result<()> {
 fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
+    let mut copy = None;
     if let (Some(image), false) = (&mut attributes.image, flags.contains(CloneFlags::CLONE_VM)) {
-        image.memory = task.memory().fork()?;
+        image.memory = task.memory().fork(&parent.account)?;
+        copy = Some(image.memory.clone());
     }
     let actions = parent.state.lock().actions.clone();
-    Ok(Process::new(id, parent.files.duplicate(), parent.directories.duplicate(), actions, attributes))
+    let child = Process::new(id, parent.files.duplicate(), parent.directories.duplicate(), actions, attributes);
+    copy.inspect(|memory| memory.charge_to(&child.account));
+    Ok(child)
 }
 
 impl Process {

@@ -69,8 +69,9 @@ impl Inode {
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.mappings.before_read(0..u64::MAX)?;
-        Ok(self.mount.lock().sync_file(self.ino)?)
+        let written = self.mappings.before_sync();
+        self.mount.lock().sync_file(self.ino)?;
+        written
     }
 
     /// Checks that the seals let the file grow or shrink to `size`.
@@ -116,8 +117,8 @@ impl Entry {
             let offset = start + done as u64;
             let part = bounce.part(offset, length - done);
             let taken = source.take(part)?;
-            let count = inode.begin_change(taken as u64)?.write(inode.ino, offset, &part[..taken])?;
-            inode.mappings.after_write(offset, &part[..count]);
+            let write = || Ok(inode.begin_change(taken as u64)?.write(inode.ino, offset, &part[..taken])?);
+            let count = inode.mappings.write(offset, &part[..taken], write)?;
             Ok(Step { count, last: count < part.len() || done + count == length })
         })?;
         Ok(start..start + written as u64)
@@ -131,8 +132,10 @@ impl Entry {
         }
         inode.check_resizable(size)?;
         self.drop_privileges(task)?;
-        inode.begin_change(0)?.set_attr(inode.ino, &SetAttr { size: Some(size), ..SetAttr::default() })?;
-        inode.mappings.after_discard(size..u64::MAX);
+        let resize = SetAttr { size: Some(size), ..SetAttr::default() };
+        inode
+            .mappings
+            .discard(size..u64::MAX, || Ok(inode.begin_change(0)?.set_attr(inode.ino, &resize).map(drop)?))?;
         inotify::report(self, Mask::IN_MODIFY);
         Ok(())
     }
@@ -158,15 +161,11 @@ impl Entry {
         let step =
             if mode == Fallocate::PunchHole { length } else { inode.check_space(length).and(Ok(ALLOCATION_STEP))? };
         for start in (offset..end).step_by(step as usize) {
-            if task.thread.must_exit() {
-                return Err(EINTR.because("the thread is exiting"));
-            }
+            sched::give_way()?;
             let length = step.min(end - start);
             let added = if mode == Fallocate::PunchHole { 0 } else { length };
-            inode.begin_change(added)?.fallocate(inode.ino, start, length, mode)?;
-            if zeroes {
-                inode.mappings.after_discard(start..start + length);
-            }
+            let allocate = || Ok(inode.begin_change(added)?.fallocate(inode.ino, start, length, mode)?);
+            if zeroes { inode.mappings.discard(start..start + length, allocate) } else { allocate() }?;
             sched::yield_now(task.strand());
         }
         inotify::report(self, Mask::IN_MODIFY);

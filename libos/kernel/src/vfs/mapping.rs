@@ -2,6 +2,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use occlum_abi::PAGE;
+use occlum_cryptfs::Fallocate;
+
 use super::contents::WRITE_SEALS;
 use super::devices::MemoryDevice;
 use super::regular::RegularFile;
@@ -46,9 +49,25 @@ impl Backing for MappedFile {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let inode = &self.entry.inode;
-        let mut fs = inode.begin_change(bytes.len() as u64)?;
+        let mut fs = inode.begin_change(0)?;
         let length = fs.attr(inode.ino)?.size.saturating_sub(offset).min(bytes.len() as u64);
         Ok(fs.write_all(inode.ino, offset, &bytes[..length as usize])?)
+    }
+
+    fn reserve(&self, offset: u64) -> Result<()> {
+        let inode = &self.entry.inode;
+        let mut fs = inode.begin_change(0)?;
+        // The host may have cut its file short.
+        let length = fs.attr(inode.ino)?.size.saturating_sub(offset).clamp(1, PAGE);
+        match fs.fallocate(inode.ino, offset, length, Fallocate::Allocate { keep_size: true }).map_err(Error::from) {
+            // Not every file system of a host can reserve. A failed write-back then has to tell.
+            Err(error) if error.errno == EOPNOTSUPP => Ok(()),
+            result => result,
+        }
+    }
+
+    fn await_changes(&self) {
+        drop(self.entry.inode.writing.lock());
     }
 
     fn sync(&self) -> Result<()> {

@@ -1,0 +1,150 @@
+"""No store is lost, and no use of memory harms another process or wears the enclave out."""
+
+import re
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import OCCLUM, SMALL_POOL, Instance, run
+from support.host_process import times_run
+from support.self_checking import self_checking_tests
+from support.tools import TEST_HOST
+
+PROGRAMS = Path(__file__).parent / "programs"
+MIB = 1 << 20
+
+test_program = self_checking_tests(PROGRAMS)
+test_program_with_mpx = pytest.mark.slow(
+    self_checking_tests([PROGRAMS / "shared_stores.c"], settings=SMALL_POOL, timeout=300, guards="mpx")
+)
+
+
+@pytest.fixture(scope="module")
+def strain(cc):
+    return cc(Path(__file__).with_name("strain.c"))
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    return tmp_path_factory.mktemp("host")
+
+
+@pytest.fixture(scope="module")
+def instance(make_instance, strain):
+    return make_instance(strain, resource_limits={"num_of_cpus": 1, "user_space_max_size": "1GB"})
+
+
+@pytest.fixture(scope="module")
+def small(make_instance, strain, host):
+    mount = {"target": "/host", "type": "hostfs", "source": str(host)}
+    return make_instance(strain, resource_limits={"user_space_max_size": "32MB"}, mount=[mount])
+
+
+@pytest.fixture(scope="module")
+def hardware(strain, tmp_path_factory):
+    return Instance.new(tmp_path_factory.mktemp("hardware") / "app", [strain]).build("--sgx-mode", "HW")
+
+
+def on_stand_in(instance, *arguments, machine=""):
+    command = [TEST_HOST, "run", "--stats", "/bin/strain", *arguments]
+    return run(*command, cwd=instance.directory, env={"OCCLUM_TEST_HOST": f"stand-in/{machine}"}, timeout=300).check()
+
+
+def run_with_file_limit(instance, limit, *arguments):
+    def set_limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    subprocess.run([OCCLUM, "run", "/bin/strain", *arguments], cwd=instance.directory, preexec_fn=set_limit, check=True)
+
+
+def storing(instance, path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [OCCLUM, "run", "/bin/strain", "store-input", path]
+    return subprocess.Popen(command, cwd=instance.directory, bufsize=0, **pipes)
+
+
+def store(process, byte):
+    process.stdin.write(byte)
+    assert process.stdout.read(1) == byte
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+
+
+def test_a_store_to_a_full_volume_is_a_bus_error_and_the_earlier_ones_are_kept(instance):
+    instance.discard_volume()
+    run_with_file_limit(instance, 8 * MIB, "fill-disk", "/root/file")
+
+
+def test_a_store_to_a_full_tmpfs_is_a_bus_error_and_the_earlier_ones_are_kept(make_instance, strain):
+    mount = {"target": "/small", "type": "tmpfs", "options": {"size": "4MB"}}
+    make_instance(strain, mount=[mount]).run("/bin/strain", "fill-disk", "/small/file").check()
+
+
+def test_a_failed_write_back_is_reported_by_the_next_sync_and_only_once(small, host):
+    (host / "large").write_bytes(bytes(32 * MIB))
+    run_with_file_limit(small, 16 * MIB, "fail-to-write-back", "/host/large")
+
+
+def test_a_store_survives_a_kill_five_seconds_later(instance):
+    instance.discard_volume()
+    with storing(instance, "/root/file") as process:
+        store(process, b"a")
+        time.sleep(5)
+        process.kill()
+    assert instance.run("/bin/strain", "first-byte", "/root/file").check().stdout == "a"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(240)
+def test_writing_back_stops_with_the_stores_and_starts_with_the_next(small, host):
+    def is_idle():
+        before = times_run(process.pid)
+        time.sleep(6)
+        return times_run(process.pid) == before
+
+    with storing(small, "/host/byte") as process:
+        store(process, b"a")
+        wait_for(is_idle)
+        assert (host / "byte").read_bytes() == b"a"
+        store(process, b"b")
+        wait_for(lambda: time.sleep(0.1) or (host / "byte").read_bytes() == b"b")
+
+
+@pytest.mark.slow
+def test_more_pieces_than_the_host_has_mappings_harm_nobody(instance):
+    instance.run("/bin/strain", "split-by-rights", timeout=120).check()
+
+
+@pytest.mark.slow
+def test_more_holes_than_the_host_has_mappings_harm_nobody_on_hardware(hardware):
+    on_stand_in(hardware, "split-by-holes")
+
+
+def test_regions_are_refused_before_they_exhaust_the_memory(small):
+    report = small.run("/bin/strain", "split-until-refused", "12", options=["--stats"]).check().stderr
+    assert int(re.search(r"peak memory: (\d+) KiB", report)[1]) << 10 <= 32 * MIB
+
+
+def test_pages_that_were_added_ahead_get_nobody_killed(small):
+    small.run("/bin/strain", "touch-sparsely").check()
+
+
+def test_pages_that_go_and_come_back_pin_no_more_protected_memory(hardware):
+    def version_arrays(rounds):
+        return int(re.search(r"VersionArrays: (\d+)", on_stand_in(hardware, "churn", str(rounds)).stderr)[1])
+
+    assert 0 < version_arrays(12) <= version_arrays(2) + 1, "two more mebibytes of pages take one more"
+
+
+def test_the_default_limit_follows_a_small_epc(hardware):
+    assert int(on_stand_in(hardware, "limit", machine="small-epc").stdout) == 96 * MIB
+
+
+def test_long_calls_give_way_and_can_be_killed(instance):
+    instance.run("/bin/strain", "interrupt-long-calls", timeout=120).check()
