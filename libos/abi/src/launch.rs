@@ -16,6 +16,8 @@ pub struct Launch {
     pub is_service: bool,
     /// Print every system call to the host's standard error.
     pub trace: bool,
+    /// At the end, print the ports at which the run has used the host's loopback.
+    pub reports_loopback: bool,
     /// What the host has at the other end of `DebugSend`.
     pub debugger: Option<crate::debug::Debugger>,
     /// If the configuration needs one and this is `None`, the enclave asks the owner for it.

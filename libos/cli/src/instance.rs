@@ -37,7 +37,11 @@ impl Instance {
     pub fn current() -> Result<Self> {
         let directory = env::current_dir().context("cannot find the current directory")?;
         match directory.ancestors().find(|ancestor| ancestor.join(SETTINGS_FILE).exists()) {
-            Some(root) => Ok(Self { root: root.to_owned() }),
+            Some(root) => {
+                let instance = Self { root: root.to_owned() };
+                crate::storage::wait_for_mounts(&instance);
+                Ok(instance)
+            }
             None => bail!(
                 "not in an instance (no {SETTINGS_FILE} here or above); cd into one, or make one with `occlum new DIR`"
             ),

@@ -95,6 +95,7 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
     let mut run = prepare(instance, built, &options.enclave)?;
     run.launch.args = to_bytes(&options.command);
     run.launch.env = untrusted_env(&run.config.untrusted_env);
+    run.launch.reports_loopback = options.stats;
     run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
     let debugger = debugger.map(Wanted::start).transpose()?;
     let finished = host(run).context("cannot run the enclave")?;

@@ -115,7 +115,7 @@ pub fn run_on(
         finished,
     }));
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
-    machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory(), Relaxed);
+    machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory().min(backend.memory()), Relaxed);
     machine.clock.publish(&machine.shared);
 
     for index in 0..cpus {

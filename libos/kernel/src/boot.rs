@@ -1,14 +1,16 @@
 //! A run from start to end: mount, run the first program or serve commands, end the other processes, and commit.
 
+use alloc::format;
+
 use occlum_abi::call::Call;
 use occlum_abi::service::FIRST_COMMAND;
-use occlum_abi::{Config, Launch, Outcome, Report, StartError, shared};
+use occlum_abi::{Config, Launch, Loopback, Outcome, Ports, Report, StartError, shared};
 use occlum_platform::{cpu, host, pages};
 use spin::Once;
 
 use crate::command::{self, Command, Program};
 use crate::prelude::*;
-use crate::{identity, loader, process, sched, syscall, vfs};
+use crate::{identity, loader, net, process, sched, syscall, vfs};
 
 /// What every virtual CPU runs.
 pub fn main() -> ! {
@@ -36,6 +38,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     process::set_max_threads(config.max_threads);
     cpu::choose_instructions();
     loader::set_verifier_key(config.verifier_key);
+    net::configure(&config.loopback);
     if !identity::matches(config) {
         return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));
     }
@@ -66,22 +69,36 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     vfs::mount_all(config, &launch).map_err(StartError::Storage)?;
     process::start_init(config.stack_size);
 
-    let Some(program) = program else { return command::service::serve(config).map(commit) };
-    let command = Command::start(FIRST_COMMAND, config, program)?;
-    let outcome = command.wait();
-    command::end_all_processes();
-    Ok(match commit(outcome) {
-        failure @ Outcome::Failed(_) => failure,
-        outcome => command.finish_output(outcome),
-    })
+    let outcome = commit(match program {
+        Some(program) => {
+            let outcome = Command::start(FIRST_COMMAND, config, program)?.wait();
+            command::end_all_processes();
+            outcome
+        }
+        None => command::service::serve(config)?,
+    });
+    net::finish_sending();
+    if launch.reports_loopback {
+        report_loopback();
+    }
+    Ok(outcome)
+}
+
+/// The host has seen these ports in use, so even a production enclave may name them.
+fn report_loopback() {
+    let Loopback { accept_host, reach_host } = net::host_loopback_used();
+    if [&accept_host, &reach_host].iter().any(|ports| **ports != Ports::Listed(Vec::new())) {
+        let setting =
+            format!(r#""network": {{"loopback": {{"accept_host": {accept_host}, "reach_host": {reach_host}}}}}"#);
+        host::log(format!("occlum: host loopback used: {setting}\n").as_bytes());
+    }
 }
 
 /// Saves what the processes, which have all ended, leave behind.
 fn commit(outcome: Outcome) -> Outcome {
-    crate::net::finish_sending();
     match vfs::shutdown() {
         Ok(()) => outcome,
-        Err(error) => Outcome::Failed(alloc::format!("the volume's last changes could not be saved: {}", error.reason)),
+        Err(error) => Outcome::Failed(format!("the volume's last changes could not be saved: {}", error.reason)),
     }
 }
 

@@ -49,6 +49,7 @@ pub fn serve(config: &'static Config) -> core::result::Result<Outcome, StartErro
     left.iter().for_each(|command| command.abandon());
     super::end_all_processes();
     PROCESS_ENDED.wait_uninterruptibly(Deadline::after(EXIT_TIME), || COMMANDS.lock().is_empty().then_some(()));
+    crate::net::hurry();
     Ok(match IS_HOST_BROKEN.load(SeqCst) {
         true => Outcome::Failed("the host gave a malformed order".into()),
         false => Outcome::Exited(0),
@@ -129,7 +130,7 @@ fn start(config: &Config, number: u64, program: Program) -> core::result::Result
     let command = Command::start(number, config, program)?;
     COMMANDS.lock().insert(number, command.clone());
     Strand::new().start(fiber, move || {
-        let outcome = command.finish_output(command.wait());
+        let outcome = command.wait();
         notify(&Notice::Ended { command: number, outcome });
         // Processes that were waiting for the terminal now find that it is not coming back.
         command.note_continued();
