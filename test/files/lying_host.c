@@ -18,6 +18,12 @@ static int lies(const char *lie, int fd) {
   return strcmp(getenv("LIE"), lie) == 0 && readlink(link, path, sizeof path - 1) > 0 && strstr(path, "victim");
 }
 
+int openat64(int dir, const char *name, int flags, int mode) {
+  if (strcmp(name, "victim-dir") == 0 && strcmp(getenv("LIE"), "root-as-child") == 0)
+    name = ".";
+  return REAL(openat64)(dir, name, flags, mode);
+}
+
 ssize_t pread64(int fd, void *buffer, size_t length, off64_t offset) {
   if (lies("long-read", fd))
     return length + 1;

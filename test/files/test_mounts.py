@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from support import run
+from support import OCCLUM, run
 
 MOUNTS = [
     {"target": "/scratch/small", "type": "tmpfs", "options": {"size": "1MB"}},
@@ -84,9 +84,111 @@ def test_no_path_leads_out_of_the_directory(operate, shared):
     (shared / "relative").symlink_to("../secret")
     (shared / "up").symlink_to("..")
     attempts = ["cat absolute", "cat relative", "cat up/secret", "cat ../secret", "chmod relative 777", "rm up/secret"]
-    assert operate("cd /host", *attempts) == ["", *["ENOENT"] * len(attempts)]
-    assert operate("write /host/relative mine", "cat /secret", "chown /host/absolute 0") == ["", "mine", ""]
+    attempts += ["write relative mine", "readlink absolute", "readlink relative"]
+    expected = ["ENOENT" if attempt == "cat ../secret" else "EACCES" for attempt in attempts]
+    assert operate("cd /host", *attempts, "chown absolute 0") == ["", *expected, ""]
     assert (secret.read_text(), stat.S_IMODE(secret.stat().st_mode)) == ("secret", 0o600)
+
+
+@pytest.mark.parametrize(
+    ("target", "rest"),
+    [
+        ("/root/secret", ""),
+        ("../../root/secret", ""),
+        ("/host/../root/secret", ""),
+        ("/hostile/secret", ""),
+        ("/proc/self/cwd/secret", ""),
+        ("/root/../host/sub/public", ""),
+        ("top/../root/secret", ""),
+        ("/", "/root/secret"),
+        ("../..", "/root/secret"),
+    ],
+)
+def test_a_planted_link_leads_to_no_secret(operate, shared, target, rest):
+    (shared / "sub").mkdir()
+    (shared / "sub/public").write_text("public")
+    (shared / "sub/top").symlink_to("..")
+    (shared / "sub/link").symlink_to(target)
+    path = f"/host/sub/link{rest}"
+    attempts = [f"cat {path}", f"write {path} lost", "readlink /host/sub/link", "cat /host/sub/top/../root/secret"]
+    assert operate("write secret kept", *attempts, "cat secret") == ["", *["EACCES"] * len(attempts), "kept"]
+
+
+def test_links_that_stay_in_the_mount_work(operate, shared):
+    (shared / "sub").mkdir()
+    (shared / "file").write_text("text")
+    for target in ("../file", "./../file", "/host/file"):
+        operations = [f"symlink {target} /host/sub/link", "cat /host/sub/link", "readlink /host/sub/link"]
+        assert operate(*operations, "rm /host/sub/link") == ["", "text", target, ""]
+    assert operate("symlink /host/file /tmp/link", "cat /tmp/link") == ["", "text"]
+
+
+def test_a_planted_link_does_not_enter_a_mount_inside_its_own(make_operator, tmp_path):
+    (tmp_path / "link").symlink_to("inner/secret")
+    operate = make_operator(mount=[{**MOUNTS[2], "source": str(tmp_path)}, {"target": "/host/inner", "type": "tmpfs"}])
+    attempts = ["cat /host/link", "write /host/link lost", "readlink /host/link"]
+    assert operate("write /host/inner/secret kept", *attempts) == ["", *["EACCES"] * len(attempts)]
+
+
+OWN_NAMES = ["keys", "run", "build", "image", "Occlum.json"]
+
+
+@pytest.fixture(scope="module")
+def exposed(make_operator):
+    """An instance that mounts its own directory, the one above it, and one that a test may put anywhere."""
+    sources = {"/self": ".", "/above": "..", "/any": "any"}
+    operate = make_operator(mount=[{"target": at, "type": "hostfs", "source": it} for at, it in sources.items()])
+    (operate.instance.directory / "any").symlink_to("/")
+    return operate
+
+
+@pytest.mark.parametrize("way", ["/self", "/above/{name}", "/any{path}"])
+def test_the_instances_own_files_are_neither_shown_nor_changed(exposed, way):
+    directory = exposed.instance.directory
+    enter = "cd " + way.format(name=directory.name, path=directory.resolve())
+    assert not set(exposed(enter, "ls .")[1].split()) & set(OWN_NAMES)
+    for name in OWN_NAMES:
+        unseen = [f"stat {name}", f"rm {name}", f"mv {name} taken", f"chmod {name} 0", f"ln {name} taken"]
+        refused = [f"write {name} x", f"mkdir {name}", f"mv mine {name}", f"ln mine {name}", f"symlink mine {name}"]
+        results = exposed(enter, "write mine x", *unseen, *refused)
+        assert results == ["", "", *["ENOENT"] * len(unseen), *["EACCES"] * len(refused)]
+
+
+def test_the_way_to_the_instance_and_its_mounts_cannot_be_changed(exposed):
+    name = exposed.instance.directory.name
+    assert exposed(f"mv /above/{name} /above/moved", "rm /self/any") == ["EBUSY", "EBUSY"]
+
+
+def test_no_process_memory_is_shown(exposed):
+    assert exposed("stat /any/proc/self/mem", f"stat /any/proc/{os.getpid()}") == ["ENOENT", "ENOENT"]
+
+
+def test_other_names_of_the_instances_files_are_hidden_too(exposed):
+    instance = exposed.instance
+    links = instance.directory / "links"
+    links.mkdir()
+    (links / "ordinary").write_text("shown")
+    (links / "twin").hardlink_to(links / "ordinary")
+    names = ["keys/enclave.pem", "image/etc/hosts", "build/config", "Occlum.json"]
+    with exposed.paused_after(
+        "cd /self/links", "ls .", then=["ls .", *(f"cat {n}" for n in range(4)), "write 0 x"]
+    ) as process:
+        for number, name in enumerate(names):
+            (links / str(number)).hardlink_to(instance.directory / name)
+        output, _ = process.communicate("\n", timeout=60)
+    assert exposed.results(output) == ["", "ordinary twin", *["ENOENT"] * len(names), "EACCES"]
+
+
+@pytest.fixture(scope="module")
+def hoarder(cc, make_instance):
+    return make_instance(cc(Path(__file__).parent / "hoard_host_files.c"), mount=[{**MOUNTS[2], "source": "data"}])
+
+
+@pytest.mark.parametrize("way", ["open", "map", "nest"])
+def test_no_process_takes_all_of_the_hosts_descriptors(hoarder, way):
+    shutil.rmtree(hoarder.directory / "data", ignore_errors=True)
+    (hoarder.directory / "data").mkdir()
+    run("prlimit", "--nofile=1024", OCCLUM, "run", "/bin/hoard_host_files", way, cwd=hoarder.directory).check()
 
 
 def test_a_directory_that_the_host_moves_out_has_no_way_up(operate, shared):
@@ -118,7 +220,7 @@ def test_a_link_in_the_volume_cannot_redirect_a_mount(make_operator):
 
 
 def test_the_host_cannot_be_given_the_way_to_a_mount(make_operator):
-    operate = make_operator(mount=[{**MOUNTS[2], "source": "."}, {"target": "/host/image/tmp", "type": "tmpfs"}])
+    operate = make_operator(mount=[{**MOUNTS[2], "source": "."}, {"target": "/host/sub/tmp", "type": "tmpfs"}])
     assert "must lie directly in its top directory" in operate.instance.run("/bin/operate").stderr
 
 
@@ -143,6 +245,7 @@ def lying_host(tmp_path_factory):
         ("changing-type", "stat victim"),
         ("empty-target", "readlink victim-link"),
         ("slash-in-name", "ls victim-dir"),
+        ("root-as-child", "ls victim-dir"),
         ("empty-name", "ls victim-dir"),
         ("negative-cookie", "ls victim-dir"),
     ],

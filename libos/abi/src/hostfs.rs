@@ -98,6 +98,8 @@ pub enum Request<'a> {
     },
     /// Replies with [`Space`].
     Space,
+    /// Replies with the number of files that the host can hold for all mounts together, as a `u64`.
+    Capacity,
     /// One file, or else the whole file system.
     Sync {
         file: Option<u64>,
@@ -162,6 +164,7 @@ impl<'a> Request<'a> {
                 | ReadLink { .. }
                 | List { .. }
                 | Space
+                | Capacity
                 | Sync { .. }
         )
     }

@@ -3,35 +3,37 @@
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use occlum_abi::PAGE;
 use occlum_abi::hostfs::{Changes, Entry, Name, ROOT, Space, Status};
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::node::{Node, harmless, status, swap};
+use super::node::{HANDLE, Identity, Node, harmless, status, swap};
+use super::private::Private;
 
 /// With the longest names, this many still fit in a reply.
 const ENTRIES_PER_REPLY: usize = 200;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub struct Directory {
     nodes: HashMap<u64, Node>,
     root_ino: u64,
     /// The host's file systems that have been met, the root's first.
     devices: Vec<u64>,
+    private: Arc<Private>,
 }
 
 impl Directory {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, private: Arc<Private>) -> Result<Self> {
         let handle = fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty())?;
         let stat = fs::fstat(&handle)?;
         let nodes = HashMap::from([(ROOT, Node::new(handle, &stat))]);
-        Ok(Self { nodes, root_ino: stat.st_ino, devices: vec![stat.st_dev] })
+        Ok(Self { nodes, root_ino: stat.st_ino, devices: vec![stat.st_dev], private })
     }
 
     /// A file's number is the host's, so it stays the same from one lookup to the next, and in listings.
-    fn number(&mut self, (device, ino): (u64, u64)) -> u64 {
+    fn number(&mut self, (device, ino): Identity) -> u64 {
         let index = self.devices.iter().position(|&known| known == device).unwrap_or_else(|| {
             self.devices.push(device);
             self.devices.len() - 1
@@ -44,15 +46,30 @@ impl Directory {
     }
 
     /// The directory of a name that cannot lead out of it.
-    fn parent(&self, Name { dir, name }: Name) -> Result<&OwnedFd> {
+    fn parent(&self, Name { dir, name }: Name) -> Result<&Node> {
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
             return Err(Errno::INVAL);
         }
-        self.nodes.get(&dir).map(|node| &node.handle).ok_or(Errno::NOENT)
+        self.nodes.get(&dir).ok_or(Errno::NOENT)
+    }
+
+    /// The directory of a name that the enclave may add, remove or replace.
+    fn parent_to_change(&self, name: Name, is_new: bool) -> Result<&OwnedFd> {
+        let dir = self.parent(name)?;
+        let existing = fs::statat(&dir.handle, name.name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        match existing {
+            _ if self.private.has_name(dir, name.name) => Err(Errno::ACCESS),
+            Some(file) if self.private.has_file(&file) => Err(Errno::ACCESS),
+            Some(file) if !is_new && self.private.is_pinned(&file) => Err(Errno::BUSY),
+            _ => Ok(&dir.handle),
+        }
     }
 
     fn hold(&mut self, handle: OwnedFd) -> Result<Status> {
         let stat = fs::fstat(&handle)?;
+        if self.private.has_file(&stat) {
+            return Err(Errno::NOENT);
+        }
         let node = Node::new(handle, &stat);
         let identity = node.identity;
         let file = self.number(identity);
@@ -63,7 +80,11 @@ impl Directory {
     }
 
     pub fn lookup(&mut self, name: Name) -> Result<Status> {
-        self.hold(fs::openat(self.parent(name)?, name.name, HANDLE | OFlags::NOFOLLOW, Mode::empty())?)
+        let dir = self.parent(name)?;
+        if self.private.has_name(dir, name.name) {
+            return Err(Errno::NOENT);
+        }
+        self.hold(fs::openat(&dir.handle, name.name, HANDLE | OFlags::NOFOLLOW, Mode::empty())?)
     }
 
     pub fn forget(&mut self, file: u64) -> Result<()> {
@@ -80,7 +101,7 @@ impl Directory {
         let made = match (kind, name) {
             (FileType::RegularFile, _) => self.create_regular(name, perm)?,
             (FileType::Directory | FileType::Symlink | FileType::Fifo | FileType::Socket, Some(name)) => {
-                let dir = self.parent(name)?;
+                let dir = self.parent_to_change(name, true)?;
                 match kind {
                     FileType::Directory => fs::mkdirat(dir, name.name, perm)?,
                     FileType::Symlink => fs::symlinkat(target, dir, name.name)?,
@@ -103,29 +124,64 @@ impl Directory {
     fn create_regular(&mut self, name: Option<Name>, perm: Mode) -> Result<Status> {
         let access = OFlags::RDWR | OFlags::CLOEXEC;
         let file = match name {
-            Some(name) => fs::openat(self.parent(name)?, name.name, access | OFlags::CREATE | OFlags::EXCL, perm)?,
+            Some(name) => {
+                fs::openat(self.parent_to_change(name, true)?, name.name, access | OFlags::CREATE | OFlags::EXCL, perm)?
+            }
             None => fs::openat(&self.node(ROOT)?.handle, ".", access | OFlags::TMPFILE, perm)?,
         };
         let made = self.hold(rustix::io::fcntl_dupfd_cloexec(&file, 0)?)?;
-        self.node(made.file)?.keep_open(file).and(Ok(made))
+        self.node(made.file)?.keep_open(file);
+        Ok(made)
     }
 
     pub fn link(&mut self, file: u64, name: Name) -> Result<()> {
-        fs::linkat(CWD, self.node(file)?.path(), self.parent(name)?, name.name, AtFlags::SYMLINK_FOLLOW)
+        fs::linkat(CWD, self.node(file)?.path(), self.parent_to_change(name, true)?, name.name, AtFlags::SYMLINK_FOLLOW)
     }
 
     pub fn remove(&self, name: Name, is_directory: bool) -> Result<()> {
-        fs::unlinkat(self.parent(name)?, name.name, if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() })
+        fs::unlinkat(
+            self.parent_to_change(name, false)?,
+            name.name,
+            if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() },
+        )
     }
 
     pub fn rename(&self, old: Name, new: Name, flags: RenameFlags) -> Result<()> {
         let flags = flags & (RenameFlags::NOREPLACE | RenameFlags::EXCHANGE);
-        fs::renameat_with(self.parent(old)?, old.name, self.parent(new)?, new.name, flags)
+        fs::renameat_with(
+            self.parent_to_change(old, false)?,
+            old.name,
+            self.parent_to_change(new, false)?,
+            new.name,
+            flags,
+        )
     }
 
-    pub fn list(&mut self, dir: u64, cookie: u64) -> Result<Vec<Entry>> {
+    /// It is empty only at the end.
+    pub fn list(&mut self, dir: u64, mut cookie: u64) -> Result<Vec<Entry>> {
+        loop {
+            let mut entries = self.read_entries(dir, cookie)?;
+            let Some(last) = entries.last() else { return Ok(entries) };
+            cookie = last.next_cookie;
+            let node = &self.nodes[&dir];
+            let suspects = self.private.suspects(entries.iter().map(|entry| entry.file));
+            let is_private = |name: &[u8]| {
+                fs::statat(&node.handle, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|file| self.private.has_file(&file))
+            };
+            entries.retain(|Entry { name, file, .. }| {
+                !(self.private.has_name(node, name) || suspects.contains(file) && is_private(name))
+            });
+            let (device, _) = node.identity;
+            if !entries.is_empty() {
+                entries.iter_mut().for_each(|entry| entry.file = self.number((device, entry.file)));
+                return Ok(entries);
+            }
+        }
+    }
+
+    /// Their numbers are still the host's.
+    fn read_entries(&mut self, dir: u64, cookie: u64) -> Result<Vec<Entry>> {
         let node = self.node(dir)?;
-        let (device, _) = node.identity;
         let mut listing = Dir::new(node.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?)?;
         listing.seek(cookie as i64)?;
         let mut entries = Vec::new();
@@ -138,7 +194,7 @@ impl Directory {
                 },
                 kind => kind.as_raw_mode(),
             };
-            let (name, file) = (entry.file_name().to_bytes().to_vec(), self.number((device, entry.ino())));
+            let (name, file) = (entry.file_name().to_bytes().to_vec(), entry.ino());
             entries.push(Entry { name, file, mode, next_cookie: entry.offset() as u64 });
         }
         Ok(entries)

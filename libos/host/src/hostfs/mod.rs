@@ -2,13 +2,15 @@
 //!
 //! The enclave cannot leave a mount's directory: it names one component at a time, never `..`, and no symbolic link is
 //! followed here. Nor can it open anything but regular files and directories, or make a device or a set-user-ID file.
+//! Whatever the directory is, it lacks the instance's [private] files.
 
 mod directory;
 mod node;
+mod private;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use occlum_abi::hostfs::{DATA, Request};
 use occlum_abi::{Mount, MountKind, encode};
@@ -17,8 +19,12 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::directory::Directory;
+use self::private::Private;
 
-pub struct HostMounts(Vec<Option<HostMount>>);
+pub struct HostMounts {
+    mounts: Vec<Option<HostMount>>,
+    private: Arc<Private>,
+}
 
 struct HostMount {
     source: PathBuf,
@@ -28,25 +34,37 @@ struct HostMount {
 }
 
 impl HostMounts {
-    /// A relative source starts at `instance`.
     pub fn new(mounts: &[Mount], instance: &Path) -> Self {
-        let serve = |mount: &Mount| match &mount.kind {
-            MountKind::Hostfs { source } => {
-                allow_many_descriptors();
-                Some(HostMount {
-                    source: instance.join(source),
-                    read_only: mount.read_only,
-                    directory: Mutex::new(None),
-                })
+        Self::open(mounts, instance, &[]).expect("no mount lies in the instance's own files")
+    }
+
+    /// A relative source starts at `instance`.
+    pub fn open(mounts: &[Mount], instance: &Path, key_files: &[PathBuf]) -> io::Result<Self> {
+        let instance = std::path::absolute(instance)?;
+        let mut private = None;
+        let serve = |mount: &Mount| {
+            let MountKind::Hostfs { source } = &mount.kind else { return Ok(None) };
+            allow_many_descriptors();
+            let (path, private) =
+                (instance.join(source), private.get_or_insert_with(|| Private::new(&instance, key_files)));
+            if private.covers(&path) {
+                return Err(io::Error::other(format!(
+                    "Occlum.json mounts {source} at {}, but programs are never shown the instance's own files; move \
+                     that directory out of keys/, run/, build/ and image/",
+                    mount.target
+                )));
             }
-            MountKind::Tmpfs { .. } => None,
+            // A program could otherwise put a link there, and have the next run mount any directory.
+            private.pin(&path);
+            Ok(Some(HostMount { source: path, read_only: mount.read_only, directory: Mutex::new(None) }))
         };
-        Self(mounts.iter().map(serve).collect())
+        let mounts = mounts.iter().map(serve).collect::<io::Result<_>>()?;
+        Ok(Self { mounts, private: Arc::new(private.unwrap_or_default()) })
     }
 
     /// Answers the request of `length` bytes in `buffer`, and returns the length of the reply.
     pub fn serve(&self, index: u64, length: u64, buffer: &mut [u8]) -> io::Result<u64> {
-        let mount = self.0.get(index as usize).and_then(Option::as_ref).ok_or(Errno::INVAL)?;
+        let mount = self.mounts.get(index as usize).and_then(Option::as_ref).ok_or(Errno::INVAL)?;
         let (message, data) = buffer.split_at_mut(DATA);
         let request = message.get(..length as usize).and_then(Request::decode).ok_or(Errno::INVAL)?;
         if mount.read_only && request.changes_anything() {
@@ -55,7 +73,7 @@ impl HostMounts {
         let mut directory = mount.directory.lock().expect("a panic ends the process");
         let directory = match &mut *directory {
             Some(directory) => directory,
-            unopened => unopened.insert(Directory::open(&mount.source)?),
+            unopened => unopened.insert(Directory::open(&mount.source, self.private.clone())?),
         };
         let reply = answer(directory, request, data)
             .map_err(|error| if error == Errno::MFILE { Errno::NFILE } else { error })?;
@@ -70,6 +88,11 @@ fn allow_many_descriptors() {
     limit.current = limit.maximum;
     // The old limit still serves.
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Half of the descriptors are left for sockets and the rest.
+fn capacity() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2 / node::DESCRIPTORS
 }
 
 fn answer(directory: &mut Directory, request: Request, data: &mut [u8]) -> Result<Vec<u8>> {
@@ -105,6 +128,7 @@ fn answer(directory: &mut Directory, request: Request, data: &mut [u8]) -> Resul
         Request::ReadLink { file } => encode(&directory.node(file)?.read_link()?),
         Request::List { dir, cookie } => encode(&directory.list(dir, cookie)?),
         Request::Space => encode(&directory.space()?),
+        Request::Capacity => encode(&capacity()),
         Request::Sync { file: Some(file) } => encode(&directory.node(file)?.sync()?),
         Request::Sync { file: None } => encode(&directory.sync()?),
     })

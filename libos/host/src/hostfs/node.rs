@@ -1,4 +1,4 @@
-//! One file that the enclave knows of. An `O_PATH` descriptor holds it, whatever happens to its names.
+//! One file that the enclave knows of. A descriptor holds it, whatever happens to its names.
 //!
 //! The user and the group that run the enclave appear inside it as root, and root as them.
 
@@ -11,12 +11,23 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
 
+pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// The most that one node holds.
+pub const DESCRIPTORS: u64 = 2;
+
+/// The host's device and inode numbers.
+pub type Identity = (u64, u64);
+
+pub fn identity(stat: &Stat) -> Identity {
+    (stat.st_dev, stat.st_ino)
+}
+
 pub struct Node {
+    /// It is `O_PATH` until the file is read.
     pub handle: OwnedFd,
+    is_readable: bool,
     pub kind: FileType,
-    /// The host's device and inode numbers.
-    pub identity: (u64, u64),
-    reader: Option<OwnedFd>,
+    pub identity: Identity,
     writer: Option<OwnedFd>,
 }
 
@@ -55,14 +66,14 @@ pub fn status(file: u64, stat: &Stat) -> Status {
 impl Node {
     pub fn new(handle: OwnedFd, stat: &Stat) -> Self {
         let kind = FileType::from_raw_mode(stat.st_mode);
-        Self { handle, kind, identity: (stat.st_dev, stat.st_ino), reader: None, writer: None }
+        Self { handle, kind, identity: identity(stat), is_readable: false, writer: None }
     }
 
-    /// Keeps the descriptor with which the file was created, since its mode may not let it be opened again.
-    pub fn keep_open(&mut self, file: OwnedFd) -> Result<()> {
-        self.reader = Some(rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
+    /// Keeps the descriptor with which the file was created, since its mode may not let it be opened again. The handle
+    /// is a copy of it.
+    pub fn keep_open(&mut self, file: OwnedFd) {
+        self.is_readable = true;
         self.writer = Some(file);
-        Ok(())
     }
 
     /// A path that leads to this very file, even if it is a symbolic link.
@@ -80,8 +91,11 @@ impl Node {
     }
 
     pub fn reader(&mut self) -> Result<BorrowedFd<'_>> {
-        let file = self.reader.take().map_or_else(|| self.reopen(OFlags::RDONLY), Ok)?;
-        Ok((*self.reader.insert(file)).as_fd())
+        if !self.is_readable {
+            self.handle = self.reopen(OFlags::RDONLY)?;
+            self.is_readable = true;
+        }
+        Ok(self.handle.as_fd())
     }
 
     pub fn writer(&mut self) -> Result<BorrowedFd<'_>> {

@@ -1,7 +1,8 @@
 //! From a path to a file.
 //!
 //! A symbolic link's target is spliced into the path, so nested links take no stack. `..` follows the tree of entries,
-//! and is never shown to a file system: nothing that the host says can lead out of a mount.
+//! and is never shown to a file system: nothing that the host says can lead out of a mount. Once a walk has
+//! followed a link of the host's, the rest of it stays in that link's mount.
 
 use alloc::borrow::Cow;
 use core::ops::Range;
@@ -9,10 +10,10 @@ use core::ops::Range;
 use linux_raw_sys::general as linux;
 use occlum_cryptfs::Kind;
 
-use super::mount::Medium;
+use super::hostfs::{links, quota};
+use super::mount::{Medium, Mount};
 use super::permission::{Access, Identity};
 use super::{DirFd, Entry, Fd, Metadata, OpenFile, proc};
-use crate::mm;
 use crate::prelude::*;
 use crate::syscall::flags;
 
@@ -107,6 +108,8 @@ pub(super) struct Walk<'a> {
     path: Cow<'a, [u8]>,
     name: Range<usize>,
     links: u32,
+    /// The `hostfs` mount whose link the walk has followed.
+    confined: Option<&'static Mount>,
 }
 
 impl<'a> Walk<'a> {
@@ -120,7 +123,7 @@ impl<'a> Walk<'a> {
             Some(b'/') => task.process.directories.root()?,
             Some(_) => start(task, dir)?.directory()?,
         };
-        let mut walk = Self { task, who, dir, path: Cow::Borrowed(path), name: 0..0, links: 0 };
+        let mut walk = Self { task, who, dir, path: Cow::Borrowed(path), name: 0..0, links: 0, confined: None };
         walk.advance()?;
         Ok(walk)
     }
@@ -141,12 +144,13 @@ impl<'a> Walk<'a> {
 
     /// The file that the current name stands for.
     pub fn step(&self) -> Result<Arc<Entry>> {
-        match self.name() {
-            b"" | b"." => Ok(self.dir.clone()),
-            b".." if Arc::ptr_eq(&self.dir, &self.task.process.directories.root()?) => Ok(self.dir.clone()),
-            b".." => Ok(self.dir.parent().unwrap_or_else(|| self.dir.clone())),
-            name => self.dir.child(name),
-        }
+        let entry = match self.name() {
+            b"" | b"." => self.dir.clone(),
+            b".." if Arc::ptr_eq(&self.dir, &self.task.process.directories.root()?) => self.dir.clone(),
+            b".." => self.dir.parent().unwrap_or_else(|| self.dir.clone()),
+            name => self.dir.child(name)?,
+        };
+        if self.confined.is_none_or(|mount| mount.is(entry.mount())) { Ok(entry) } else { Err(links::LEAVES_MOUNT) }
     }
 
     pub fn finish(mut self, follow: bool) -> Result<Target> {
@@ -183,6 +187,9 @@ impl<'a> Walk<'a> {
             self.name = start..self.find_from(start, |byte| byte == b'/');
             self.dir.check_directory()?;
             self.check_search()?;
+            if self.dir.mount().medium == Medium::Host {
+                quota::make_room();
+            }
             if self.find_from(self.name.end, |byte| byte != b'/') == self.path.len() {
                 return Ok(());
             }
@@ -208,13 +215,14 @@ impl<'a> Walk<'a> {
 
     /// Replaces the path so far by what `link` holds. If that is a file with no entry, it ends the walk and is
     /// returned.
-    fn enter_link(&mut self, link: &Entry) -> Result<Option<Target>> {
+    fn enter_link(&mut self, link: &Arc<Entry>) -> Result<Option<Target>> {
         self.links += 1;
         if self.links > MAX_LINKS {
             return Err(ELOOP.because("the path leads through more than 40 symbolic links"));
         }
         let link = match link.mount().medium {
             Medium::Proc => proc::follow(self.task, link.inode.ino)?,
+            Medium::Host => Link::Path(self.enter_host_link(link)?),
             _ => Link::Path(link.mount().lock().read_link(link.inode.ino)?),
         };
         let rest = &self.path[self.name.end..];
@@ -230,18 +238,34 @@ impl<'a> Walk<'a> {
                 Vec::new()
             }
         };
-        mm::ensure_available(path.len() + rest.len())?;
+        self.task.process.account.afford(path.len() + rest.len())?;
         path.extend_from_slice(rest);
         self.path = Cow::Owned(path);
         self.name = 0..0;
         Ok(None)
     }
+
+    /// Confines the walk to the link's mount, and gives the target as a path from `dir`.
+    fn enter_host_link(&mut self, link: &Arc<Entry>) -> Result<Vec<u8>> {
+        self.confined = Some(link.mount());
+        let target = link.mount().lock().read_link(link.inode.ino)?;
+        if !target.starts_with(b"/") {
+            return Ok(target);
+        }
+        let (dir, rest) = links::enter(link, &target, &self.task.process.directories.root()?)?;
+        self.dir = dir;
+        Ok(rest.iter().copied().skip_while(|&byte| byte == b'/').collect())
+    }
 }
 
 /// The text of a symbolic link.
-pub(super) fn read_link(task: &Task, link: &Entry) -> Result<Vec<u8>> {
+pub(super) fn read_link(task: &Task, link: &Arc<Entry>) -> Result<Vec<u8>> {
     match link.mount().medium {
         Medium::Proc => proc::read_link(task, link.inode.ino),
+        Medium::Host => {
+            let target = link.mount().lock().read_link(link.inode.ino)?;
+            links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
+        }
         _ => Ok(link.mount().lock().read_link(link.inode.ino)?),
     }
 }

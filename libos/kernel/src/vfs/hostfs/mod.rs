@@ -1,5 +1,7 @@
 //! A directory of the host, in plaintext. Each operation is a host call, whose reply is checked.
 
+pub mod links;
+pub mod quota;
 mod replies;
 
 use alloc::boxed::Box;
@@ -17,6 +19,7 @@ use occlum_cryptfs::{
 use occlum_platform::host;
 use serde::de::DeserializeOwned;
 
+use self::quota::Share;
 use self::replies::{IMPOSSIBLE, require};
 
 const _: () = assert!(hostfs::ROOT == ROOT);
@@ -24,12 +27,21 @@ const _: () = assert!(hostfs::ROOT == ROOT);
 pub(super) struct HostFs {
     /// Its place among the configuration's mounts.
     index: usize,
-    open_counts: BTreeMap<Ino, u64>,
+    held: BTreeMap<Ino, Held>,
+}
+
+/// A file that the host keeps for the enclave.
+struct Held {
+    opens: u64,
+    _share: Share,
 }
 
 impl HostFs {
     pub fn boxed(index: usize) -> Box<Self> {
-        Box::new(Self { index, open_counts: BTreeMap::new() })
+        let fs = Self { index, held: BTreeMap::new() };
+        // If the host fails, so does the next request, which reports it.
+        quota::set_capacity(fs.ask(Request::Capacity).unwrap_or(0));
+        Box::new(fs)
     }
 
     fn ask<Reply: DeserializeOwned>(&self, request: Request) -> Result<Reply> {
@@ -47,17 +59,26 @@ impl HostFs {
         require(count <= length as u64).and(Ok(count as usize))
     }
 
-    fn make(&self, name: Option<Name>, node: &NewNode) -> Result<Attr> {
+    fn make(&mut self, name: Option<Name>, node: &NewNode) -> Result<Attr> {
         let NewNode { kind, perm, uid, gid, target, .. } = *node;
         let mode = kind.mode_bits() | u32::from(perm);
-        let attr = replies::attr(self.ask(Request::Create { name, mode, uid, gid, target })?)?;
-        require(attr.kind == kind).and(Ok(attr))
+        let share = Share::take()?;
+        let attr = replies::child(self.ask(Request::Create { name, mode, uid, gid, target })?)?;
+        require(attr.kind == kind)?;
+        self.held.entry(attr.ino).or_insert(Held { opens: 0, _share: share });
+        Ok(attr)
     }
 }
 
 impl FileSystem for HostFs {
     fn lookup(&mut self, dir: Ino, name: &[u8]) -> Result<Attr> {
-        replies::attr(self.ask(Request::Lookup(Name { dir, name }))?)
+        let attr = replies::child(self.ask(Request::Lookup(Name { dir, name }))?)?;
+        if !self.held.contains_key(&attr.ino) {
+            let share =
+                Share::take().or_else(|error| self.ask::<()>(Request::Forget { file: attr.ino }).and(Err(error)))?;
+            self.held.insert(attr.ino, Held { opens: 0, _share: share });
+        }
+        Ok(attr)
     }
 
     fn attr(&mut self, file: Ino) -> Result<Attr> {
@@ -157,16 +178,19 @@ impl FileSystem for HostFs {
     }
 
     fn open(&mut self, file: Ino) {
-        *self.open_counts.entry(file).or_default() += 1;
+        self.held.entry(file).and_modify(|held| held.opens += 1);
     }
 
     fn release(&mut self, file: Ino) -> Result<()> {
-        match self.open_counts.remove(&file) {
-            Some(count @ 2..) => {
-                self.open_counts.insert(file, count - 1);
+        match self.held.get_mut(&file) {
+            Some(Held { opens: opens @ 2.., .. }) => {
+                *opens -= 1;
                 Ok(())
             }
-            _ => self.ask(Request::Forget { file }),
+            _ => {
+                self.held.remove(&file);
+                self.ask(Request::Forget { file })
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 //! It can say anything that a real directory might hold. What it cannot do is give a value that Linux never would, on
 //! which the LibOS or a program might rely: a count above the buffer's size, say, or a name with a slash in it.
 
-use occlum_abi::hostfs::{Entry, Space, Status, Time};
+use occlum_abi::hostfs::{Entry, ROOT, Space, Status, Time};
 use occlum_cryptfs::Errno::*;
 use occlum_cryptfs::{
     Attr, BLOCK_SIZE, DirEntry, Error, Kind, MAX_FILE_SIZE, NAME_MAX, Result, SYMLINK_MAX, StatFs, Timestamp,
@@ -56,6 +56,11 @@ pub fn attr(status: Status) -> Result<Attr> {
     let [atime, mtime, ctime] = times.map(timestamp);
     let perm = mode as u16 & 0o7777;
     Ok(Attr { ino, kind, perm, uid, gid, nlink, rdev: 0, size, sectors, atime: atime?, mtime: mtime?, ctime: ctime? })
+}
+
+/// A file in a directory. The mount's root is in none, and only there may other file systems be mounted.
+pub fn child(status: Status) -> Result<Attr> {
+    require(status.file != ROOT).and_then(|()| attr(status))
 }
 
 fn timestamp((secs, nanos): Time) -> Result<Timestamp> {
