@@ -259,3 +259,18 @@ def test_a_dry_run_lists_the_changes_and_makes_none(copy, image, tmp_path):
     listed = copy(bill, "--dry-run").check().stdout
     assert listed == "mkdir image/bin\ncopy 'image/bin/a b' <- 'a b'\nlink image/bin/c -> /x\n"
     assert not image.exists()
+
+
+def test_a_link_that_leads_nowhere_stays_a_link(copy, image, tmp_path):
+    write(tmp_path, {"d/f": "f"})
+    (tmp_path / "d/sh").symlink_to("/only/in/the/image")
+    assert "d/sh leads to nothing" in copy(target("copy: [{from: d}]")).check().stderr
+    assert listing(image) == {"f": "f", "sh": "-> /only/in/the/image"}
+
+
+@pytest.mark.parametrize("sources", ["one/, two/", "two/, one/"])
+def test_a_clash_names_its_sources(copy, image, tmp_path, sources):
+    write(tmp_path, {"one/x": "file", "two/x/inner": "in a directory"})
+    message = copy(target(f"copy: [{{dirs: [{sources}]}}]")).stderr
+    assert "a copy of one/x" in message and "a directory" in message and "rename or exclude" in message
+    assert not image.exists()

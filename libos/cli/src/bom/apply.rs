@@ -1,5 +1,5 @@
-//! Carries out a plan. Every new file is first written whole to a staging directory in the root, and only then renamed
-//! into place: a full disk or an unreadable source changes nothing, and no write goes through a link of either kind.
+//! Carries out a plan as one transaction: a full disk, an unreadable source or an interruption changes nothing, and no
+//! write goes through a link of either kind.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -8,14 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::BinaryBytes;
+use occlum_fs_tools::atomic::{self, Transaction};
 
 use super::plan::{Item, Plan};
 use crate::build::progress;
 use crate::files::{PathContext, if_exists};
 use crate::text::{counted, quoted};
-
-/// Always the same, so that a run removes what an interrupted one left.
-const STAGING: &str = ".copy_bom-staging";
 
 type Change<'a> = (PathBuf, &'a Item);
 
@@ -31,7 +29,8 @@ fn is_in_place(path: &Path, item: &Item) -> bool {
         Item::File { metadata, .. } => {
             fs::symlink_metadata(path).is_ok_and(|found| summary(&found) == summary(metadata))
         }
-        Item::Directory { .. } | Item::Text(_) => false,
+        Item::Directory { .. } => fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()),
+        Item::Text(_) => false,
     }
 }
 
@@ -50,32 +49,39 @@ pub fn list(plan: &Plan) -> Result<()> {
 }
 
 pub fn apply(plan: &Plan) -> Result<()> {
-    let (root, staging) = (plan.root(), plan.root().join(STAGING));
-    fs::create_dir_all(root).cannot("create", root)?;
-    let lock = File::open(root).cannot("open", root)?;
-    lock.lock().cannot("lock", root)?;
-    if_exists(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
+    let root = plan.root();
+    atomic::clean_up_on_signals()?;
+    let mut transaction = Transaction::default();
+    if let Some(lock) = if_exists(File::open(root)).cannot("open", root)? {
+        lock.lock().and_then(|()| transaction.hold(&lock)).cannot("lock", root)?;
+    }
+    let missing: Vec<_> = root.ancestors().take_while(|path| !Path::new(".").join(path).exists()).collect();
+    for directory in missing.into_iter().rev() {
+        transaction.stage(directory).and_then(fs::create_dir_all).cannot("create", directory)?;
+    }
     let changes = changes(plan);
+    let size = changes.iter().map(|(_, item)| if let Item::File { metadata, .. } = item { metadata.size() } else { 0 });
+    let size = size.sum();
+    stage(&changes, &mut transaction, size)?;
+    transaction.commit().cannot("write to", root)?;
     if changes.is_empty() {
         eprintln!("{} is up to date", quoted(root));
         return Ok(());
     }
-    let size = changes.iter().map(|(_, item)| if let Item::File { metadata, .. } = item { metadata.size() } else { 0 });
-    let size = size.sum();
-    fs::create_dir(&staging).cannot("write to", root)?;
-    let outcome = stage(&changes, &staging, size).and_then(|()| commit(&changes, &staging));
-    outcome.and(fs::remove_dir_all(&staging).cannot("remove", &staging))?;
     let files = changes.iter().filter(|(_, item)| !matches!(item, Item::Directory { .. })).count();
     eprintln!("Copied {} ({}) to {}", counted(files, "file"), BinaryBytes(size), quoted(root));
     Ok(())
 }
 
-fn stage(changes: &[Change], staging: &Path, size: u64) -> Result<()> {
+fn stage(changes: &[Change], transaction: &mut Transaction, size: u64) -> Result<()> {
     let progress = progress::bytes("Copying", size);
-    for (index, (path, item)) in changes.iter().enumerate() {
-        let staged = staging.join(index.to_string());
+    for (path, item) in changes {
+        let staged = transaction.stage(path).cannot("write", path)?;
         match item {
-            Item::Directory { .. } => {}
+            // Its owner must be able to fill it, now and on the next run.
+            Item::Directory { mode } => {
+                DirBuilder::new().mode(mode & 0o1777 | 0o700).create(staged).cannot("create", path)?
+            }
             Item::Link { target } => symlink(target, staged).cannot("write", path)?,
             Item::Text(text) => fs::write(staged, text).cannot("write", path)?,
             Item::File { source, metadata } => {
@@ -88,21 +94,6 @@ fn stage(changes: &[Change], staging: &Path, size: u64) -> Result<()> {
                 };
                 copy().with_context(|| format!("cannot copy {} to {}", quoted(source), quoted(path)))?;
             }
-        }
-    }
-    Ok(())
-}
-
-fn commit(changes: &[Change], staging: &Path) -> Result<()> {
-    for (path, item) in changes {
-        if let Item::Directory { mode } = item {
-            // Its owner must be able to fill it, now and on the next run.
-            DirBuilder::new().recursive(true).mode(mode & 0o1777 | 0o700).create(path).cannot("create", path)?;
-        }
-    }
-    for (index, (path, item)) in changes.iter().enumerate() {
-        if !matches!(item, Item::Directory { .. }) {
-            fs::rename(staging.join(index.to_string()), path).cannot("write", path)?;
         }
     }
     Ok(())

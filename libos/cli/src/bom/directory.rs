@@ -9,7 +9,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::plan::{Item, Plan};
 use crate::document::Node;
-use crate::files::PathContext;
+use crate::files::{PathContext, if_exists};
 use crate::text::quoted;
 
 /// A pattern in rsync's manner: it matches the end of a path, or all of it if it starts with a slash.
@@ -66,7 +66,12 @@ impl Walk<'_> {
             if stays_inside(name, &target) {
                 return self.plan.put(&destination, Item::Link { target });
             }
-            metadata = fs::metadata(source).cannot("follow the link", source)?;
+            let Some(followed) = if_exists(fs::metadata(source)).cannot("follow the link", source)? else {
+                // It may well be meant for a file of the image.
+                eprintln!("occlum: note: {} leads to nothing on this machine, so it stays a link", quoted(source));
+                return self.plan.put(&destination, Item::Link { target });
+            };
+            metadata = followed;
         }
         if !metadata.is_dir() {
             self.plan.put(&destination, Item::file(source, metadata)?)

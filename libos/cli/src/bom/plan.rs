@@ -41,6 +41,15 @@ impl Item {
         }
         Ok(Self::File { source: source.to_owned(), metadata })
     }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Directory { .. } => "a directory".into(),
+            Self::Link { target } => format!("a link to {}", quoted(target)),
+            Self::File { source, .. } => format!("a copy of {}", quoted(source)),
+            Self::Text(_) => "a file".into(),
+        }
+    }
 }
 
 /// What a path will be once the plan so far is carried out.
@@ -121,6 +130,7 @@ impl Plan {
     pub fn put(&mut self, path: &Path, item: Item) -> Result<()> {
         let path = self.make_parent(path)?;
         if let Found::Directory = self.find(&path)? {
+            self.check_clash(&path, &item.describe())?;
             bail!("{} is a directory, which is never replaced; remove it first", quoted(self.root.join(path)));
         }
         self.items.insert(path, item);
@@ -148,7 +158,10 @@ impl Plan {
             match self.find(&current)? {
                 Found::Directory => {}
                 Found::Nothing => drop(self.items.insert(current.clone(), Item::Directory { mode })),
-                Found::File => bail!("{} is a file, not a directory; remove it first", quoted(self.root.join(current))),
+                Found::File => {
+                    self.check_clash(&current, &Item::Directory { mode }.describe())?;
+                    bail!("{} is a file, not a directory; remove it first", quoted(self.root.join(current)))
+                }
                 Found::Link(_) if *links == MAX_LINKS => {
                     bail!("{} is a loop of symbolic links; remove it", quoted(self.root.join(current)))
                 }
@@ -160,6 +173,21 @@ impl Plan {
             }
         }
         Ok(current)
+    }
+
+    /// Fails if what keeps `path` from being `wanted` is not on the disk, but comes from the bill too.
+    fn check_clash(&self, path: &Path, wanted: &str) -> Result<()> {
+        let mut planned = self.items.range(path.to_owned()..).take_while(|(other, _)| other.starts_with(path));
+        let (Some(first), None) = (self.items.get(path), fs::symlink_metadata(self.root.join(path)).ok()) else {
+            return Ok(());
+        };
+        let inside = planned.find(|(other, item)| *other != path && matches!(item, Item::File { .. }));
+        bail!(
+            "the bill makes {} both {}{} and {wanted}; rename or exclude one of them",
+            quoted(self.root.join(path)),
+            first.describe(),
+            inside.map_or(String::new(), |(_, item)| format!(", which holds {},", item.describe()))
+        )
     }
 
     fn find(&self, path: &Path) -> Result<Found> {
