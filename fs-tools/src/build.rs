@@ -1,22 +1,21 @@
 //! Builds an image from a host directory.
 //!
-//! Only names, kinds, permissions and contents go in, in sorted order, so the same tree gives the same bytes anywhere.
+//! Only names, kinds, permissions, modification times and contents go in, in sorted order, so the same tree gives the
+//! same bytes anywhere.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use occlum_cryptfs::{BLOCK_SIZE, Digest, ImageBuilder, Ino, Key, Kind, NewNode, ROOT};
+use occlum_cryptfs::{BLOCK_SIZE, Digest, ImageBuilder, Ino, Key, Kind, NewNode, ROOT, Timestamp};
 
-use crate::atomic::NewFile;
-use crate::file_device;
+use crate::atomic::{NewFile, is_scratch};
+use crate::{file_device, read_blocks};
 
 pub const DEFAULT_IMAGE_ONLY: [&str; 5] = ["bin", "sbin", "lib", "usr", "etc"];
-pub(crate) const CHUNK: usize = 1 << 20;
 
 pub struct ImageOptions<'a> {
     /// Names in the root that come from the image alone. One that the source lacks becomes an empty directory.
@@ -25,6 +24,30 @@ pub struct ImageOptions<'a> {
     pub contents: &'a dyn Fn(&Path) -> Option<PathBuf>,
     /// Is told of each amount added, in bytes.
     pub progress: &'a dyn Fn(u64),
+}
+
+/// The latest time that an image gives a file, so that trees which were made at different times give the same bytes.
+#[derive(Clone, Copy)]
+pub struct SourceDateEpoch(pub Option<i64>);
+
+impl SourceDateEpoch {
+    pub fn from_environment() -> Result<Self> {
+        let Some(text) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|text| !text.is_empty()) else {
+            return Ok(Self(None));
+        };
+        let seconds = text.to_str().and_then(|text| text.parse().ok()).filter(|seconds| *seconds >= 0);
+        ensure!(
+            seconds.is_some(),
+            "SOURCE_DATE_EPOCH is {text:?}; make it a number of seconds since 1970, or unset it"
+        );
+        Ok(Self(seconds))
+    }
+
+    /// The image's time for a file that was modified at these seconds and nanoseconds.
+    pub fn clamp(self, modified: (i64, i64)) -> Timestamp {
+        let (secs, nanos) = self.0.map_or(modified, |latest| modified.min((latest, 0)));
+        Timestamp { secs, nanos: nanos as u32 }
+    }
 }
 
 /// Replaces `output` in one step, and returns the image's digest.
@@ -39,6 +62,7 @@ pub fn build_image(source_dir: &Path, output: &Path, key: &Key, options: ImageOp
 /// Fills an empty file with the image, and returns its digest.
 pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOptions) -> Result<Digest> {
     let cannot_write = || "cannot write the image";
+    let latest = SourceDateEpoch::from_environment()?;
     let names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
     let mut image = ImageBuilder::new(file_device(file.try_clone()?), key, &names).with_context(cannot_write)?;
 
@@ -49,8 +73,11 @@ pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOpti
             image.create(ROOT, name.as_bytes(), &NewNode::new(Kind::Directory, 0o755)).with_context(cannot_write)?;
         }
     }
-    let mut walk = Walk { source_dir, options, image, linked: HashMap::new() };
+    let mut walk = Walk { source_dir, options, image, linked: HashMap::new(), modified: Vec::new() };
     walk.add_all()?;
+    for (ino, modified) in walk.modified {
+        walk.image.set_time(ino, latest.clamp(modified)).with_context(cannot_write)?;
+    }
 
     let (digest, blocks) = walk.image.finish().with_context(cannot_write)?;
     file.set_len(blocks * BLOCK_SIZE as u64).with_context(cannot_write)?;
@@ -63,6 +90,8 @@ struct Walk<'a> {
     image: ImageBuilder,
     /// The files with several names, by their device and inode on the host.
     linked: HashMap<(u64, u64), Ino>,
+    /// The times are set last, since adding a name changes its directory's.
+    modified: Vec<(Ino, (i64, i64))>,
 }
 
 impl Walk<'_> {
@@ -93,10 +122,11 @@ impl Walk<'_> {
         }
         let target = if metadata.is_symlink() { fs::read_link(&path)? } else { PathBuf::new() };
         let ino = self.image.create(dir, name, &node_like(&metadata, &target)?)?;
+        self.modified.push((ino, (metadata.mtime(), metadata.mtime_nsec())));
         if metadata.is_file() {
             let file = File::open((self.options.contents)(relative).unwrap_or(path))?;
-            let size =
-                read_sparse(file, self.options.progress, |offset, data| Ok(self.image.write(ino, offset, data)?))?;
+            let write = |offset, data: &[u8]| anyhow::Ok(self.image.write(ino, offset, data)?);
+            let size = read_blocks(&file, self.options.progress, write)?;
             self.image.set_size(ino, size)?;
             if metadata.nlink() > 1 && self.image.can_link(ino, dir, name) {
                 self.linked.insert(identity, ino);
@@ -109,6 +139,7 @@ impl Walk<'_> {
 pub(crate) fn sorted_names(dir: &Path) -> Result<Vec<std::ffi::OsString>> {
     let list = || fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>();
     let mut names = list().with_context(|| format!("cannot list {}", dir.display()))?;
+    names.retain(|name| !is_scratch(name));
     names.sort();
     Ok(names)
 }
@@ -117,25 +148,4 @@ pub(crate) fn sorted_names(dir: &Path) -> Result<Vec<std::ffi::OsString>> {
 pub(crate) fn node_like<'a>(metadata: &Metadata, target: &'a Path) -> Result<NewNode<'a>> {
     let node = NewNode::new(Kind::from_mode(metadata.mode()).context("its type is unknown")?, metadata.mode() as u16);
     Ok(NewNode { rdev: metadata.rdev(), target: target.as_os_str().as_bytes(), ..node })
-}
-
-/// Passes on all of `source` but its blocks of zeros, and returns its size.
-pub(crate) fn read_sparse(
-    mut source: impl Read,
-    progress: &dyn Fn(u64),
-    mut write: impl FnMut(u64, &[u8]) -> Result<()>,
-) -> Result<u64> {
-    let mut chunk = Vec::new();
-    let mut offset = 0;
-    while source.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)? > 0 {
-        for block in chunk.chunks(BLOCK_SIZE) {
-            if block != &[0; BLOCK_SIZE][..block.len()] {
-                write(offset, block)?;
-            }
-            offset += block.len() as u64;
-        }
-        progress(chunk.len() as u64);
-        chunk.clear();
-    }
-    Ok(offset)
 }

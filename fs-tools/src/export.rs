@@ -15,8 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use occlum_cryptfs::{Attr, Errno, FileSystem, Ino, Kind, Seek, Timestamp};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 
-use crate::build::CHUNK;
 use crate::paths::below;
+use crate::sparse::CHUNK;
 use crate::{Transfer, protected, resolve, walk};
 
 #[derive(Default)]

@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use occlum_cryptfs::{Errno, FileSystem, Ino, NewNode, RenameMode, SetAttr};
 
-use crate::build::{node_like, read_sparse, sorted_names};
+use crate::build::{node_like, sorted_names};
 use crate::host::to_timestamp;
 use crate::protected::ProtectedReader;
-use crate::{Transfer, resolve};
+use crate::sparse::read_stream;
+use crate::{Transfer, read_blocks, resolve};
 
 /// Copies `source` to `destination`, or into it if that is a directory. Returns the number of files copied.
 /// A source that ends in `/.` stands for the contents of that directory.
@@ -92,10 +93,12 @@ impl Importer<'_> {
     }
 
     fn fill(&mut self, ino: Ino, path: &Path) -> Result<()> {
-        let write = |offset, data: &[u8]| Ok(self.fs.write_all(ino, offset, data)?);
+        let write = |offset, data: &[u8]| anyhow::Ok(self.fs.write_all(ino, offset, data)?);
         let size = match self.transfer.protection {
-            Some(protection) => read_sparse(ProtectedReader::open(path, protection)?, self.transfer.progress, write)?,
-            None => read_sparse(File::open(path)?, self.transfer.progress, write)?,
+            Some(protection) => {
+                read_stream(ProtectedReader::open(path, protection)?, 0, self.transfer.progress, write)?
+            }
+            None => read_blocks(&File::open(path)?, self.transfer.progress, write)?,
         };
         self.fs.set_attr(ino, &SetAttr { size: Some(size), ..SetAttr::default() })?;
         Ok(())

@@ -15,8 +15,9 @@ mod mount;
 mod open;
 mod paths;
 pub mod protected;
+mod sparse;
 
-pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, build_image, write_image};
+pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, SourceDateEpoch, build_image, write_image};
 pub use draft::ImageDraft;
 pub use export::{Exported, export};
 pub use host::{SystemRandom, file_device, system_time};
@@ -24,6 +25,7 @@ pub use import::import;
 pub use mount::{Marker, Mount, Mounted, wait_for_unmount};
 pub use open::*;
 pub use paths::{resolve, walk};
+pub use sparse::read_blocks;
 
 /// `prefix` and 16 hexadecimal digits.
 fn random_name(prefix: &str) -> String {

@@ -1,24 +1,27 @@
 //! The record of what a build was made from, and how to tell whether that has changed.
 //!
 //! As in git's index, a file whose metadata is as recorded is taken to be unchanged, so the usual check reads no file.
-//! Where only its times or inode differ, as after `touch` or in a copy of the instance, its contents decide.
+//! Where only its times or inode differ, as after `touch` or in a copy of the instance, its contents decide. A
+//! change of times alone is no reason to refuse a run, but the next build takes it into the image.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{BufRead, BufReader};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
+use occlum_fs_tools::atomic::is_scratch;
+use occlum_fs_tools::{SourceDateEpoch, read_blocks};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
 
 use crate::files::PathContext;
-use crate::instance::IMAGE_DIRECTORY;
+use crate::instance::{IMAGE_DIRECTORY, Instance};
 use crate::record::Record;
 use crate::text::quoted;
 
@@ -40,9 +43,29 @@ impl Record for Manifest {
     const HEADER: &[u8] = b"occlum-manifest v1\n";
 }
 
+impl Manifest {
+    /// The first way in which `image/` differs from what was built. Files that had to be read are remembered.
+    #[allow(dead_code)]
+    pub fn first_change(&self, instance: &Instance) -> Result<Option<Change>> {
+        let path = instance.build_directory().join("touched");
+        let mut touched = Tree::load(&path).ok().flatten().unwrap_or_default();
+        let (change, has_read) = self.tree.compare(&instance.image_directory(), &mut touched)?;
+        if has_read {
+            // It only saves time, and the instance may be read-only.
+            let _ = touched.store(&path);
+        }
+        Ok(change)
+    }
+}
+
 /// Everything under `image/`, by relative path. A directory sorts before its contents.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tree(BTreeMap<Vec<u8>, Entry>);
+
+/// The files whose metadata has changed since a build, and whose contents have not.
+impl Record for Tree {
+    const HEADER: &[u8] = b"occlum-touched v1\n";
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
@@ -65,6 +88,14 @@ pub struct Stamp {
     size: u64,
     modified: (i64, i64),
     changed: (i64, i64),
+}
+
+impl Stamp {
+    /// Whether the file has been neither written nor replaced. Unlike `==`, it overlooks a change of name.
+    #[allow(dead_code)]
+    pub fn has_same_contents(&self, other: &Self) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    }
 }
 
 impl From<&Metadata> for Stamp {
@@ -97,22 +128,40 @@ impl Tree {
 
     /// The first difference between this record and `directory`.
     pub fn first_change(&self, directory: &Path) -> Result<Option<Change>> {
-        let change = |name: &[u8], how| Ok(Some(Change { path: shown_path(as_path(name)), how }));
-        let found: BTreeMap<_, _> = walk(directory).collect::<Result<_>>()?;
-        for (name, metadata) in &found {
-            let Some(recorded) = self.0.get(name) else { return change(name, "was added") };
-            let resized = metadata.is_file() && metadata.size() != recorded.stamp.size;
-            if resized || !Entry::read(directory, name, metadata, Some(recorded), &ProgressBar::hidden())?.is(recorded)
-            {
-                return change(name, "has changed");
-            }
-        }
-        self.0.keys().find(|name| !found.contains_key(*name)).map_or(Ok(None), |name| change(name, "was removed"))
+        Ok(self.compare(directory, &mut Tree::default())?.0)
     }
 
-    /// Whether both give the same image.
+    /// Also says whether it has read a file, and added it to `touched`.
+    fn compare(&self, directory: &Path, touched: &mut Tree) -> Result<(Option<Change>, bool)> {
+        let change = |name: &[u8], how| Ok((Some(Change { path: shown_path(as_path(name)), how }), false));
+        let found: BTreeMap<_, _> = walk(directory).collect::<Result<_>>()?;
+        touched.0.retain(|name, entry| found.get(name).is_some_and(|metadata| entry.stamp == metadata.into()));
+        let mut has_read = false;
+        for (name, metadata) in &found {
+            let Some(recorded) = self.0.get(name) else { return change(name, "was added") };
+            if metadata.is_file() && metadata.size() != recorded.stamp.size {
+                return change(name, "has changed");
+            }
+            let known = touched.0.get(name).unwrap_or(recorded);
+            let entry = Entry::read(directory, name, metadata, Some(known), &ProgressBar::hidden())?;
+            if !entry.is(recorded) {
+                return change(name, "has changed");
+            }
+            if metadata.is_file() && entry.stamp != known.stamp {
+                has_read = true;
+                touched.0.insert(name.clone(), entry);
+            }
+        }
+        let removed = self.0.keys().find(|name| !found.contains_key(*name));
+        removed.map_or(Ok((None, has_read)), |name| change(name, "was removed"))
+    }
+
+    /// Whether both give the same image, under the present `SOURCE_DATE_EPOCH`.
     pub fn is(&self, other: &Tree) -> bool {
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.0 == b.0 && a.1.is(b.1))
+        let Ok(latest) = SourceDateEpoch::from_environment() else { return false };
+        let is_same =
+            |a: &Entry, b: &Entry| a.is(b) && latest.clamp(a.stamp.modified) == latest.clamp(b.stamp.modified);
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.0 == b.0 && is_same(a.1, b.1))
     }
 
     pub fn get(&self, name: &Path) -> Option<&Entry> {
@@ -176,28 +225,44 @@ fn as_path(name: &[u8]) -> &Path {
 
 fn walk(directory: &Path) -> impl Iterator<Item = Result<(Vec<u8>, Metadata)>> {
     let relative = move |path: &Path| path.strip_prefix(directory).unwrap_or(path).to_owned();
-    WalkDir::new(directory).min_depth(1).into_iter().map(move |found| {
-        let found = found.and_then(|entry| Ok((relative(entry.path()).into_os_string().into_vec(), entry.metadata()?)));
-        found.map_err(|error| {
-            let path = shown_path(&relative(error.path().unwrap_or(directory)));
-            anyhow!("cannot read {}: {}", quoted(path), error.io_error().map_or(String::new(), ToString::to_string))
-        })
-    })
+    WalkDir::new(directory).min_depth(1).into_iter().filter_entry(|entry| !is_scratch(entry.file_name())).map(
+        move |found| {
+            let found =
+                found.and_then(|entry| Ok((relative(entry.path()).into_os_string().into_vec(), entry.metadata()?)));
+            found.map_err(|error| {
+                let path = shown_path(&relative(error.path().unwrap_or(directory)));
+                anyhow!("cannot read {}: {}", quoted(path), error.io_error().map_or(String::new(), ToString::to_string))
+            })
+        },
+    )
 }
 
-fn read_file(path: &Path, progress: &ProgressBar) -> std::io::Result<Contents> {
-    let mut reader = BufReader::with_capacity(256 << 10, File::open(path)?);
-    let is_elf = reader.fill_buf()?.starts_with(b"\x7fELF");
-    let (mut hasher, mut size) = (Sha256::new(), 0);
-    loop {
-        let chunk = reader.fill_buf()?;
-        let length = chunk.len();
-        if length == 0 {
-            return Ok(Contents::File { size, digest: hasher.finalize().into(), is_elf });
+/// The digest is the SHA-256 of an ELF file, or of one with no block of zeros. Any other file may have huge holes, so
+/// its digest covers its other blocks and their offsets.
+fn read_file(path: &Path, progress: &ProgressBar) -> io::Result<Contents> {
+    let file = File::open(path)?;
+    let (mut data, mut offsets, mut hashed, mut is_elf) = (Sha256::new(), Sha256::new(), 0, false);
+    let size = read_blocks(&file, &|bytes| progress.inc(bytes), |offset, block| {
+        is_elf |= offset == 0 && block.starts_with(b"\x7fELF");
+        if is_elf {
+            hash_zeros(&mut data, &mut hashed, offset);
         }
-        hasher.update(chunk);
-        reader.consume(length);
-        size += length as u64;
-        progress.inc(length as u64);
+        data.update(block);
+        offsets.update(offset.to_le_bytes());
+        hashed += block.len() as u64;
+        io::Result::Ok(())
+    })?;
+    if is_elf {
+        hash_zeros(&mut data, &mut hashed, size);
+    }
+    let digest = if hashed == size { data.finalize() } else { offsets.chain_update(data.finalize()).finalize() };
+    Ok(Contents::File { size, digest: digest.into(), is_elf })
+}
+
+fn hash_zeros(hasher: &mut Sha256, hashed: &mut u64, end: u64) {
+    while *hashed < end {
+        let zeros = &[0; 4096][..(end - *hashed).min(4096) as usize];
+        hasher.update(zeros);
+        *hashed += zeros.len() as u64;
     }
 }

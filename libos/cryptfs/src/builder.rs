@@ -5,9 +5,9 @@ use alloc::{boxed::Box, vec::Vec};
 use crate::Errno::{EEXIST, EINVAL};
 use crate::disk::{Disk, KeySource, Role};
 use crate::image::{BUILD_TIME, image_ino, is_image_only};
-use crate::posix::Posix;
+use crate::posix::{NOT_FOUND, Posix};
 use crate::store::{Inode, Need, Store};
-use crate::{BlockDevice, Digest, FileSystem, Ino, Key, Keys, NewNode, ROOT, Result, SetAttr};
+use crate::{BlockDevice, Digest, FileSystem, Ino, Key, Keys, NewNode, ROOT, Result, SetAttr, Timestamp};
 
 /// The size of the cache decides when nodes are written, and so where: it is part of what makes builds repeat.
 const CACHE_BYTES: usize = 256 << 20;
@@ -60,6 +60,13 @@ impl ImageBuilder {
     /// Sets a file's size, for one that ends in a hole.
     pub fn set_size(&mut self, ino: Ino, size: u64) -> Result<()> {
         self.fs.set_attr(ino, &SetAttr { size: Some(size), ..SetAttr::default() }).map(drop)
+    }
+
+    /// Sets all three of a file's times. It must come after every other change to the file.
+    pub fn set_time(&mut self, ino: Ino, time: Timestamp) -> Result<()> {
+        let mut inode = self.fs.store.inode(ino)?.ok_or(NOT_FOUND)?;
+        (inode.attr.atime, inode.attr.mtime, inode.attr.ctime) = (time, time, time);
+        self.fs.store.change(Need::Nothing, |disk| disk.put_inode(&inode))
     }
 
     /// Returns the image's digest, and the number of blocks to which its file may be cut.
