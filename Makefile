@@ -38,11 +38,13 @@ test: all $(VENV)
 	$(CARGO_TEST)
 	build/venv/bin/python -m pytest -m "not slow and not large" $(PYTEST_ARGS)
 
+# The tests of gcm are not slow: they are ignored only on a CPU that cannot run them.
 test-slow: all $(VENV)
-	$(CARGO_TEST) -- --ignored
+	$(CARGO_TEST) -- --ignored --skip gcm::tests
 	build/venv/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
-bench: all $(VENV)
+bench: $(VENV)
+	@$(MAKE) --no-print-directory $(VENV) $(shell PYTHONPATH=test build/venv/bin/python -m bench.needs $(BENCH_ARGS))
 	PYTHONPATH=test build/venv/bin/python -m bench $(BENCH_ARGS)
 
 lint: $(VENV)

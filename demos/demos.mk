@@ -26,10 +26,10 @@ programs: $(call guarded,lua bzip2 busybox bash sqlite3) $(call mpx,lua bzip2) $
 
 test test-slow: programs
 
-test-slow bench: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
+test-slow: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
 
 MEASURED := lua bzip2 busybox bash sqlite3 xz mawk dc
-test-slow bench: $(call guarded,$(MEASURED)) $(call native,$(MEASURED))
+test-slow: $(call guarded,$(MEASURED)) $(call native,$(MEASURED))
 
 guard-counts: $(VENV) $(call mpx,lua bzip2 sqlite3)
 	@PYTHONPATH=test build/venv/bin/python -m guard_counts
@@ -62,7 +62,7 @@ demo-gcc: all $(call guarded,busybox gcc binutils) $(call native,gcc binutils)
 
 # These take an hour of one core to build.
 LARGE := fish gcc binutils
-bench test-large: $(call guarded,$(LARGE)) $(call native,$(LARGE))
+test-large: $(call guarded,$(LARGE)) $(call native,$(LARGE))
 
 test-large: all programs $(VENV)
 	build/venv/bin/python -m pytest -m large $(PYTEST_ARGS)

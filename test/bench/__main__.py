@@ -19,11 +19,12 @@ from support import ROOT, run
 from bench import chart, report
 from bench.measure import Bench
 from bench.results import Measurement, Results
-from bench.rows import COMMAND_ROWS, CommandRow, Row
+from bench.rows import COMMAND_ROWS, CommandRow
 from bench.servers import SERVER_ROWS, ServerBench, ServerRow
 from bench.summary import summarize
 from bench.systems import why_gvisor_cannot_run
 
+Row = CommandRow | ServerRow
 ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS)
 
 

@@ -40,30 +40,33 @@ def compiled(source: str, name: str = "", *flags: str) -> Part:
     return add
 
 
-def program(name: str) -> Part:
+@dataclass(frozen=True)
+class ThirdParty:
     """What a recipe in demos/recipes builds: bin/NAME, or a directory of files."""
 
-    def add(root: Path, native: bool) -> None:
-        built = third_party(name, native=native)
+    name: str
+
+    def __call__(self, root: Path, native: bool) -> None:
+        built = third_party(self.name, native=native)
         if built.is_dir():
             shutil.copytree(built, root, dirs_exist_ok=True)
         else:
             shutil.copy(built, root / "bin")
 
-    return add
 
-
-def busybox(root: Path, native: bool) -> None:
-    """BusyBox, with a link in bin/ for each of its commands."""
-    program("busybox")(root, native)
+def _busybox_links(root: Path, native: bool) -> None:
     for link in (third_party("busybox-tree", native=native) / "busybox.links").read_text().split():
         (root / "bin" / Path(link).name).symlink_to("busybox")
 
 
-def fish(root: Path, native: bool) -> None:
-    program("fish")(root, native)
+def _fish_directory(root: Path, _native: bool) -> None:
     # Without this directory beside its own, the native fish would look for its functions in the host's /usr/share.
     (root / "usr/etc/fish").mkdir(parents=True)
+
+
+# With a link in bin/ for each of its commands.
+BUSYBOX = (ThirdParty("busybox"), _busybox_links)
+FISH = (ThirdParty("fish"), _fish_directory)
 
 
 def c_files(root: Path, _native: bool) -> None:

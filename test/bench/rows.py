@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from support import ROOT
 
-from bench.images import Image, Part, busybox, c_files, compiled, data, fish, program, text
+from bench.images import BUSYBOX, FISH, Image, Part, ThirdParty, c_files, compiled, data, text
 
 # For rows whose samples vary by more than the distance to their targets.
 NOISY_ROUNDS = 11
@@ -70,7 +70,7 @@ SIZED = Image(
     ),
 )
 FILES = Image("files", (compiled("files"),))
-GCC = Image("gcc", (program("gcc"), program("binutils"), program("busybox"), c_files))
+GCC = Image("gcc", (ThirdParty("gcc"), ThirdParty("binutils"), ThirdParty("busybox"), c_files))
 
 
 def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float | None) -> CommandRow:
@@ -144,7 +144,7 @@ def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], ta
 
 _SPAWN_EMPTY = "spawn {root}/bin/empty"
 _LUA = _guard_row(
-    "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", program("lua"), data("mix.lua")
+    "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", ThirdParty("lua"), data("mix.lua")
 )
 
 COMMAND_ROWS = (
@@ -157,6 +157,7 @@ COMMAND_ROWS = (
     _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), None),
     replace(_process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), None), rounds=3),
     _process_row("pipe-latency", "pipe round trip", "ping-pong", (30_000, 1000), 10),
+    _process_row("tcp-latency", "loopback TCP round trip", "tcp-ping-pong", (30_000, 1000), None),
     _process_row("pipe-4k", "pipe throughput, 4 KiB writes", "stream 4096", (400, 10), 2),
     _process_row("pipe-64k", "pipe throughput, 64 KiB writes", "stream 65536", (400, 50), 2),
     *_crowd_rows("getppid", "getppid", "getppid", 1_000_000),
@@ -167,15 +168,15 @@ COMMAND_ROWS = (
         _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
     ),
     _whole_run_row(
-        "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, busybox, data("commands.sh")
+        "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, *BUSYBOX, data("commands.sh")
     ),
     _whole_run_row(
         "fish",
         "fish, short commands",
         "usr/bin/fish {root}/data/unixbench.fish 100",
         2,
-        fish,
-        busybox,
+        *FISH,
+        *BUSYBOX,
         data(ROOT / "demos/fish/unixbench.fish"),
     ),
     replace(
@@ -211,16 +212,16 @@ COMMAND_ROWS = (
         "sqlite",
         "SQLite, queries in memory",
         "bin/sqlite3 -bail -init {root}/data/orders.sql :memory: .quit",
-        program("sqlite3"),
+        ThirdParty("sqlite3"),
         data("orders.sql"),
     ),
-    _guard_row("bzip2", "bzip2 -9, 8 MiB of text", "bin/bzip2 -9c {root}/data/text", program("bzip2"), text(8)),
-    _guard_row("xz", "xz -6, 2 MiB of text", "bin/xz -6c -T1 {root}/data/text", program("xz"), text(2)),
+    _guard_row("bzip2", "bzip2 -9, 8 MiB of text", "bin/bzip2 -9c {root}/data/text", ThirdParty("bzip2"), text(8)),
+    _guard_row("xz", "xz -6, 2 MiB of text", "bin/xz -6c -T1 {root}/data/text", ThirdParty("xz"), text(2)),
     _guard_row(
         "mawk",
         "mawk, words of 16 MiB of text",
         "bin/mawk -f {root}/data/words.awk {root}/data/text",
-        program("mawk"),
+        ThirdParty("mawk"),
         data("words.awk"),
         text(16),
     ),
@@ -228,11 +229,13 @@ COMMAND_ROWS = (
         "sed",
         "BusyBox sed, 16 MiB of text",
         r"bin/busybox sed -E s/([a-z]+)(th|sh)([a-z]*)/\3\2\1/g {root}/data/text",
-        program("busybox"),
+        ThirdParty("busybox"),
         text(16),
     ),
-    _guard_row("bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", program("bash"), data("mix.bash")),
-    _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", program("dc"), data("numbers.dc")),
+    _guard_row(
+        "bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", ThirdParty("bash"), data("mix.bash")
+    ),
+    _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", ThirdParty("dc"), data("numbers.dc")),
     _file_row("write", "sequential write + fsync", "write", (256, 64), 0.8),
     replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 0.8), cold_after=("bin/files", "write")),
     _file_row("read-warm", "sequential read, warm (64 MiB file)", "reread 64", (1024, 128), 0.8),

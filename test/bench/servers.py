@@ -1,7 +1,9 @@
 """The rows of lighttpd and Redis. The server has half of the CPUs, on either system, and its client has the others."""
 
+import functools
 import math
 import re
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from pathlib import Path
 
 from support import servers
 
-from bench.images import Image, program
+from bench.images import Image, ThirdParty
 from bench.measure import host_preemptions
 from bench.results import Measurement, Samples
 from bench.rows import Row
@@ -19,6 +21,7 @@ from bench.systems import TIMEOUT, Systems
 CONNECTIONS = 100
 PAGE_SIZE = 1024
 REDIS_REQUESTS = 75_000
+LOGGED_REQUESTS = 30_000
 # By the clock on the wall, so each system gets half of them.
 WRK_SECONDS = 4
 
@@ -54,21 +57,30 @@ def _wrk(port: int, threads: int, scale: float) -> Client:
     return Client(["wrk", *options, f"http://{servers.LOOPBACK}:{port}/index.html"], count)
 
 
-def _redis_benchmark(port: int, _threads: int, scale: float) -> Client:
-    requests = max(10 * CONNECTIONS, round(REDIS_REQUESTS * scale))
+def _redis_benchmark(
+    commands: Sequence[str], connections: int, requests: int, port: int, _threads: int, scale: float
+) -> Client:
+    requests = max(10 * CONNECTIONS, round(requests * scale))
 
     def count(printed: str) -> int:
-        if len(re.findall(r'^"[GS]ET","[\d.]+"', printed, re.MULTILINE)) != 2:
-            raise AssertionError(f"redis-benchmark did not run both commands:\n{printed}")
-        return 2 * requests
+        if re.findall(r'^"([GS]ET)","[\d.]+"', printed, re.MULTILINE) != list(commands):
+            raise AssertionError(f"redis-benchmark did not run each command:\n{printed}")
+        return len(commands) * requests
 
-    options = ["-p", str(port), "-c", str(CONNECTIONS), "-n", str(requests), "-r", "10000", "-t", "set,get"]
+    options = ["-p", str(port), "-c", str(connections), "-n", str(requests), "-r", "10000", "-t", ",".join(commands)]
     return Client(["redis-benchmark", *options, "--csv"], count)
+
+
+def _logging_redis(_documents: str, _cpus: int) -> servers.Recipe:
+    """Each start has a new log, so that none is replayed. Syncs would time the disk instead of the writes."""
+    return servers.redis("--appendonly", "yes", "--appendfsync", "no", "--appenddirname", f"log-{uuid.uuid4()}")
 
 
 def _page(root: Path, _native: bool) -> None:
     (root / "data/index.html").write_text("x" * PAGE_SIZE)
 
+
+_REDIS = Image("redis", (ThirdParty("redis-server"),))
 
 SERVER_ROWS = (
     ServerRow(
@@ -76,7 +88,7 @@ SERVER_ROWS = (
         title="lighttpd, 1 KiB page",
         section="servers",
         target=0.9,
-        image=Image("lighttpd", (program("lighttpd"), _page)),
+        image=Image("lighttpd", (ThirdParty("lighttpd"), _page)),
         recipe=servers.lighttpd,
         client=_wrk,
     ),
@@ -85,9 +97,19 @@ SERVER_ROWS = (
         title="Redis, SET and GET",
         section="servers",
         target=0.9,
-        image=Image("redis", (program("redis-server"),)),
+        image=_REDIS,
         recipe=lambda *_: servers.redis(),
-        client=_redis_benchmark,
+        client=functools.partial(_redis_benchmark, ("SET", "GET"), CONNECTIONS, REDIS_REQUESTS),
+    ),
+    ServerRow(
+        name="redis-log",
+        title="Redis, logging each SET",
+        section="servers",
+        target=0.9,
+        image=_REDIS,
+        recipe=_logging_redis,
+        # Redis writes its log once for all the requests that it has at hand, so they must come one at a time.
+        client=functools.partial(_redis_benchmark, ("SET",), 1, LOGGED_REQUESTS),
     ),
 )
 

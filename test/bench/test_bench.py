@@ -135,7 +135,28 @@ def test_an_unknown_row_is_refused():
 
 def test_rows_that_are_compared_are_chosen_together():
     groups = choose(["busy-2", "servers"])
-    assert [[row.name for row in group] for group in groups] == [["busy-1", "busy-2"], ["lighttpd"], ["redis"]]
+    assert [[row.name for row in group] for group in groups] == [
+        ["busy-1", "busy-2"],
+        ["lighttpd"],
+        ["redis"],
+        ["redis-log"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "programs"),
+    [
+        ("--help", None),
+        ("spwan", None),
+        ("--show x", None),
+        ("getppid", []),
+        ("--rounds 3 sh fish", ["busybox", "fish"]),
+    ],
+)
+def test_only_what_the_rows_need_is_built(arguments, programs):
+    targets = run(sys.executable, "-m", "bench.needs", *arguments.split(), cwd=ROOT / "test").check().stdout.split()
+    paths = [f"build/programs/{kind}/{name}" for name in programs or [] for kind in ("guarded", "native")]
+    assert targets == ([] if programs is None else ["all", *paths])
 
 
 def test_a_row_whose_systems_print_different_things_fails(tmp_path):

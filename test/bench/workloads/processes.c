@@ -1,10 +1,13 @@
 /* processes COUNT [-w WARM_UP] [-l LIVE] CASE
  *
- * CASE is getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | busy CHILDREN | ping-pong | stream WRITE_SIZE.
+ * CASE is getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | busy CHILDREN | ping-pong | tcp-ping-pong |
+ * stream WRITE_SIZE.
  * WARM_UP operations come before the timed ones. LIVE processes exist meanwhile: this one, and children that sleep. */
 #include "timing.h"
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 enum { DEFAULT_WARM_UP = 20, MIB = 1 << 20, BUSY_STEPS = 50000000 };
@@ -82,9 +85,21 @@ static void stream_mib(long) {
   receive_answer();
 }
 
-/* Forks a child that answers each `batch` bytes from `to_child` with one byte, until that pipe closes. */
+static void make_pipes(void) { CHECK(pipe(to_child) == 0 && pipe(from_child) == 0); }
+
+/* Makes both directions one TCP connection on the loopback. */
+static void make_connection(void) {
+  struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  socklen_t size = sizeof address;
+  int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+  CHECK(bind(listener, (void *)&address, size) == 0 && listen(listener, 1) == 0);
+  CHECK(getsockname(listener, (void *)&address, &size) == 0 && connect(client, (void *)&address, size) == 0);
+  to_child[1] = from_child[0] = client;
+  CHECK((to_child[0] = from_child[1] = accept(listener, NULL, NULL)) >= 0 && close(listener) == 0);
+}
+
+/* Forks a child that answers each `batch` bytes from `to_child` with one byte, until that is closed. */
 static pid_t start_reader(long batch) {
-  CHECK(pipe(to_child) == 0 && pipe(from_child) == 0);
   pid_t child = fork_checked();
   if (child > 0)
     return child;
@@ -121,6 +136,12 @@ static Operation *prepare(int count, char **words) {
   if (strcmp(words[0], "getppid") == 0)
     return call_getppid;
   if (strcmp(words[0], "ping-pong") == 0) {
+    make_pipes();
+    reader = start_reader(1);
+    return exchange_byte;
+  }
+  if (strcmp(words[0], "tcp-ping-pong") == 0) {
+    make_connection();
     reader = start_reader(1);
     return exchange_byte;
   }
@@ -142,6 +163,7 @@ static Operation *prepare(int count, char **words) {
   CHECK(strcmp(words[0], "stream") == 0);
   write_size = atol(words[1]);
   CHECK(write_size > 0 && write_size <= (long)sizeof buffer && MIB % write_size == 0);
+  make_pipes();
   reader = start_reader(MIB);
   return stream_mib;
 }
