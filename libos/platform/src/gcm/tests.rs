@@ -5,12 +5,10 @@ use fastrand::Rng;
 
 use super::*;
 
-fn cipher() -> Option<WideGcm> {
+fn cipher() -> WideGcm {
     let is_present = std::is_x86_feature_detected!("vaes") && std::is_x86_feature_detected!("vpclmulqdq");
-    if !is_present {
-        std::eprintln!("skipped: this CPU lacks VAES or VPCLMULQDQ");
-    }
-    is_present.then_some(WideGcm(()))
+    assert!(is_present, "this CPU lacks VAES or VPCLMULQDQ");
+    WideGcm(())
 }
 
 fn random<const N: usize>(rng: &mut Rng) -> [u8; N] {
@@ -18,8 +16,9 @@ fn random<const N: usize>(rng: &mut Rng) -> [u8; N] {
 }
 
 #[test]
+#[cfg_attr(lacks_vaes, ignore = "this CPU lacks VAES or VPCLMULQDQ")]
 fn it_agrees_with_the_library() {
-    let Some(cipher) = cipher() else { return };
+    let cipher = cipher();
     let mut rng = Rng::with_seed(1);
     let extremes = [0, 0xFF].map(|byte| ([byte; _], [byte; _], [byte; _]));
     let random_cases = (0..2000).map(|_| (random(&mut rng), random(&mut rng), random(&mut rng)));
@@ -34,8 +33,9 @@ fn it_agrees_with_the_library() {
 }
 
 #[test]
+#[cfg_attr(lacks_vaes, ignore = "this CPU lacks VAES or VPCLMULQDQ")]
 fn any_flipped_bit_is_refused_and_nothing_is_decrypted() {
-    let Some(cipher) = cipher() else { return };
+    let cipher = cipher();
     let mut rng = Rng::with_seed(2);
     let (key, nonce, mut page) = (random(&mut rng), random(&mut rng), random(&mut rng));
     let tag = cipher.encrypt(&key, &nonce, &mut page);
@@ -50,8 +50,9 @@ fn any_flipped_bit_is_refused_and_nothing_is_decrypted() {
 /// Test case 3 of the GCM specification that was submitted to NIST. Its message is shorter than a page, so its tag is
 /// out of reach, but its ciphertext is a page's start.
 #[test]
+#[cfg_attr(lacks_vaes, ignore = "this CPU lacks VAES or VPCLMULQDQ")]
 fn it_gives_the_specifications_ciphertext() {
-    let Some(cipher) = cipher() else { return };
+    let cipher = cipher();
     let key = 0xfeffe9928665731c6d6a8f9467308308_u128.to_be_bytes();
     let nonce = *0xcafebabefacedbaddecaf888_u128.to_be_bytes().last_chunk().unwrap();
     let plain = [
