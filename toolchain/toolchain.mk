@@ -20,7 +20,7 @@ TC_SPEED_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch))
 
 .PHONY: toolchain
 all: toolchain
-toolchain: build/bin/occlum-gcc build/bin/occlum-g++ $(TC)/bin/occlum-native-g++
+toolchain: $(addprefix build/bin/occlum-,gcc g++ native-gcc native-g++)
 toolchain: $(patsubst %,$(TC)/sysroot/%/.built-c++,window mpx native)
 toolchain: $(patsubst toolchain/%,$(TC)/%,$(wildcard toolchain/share/*))
 
@@ -69,6 +69,8 @@ $(TC)/sysroot/%/.built-c++: $(TC)/sysroot/%/.built $(wildcard toolchain/cxx/*)
 $(TC)/share/%: toolchain/share/%
 	@install -D -m 644 $< $@
 
-build/bin/occlum-gcc build/bin/occlum-g++: build/bin/%: | $(TC)/bin/% $(TC)/sysroot/window/.built
+build/bin/occlum-gcc build/bin/occlum-g++: | $(TC)/sysroot/window/.built
+build/bin/occlum-native-gcc build/bin/occlum-native-g++: | $(TC)/sysroot/native/.built
+$(addprefix build/bin/occlum-,gcc g++ native-gcc native-g++): build/bin/%: | $(TC)/bin/%
 	@mkdir -p $(@D)
 	@ln -sf ../toolchain/bin/$* $@

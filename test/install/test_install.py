@@ -70,6 +70,15 @@ def test_a_moved_installation_compiles_and_runs_programs(prefix, home):
     assert "verify" in user("occlum", "quote", "--help")
 
 
+def test_the_native_compilers_make_programs_for_linux(prefix, home):
+    user = user_of(prefix, home)
+    (home / "hello.c").write_text(HELLO_C)
+    (home / "throws.cpp").write_text(HELLO_CPP)
+    user("occlum-native-gcc", "hello.c", "-o", "hello")
+    user("occlum-native-g++", "throws.cpp", "-o", "throws")
+    assert (user("./hello", "Linux"), user("./throws")) == ("C, Linux\n", "std::exception\n")
+
+
 def test_nothing_installed_leads_outside_the_prefix(prefix):
     # A short path such as /occlum is also the end of others.
     names = [re.escape(os.fsencode(name)) for name in (ROOT, prefix.parent)]
