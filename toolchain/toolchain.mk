@@ -13,7 +13,7 @@ tc_link = $(TC_CXX) -fuse-ld=lld -o $@ $^ -s -static-libstdc++ -static-libgcc -W
 	$(shell $(LLVM_CONFIG) --link-static --ldflags --libs $(1)) -l:libz.so.1 -l:libzstd.so.1
 tc_objects = $(patsubst toolchain/%.cpp,$(TC_OBJ)/%.o,$(wildcard $(addprefix toolchain/,$(1))))
 
-TC_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/occlum-pass.so $(TC)/lib/mpx.ld $(TC)/libexec/as $(TC)/libexec/ld
+TC_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/occlum-pass.so $(TC)/lib/mpx.ld $(TC)/lib/host-entry.o $(TC)/libexec/as $(TC)/libexec/ld
 TC_PATCHES := $(sort $(wildcard musl-patches/*.patch))
 # The native reference shares the patches that are about speed alone, so that comparisons measure only the guards.
 TC_SPEED_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch))
@@ -49,6 +49,10 @@ $(TC)/lib/occlum-pass.so: $(call tc_objects,pass/*.cpp)
 
 $(TC)/bin/occlum-g++ $(TC)/bin/occlum-native-gcc $(TC)/bin/occlum-native-g++: | $(TC)/bin/occlum-gcc
 	@ln -sf occlum-gcc $@
+
+$(TC)/lib/host-entry.o: toolchain/driver/host-entry.s
+	@mkdir -p $(@D)
+	@$(TC_CXX) -c $< -o $@
 
 $(TC)/lib/mpx.ld: toolchain/driver/mpx.ld
 	@install -D -m 644 $< $@

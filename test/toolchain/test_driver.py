@@ -45,6 +45,20 @@ def project(tmp_path):
 
 
 @pytest.mark.parametrize("guards", ["window", "mpx"])
+def test_a_program_that_is_run_on_linux_says_how_to_run_it(project, guards):
+    project.links(f"--guards={guards}", "main.c", "answer.c", "-Wl,--gc-sections", "-s")
+    result = project.run("./program")
+    assert (result.returncode, result.stdout) == (126, "") and "`occlum run`" in result.stderr
+
+
+@pytest.mark.parametrize("jump", ["jmp __occlum_host_entry", "call __occlum_host_entry"])
+def test_a_program_that_reaches_the_stub_for_linux_is_rejected(project, jump):
+    project.write("answer.s", f".globl answer\nanswer: {jump}\nret\n")
+    project.gcc("main.c", "answer.s", "-o", "program").check()
+    assert "forbidden-instruction" in project.run(OCCLUM_VERIFY, "program").stderr
+
+
+@pytest.mark.parametrize("guards", ["window", "mpx"])
 def test_all_of_the_c_library_verifies(project, guards):
     libraries = ["-Wl,--whole-archive", "-lc", "-lgcc", "-Wl,--no-whole-archive"]
     project.links(f"--guards={guards}", "main.c", "answer.c", *libraries)

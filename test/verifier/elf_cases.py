@@ -54,6 +54,12 @@ def add_load(vaddr=FREE_ADDRESS, flags=RW, contents=b"", memsz=0x1000):
     return add(Segment(PT_LOAD, flags, vaddr, contents, memsz=memsz))
 
 
+def with_host_stub(target, cut=0):
+    """The entry point is a stub for Linux after the code. It names the offset `target` in the code."""
+    stub = b"\x48\x8d\x05" + struct.pack("<i", target - len(EXIT_CODE) - 7) + b"\x0f\x05"
+    return elf_with(EXIT_CODE + stub[: len(stub) - cut], len(EXIT_CODE))
+
+
 def add_note(version, kind):
     return add(Segment(PT_NOTE, R, 0, note(struct.pack("<II", version, kind))))
 
@@ -185,6 +191,11 @@ CASES = [
     Case("unaligned-code", "code-segment", code_at(CODE_ADDRESS + 16), code_at(CODE_ADDRESS + 0x1000)),
     Case("zero-filled-code", "code-segment", change("code", memsz=len(EXIT_CODE) + 1)),
     Case("entry-past-label", "entry-point", Elf(entry=CODE_ADDRESS + 8)),
+    Case("stub-names-no-label", "entry-point", with_host_stub(8), with_host_stub(0)),
+    Case("stub-names-itself", "entry-point", with_host_stub(len(EXIT_CODE)), with_host_stub(0)),
+    Case("stub-leads-far-back", "entry-point", with_host_stub(-(1 << 30)), with_host_stub(0)),
+    Case("stub-leads-far-on", "entry-point", with_host_stub(1 << 30), with_host_stub(0)),
+    Case("stub-cut-off", "entry-point", with_host_stub(0, cut=3), with_host_stub(0, cut=2)),
     Case("entry-at-end", "entry-point", Elf(entry=CODE_ADDRESS + len(EXIT_CODE))),
     Case("entry-before-code", "entry-point", Elf(entry=CODE_ADDRESS - len(EXIT_CODE))),
     Case("entry-in-next-window", "entry-point", Elf(entry=CODE_ADDRESS + 2**32)),

@@ -25,6 +25,8 @@ namespace {
 /// The numbers that stand for them in the ELF note.
 enum class GuardKind : uint32_t { Window = 1, Mpx = 2 };
 
+std::string hostEntry() { return toolchainRoot() + "/lib/host-entry.o"; }
+
 Arguments linkerArguments(const Arguments &Args, GuardKind Kind) {
   Arguments Result{"--trace"};
   for (const std::string &Arg : Args) {
@@ -41,6 +43,11 @@ Arguments linkerArguments(const Arguments &Args, GuardKind Kind) {
   // Relaxation would turn the load of a pointer from the GOT into an absolute address.
   append_values(Result, "-pie", "--no-dynamic-linker", "--no-relax", "--image-base=0x20000", "--pack-dyn-relocs=none",
                 "-zseparate-code", "-zmax-page-size=4096", "-znorelro", "-ztext", "-znoexecstack");
+  // It leads to _start, so a program that may start elsewhere goes without.
+  if (any_of(Args, [](StringRef Arg) { return Arg.ends_with("crt1.o"); }) && none_of(Args, [](StringRef Arg) {
+        return Arg == "-e" || Arg.starts_with("--entry") || Arg.starts_with("-T") || Arg.starts_with("--script");
+      }))
+    append_values(Result, hostEntry(), "--entry=__occlum_host_entry");
   if (Kind == GuardKind::Mpx)
     append_values(Result, "-T", toolchainRoot() + "/lib/mpx.ld");
   return Result;
@@ -90,6 +97,8 @@ public:
 
   /// Returns false if \p Line is not one of the trace's, which are `file` or `archive(member)`.
   bool check(StringRef Line) {
+    if (Line == hostEntry())
+      return true;
     if (sys::fs::is_regular_file(Line)) {
       if (auto File = MemoryBuffer::getFile(Line); File && holdsUnguardedCode(**File, Kind))
         Unguarded.push_back(Line);

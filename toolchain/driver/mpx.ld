@@ -4,6 +4,7 @@ SECTIONS {
   .init : { KEEP(*(.init)) }
   .fini : { KEEP(*(.fini)) }
   .text : { *(.text .text.*) }
+  .occlum.host : { *(.occlum.host) }
 
   . = ALIGN(0x1000) + 0x100000;
   .note.occlum : { KEEP(*(.note.occlum)) }

@@ -34,6 +34,7 @@ _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _NOTE = struct.Struct("<III")
 _NOTE_CONTENTS = struct.Struct("<II")
+_LEA_RAX, _HOST_STUB = b"\x48\x8d\x05", struct.Struct("<3xi")  # lea entry(%rip),%rax
 _DYNAMIC = struct.Struct("<QQ")
 _RELA = struct.Struct("<QQq")
 
@@ -121,7 +122,16 @@ def parse(file: bytes) -> Program:
     relocations = _read_relocations(file, loads, _read_dynamic_table(file, segments))
     _check_relocations(relocations, loads)
     code_bytes = file[code.offset : code.offset + code.filesz]
-    return Program(guard_kind, code_bytes, code.vaddr, header.entry, loads, relocations)
+    entry = _skip_host_stub(code_bytes, code.vaddr, header.entry)
+    return Program(guard_kind, code_bytes, code.vaddr, entry, loads, relocations)
+
+
+def _skip_host_stub(code: bytes, address: int, entry: int) -> int:
+    """Linux may have an entry point of its own, whose first instruction names the real one."""
+    offset = entry - address
+    if not (0 <= offset <= len(code) - _HOST_STUB.size and code.startswith(_LEA_RAX, offset)):
+        return entry
+    return int(entry + _HOST_STUB.size + _HOST_STUB.unpack_from(code, offset)[0])
 
 
 def _extract(file: bytes, offset: int, size: int, what: str) -> memoryview:

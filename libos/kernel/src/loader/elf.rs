@@ -101,13 +101,24 @@ pub(super) fn parse(mut bytes: Vec<u8>, guards: Guards) -> Result<Program> {
     let headers = Headers { count: headers.len() as u64, address: address.unwrap_or(0), copy };
 
     // The code stays in the file's own memory, since each new page of the heap costs an exit.
-    let (entry, address, start, length) = (header.e_entry(LE), code.address, code.offset as usize, code.data.len());
+    let entry = skip_host_stub(code, header.e_entry(LE));
+    let (address, start, length) = (code.address, code.offset as usize, code.data.len());
     bytes.copy_within(start..start + length, 0);
     bytes.truncate(length);
     bytes.shrink_to_fit();
     let code = Code::verified(address, bytes);
     require(code.has_label_at(entry), "the entry point is not a label")?;
     Ok(Program { code, segments, entry, headers, relocations })
+}
+
+/// Linux may have an entry point of its own, which starts with `lea entry(%rip),%rax`.
+fn skip_host_stub(code: &Load, entry: u64) -> u64 {
+    match code.find(entry, 7).map(|place| &code.data[place]) {
+        Some(&[0x48, 0x8D, 0x05, a, b, c, d]) => {
+            (entry + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())
+        }
+        _ => entry,
+    }
 }
 
 fn check_notes<'a>(file: &[u8], guards: Guards, headers: impl Iterator<Item = &'a Header>) -> Result<()> {
