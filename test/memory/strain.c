@@ -137,6 +137,24 @@ static void touch_sparsely(long limit) {
     CHECK(memory[offset] == 1);
 }
 
+static long memory_used(void) {
+  struct sysinfo info;
+  CHECK(sysinfo(&info) == 0);
+  return (info.totalram - info.freeram) * info.mem_unit;
+}
+
+/* On hardware each of these accesses makes the driver add a page. */
+static void stray(long limit) {
+  volatile char *memory = map(2 * limit, PROT_NONE);
+  long before = memory_used();
+  signal(SIGSEGV, on_refusal);
+  for (volatile long offset = 0; offset < 2 * limit; offset += PAGE) {
+    CHECK(sigsetjmp(refused, 1) || (memory[offset], 0));
+    CHECK(offset != 2 * MIB || memory_used() > before + MIB);
+  }
+  CHECK(mprotect((char *)memory, 2 * limit, RW) == 0 && memory[2 * limit - 1]++ == 0);
+}
+
 /* Each round takes a mebibyte of pages away in every way that there is, and needs them again. */
 static void churn(int rounds) {
   int fd = memfd_create("file", 0);
@@ -151,6 +169,9 @@ static void churn(int rounds) {
     CHECK(mmap((char *)memory, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == memory);
     CHECK(mprotect((char *)memory, MIB, RW) == 0);
     memset((char *)memory, 1, MIB);
+    /* On the stand-in, this read meets a stale TLB entry. */
+    CHECK(mprotect((char *)memory, PAGE, PROT_READ) == 0 && mprotect((char *)memory, PAGE, RW) == 0);
+    CHECK(pread(fd, (char *)memory, 1, 0) == 1);
     CHECK(munmap((char *)memory, MIB) == 0);
   }
 }
@@ -197,6 +218,8 @@ int main(int argc, char **argv) {
     beside(number, split_until_refused);
   else if (strcmp(argv[1], "touch-sparsely") == 0)
     touch_sparsely(info.totalram * info.mem_unit);
+  else if (strcmp(argv[1], "stray") == 0)
+    stray(info.totalram * info.mem_unit);
   else if (strcmp(argv[1], "churn") == 0)
     churn(number);
   else if (strcmp(argv[1], "interrupt-long-calls") == 0)

@@ -135,6 +135,10 @@ def test_pages_that_were_added_ahead_get_nobody_killed(small):
     small.run("/bin/strain", "touch-sparsely").check()
 
 
+def test_the_pages_that_stray_accesses_add_are_counted_and_given_back(small):
+    small.run("/bin/strain", "stray").check()
+
+
 def test_pages_that_go_and_come_back_pin_no_more_protected_memory(hardware):
     def version_arrays(rounds):
         return int(re.search(r"VersionArrays: (\d+)", on_stand_in(hardware, "churn", str(rounds)).stderr)[1])

@@ -40,7 +40,7 @@ pub use exception::Exception;
 pub use mpx::Snapshot;
 pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;
-pub use window::{Inaccessible, Page, STEP, Window};
+pub use window::{Inaccessible, Page, Parked, STEP, Window};
 
 /// Defines the enclave's entry into Rust: every virtual CPU calls `$main`, which must not return.
 #[macro_export]

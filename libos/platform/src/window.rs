@@ -58,6 +58,16 @@ impl Page {
     }
 }
 
+/// What a parked page holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parked {
+    Anything,
+    /// It was zeroed first. Its SIP may have written to it even so, and so no other may get it as it is.
+    Zeros,
+    /// It has never had any rights.
+    Nothing,
+}
+
 /// The first offset of an access whose page is absent or lacks the rights.
 #[derive(Clone, Copy, Debug)]
 pub struct Inaccessible(pub u64);
@@ -65,8 +75,7 @@ pub struct Inaccessible(pub u64);
 pub struct Window {
     domain: Arc<Domain>,
     pages: PageMap,
-    /// With whether each was zeroed first. Its SIP may have written to it even so, and so no other may get it.
-    parked: RangeMap<u64, bool>,
+    parked: RangeMap<u64, Parked>,
     /// Called between the steps of a long change.
     give_way: fn(),
 }
@@ -102,7 +111,7 @@ impl Window {
         &self.pages
     }
 
-    pub fn parked(&self) -> &RangeMap<u64, bool> {
+    pub fn parked(&self) -> &RangeMap<u64, Parked> {
         &self.parked
     }
 
@@ -148,7 +157,7 @@ impl Window {
         self.in_steps(range, |window, rest| first_step(&window.pages, rest), change);
     }
 
-    fn change_parked(&mut self, range: Range<u64>, change: impl FnMut(&mut Self, Range<u64>, bool)) {
+    fn change_parked(&mut self, range: Range<u64>, change: impl FnMut(&mut Self, Range<u64>, Parked)) {
         self.in_steps(range, |window, rest| first_step(&window.parked, rest), change);
     }
 
@@ -157,14 +166,14 @@ impl Window {
     fn fill_gaps(
         &mut self,
         range: Range<u64>,
-        mut add: impl FnMut(&mut Self, Range<u64>, Option<bool>) -> Result<(), OutOfMemory>,
+        mut add: impl FnMut(&mut Self, Range<u64>, Option<Parked>) -> Result<(), OutOfMemory>,
     ) -> Result<(), OutOfMemory> {
         let result = Cell::new(Ok(()));
         let first = |window: &Self, rest: Range<u64>| {
             let gap = if rest.is_empty() || result.get().is_err() { None } else { window.pages.gaps(&rest).next() }?;
             let step = gap.start..gap.end.min(gap.start + STEP);
             Some(match first_step(&window.parked, step.clone()) {
-                Some((run, is_zeroed)) if run.start == step.start => (run, Some(is_zeroed)),
+                Some((run, parked)) if run.start == step.start => (run, Some(parked)),
                 later => (step.start..later.map_or(step.end, |(run, _)| run.start), None),
             })
         };
@@ -177,9 +186,9 @@ impl Window {
     pub fn add_zeroed(&mut self, range: Range<u64>) -> Result<(), OutOfMemory> {
         self.fill_gaps(range, |window, gap, parked| {
             let (addresses, size) = (window.data_addresses(&gap), gap.end - gap.start);
-            if let Some(is_zeroed) = parked {
+            if let Some(parked) = parked {
                 window.unpark(gap.clone());
-                if !is_zeroed {
+                if parked == Parked::Anything {
                     window.zero(gap).expect("the pages are writable");
                 }
                 return Ok(());
@@ -274,7 +283,7 @@ impl Window {
         let whole = self.pages.get_key_value(&run.start).expect("the pages are hidden").0.clone();
         assert!(pages::ask_host_to_protect(self.data_addresses(&whole), Rights::ALL), "the host keeps a page hidden");
         for side in [whole.start..run.start, run.end..whole.end].into_iter().filter(|side| !side.is_empty()) {
-            self.park_run(side, Page::Released, false);
+            self.park_run(side, Page::Released, Parked::Anything);
         }
     }
 
@@ -310,7 +319,7 @@ impl Window {
         if pool::is_used() {
             return self.remove(range);
         }
-        self.change_pages(range, |window, run, page| window.park_run(run, page, false));
+        self.change_pages(range, |window, run, page| window.park_run(run, page, Parked::Anything));
     }
 
     /// The same for a range that is to read as zeros. Its writable pages are zeroed first, and so can come back while
@@ -324,15 +333,23 @@ impl Window {
                 window.set_rights(run.clone(), Rights::READ_WRITE);
                 page = Page::WRITABLE;
             }
-            let is_zeroed = window.zero(run.clone()).is_ok();
-            window.park_run(run, page, is_zeroed);
+            let holds = window.zero(run.clone()).map_or(Parked::Anything, |()| Parked::Zeros);
+            window.park_run(run, page, holds);
         });
     }
 
-    fn park_run(&mut self, run: Range<u64>, page: Page, is_zeroed: bool) {
+    /// Accepts and parks the page at `offset`, which the window lacks. The driver adds one for any access that faults.
+    pub fn park_new(&mut self, offset: u64) -> Result<(), OutOfMemory> {
+        assert!(!pool::is_used() && !self.pages.contains_key(&offset) && !self.parked.contains_key(&offset));
+        self.add_copies(offset, &[0], Page::Data(Rights::NONE))?;
+        self.park_run(offset..offset + PAGE, Page::Data(Rights::NONE), Parked::Nothing);
+        Ok(())
+    }
+
+    fn park_run(&mut self, run: Range<u64>, page: Page, holds: Parked) {
         self.change_rights(&run, page, Rights::NONE);
         self.pages.remove(run.clone());
-        self.parked.insert(run, is_zeroed);
+        self.parked.insert(run, holds);
     }
 
     /// Makes the parked pages of `range` writable, with whatever they hold.

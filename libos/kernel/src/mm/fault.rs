@@ -5,11 +5,11 @@ use core::ops::Range;
 
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{OutOfMemory, Page};
+use occlum_platform::{OutOfMemory, Page, Parked, pool};
 
 use super::region::{Kind, Region};
 use super::space::Space;
-use super::{Memory, intersect, page_down, page_up, pressure};
+use super::{Memory, intersect, page_down, page_up, pressure, sweep};
 use crate::prelude::*;
 
 /// The most bytes that one fault adds.
@@ -53,8 +53,24 @@ impl Memory {
     /// Makes the page at `address` allow an access that needs these rights, if the SIP is entitled to it.
     #[cold]
     pub fn resolve(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
+        self.with_room(address, |space| space.resolve(address, needed))
+    }
+
+    /// The same for an access that the SIP has made itself.
+    pub fn resolve_own(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
+        self.with_room(address, |space| match space.resolve(address, needed) {
+            Err(cause) if cause != Cause::OutOfMemory => space.count_stray_page(address).and(Err(cause)),
+            result => result,
+        })
+    }
+
+    fn with_room(
+        &self,
+        address: u64,
+        attempt: impl Fn(&mut Space) -> core::result::Result<(), Cause>,
+    ) -> core::result::Result<(), Fault> {
         loop {
-            let result = self.space.lock().resolve(address, needed);
+            let result = attempt(&mut self.space.lock());
             if result != Err(Cause::OutOfMemory) || !pressure::make_room_for(self) {
                 return result.map_err(|cause| Fault { address, cause });
             }
@@ -89,6 +105,19 @@ impl Space {
                 self.note_dirty();
             }
             self.window.set_rights(page, region.rights);
+        }
+        Ok(())
+    }
+
+    /// The driver adds a page before the enclave can refuse the access. Only once that is accepted can it be counted
+    /// against the limit, and be given back.
+    fn count_stray_page(&mut self, address: u64) -> core::result::Result<(), Cause> {
+        let page = page_down(address)..page_down(address) + PAGE;
+        let exists = self.window.pages().contains_key(&address) || self.window.parked().contains_key(&address);
+        if !exists && !pool::is_used() && self.is_changeable(&page) {
+            self.window.park_new(page.start)?;
+            self.checked.remove(page);
+            sweep::schedule();
         }
         Ok(())
     }
@@ -128,7 +157,7 @@ impl Space {
     fn fill(&mut self, range: Range<u64>, kind: &Kind, mut rights: Rights) -> core::result::Result<(), Cause> {
         let mut bytes = if *kind == Kind::Program { self.window.program().bytes_in(&range) } else { Vec::new() };
         if rights == Rights::READ_WRITE && bytes.is_empty() && !matches!(kind, Kind::File(_)) {
-            let needs_zeroing = self.window.parked().overlapping(&range).any(|(_, is_zeroed)| !is_zeroed);
+            let needs_zeroing = self.window.parked().overlapping(&range).any(|(_, holds)| *holds == Parked::Anything);
             let _pause = needs_zeroing.then(|| self.threads.pause());
             return Ok(self.window.add_zeroed(range)?);
         }

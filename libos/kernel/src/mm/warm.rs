@@ -9,9 +9,9 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, STEP, Window, pages, pool};
+use occlum_platform::{Page, Parked, STEP, Window, pages, pool};
 
-use super::{EVERYWHERE, MAPPINGS_TOP, STACK_TOP, give_way, sweep};
+use super::{MAPPINGS_TOP, STACK_TOP, give_way, sweep};
 use crate::loader::Program;
 use crate::prelude::*;
 
@@ -200,7 +200,7 @@ impl Warm {
         )
     }
 
-    /// Leaves only pages that are the program's own or writable.
+    /// Leaves only pages that are the program's own, are writable, or have never held anything.
     fn tidy(&mut self, untouched: &Range<u64>) {
         (self.lives, self.is_stale) = (self.lives + 1, false);
         self.unwanted = super::intersect(&self.unwanted, untouched);
@@ -213,7 +213,11 @@ impl Warm {
                 self.lives_between_trims = self.lives_between_trims.saturating_mul(2);
             }
         }
-        self.window.unpark(EVERYWHERE);
+        let used = self.window.parked().iter().filter(|(_, holds)| **holds != Parked::Nothing);
+        for run in used.map(|(run, _)| run.clone()).collect::<Vec<_>>() {
+            self.window.unpark(run);
+            give_way();
+        }
         let is_odd =
             |(_, page): &(&Range<u64>, &Page)| !matches!(**page, Page::Fixed | Page::Constant | Page::WRITABLE);
         let odd: Vec<_> = self.window.pages().iter().filter(is_odd).map(|(run, _)| run.clone()).collect();

@@ -60,7 +60,7 @@ impl Task {
             code if code & WRITE != 0 => Rights::WRITE,
             _ => Rights::READ,
         };
-        let fault = self.memory().resolve(exception.address, needed).err()?;
+        let fault = self.memory().resolve_own(exception.address, needed).err()?;
         Some(match fault.cause {
             Cause::Unmapped => Info::fault(Signal::SEGV, linux::SEGV_MAPERR, fault.address),
             Cause::Forbidden => Info::fault(Signal::SEGV, linux::SEGV_ACCERR, fault.address),

@@ -50,14 +50,24 @@ impl PageTables {
         if self.runs.len() >= self.max_runs {
             self.evict()?;
         }
-        self.protect(pages, rights)
+        loop {
+            match self.protect(pages.clone(), rights) {
+                // The rest of the process has more mappings than its share.
+                Err(error) if error.raw_os_error() == Some(libc::ENOMEM) && self.evict()? => {}
+                result => return result,
+            }
+        }
     }
 
-    fn evict(&mut self) -> io::Result<()> {
-        let mut next = self.runs.overlapping(self.hand..u64::MAX).take(EVICTED).map(|(run, _)| run);
-        let span = next.next().map(|first| first.start..next.last().unwrap_or(first).end);
-        self.hand = span.as_ref().map_or(WINDOWS, |span| span.end);
-        span.map_or(Ok(()), |span| self.protect(span, Rights::NONE))
+    /// Returns whether there was anything to evict.
+    fn evict(&mut self) -> io::Result<bool> {
+        let span_from = |start| {
+            let mut runs = self.runs.overlapping(start..u64::MAX).take(EVICTED).map(|(run, _)| run);
+            runs.next().map(|first| first.start..runs.last().unwrap_or(first).end)
+        };
+        let Some(span) = span_from(self.hand).or_else(|| span_from(WINDOWS)) else { return Ok(false) };
+        self.hand = span.end;
+        self.protect(span, Rights::NONE).and(Ok(true))
     }
 
     fn protect(&mut self, pages: Range<u64>, rights: Rights) -> io::Result<()> {

@@ -10,14 +10,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{REG_RDI, REG_RDX, REG_RIP, REG_RSI, c_int, mcontext_t, siginfo_t, ucontext_t};
-use occlum_abi::sgx::{Rights, leaf};
+use occlum_abi::layout::per_cpu;
+use occlum_abi::sgx::{Rights, leaf, ssa, vector};
 use occlum_host::backend::{Fault, INTERRUPT};
 use occlum_host::sgx::uapi::EnclaveRun;
 use occlum_host::sim::Kernel;
 
 use super::StandIn;
 
-/// One interrupt in this many comes with a page fault that the driver has failed to serve.
+/// One interrupt in this many comes with a page fault that the driver has failed to serve, and another with the
+/// record of a split lock that Linux has dealt with.
 const LOST_RACE_PERIOD: usize = 8;
 
 type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut ucontext_t);
@@ -159,11 +161,20 @@ impl Kernel for StandIn {
     }
 
     fn deliver_interrupt(&self, info: &mut siginfo_t, context: &mut ucontext_t) {
-        let is_due = self.machine.is_awkward && self.interrupts.fetch_add(1, Relaxed).is_multiple_of(LOST_RACE_PERIOD);
-        let is_resuming = context.uc_mcontext.gregs[libc::REG_RAX as usize] == i64::from(leaf::ERESUME);
-        if is_due && is_resuming && is_at_enclu(&context.uc_mcontext) {
-            let tcs = context.uc_mcontext.gregs[libc::REG_RBX as usize] as u64;
-            report(Fault::of_page(tcs, 0), &mut context.uc_mcontext);
+        let turn = self.interrupts.fetch_add(1, Relaxed) % LOST_RACE_PERIOD;
+        let [rax, tcs] = [libc::REG_RAX, libc::REG_RBX].map(|name| context.uc_mcontext.gregs[name as usize] as u64);
+        if self.machine.is_awkward && rax == u64::from(leaf::ERESUME) && is_at_enclu(&context.uc_mcontext) {
+            match turn {
+                0 => report(Fault::of_page(tcs, 0), &mut context.uc_mcontext),
+                // SAFETY: the first SSA frame is mapped, and this thread, whose frame it is, is outside the enclave.
+                4 => unsafe {
+                    let record = (tcs + per_cpu::SSA + ssa::EXITINFO) as *mut u32;
+                    if *record == 0 {
+                        *record = ssa::EXITINFO_VALID | ssa::EXITINFO_HARDWARE | u32::from(vector::ALIGNMENT);
+                    }
+                },
+                _ => {}
+            }
         }
         if let Some(handler) = HANDLER.wait() {
             handler(INTERRUPT, info, context);
