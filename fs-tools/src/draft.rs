@@ -1,16 +1,16 @@
 //! The files of an image, opened for editing with the enclave's rules.
 //!
 //! An image is built from its source directory, so a change made anywhere else would vanish at the next build. Each
-//! commit therefore writes what changed back to that directory, and leaves the rest of it alone.
+//! commit therefore writes what changed back to that directory, all at once, and leaves the rest of it alone.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use occlum_cryptfs::{Attr, FileSystem, MemoryFs, ROOT};
 
-use crate::export::{Exporter, set_mode_and_times};
+use crate::exporter::{Exporter, set_mode_and_times};
 use crate::paths::below;
 use crate::{Mounted, Transfer, import, system_time, walk};
 
@@ -34,6 +34,15 @@ fn list(fs: &mut MemoryFs) -> Result<BTreeMap<PathBuf, Attr>> {
     walk(fs, ROOT).into_iter().skip(1).map(|(path, attr)| Ok((path, attr?))).collect()
 }
 
+/// Whether all that lies below `path`, which is `name` in the image, is among the `known` files.
+fn holds_only(known: &BTreeMap<PathBuf, Attr>, path: &Path, name: &Path) -> bool {
+    let is_known = |entry: fs::DirEntry| {
+        let name = name.join(entry.file_name());
+        known.contains_key(&name) && holds_only(known, &entry.path(), &name)
+    };
+    path.is_symlink() || fs::read_dir(path).into_iter().flatten().flatten().all(is_known)
+}
+
 impl Mounted for ImageDraft {
     fn files(&mut self) -> &mut dyn FileSystem {
         &mut self.fs
@@ -42,28 +51,24 @@ impl Mounted for ImageDraft {
     fn commit(&mut self) -> Result<()> {
         let present = list(&mut self.fs)?;
         let cannot_save = |path: &Path| format!("cannot save {}", path.display());
-        // What is in the way goes first, and the rest last, so that a file that moved is always somewhere on the disk.
-        let is_in_the_way = |path: &Path| {
-            let kinds = |path| Some((self.saved.get(path)?.kind, present.get(path)?.kind));
-            path.ancestors().filter_map(kinds).any(|(old, new)| old != new)
-        };
-        let (blocking, others): (Vec<_>, Vec<_>) = self.saved.iter().rev().partition(|(path, _)| is_in_the_way(path));
-        let remove = |(path, attr): (&PathBuf, &Attr)| {
-            let path = below(&self.source_dir, path);
-            match if attr.is_dir() { fs::remove_dir(&path) } else { fs::remove_file(&path) } {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                result => result.with_context(|| cannot_save(&path)),
-            }
-        };
-        blocking.into_iter().try_for_each(remove)?;
-
         let mut exporter = Exporter::new(&mut self.fs, Transfer::PLAIN);
+        for (name, old) in &self.saved {
+            let (path, new) = (below(&self.source_dir, name), present.get(name));
+            if new.is_some_and(|new| new.is_dir() == old.is_dir()) {
+                continue;
+            }
+            if holds_only(&self.saved, &path, name) {
+                exporter.transaction.remove(&path).with_context(|| cannot_save(&path))?;
+            } else {
+                ensure!(new.is_none(), "{}: files were added to it from outside the mount", cannot_save(&path));
+            }
+        }
         let changed: Vec<_> = present.iter().filter(|(path, attr)| self.saved.get(*path) != Some(attr)).collect();
         for (path, attr) in &changed {
             let path = below(&self.source_dir, path);
             exporter.copy(attr, &path).with_context(|| cannot_save(&path))?;
         }
-        others.into_iter().filter(|(path, _)| !present.contains_key(*path)).try_for_each(remove)?;
+        exporter.commit().with_context(|| cannot_save(&self.source_dir))?;
         for (path, attr) in changed.iter().rev().filter(|(_, attr)| attr.is_dir()) {
             let path = below(&self.source_dir, path);
             set_mode_and_times(&path, attr).with_context(|| cannot_save(&path))?;

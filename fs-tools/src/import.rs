@@ -1,6 +1,6 @@
 //! Copies host files into a file system, as `cp -a` does, but owned by root.
 //!
-//! Directories merge. Any other file replaces the old one in a single step, once all of it has been read.
+//! Directories merge. Any other file replaces the old one. The caller commits the result, or none of it.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};

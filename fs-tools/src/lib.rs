@@ -9,12 +9,14 @@ pub mod atomic;
 mod build;
 mod draft;
 mod export;
+mod exporter;
 mod host;
 mod import;
 mod mount;
 mod open;
 mod paths;
 pub mod protected;
+mod salvage;
 mod sparse;
 
 pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, SourceDateEpoch, build_image, write_image};
@@ -25,6 +27,7 @@ pub use import::import;
 pub use mount::{Marker, Mount, Mounted, wait_for_unmount};
 pub use open::*;
 pub use paths::{resolve, walk};
+pub use salvage::Salvage;
 pub use sparse::read_blocks;
 
 /// `prefix` and 16 hexadecimal digits.

@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use occlum_cryptfs::{Attr, Errno, FileSystem, Ino, Kind, ROOT, Result};
+use occlum_cryptfs::{Attr, Errno, Error, FileSystem, Ino, Kind, ROOT, Result};
+
+use crate::Salvage;
 
 /// Linux's limit on the links in one path.
 const MAX_LINKS: usize = 40;
@@ -41,33 +43,35 @@ pub(crate) fn below(base: &Path, path: &Path) -> PathBuf {
     base.components().chain(path.components()).collect()
 }
 
-fn list(fs: &mut dyn FileSystem, dir: Ino) -> Result<Vec<(OsString, Ino)>> {
+/// A directory's entries, and the reason if some are missing.
+fn list(fs: &mut dyn Salvage, dir: Ino) -> (Vec<(OsString, Ino)>, Option<Error>) {
     let mut entries = Vec::new();
-    fs.read_dir(dir, 0, &mut |entry| {
+    fs.has_skipped();
+    let listed = fs.read_dir(dir, 0, &mut |entry| {
         if !matches!(entry.name, b"." | b"..") {
             entries.push((OsStr::from_bytes(entry.name).to_owned(), entry.ino));
         }
         true
-    })?;
+    });
     entries.sort();
-    Ok(entries)
+    let skipped = fs.has_skipped().then_some(Errno::EIO.because("some of the names in it may be lost to damage"));
+    (entries, listed.err().or(skipped))
 }
 
 /// Everything at and below `top`, by relative path, each directory before its contents. What cannot be read appears
-/// with its error, and the rest is still listed.
-pub fn walk(fs: &mut dyn FileSystem, top: Ino) -> Vec<(PathBuf, Result<Attr>)> {
+/// with its error, and the rest is still listed. A directory that cannot be listed in full appears both ways.
+pub fn walk(fs: &mut dyn Salvage, top: Ino) -> Vec<(PathBuf, Result<Attr>)> {
     let mut found = Vec::new();
     let mut pending = vec![(PathBuf::new(), top)];
     while let Some((path, ino)) = pending.pop() {
-        let attr = fs.attr(ino).and_then(|attr| {
-            if path.as_os_str().len() > MAX_PATH {
-                return Err(Errno::ENAMETOOLONG.because("the path is too long for the host"));
-            }
-            let entries = if attr.is_dir() { list(fs, ino)? } else { Vec::new() };
-            pending.extend(entries.into_iter().rev().map(|(name, ino)| (path.join(name), ino)));
-            Ok(attr)
-        });
-        found.push((path, attr));
+        let attr = match path.as_os_str().len() {
+            ..=MAX_PATH => fs.attr(ino),
+            _ => Err(Errno::ENAMETOOLONG.because("the path is too long for the host")),
+        };
+        let (entries, error) = if attr.is_ok_and(|attr| attr.is_dir()) { list(fs, ino) } else { Default::default() };
+        pending.extend(entries.into_iter().rev().map(|(name, ino)| (path.join(name), ino)));
+        found.push((path.clone(), attr));
+        found.extend(error.map(|error| (path, Err(error))));
     }
     found
 }

@@ -179,6 +179,26 @@ def test_other_names_of_the_instances_files_are_hidden_too(exposed):
     assert exposed.results(output) == ["", "ordinary twin", *["ENOENT"] * len(names), "EACCES"]
 
 
+def test_a_key_that_the_build_was_given_is_hidden(make_operator):
+    operate = make_operator(mount=[{**MOUNTS[2], "source": "."}])
+    (operate.instance.directory / "private").mkdir()
+    shutil.copy(operate.instance.signing_key, operate.instance.directory / "private/sign.pem")
+    operate.instance.build("--sign-key", "private/sign.pem")
+    results = operate("cd /host", "ls private", "cat private/sign.pem", "mv private moved")
+    assert results == ["", "", "ENOENT", "EBUSY"]
+
+
+@pytest.mark.parametrize("inside", ["keys", "image/etc"])
+def test_a_mount_of_the_instances_own_files_is_refused(exposed, inside):
+    link = exposed.instance.directory / "any"
+    link.unlink()
+    link.symlink_to(inside)
+    result = exposed.instance.run("/bin/operate")
+    link.unlink()
+    link.symlink_to("/")
+    assert result.returncode == 125 and "never shown the instance's own files" in result.stderr
+
+
 @pytest.fixture(scope="module")
 def hoarder(cc, make_instance):
     return make_instance(cc(Path(__file__).parent / "hoard_host_files.c"), mount=[{**MOUNTS[2], "source": "data"}])

@@ -99,7 +99,7 @@ def test_check_names_a_damaged_file_and_export_saves_the_others(instance, tmp_pa
 
     assert "volume: /root/large: a block failed authentication" in fails(instance, "check")
     assert "cannot export /root/large" in fails(instance, "export", "/root", tmp_path / "saved")
-    assert {path.name: path.read_bytes() for path in (tmp_path / "saved").iterdir()} == {"small": b"unharmed"}
+    assert (tmp_path / "saved/small").read_bytes() == b"unharmed"
     assert instance.volume.read_bytes() == volume
 
 

@@ -49,6 +49,11 @@ impl NewFile {
         &self.file
     }
 
+    /// Gives it another name in the same directory.
+    pub fn renamed(self, path: &Path) -> io::Result<Self> {
+        Ok(Self { path: std::path::absolute(path)?, ..self })
+    }
+
     /// Puts the file in place, unless the name is taken.
     pub fn create_new(self) -> io::Result<()> {
         self.file.sync_all()?;

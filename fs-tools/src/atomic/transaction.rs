@@ -5,7 +5,7 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::{self, File, FileType};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -42,17 +42,31 @@ impl Transaction {
     pub fn stage(&mut self, path: &Path) -> io::Result<PathBuf> {
         drop(watchers());
         let path = std::path::absolute(path)?;
-        let staged = |top: &Path| Some(below(self.staged.get(top)?, path.strip_prefix(top).ok()?));
-        if let Some(staged) = path.ancestors().find_map(staged) {
+        if let Some(staged) = self.staged_at(&path) {
             return Ok(staged);
         }
-        if !self.removed.contains(&path) && path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        if self.find(&path).is_some_and(|kind| kind.is_dir()) {
             return Err(rustix::io::Errno::ISDIR.into());
         }
         let (renames, staged) = self.reserve(&path)?;
         renames.push((staged.clone(), path.clone()));
         self.staged.insert(path, staged.clone());
         Ok(staged)
+    }
+
+    fn staged_at(&self, path: &Path) -> Option<PathBuf> {
+        path.ancestors().find_map(|top| Some(below(self.staged.get(top)?, path.strip_prefix(top).ok()?)))
+    }
+
+    /// The type of what the changes so far leave at `path`.
+    pub fn find(&self, path: &Path) -> Option<FileType> {
+        let path = std::path::absolute(path).ok()?;
+        let kept = || Some(path.clone()).filter(|path| !self.is_removed(path));
+        Some(self.staged_at(&path).or_else(kept)?.symlink_metadata().ok()?.file_type())
+    }
+
+    fn is_removed(&self, path: &Path) -> bool {
+        path.ancestors().any(|top| self.removed.contains(top))
     }
 
     pub fn add(&mut self, new: NewFile) -> io::Result<()> {
@@ -64,7 +78,7 @@ impl Transaction {
     /// of something else, or the reverse: the watcher, which repeats every rename, then cannot remove the new one too.
     pub fn remove(&mut self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
-        if !path.ancestors().any(|top| self.removed.contains(top)) && path.symlink_metadata().is_ok() {
+        if !self.is_removed(&path) && path.symlink_metadata().is_ok() {
             let (renames, discarded) = self.reserve(&path)?;
             renames.push((path.clone(), discarded));
             self.removed.insert(path);

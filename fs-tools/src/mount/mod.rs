@@ -45,6 +45,13 @@ struct State {
     lookups: HashMap<Ino, u64>,
 }
 
+impl State {
+    fn maintain(&mut self) -> Result<()> {
+        self.mounted.commit()?;
+        self.mounted.files().maintain().map(drop).context("cannot shrink the volume")
+    }
+}
+
 #[derive(Clone)]
 struct Server(Arc<Mutex<State>>);
 
@@ -115,7 +122,7 @@ impl Mount {
                     Err(error) => eprintln!("occlum: cannot unmount: {error}"),
                 },
                 Err(RecvTimeoutError::Timeout) => {
-                    if let Err(error) = server.state().mounted.commit() {
+                    if let Err(error) = server.state().maintain() {
                         eprintln!("occlum: {error:#}");
                     }
                     if detached {
@@ -130,6 +137,7 @@ impl Mount {
         let state = &mut *server.state();
         let released = state.lookups.drain().try_for_each(|(ino, _)| state.mounted.files().release(ino));
         state.mounted.commit()?;
+        state.mounted.files().close().context("cannot close the volume")?;
         released?;
         served.context("the FUSE session failed")
     }

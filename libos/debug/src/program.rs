@@ -1,22 +1,22 @@
 //! A program's file. The verifier vouches for its code and its segments; the rest may be anything.
 
-use std::io::Write;
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use occlum_abi::Guards;
-use tempfile::NamedTempFile;
+use occlum_fs_tools::atomic::Scratch;
 
 use crate::code::Code;
 
 pub struct Program {
     file: Vec<u8>,
-    /// For the tools that want a path. Only its owner can read it.
-    copy: NamedTempFile,
+    /// Holds a copy for the tools that want a path. It is decrypted, so it must not outlive this process.
+    directory: Scratch,
     /// Each segment's address, and its place in the file.
     segments: Vec<(u64, Range<usize>)>,
     pub code: Code,
@@ -47,14 +47,21 @@ impl Program {
         // The signature's trailer has the kind, 16 bytes from the end.
         let is_mpx = file.last_chunk::<16>().is_some_and(|trailer| trailer[0] == Guards::Mpx as u8);
         let guards = if is_mpx { Guards::Mpx } else { Guards::Window };
-        let mut copy = NamedTempFile::with_prefix("occlum-program-").context("cannot make a temporary file")?;
-        copy.write_all(&file).with_context(|| format!("cannot write {}", copy.path().display()))?;
-        let entry = header.e_entry(LE);
-        Ok(Self { code: code.context(UNREADABLE)?, file, copy, segments, entry, guards, unwind_index })
+        let directory = Scratch::inside(&env::temp_dir()).context("cannot make a temporary directory")?;
+        let code = code.context(UNREADABLE)?;
+        let entry = match (header.e_entry(LE), code.bytes_from(header.e_entry(LE))) {
+            // The stub for Linux, which starts with `lea entry(%rip),%rax`.
+            (stub, [0x48, 0x8D, 0x05, ..]) => code.decode(stub).ip_rel_memory_address(),
+            (entry, _) => entry,
+        };
+        let program = Self { code, file, directory, segments, entry, guards, unwind_index };
+        fs::write(program.path(), &program.file)
+            .with_context(|| format!("cannot write {}", program.path().display()))?;
+        Ok(program)
     }
 
-    pub fn path(&self) -> &Path {
-        self.copy.path()
+    pub fn path(&self) -> PathBuf {
+        self.directory.path().join("program")
     }
 
     /// The file's bytes from `address` to the end of its segment.

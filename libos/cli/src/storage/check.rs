@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use indicatif::BinaryBytes;
-use occlum_cryptfs::{BLOCK_SIZE, FileSystem, OverlayFs, ROOT, Report};
-use occlum_fs_tools::{empty_image, system_time, walk};
+use occlum_cryptfs::{BLOCK_SIZE, OverlayFs, ROOT, Report};
+use occlum_fs_tools::{Salvage, empty_image, system_time, walk};
 
 use super::Storage;
 use crate::build::progress;
@@ -44,7 +44,7 @@ pub fn check(storage: &Storage) -> Result<()> {
 }
 
 /// Returns whether all is well. `open` is called only to find the paths of damaged files.
-fn print_report<F: FileSystem>(what: &str, report: &Report, open: impl FnOnce() -> Result<F>) -> Result<bool> {
+fn print_report<F: Salvage>(what: &str, report: &Report, open: impl FnOnce() -> Result<F>) -> Result<bool> {
     if report.problems.is_empty() {
         let size = BinaryBytes(report.blocks * BLOCK_SIZE as u64);
         println!("{what}: intact, {} in {size}", counted(report.files as usize, "file"));

@@ -6,9 +6,9 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use occlum_cryptfs::{FileSystem, OverlayFs};
-use occlum_fs_tools::Transfer;
+use occlum_cryptfs::FileSystem;
 use occlum_fs_tools::protected::{Layout, Protection};
+use occlum_fs_tools::{Transfer, atomic};
 
 use super::Storage;
 use crate::build::progress;
@@ -55,15 +55,10 @@ impl Options {
     }
 
     /// Calls an import or an export, with a progress bar.
-    fn copy<T>(
-        &self,
-        view: &mut OverlayFs,
-        action: &'static str,
-        copy: fn(&mut dyn FileSystem, &Path, &Path, Transfer) -> Result<T>,
-    ) -> Result<T> {
+    fn copy<T>(&self, action: &'static str, copy: impl FnOnce(&Path, &Path, Transfer) -> Result<T>) -> Result<T> {
         let (protection, bar) = (self.protection()?, progress::bytes_without_total(action));
         let transfer = Transfer { protection: protection.as_ref(), progress: &|bytes| bar.inc(bytes) };
-        copy(view, &self.source, &self.destination, transfer)
+        copy(&self.source, &self.destination, transfer)
     }
 }
 
@@ -84,10 +79,10 @@ fn check_in_volume(storage: &Storage, path: &Path) -> Result<()> {
 
 pub fn import(storage: &Storage, options: &Options) -> Result<()> {
     check_in_volume(storage, &options.destination)?;
-    let mut view = storage.view()?;
-    let imported = options.copy(&mut view, "Importing", occlum_fs_tools::import);
-    // The files that were copied before a failure are whole, and are kept.
-    let committed = view.sync().context("cannot commit the volume");
+    let mut volume = storage.volume()?;
+    volume.defer_commits();
+    let mut view = storage.view(volume)?;
+    let imported = options.copy("Importing", |from, to, how| occlum_fs_tools::import(&mut view, from, to, how));
     let count =
         imported.map_err(|error| match error.downcast_ref::<occlum_cryptfs::Error>().map(|error| error.errno) {
             Some(occlum_cryptfs::Errno::EROFS) => {
@@ -95,23 +90,25 @@ pub fn import(storage: &Storage, options: &Options) -> Result<()> {
             }
             _ => error,
         })?;
-    committed?;
+    view.close().context("cannot commit the volume")?;
     eprintln!("Imported {}", counted(count, "file"));
     Ok(())
 }
 
 pub fn export(storage: &Storage, options: &Options) -> Result<()> {
     check_in_volume(storage, &options.source)?;
-    let exported = options.copy(&mut storage.view()?, "Exporting", occlum_fs_tools::export)?;
+    atomic::clean_up_on_signals()?;
+    let mut view = storage.view(storage.salvaged_volume()?)?;
+    let exported = options.copy("Exporting", |from, to, how| occlum_fs_tools::export(&mut view, from, to, how))?;
     for path in &exported.skipped {
         eprintln!("occlum: left out {}, which is a socket or a device", quoted(path));
     }
-    for failure in &exported.failures {
-        eprintln!("occlum: {failure:#}");
+    for loss in &exported.losses {
+        eprintln!("occlum: {loss:#}");
     }
     let files = counted(exported.files, "file");
-    if !exported.failures.is_empty() {
-        bail!("exported {files}, but not the {} above", counted(exported.failures.len(), "path"));
+    if !exported.losses.is_empty() {
+        bail!("exported {files}, but not what is listed above");
     }
     if options.destination != Path::new("-") {
         eprintln!("Exported {files}");

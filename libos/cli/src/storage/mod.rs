@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use occlum_abi::Config;
 use occlum_cryptfs::{Image, OverlayFs, Volume};
-use occlum_fs_tools::{empty_image, open_image, open_volume, system_time};
+use occlum_fs_tools::{empty_image, open_image, open_volume, salvage_volume, system_time};
 
 #[allow(unused_imports)]
 pub use self::mount::wait_for_mounts;
@@ -91,6 +91,11 @@ impl<'a> Storage<'a> {
         open_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| self.key.explain(error))
     }
 
+    /// The volume for reading alone, however damaged.
+    fn salvaged_volume(&self) -> Result<Volume> {
+        salvage_volume(&self.instance.volume_file(), &self.key.key).map_err(|error| self.key.explain(error))
+    }
+
     fn image(&self) -> Result<Image> {
         let config = self.config.as_ref().context("this instance is not built")?;
         let path = self.instance.image_file();
@@ -98,8 +103,7 @@ impl<'a> Storage<'a> {
     }
 
     /// The volume over the image, as a run sees them.
-    fn view(&self) -> Result<OverlayFs> {
-        let volume = self.volume()?;
+    fn view(&self, volume: Volume) -> Result<OverlayFs> {
         let image = self.image().or_else(|error| {
             eprintln!("occlum: {error:#}, so only the volume's files are shown; `occlum build` brings back the others");
             empty_image()

@@ -57,8 +57,8 @@ pub fn mount(instance: &Instance, options: &MountOptions) -> Result<()> {
         let (marker, bar) = (mark(instance, IMAGE_MARKER)?, progress::bytes_without_total("Loading"));
         Mount::new(ImageDraft::load(&source, &|bytes| bar.inc(bytes))?, directory, marker)?
     } else {
-        let view = Storage::find(instance, options.image_key.as_deref(), Access::Write)?.view()?;
-        Mount::new(view, directory, mark(instance, VOLUME_MARKER)?)?
+        let storage = Storage::find(instance, options.image_key.as_deref(), Access::Write)?;
+        Mount::new(storage.view(storage.volume()?)?, directory, mark(instance, VOLUME_MARKER)?)?
     };
     eprintln!("Mounted on {0}; end with Ctrl-C or `fusermount3 -u {0}`", quoted(directory));
     mount.serve()?;

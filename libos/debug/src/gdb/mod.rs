@@ -6,20 +6,20 @@ mod stub;
 mod view;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::{Child, Command, ExitCode};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow};
 use gdbstub::stub::{DisconnectReason, GdbStub};
 use occlum_abi::Outcome;
 use occlum_abi::debug::Held;
+use occlum_fs_tools::atomic::Scratch;
 
 use self::breakpoints::Breakpoints;
 use self::session::Session;
@@ -49,12 +49,11 @@ pub fn debug(
     session.halt();
 
     // Nobody else can reach a socket in this directory.
-    let directory = tempfile::Builder::new().prefix("occlum-gdb-").permissions(Permissions::from_mode(0o700)).tempdir();
-    let directory = directory.context("cannot make a temporary directory")?;
+    let directory = Scratch::inside(&env::temp_dir()).context("cannot make a temporary directory")?;
     let socket = directory.path().join("socket");
     let listener = UnixListener::bind(&socket)
         .with_context(|| format!("cannot listen on {}; set TMPDIR to a short path", socket.display()))?;
-    let mut gdb = start_gdb(session.program.path(), &socket, options)?;
+    let mut gdb = start_gdb(&session.program.path(), &socket, options)?;
 
     let served =
         accept(listener, &mut gdb).and_then(|connection| connection.map_or(Ok(()), |gdb| serve(&mut session, gdb)));
