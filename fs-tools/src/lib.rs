@@ -6,6 +6,7 @@
 extern crate occlum_output;
 
 pub mod atomic;
+pub mod backup;
 mod build;
 mod draft;
 mod export;

@@ -2,14 +2,15 @@
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use occlum_cryptfs::{
-    DEFAULT_CACHE_BYTES, Digest, Errno, Image, ImageBuilder, Key, Keys, Locks, Volume, VolumeOptions,
+    BlockDevice, DEFAULT_CACHE_BYTES, Digest, Errno, Image, ImageBuilder, Key, Keys, Locks, Volume, VolumeOptions,
 };
 
+use crate::host::{HostLog, volume_device};
 use crate::{SystemRandom, file_device};
 
 fn cannot_open(path: &Path) -> String {
@@ -33,6 +34,7 @@ pub fn lock_volume(path: &Path) -> Result<File> {
     };
     let file = open().with_context(|| cannot_open(path))?;
     match file.try_lock() {
+        Ok(()) if is_replaced(&file, path).with_context(|| cannot_open(path))? => lock_volume(path),
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => bail!(
             "the volume {} is in use by another `occlum run`, `occlum mount` or `occlum fs`: let it end first; \
@@ -43,13 +45,30 @@ pub fn lock_volume(path: &Path) -> Result<File> {
     }
 }
 
-fn unlock(file: File, key: &Key) -> occlum_cryptfs::Result<Volume> {
-    let options = VolumeOptions { random: Box::new(SystemRandom), cache_bytes: DEFAULT_CACHE_BYTES, pinned: None };
-    Volume::open(file_device(file), &mut Keys::image_key(key), options)
+/// Whether a restore has put another file at the path since this one was opened.
+fn is_replaced(file: &File, path: &Path) -> std::io::Result<bool> {
+    Ok(file.metadata()?.ino() != path.metadata()?.ino())
 }
 
+fn lock_with_log(path: &Path) -> Result<Box<dyn BlockDevice>> {
+    let file = lock_volume(path)?;
+    Ok(volume_device(file, HostLog::beside(path).with_context(|| cannot_open(path))?))
+}
+
+/// Opens a volume for writing, and first commits what a killed run has left in its log.
 pub fn open_volume(path: &Path, key: &Key) -> Result<Volume> {
-    unlock(lock_volume(path)?, key).with_context(|| cannot_open(path))
+    let options = VolumeOptions { random: Box::new(SystemRandom), cache_bytes: DEFAULT_CACHE_BYTES, pinned: None };
+    Volume::open(lock_with_log(path)?, &mut Keys::image_key(key), options).with_context(|| cannot_open(path))
+}
+
+/// Opens a volume to read whatever still authenticates, with the changes in its log. It never writes. Changes that
+/// meet damage count as [skipped](occlum_cryptfs::OverlayFs::take_skipped).
+pub fn salvage_volume(path: &Path, key: &Key) -> Result<Volume> {
+    let opened = Volume::open_read_only(lock_with_log(path)?, &mut Keys::image_key(key));
+    let mut volume = opened.with_context(|| cannot_open(path))?;
+    volume.skip_damage();
+    volume.apply_log().with_context(|| cannot_open(path))?;
+    Ok(volume)
 }
 
 pub fn open_image(file: File, key: &Key, digest: &Digest) -> Result<Image> {
@@ -79,7 +98,8 @@ pub fn volume_locks(path: &Path) -> Result<Option<Locks>> {
 pub fn volume_opens_with(path: &Path, key: &Key) -> Result<bool> {
     let Some(file) = open_to_read(path)? else { return Ok(true) };
     // Only the key is in question: a volume that is damaged, or changing under a running enclave, says nothing of it.
-    Ok(!unlock(file, key).is_err_and(|error| error.errno == Errno::EKEYREJECTED))
+    let opened = Volume::open_read_only(file_device(file), &mut Keys::image_key(key));
+    Ok(!opened.is_err_and(|error| error.errno == Errno::EKEYREJECTED))
 }
 
 /// Makes `new` open the volume in place of `old`. It does nothing if `new` opens it already.

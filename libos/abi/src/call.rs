@@ -50,6 +50,17 @@ pub enum Call {
     ReserveBlocks,
     /// `(disk)`: returns the number of blocks by which the file could still grow.
     AvailableBlocks,
+    /// `(disk, count)`: cuts the file to this many blocks.
+    TruncateBlocks,
+    /// `(disk)`: returns 1 if a backup is reading the file, and otherwise 0.
+    HasReaders,
+
+    /// `(offset, length)`: reads from the volume's log into the buffer. A log that does not exist is empty.
+    ReadLog,
+    /// `(length)`: starts a new log or grows it, and maps it at [`LOG`](crate::shared::LOG).
+    ReserveLog,
+    /// `()`: removes the log's file.
+    RemoveLog,
 
     /// `(mount, length)`: answers the [request](crate::hostfs) in the buffer for that one of the configuration's
     /// mounts, and returns the length of the reply.

@@ -33,7 +33,11 @@ pub const RECEIVE_BUFFERS: u64 = OFFERS + (ring::OFFERS as u64 * ring::OFFER_SIZ
 pub const POOL: u64 = (RECEIVE_BUFFERS + ring::OFFERS as u64 * ring::RECEIVE_STRIDE).next_multiple_of(PAGE);
 pub const POOL_SIZE: u64 = 2 << 30;
 
-pub const SIZE: u64 = POOL + POOL_SIZE;
+/// Where the volume's log is mapped, as far as it is [reserved](crate::call::Call::ReserveLog).
+pub const LOG: u64 = POOL + POOL_SIZE;
+pub const LOG_SIZE: u64 = 32 << 20;
+
+pub const SIZE: u64 = LOG + LOG_SIZE;
 
 /// Bits of the [`EVENTS`] word. Each is only a hint that something is worth looking at.
 pub mod event {

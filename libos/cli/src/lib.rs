@@ -5,6 +5,7 @@
 #[macro_use]
 extern crate occlum_output;
 
+mod backup;
 mod bom;
 mod build;
 mod built;
@@ -139,6 +140,9 @@ Examples:
     /// Check the image and the volume, and copy files in and out, without FUSE
     Fs(storage::FsOptions),
 
+    #[command(flatten)]
+    Backup(backup::Command),
+
     /// Make an owner's key, under which the image and the volume are secret from the host
     #[command(after_help = "\
 Example:
@@ -249,6 +253,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         Command::Provision(forwarded) => forwarded.execute("provision")?,
         Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
         Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
+        Command::Backup(command) => command.execute(&Instance::current()?)?,
         Command::GenImageKey { file } => {
             OWNER_KEY.generate(&file)?;
             eprintln!("Wrote {}. Keep a copy: without it the image and the volume cannot be read.", quoted(file));

@@ -81,4 +81,14 @@ pub trait FileSystem: Send {
     fn sync_file(&mut self, _ino: Ino) -> Result<()> {
         self.sync()
     }
+
+    /// Syncs, and takes a short step towards giving unused space back. Returns whether there are more steps to take.
+    fn maintain(&mut self) -> Result<bool> {
+        self.sync().map(|()| false)
+    }
+
+    /// Syncs, gives unused space back, and removes what only a crash would need. For the end of its use.
+    fn close(&mut self) -> Result<()> {
+        self.sync()
+    }
 }

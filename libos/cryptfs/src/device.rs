@@ -1,13 +1,19 @@
 //! The host file under an image or a volume, and the buffers through which its blocks pass.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
-use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, Result};
+use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, MAX_TRANSFER, Result};
 
 pub type Block = [u8; BLOCK_SIZE];
 
 /// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use, and that nothing else does.
 pub(crate) const WAITING_BUFFER: usize = 0;
+/// The buffers in which blocks are gathered for writing.
+pub const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
+/// A log starts with room for those, and never grows beyond `LOG_SIZE`.
+pub const LOGGED_BUFFERS_SIZE: u64 = ((OUTGOING_BUFFERS.end - OUTGOING_BUFFERS.start) * MAX_TRANSFER * BLOCK_SIZE) as u64;
+pub const LOG_SIZE: u64 = 32 << 20;
 
 /// Consecutive blocks of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,11 +48,42 @@ pub trait BlockFile: Send {
 
     /// By how many blocks the file could still grow (`fstatvfs`).
     fn available(&mut self) -> Result<u64>;
+
+    /// Cuts the file to this many blocks.
+    fn truncate(&mut self, blocks: u64) -> Result<()>;
+
+    /// Whether another process is copying the file, and needs the blocks of the commit that it started with.
+    fn has_readers(&mut self) -> bool {
+        false
+    }
+
+    /// The log beside it. Without one, changes survive only once they are committed.
+    fn log(&mut self) -> Option<&mut dyn LogFile> {
+        None
+    }
+}
+
+/// The host file of a volume's log. What is written to it outlives the process, but is never synced.
+pub trait LogFile {
+    /// Fills `bytes`, at most 1 MiB, with zeros where the file is too short or does not exist.
+    fn read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Creates or grows the file so that writes to its first `len` bytes will not fail.
+    fn reserve(&mut self, len: u64) -> Result<()>;
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Whether the start of the file is the device's [`OUTGOING_BUFFERS`], from the first `reserve` on. A block then
+    /// outlives the process as soon as it is put there.
+    fn holds_buffers(&self) -> bool;
+
+    /// A file that cannot be removed does no harm, since it follows an earlier commit.
+    fn remove(&mut self);
 }
 
 /// A file whose transfers run while the caller does other work.
 ///
-/// It has [`BUFFERS`] buffers of [`MAX_TRANSFER`](crate::MAX_TRANSFER) blocks, which the host can read and change at
+/// It has [`BUFFERS`] buffers of [`MAX_TRANSFER`] blocks, which the host can read and change at
 /// any time. Each has at most one transfer under way, and transfers of different buffers happen in any order.
 pub trait BlockDevice: BlockFile {
     /// Copies a block to a buffer that has no transfer under way.
@@ -125,6 +162,18 @@ impl<F: BlockFile> BlockFile for Blocking<F> {
 
     fn available(&mut self) -> Result<u64> {
         self.file.available()
+    }
+
+    fn truncate(&mut self, blocks: u64) -> Result<()> {
+        self.file.truncate(blocks)
+    }
+
+    fn has_readers(&mut self) -> bool {
+        self.file.has_readers()
+    }
+
+    fn log(&mut self) -> Option<&mut dyn LogFile> {
+        self.file.log()
     }
 }
 

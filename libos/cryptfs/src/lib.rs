@@ -25,10 +25,10 @@ mod volume;
 
 pub use api::FileSystem;
 pub use builder::ImageBuilder;
-pub use device::{Block, BlockDevice, BlockFile, Blocking, BlockingFile, Direction, Run};
+pub use device::*;
 #[cfg(feature = "fuzzing")]
 pub use disk::fuzzing;
-pub use disk::{KeyRequest, Keys, LibraryCipher, Locks, Problem, Report, Sealer, key_id};
+pub use disk::{KeyRequest, Keys, LibraryCipher, Locks, Problem, Report, Sealer, fixed_runs, key_id};
 pub use env::{Cipher, Clock, Random};
 pub use error::{Errno, Error, Result};
 pub use image::{Image, ImageFs};

@@ -124,7 +124,10 @@ pub trait Store: Send {
     }
     /// Starts a change, which a crash keeps or loses as a whole. A lack of space is reported here and no later.
     fn begin(&mut self, need: Need) -> Result<()>;
-    fn end(&mut self, _succeeded: bool) {}
+    /// Ends it. From then on a change that succeeded survives the death of the process, if the store keeps anything.
+    fn end(&mut self, _succeeded: bool) -> Result<()> {
+        Ok(())
+    }
 
     fn statfs(&mut self) -> Result<StatFs>;
     /// Makes the changes since the store was opened durable.
@@ -133,13 +136,20 @@ pub trait Store: Send {
     fn sync_inherited(&mut self) -> Result<()> {
         Ok(())
     }
+    /// As [`FileSystem::maintain`](crate::FileSystem::maintain).
+    fn maintain(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+    /// As [`FileSystem::close`](crate::FileSystem::close).
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Runs `steps` as one change.
     fn change<T>(&mut self, need: Need, steps: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.begin(need)?;
         let result = steps(self);
-        self.end(result.is_ok());
-        result
+        self.end(result.is_ok()).and(result)
     }
 }
 

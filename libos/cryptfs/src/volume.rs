@@ -3,8 +3,8 @@
 use alloc::boxed::Box;
 
 use crate::Errno::EIO;
-use crate::disk::{Disk, KeySource, Role, RootBlock};
-use crate::{BlockDevice, Digest, Keys, Locks, Random, Report, Result};
+use crate::disk::{CHANGED_SINCE_PINNED, Disk, KeySource, Role, Root, RootBlock};
+use crate::{BlockDevice, DEFAULT_CACHE_BYTES, Digest, Error, Keys, Locks, Random, Report, Result};
 
 /// A volume grows past its first two blocks only once they durably hold a root.
 const CREATION_BLOCKS: u64 = 2;
@@ -20,31 +20,81 @@ fn newest(stored: &[RootBlock]) -> Option<&RootBlock> {
     stored.iter().filter(|block| block.is_whole()).max_by_key(|block| block.generation())
 }
 
+const NO_ROOT: Error = EIO.because("it has no intact root: it is damaged, or not a volume");
+
 /// An open volume. Its files are reached through an [`OverlayFs`](crate::OverlayFs).
 pub struct Volume(pub(crate) Disk);
 
 impl Volume {
-    /// Opens the last commit, or a new volume if the file is empty. Nothing is written until the first change.
+    /// Opens the last commit, or a new volume if the file is empty. The changes that a killed process left in the log
+    /// are committed. Otherwise nothing is written until the first change.
     pub fn open(mut device: Box<dyn BlockDevice>, keys: &mut Keys, options: VolumeOptions) -> Result<Self> {
         let file_blocks = device.blocks()?;
         let stored = RootBlock::read_all(device.as_mut(), file_blocks)?;
         let newest = newest(&stored);
         if newest.is_none() && file_blocks > CREATION_BLOCKS {
-            return Err(EIO.because("it has no intact root: it is damaged, or not a volume"));
+            return Err(NO_ROOT);
         }
         if options.pinned.is_some_and(|pinned| pinned != newest.map(RootBlock::digest).unwrap_or_default()) {
-            return Err(EIO.because("its digest is not the pinned one: it was rolled back, or changed since"));
+            return Err(CHANGED_SINCE_PINNED);
         }
         let source = KeySource::fresh(options.random);
         let Some(block) = newest else {
-            return Disk::create(device, Role::Volume, keys, source, options.cache_bytes).map(Self);
+            return Disk::create(device, Role::Volume, keys, source, options.cache_bytes)?.start_logging(false).map(Self);
         };
         let root = block.decode(Role::Volume, keys)?;
         if file_blocks < root.size {
             return Err(EIO.because("its file is shorter than at the last commit: it was cut off"));
         }
         let disk = Disk::read_only(device, source, root, block.digest(), options.cache_bytes);
-        disk.into_writable(block.clone(), &stored).map(Self)
+        disk.into_writable(block.clone(), &stored)?.start_logging(options.pinned.is_some()).map(Self)
+    }
+
+    /// Opens the last commit, without the log, and never writes. It needs only the blocks that are then read, so the
+    /// file may be damaged elsewhere, or be in use by a writer that [knows of it](crate::BlockFile::has_readers).
+    pub fn open_read_only(mut device: Box<dyn BlockDevice>, keys: &mut Keys) -> Result<Self> {
+        let file_blocks = device.blocks()?;
+        let stored = RootBlock::read_all(device.as_mut(), file_blocks)?;
+        // It encrypts nothing that is ever stored.
+        let mut source = KeySource::Convergent(Default::default());
+        let (root, digest) = match newest(&stored) {
+            Some(block) => (block.decode(Role::Volume, keys)?, block.digest()),
+            None if file_blocks > CREATION_BLOCKS => return Err(NO_ROOT),
+            None => (Root::empty(Role::Volume, keys, &mut source)?, Digest::default()),
+        };
+        Ok(Self(Disk::read_only(device, source, root, digest, DEFAULT_CACHE_BYTES)))
+    }
+
+    /// Makes a read-only volume show the changes in its log.
+    pub fn apply_log(&mut self) -> Result<()> {
+        self.0.apply_log()
+    }
+
+    /// Makes listings of a read-only volume, and searches for data, pass over the nodes that cannot be read, and
+    /// the log pass over the steps that need them.
+    pub fn skip_damage(&mut self) {
+        self.0.skip_damage();
+    }
+
+    /// Keeps all changes from now on out of the file's state until the next sync, so that they happen together or not
+    /// at all.
+    pub fn defer_commits(&mut self) {
+        self.0.defer_commits();
+    }
+
+    /// Writes its files to an empty device, as a volume with no unused space that the same keys open. `progress` is
+    /// told of each amount of data copied, in bytes. Returns the length of the copy in blocks, which is 0 for a volume
+    /// that was never written.
+    pub fn copy_to(
+        &mut self,
+        device: Box<dyn BlockDevice>,
+        random: Box<dyn Random>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<u64> {
+        if self.digest() == Digest::default() {
+            return Ok(0);
+        }
+        self.0.copy_to(device, KeySource::fresh(random), progress)
     }
 
     /// Which keys the last commit is under, or `None` if there is no intact one.

@@ -56,12 +56,17 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         | Call::IsBlockCached
         | Call::CountBlocks
         | Call::ReserveBlocks
-        | Call::AvailableBlocks => {
+        | Call::AvailableBlocks
+        | Call::TruncateBlocks
+        | Call::HasReaders => {
             let file = match Disk::try_from(a).map_err(|_| invalid())? {
                 Disk::Image => &machine.image,
                 Disk::Volume => &machine.volume,
             };
             return disk::serve(call, file, [b, c]);
+        }
+        Call::ReadLog | Call::ReserveLog | Call::RemoveLog => {
+            return disk::log::serve(call, machine.volume_log.as_deref(), [a, b], &machine.shared, buffer);
         }
         Call::Attest => return machine.attestation.serve(a, b, buffer),
         Call::Service => return machine.server.as_ref().ok_or_else(invalid)?.serve(machine, [a, b, c], buffer),

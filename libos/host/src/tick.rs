@@ -21,17 +21,33 @@ pub fn take_missed() -> bool {
     MISSED.replace(false)
 }
 
+fn change_mask(how: libc::c_int) {
+    // SAFETY: zeros are the empty set, which outlives the calls.
+    unsafe {
+        let mut signals = mem::zeroed();
+        libc::sigaddset(&raw mut signals, INTERRUPT);
+        libc::pthread_sigmask(how, &raw const signals, ptr::null_mut());
+    }
+}
+
+/// Runs a system call that any signal would abort, as it does `fallocate` on a tmpfs before Linux 6.11. A tick that
+/// falls due meanwhile comes afterwards.
+pub fn held_off<T>(call: impl FnOnce() -> T) -> T {
+    change_mask(libc::SIG_BLOCK);
+    let result = call();
+    change_mask(libc::SIG_UNBLOCK);
+    result
+}
+
 /// A timer for the thread that makes it.
 pub struct Ticker(libc::timer_t);
 
 impl Ticker {
     pub fn new() -> io::Result<Self> {
         let mut timer = ptr::null_mut();
-        // SAFETY: zeros are a valid `sigevent` and `sigset_t`, and the calls write only what they are given.
+        change_mask(libc::SIG_UNBLOCK);
+        // SAFETY: zeros are a valid `sigevent`, and the call writes only what it is given.
         let created = unsafe {
-            let mut signals = mem::zeroed();
-            libc::sigaddset(&raw mut signals, INTERRUPT);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const signals, ptr::null_mut());
             let mut event: libc::sigevent = mem::zeroed();
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, INTERRUPT);
             event.sigev_notify_thread_id = libc::gettid();

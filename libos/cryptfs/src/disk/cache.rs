@@ -93,7 +93,9 @@ impl Cache {
 
     /// A clean page, with leftover contents, for a key that is not cached.
     pub fn insert(&mut self, key: PageKey, may_grow: bool) -> &mut [u8] {
-        let is_full = self.pages.len() >= if may_grow { self.limit } else { BASE_PAGES };
+        // A read-only volume keeps all that its log changes as dirty pages.
+        let size = if may_grow { self.limit } else { BASE_PAGES }.max(self.dirty.len() + BASE_PAGES / 4);
+        let is_full = self.pages.len() >= size;
         let reused = self.unused.pop().or_else(|| if is_full { self.evict() } else { None });
         let slot = reused.unwrap_or_else(|| {
             self.pages.push(Page { key: None, data: vec![0; BLOCK_SIZE].into(), dirty: false, recent: false });

@@ -165,6 +165,9 @@ impl Disk {
         {
             checker.problem(None, "the space map disagrees with the tree");
         }
+        if space.was_rebuilt {
+            checker.problem(None, "the space map is damaged: nothing is lost, and the next change writes it again");
+        }
         if checker.report.files != self.root.files {
             checker.problem(None, "the root's count of files is wrong");
         }

@@ -12,8 +12,8 @@ use super::space::{MAX_BLOCKS, WORD_BLOCKS};
 use super::tree::ItemKey;
 use super::{Disk, Root, State};
 use crate::Errno::{EIO, ENOSPC, EROFS};
-use crate::store::{Need, Store, pieces};
-use crate::{Error, Ino, Result, Run, StatFs};
+use crate::store::{BLOCK, Need, Store, pieces};
+use crate::{Error, Ino, Result, Run, Seek, StatFs};
 
 /// The most nodes that one change dirties: a rename's eight items, each with a split at all of six levels.
 const CHANGE_BLOCKS: u64 = 96;
@@ -39,6 +39,27 @@ impl Disk {
 
     pub(super) fn begin_change(&mut self, need: Need) -> Result<()> {
         self.start_writing()?;
+        let data_blocks = if let Need::Data { offset, len, .. } = need { pieces(offset, len).count() } else { 0 };
+        match self.make_ready(need, data_blocks as u64) {
+            // The next commit gives back what an overwrite takes, so it may borrow the blocks kept for removals.
+            Err(error) if error.errno == ENOSPC && self.only_overwrites(need)? => {
+                self.make_ready(Need::Nothing, data_blocks as u64)?;
+            }
+            result => result?,
+        }
+        self.begin_record(data_blocks)?;
+        self.edits_at_begin = self.tree.pager.edits;
+        Ok(())
+    }
+
+    fn only_overwrites(&mut self, need: Need) -> Result<bool> {
+        let Need::Data { ino, offset, len } = need else { return Ok(false) };
+        let blocks = offset / BLOCK..(offset + len as u64).div_ceil(BLOCK);
+        Ok(self.find_data_block(ino, blocks, Seek::Hole)?.is_none())
+    }
+
+    /// Makes room in memory and on the device for a change to this many blocks of data.
+    pub(super) fn make_ready(&mut self, need: Need, data_blocks: u64) -> Result<()> {
         if self.cache.dirty.len() > DIRTY_LIMIT {
             self.write_dirty_pages()?;
         }
@@ -46,26 +67,33 @@ impl Disk {
             self.write_dirty_pages()?;
             self.tree.write_back()?;
         }
-        let data_blocks = if let Need::Data { offset, len, .. } = need { pieces(offset, len).count() } else { 0 };
         let kept_back = if need == Need::Nothing { 0 } else { REMOVAL_BLOCKS };
-        self.make_space(CHANGE_BLOCKS + kept_back + data_blocks as u64)?;
-        self.blocks().make_room(data_blocks)?;
-        self.edits_at_begin = self.tree.pager.edits;
+        self.make_space(CHANGE_BLOCKS + kept_back + data_blocks)?;
+        self.blocks().make_room(data_blocks as usize)
+    }
+
+    pub(super) fn end_change(&mut self, succeeded: bool) -> Result<()> {
+        if succeeded {
+            self.changed = true;
+            return self.end_record();
+        }
+        if self.tree.pager.edits != self.edits_at_begin {
+            self.state = State::Failed(CHANGE_FAILED);
+        }
         Ok(())
     }
 
-    pub(super) fn end_change(&mut self, succeeded: bool) {
-        if succeeded {
-            self.changed = true;
-        } else if self.tree.pager.edits != self.edits_at_begin {
-            self.state = State::Failed(CHANGE_FAILED);
+    /// This waits for the first change, so that a run which only reads never writes.
+    fn start_writing(&mut self) -> Result<()> {
+        if let State::Opened { .. } = self.state {
+            self.secure_root()?;
+            self.remove_orphans()?;
         }
+        self.check_state()
     }
 
-    /// Makes the root durable in both homes before any block is reused, and removes what a crash left open. Doing this
-    /// at the first change means that a run which only reads never writes.
-    fn start_writing(&mut self) -> Result<()> {
-        self.check_state()?;
+    /// Makes the root durable in both homes before any block is reused.
+    pub(super) fn secure_root(&mut self) -> Result<()> {
         let State::Opened { root, missing, .. } = &self.state else { return Ok(()) };
         for home in missing {
             self.tree.pager.blocks.device.write(*home, &root.0)?;
@@ -73,6 +101,14 @@ impl Disk {
         let digest = root.digest();
         self.sync_device()?;
         (self.digest, self.state) = (digest, State::Writing);
+        if self.blocks().device.has_readers() {
+            self.blocks().space.hold_all();
+        }
+        Ok(())
+    }
+
+    /// Removes what a crash left open.
+    pub(super) fn remove_orphans(&mut self) -> Result<()> {
         // An orphan that cannot be removed now only wastes space until the next time.
         let mut keys = ORPHAN_KEYS;
         while let Ok(Some(key)) = self.first_key(&keys)
@@ -102,29 +138,45 @@ impl Disk {
         if self.shortfall(wanted) == 0 {
             return Ok(());
         }
-        let (size, pinned) = (self.blocks().space.size(), self.blocks().space.pinned);
+        let size = self.blocks().space.size();
+        let pinned = if self.defers_commits { 0 } else { self.blocks().space.pinned };
         if pinned >= WORTH_A_COMMIT.max(size / 4) {
-            self.commit()?;
+            self.commit_for_space()?;
         }
         let step = (size / 8).clamp(MIN_GROWTH, MAX_GROWTH);
         let result = self.grow(wanted, step).or_else(|_| self.grow(wanted, 0));
         if result.is_err() && pinned > 0 {
-            self.commit()?;
+            self.commit_for_space()?;
             return self.grow(wanted, 0);
         }
         result
     }
 
+    fn commit_for_space(&mut self) -> Result<()> {
+        // Only a commit frees the blocks that were held for a reader.
+        self.changed |= self.blocks().space.is_held;
+        self.commit()
+    }
+
     /// Covers any shortfall by growing the file, by at least `step` blocks.
     fn grow(&mut self, wanted: u64, step: u64) -> Result<()> {
         while let shortfall @ 1.. = self.shortfall(wanted) {
-            let blocks = self.blocks();
-            let (first, count) = (blocks.space.size(), shortfall.max(step).next_multiple_of(WORD_BLOCKS));
-            if first + count > MAX_BLOCKS {
-                return Err(ENOSPC.because("the volume has reached its limit of 1 TiB"));
-            }
-            blocks.device.reserve(Run { first, count: count as u32 })?;
-            blocks.space.grow(first + count);
+            let size = self.blocks().space.size();
+            self.grow_to(size + shortfall.max(step))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the file hold at least this many blocks.
+    pub(super) fn grow_to(&mut self, size: u64) -> Result<()> {
+        if size > MAX_BLOCKS {
+            return Err(ENOSPC.because("the volume has reached its limit of 1 TiB"));
+        }
+        let blocks = self.blocks();
+        let (first, end) = (blocks.space.size(), size.next_multiple_of(WORD_BLOCKS));
+        if first < end {
+            blocks.device.reserve(Run { first, count: (end - first) as u32 })?;
+            blocks.space.grow(end);
         }
         Ok(())
     }
@@ -150,7 +202,10 @@ impl Disk {
         self.fail_unless(written)?;
         self.sync_device()?;
 
-        self.blocks().space.commit(map);
+        // A reader that comes after this question finds the new root.
+        let has_readers = self.blocks().device.has_readers();
+        self.blocks().space.commit(map, has_readers);
+        self.log.note_commit();
         self.blocks().keys.reseed();
         (self.root, self.digest, self.changed) = (root, block.digest(), false);
         Ok(())

@@ -66,7 +66,7 @@ impl Pointer {
     }
 }
 
-fn nonce(address: u64) -> [u8; 12] {
+pub fn nonce(address: u64) -> [u8; 12] {
     let mut nonce = [0; 12];
     nonce[..8].copy_from_slice(&address.to_le_bytes());
     nonce

@@ -12,6 +12,7 @@ use super::cache::PageKey;
 use super::codec::Reader;
 use super::crypto::Pointer;
 use super::items::{Item, index_of};
+use super::log::Step;
 use crate::store::{BLOCK, ZEROS, pieces};
 use crate::{BLOCK_SIZE, Ino, Offer, Result, Seek};
 
@@ -53,7 +54,7 @@ impl Disk {
     }
 
     /// Points a block of a file elsewhere, frees what it pointed to, and says whether it was a hole.
-    fn set_pointer(&mut self, (ino, block): PageKey, pointer: &Pointer) -> Result<bool> {
+    pub(super) fn set_pointer(&mut self, (ino, block): PageKey, pointer: &Pointer) -> Result<bool> {
         let mut was_hole = true;
         self.tree.put(Item::Block.key(ino, block), &pointer.encode(), &mut |blocks, _, old| {
             release(blocks, old);
@@ -62,9 +63,21 @@ impl Disk {
         Ok(was_hole)
     }
 
-    /// The same for a block that was just allocated, which is freed on failure.
-    fn set_new_pointer(&mut self, key: PageKey, pointer: &Pointer) -> Result<bool> {
-        self.set_pointer(key, pointer).inspect_err(|_| self.blocks().space.release(pointer.address))
+    /// Puts a whole block, or else an unwritten one, in a new place. Returns its pointer, and whether it was a hole.
+    pub(super) fn store_block(&mut self, key: PageKey, contents: Option<&[u8]>) -> Result<(Pointer, bool)> {
+        let pointer = match contents {
+            Some(contents) => self.blocks().write(contents)?,
+            None => Pointer::unwritten(self.blocks().allocate()?),
+        };
+        let was_hole = self.set_pointer(key, &pointer).inspect_err(|_| self.blocks().space.release(pointer.address))?;
+        Ok((pointer, was_hole))
+    }
+
+    /// The same as a step of a change.
+    fn replace_block(&mut self, key: PageKey, contents: Option<&[u8]>) -> Result<bool> {
+        let (pointer, was_hole) = self.store_block(key, contents)?;
+        self.log_block(key, pointer);
+        Ok(was_hole)
     }
 
     fn load_page(&mut self, key: PageKey, pointer: Option<Pointer>, may_grow: bool) -> Result<()> {
@@ -80,28 +93,32 @@ impl Disk {
         let mut holes_filled = 0;
         for piece in pieces(offset, data.len()) {
             let (key, source) = ((ino, piece.block), &data[piece.in_buffer]);
-            if !self.cache.contains(key) {
-                if source.len() == BLOCK_SIZE {
-                    let pointer = self.blocks().write(source)?;
-                    holes_filled += u64::from(self.set_new_pointer(key, &pointer)?);
-                    continue;
-                }
-                let pointer = self.pointer(key)?;
-                self.load_page(key, pointer, false)?;
-            }
-            if !self.cache.dirty.contains(&key) {
-                holes_filled += u64::from(self.set_pointer(key, &Pointer::NONE)?);
-            }
-            self.cache.modify(key).expect("the page is cached")[piece.in_block].copy_from_slice(source);
+            holes_filled += u64::from(match source.len() == BLOCK_SIZE && !self.cache.contains(key) {
+                true => self.replace_block(key, Some(source))?,
+                false => self.write_page(key, piece.in_block.start, source)?,
+            });
         }
         Ok(holes_filled)
+    }
+
+    /// Writes within one block, through the cache, and says whether it was a hole.
+    pub(super) fn write_page(&mut self, key: PageKey, start: usize, bytes: &[u8]) -> Result<bool> {
+        let is_cached = self.cache.contains(key);
+        if !is_cached {
+            let pointer = if bytes.len() == BLOCK_SIZE { None } else { self.pointer(key)? };
+            self.load_page(key, pointer, false)?;
+        }
+        let is_dirty = is_cached && self.cache.dirty.contains(&key);
+        let was_hole = !is_dirty && self.set_pointer(key, &Pointer::NONE)?;
+        self.cache.modify(key).expect("the page is cached")[start..][..bytes.len()].copy_from_slice(bytes);
+        self.log.note(Step::Write { ino: key.0, block: key.1, start, bytes });
+        Ok(was_hole)
     }
 
     pub(super) fn zero_data(&mut self, ino: Ino, blocks: Range<u64>) -> Result<u64> {
         let mut holes_filled = 0;
         for block in blocks {
-            let pointer = Pointer::unwritten(self.blocks().allocate()?);
-            holes_filled += u64::from(self.set_new_pointer((ino, block), &pointer)?);
+            holes_filled += u64::from(self.replace_block((ino, block), None)?);
             self.cache.discard(ino, block..block + 1);
         }
         Ok(holes_filled)
@@ -122,7 +139,8 @@ impl Disk {
             release(blocks, item);
             count += 1;
         })?;
-        self.cache.discard(ino, blocks);
+        self.cache.discard(ino, blocks.clone());
+        self.log.note(Step::Discard(ino, blocks));
         Ok(count)
     }
 

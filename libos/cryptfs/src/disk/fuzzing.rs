@@ -9,6 +9,7 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use super::blocks::Blocks;
 use super::codec::Reader;
 use super::crypto::{self, KeySource, Pointer};
+use super::log::{PREFIX, Records};
 use super::{Disk, Role, RootBlock};
 use crate::posix::Posix;
 use crate::store::{Inode, Need, Store};
@@ -22,6 +23,7 @@ const FILES: u8 = 48;
 pub struct MemoryFile {
     written: BTreeMap<u64, Box<Block>>,
     len: u64,
+    log: MemoryLog,
 }
 
 impl MemoryFile {
@@ -59,7 +61,49 @@ impl BlockFile for MemoryFile {
     }
 
     fn available(&mut self) -> Result<u64> {
-        Ok(1000)
+        Ok(10_000)
+    }
+
+    fn truncate(&mut self, blocks: u64) -> Result<()> {
+        self.written.split_off(&blocks);
+        self.len = blocks;
+        Ok(())
+    }
+
+    fn log(&mut self) -> Option<&mut dyn LogFile> {
+        Some(&mut self.log)
+    }
+}
+
+/// It leaves out the room for the outgoing buffers.
+#[derive(Default)]
+struct MemoryLog(Vec<u8>);
+
+impl LogFile for MemoryLog {
+    fn read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let stored = self.0.get(offset.wrapping_sub(LOGGED_BUFFERS_SIZE) as usize..).unwrap_or_default();
+        let count = stored.len().min(bytes.len());
+        bytes[..count].copy_from_slice(&stored[..count]);
+        bytes[count..].fill(0);
+        Ok(())
+    }
+
+    fn reserve(&mut self, _len: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.0.resize((offset - LOGGED_BUFFERS_SIZE) as usize, 0);
+        self.0.extend(bytes);
+        Ok(())
+    }
+
+    fn holds_buffers(&self) -> bool {
+        false
+    }
+
+    fn remove(&mut self) {
+        self.0.clear();
     }
 }
 
@@ -113,7 +157,8 @@ fn exercise(device: Box<dyn BlockDevice>) {
         let _ = fs.set_attr(ino, &SetAttr { size: Some(10), ..SetAttr::default() });
         let _ = (fs.unlink(ROOT, b"link"), fs.rmdir(ino, b"new"), fs.unlink(ino + 3, b"moved"), fs.rmdir(ROOT, &name));
     }
-    let _ = fs.store.check(&mut |_| {});
+    let _ = (fs.close(), fs.store.check(&mut |_| {}));
+    let _ = fs.store.copy_to(MemoryFile::device(), KeySource::Convergent(KEY), &mut |_| {});
 }
 
 /// Each four bytes of an input change one byte: which block, the offset in it, and a mask.
@@ -179,14 +224,44 @@ pub fn forged_root(input: &[u8]) {
     exercise(disk.tree.pager.blocks.device);
 }
 
+/// A log whose records are authentic but arbitrary: those of some real changes, with edits.
+pub fn forged_log(input: &[u8]) {
+    let forge = || {
+        let mut fs = Posix::over(sample()?, Box::new(Timestamp::default));
+        let ino = fs.create(ROOT, b"logged", &NewNode::new(Kind::Regular, 0))?.ino;
+        fs.write(ino, 4000, &[1; 8200])?;
+        fs.fallocate(ino, 8000, 20_000, Fallocate::ZeroRange { keep_size: false })?;
+        fs.set_attr(ino, &SetAttr { size: Some(5000), ..SetAttr::default() })?;
+        fs.rename(ROOT, b"logged", ROOT, &name(1), RenameMode::Replace)?;
+
+        let start = fs.store.find_log()?.expect("the changes are logged");
+        let (mut records, mut cursor, mut forged) = (Records::from(start.clone()), start, Vec::new());
+        let (mut device, mut edits) = (fs.store.tree.pager.blocks.device, Edits { input, blocks: 0 });
+        let file = device.log().expect("it has one");
+        while let Some(steps) = records.next(file)? {
+            forged.push([&[0; PREFIX], steps].concat());
+        }
+        for mut record in forged {
+            edits.apply(&mut record);
+            cursor.append(file, &mut record)?;
+        }
+        Result::Ok(device)
+    };
+    exercise(forge().expect("the sample is sound"));
+}
+
 #[test]
 fn seeded_forgeries_cause_no_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for round in 0..2000 {
+    for round in 0..3000 {
         let mut input = vec![0; 4 * (round % 12)];
         rng.fill(&mut input);
         // Half of the edits go to the first bytes of a block, where its structure is.
         input.iter_mut().skip(2).step_by(8).for_each(|high| *high = 0);
-        if round % 10 == 0 { forged_root(&input) } else { forged_volume(&input) }
+        match round % 10 {
+            0 => forged_root(&input),
+            1..4 => forged_log(&input),
+            _ => forged_volume(&input),
+        }
     }
 }

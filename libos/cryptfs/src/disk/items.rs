@@ -3,14 +3,16 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use super::cache::PageKey;
 use super::codec::{MALFORMED, Reader, Writer};
+use super::crypto::Pointer;
 use super::tree::ItemKey;
-use crate::store::{Inode, Link};
+use crate::store::{ALL_BLOCKS, Inode, Link};
 use crate::{Attr, Ino, Kind, MAX_FILE_SIZE, NAME_MAX, Result, Timestamp};
 
 pub const INDEX_BITS: u32 = 60;
 pub const INDEXES: u64 = 1 << INDEX_BITS;
-const INODE_SIZE: usize = 83;
+pub const INODE_SIZE: usize = 83;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Item {
@@ -41,6 +43,16 @@ impl Item {
 
 pub fn index_of(key: ItemKey) -> u64 {
     key as u64 % INDEXES
+}
+
+/// Which block of a file an item stands for and its pointer, if it is such an item.
+pub fn pointer_in(key: ItemKey, value: &[u8]) -> Result<Option<(PageKey, Pointer)>> {
+    match Item::parse(key) {
+        (ino @ 1.., Some(Item::Block), block) if ALL_BLOCKS.contains(&block) => {
+            Ok(Some(((ino, block), Pointer::decode(&mut Reader(value))?)))
+        }
+        _ => Ok(None),
+    }
 }
 
 /// All the items of an inode.

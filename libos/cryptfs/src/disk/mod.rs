@@ -5,14 +5,17 @@ mod cache;
 mod check;
 mod codec;
 mod commit;
+mod copy;
 mod crypto;
 mod data;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod items;
+mod log;
 mod read_ahead;
 mod records;
 mod root;
+mod shrink;
 mod slots;
 mod space;
 mod tree;
@@ -25,15 +28,22 @@ pub use self::check::{Problem, Report};
 pub use self::codec::MALFORMED;
 pub use self::crypto::{KeySource, LibraryCipher, hash, key_id};
 pub use self::items::{Entry, INDEXES, decode_name};
+use self::log::Log;
 use self::read_ahead::Stream;
 pub use self::root::{Role, Root, RootBlock};
+use self::shrink::Shrinking;
 pub use self::slots::{KeyRequest, Keys, Locks, Sealer};
+pub use self::space::fixed_runs;
 use self::tree::Tree;
+use crate::Errno::EIO;
 use crate::{BLOCK_SIZE, BlockDevice, Digest, Error, Result};
 
 /// A loaded node takes up to twice its block, and nodes get a quarter of the cache.
 const CACHE_BYTES_PER_NODE: usize = 4 * 2 * BLOCK_SIZE;
 const MIN_NODES: usize = 32;
+
+pub const CHANGED_SINCE_PINNED: Error =
+    EIO.because("its digest is not the pinned one: it was rolled back, or changed since");
 
 enum State {
     ReadOnly,
@@ -60,6 +70,10 @@ pub struct Disk {
     changed: bool,
     /// The tree's count of edits when the change under way began.
     edits_at_begin: u64,
+    log: Log,
+    /// Whether it commits only when asked to.
+    defers_commits: bool,
+    shrinking: Shrinking,
 }
 
 impl Disk {
@@ -80,6 +94,9 @@ impl Disk {
             stream: Stream::default(),
             changed: false,
             edits_at_begin: 0,
+            log: Log::off(),
+            defers_commits: false,
+            shrinking: Shrinking::From(0),
         }
     }
 
@@ -98,11 +115,40 @@ impl Disk {
 
     /// Allows changes. `root` is the stored form of its root, and `stored` is what the root blocks hold.
     pub fn into_writable(mut self, root: RootBlock, stored: &[RootBlock]) -> Result<Self> {
-        self.tree.pager.blocks.load_map(self.root.size, &self.root.map)?;
+        self.load_space()?;
         let first = self.root.home().first;
         let missing = (first..first + 2).filter(|home| stored.get(*home as usize) != Some(&root)).collect();
         self.state = State::Opened { root, missing, synced: false };
         Ok(self)
+    }
+
+    /// Commits the changes in the log of a run that was killed, unless the last commit `is_pinned`, and logs all later
+    /// ones.
+    pub fn start_logging(mut self, is_pinned: bool) -> Result<Self> {
+        if let Some(start) = self.find_log()? {
+            if is_pinned {
+                return Err(CHANGED_SINCE_PINNED);
+            }
+            // A commit half-way would end the log there.
+            self.defers_commits = true;
+            self.recover(start)?;
+            self.defers_commits = false;
+        }
+        self.log.is_on = self.blocks().device.log().is_some();
+        Ok(self)
+    }
+
+    /// For a read-only volume: applies the changes in its log, in memory.
+    pub fn apply_log(&mut self) -> Result<()> {
+        self.find_log()?.map_or(Ok(()), |start| self.replay(start, usize::MAX))
+    }
+
+    pub fn defer_commits(&mut self) {
+        (self.defers_commits, self.log.is_on) = (true, false);
+    }
+
+    pub fn skip_damage(&mut self) {
+        self.tree.pager.skipped = Some(0);
     }
 
     /// The digest of the last commit.

@@ -1,15 +1,17 @@
 //! Inodes and directory entries as items of the tree: a [`Disk`] is a [`Store`].
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
 use super::items::{self, Entry, INDEXES, Item};
+use super::log::Step;
 use super::tree::ItemKey;
 use super::{Disk, data};
 use crate::Errno::ENOSPC;
 use crate::store::{ALL_BLOCKS, EntryVisitor, Inode, Link, Need, Store};
-use crate::{Ino, Offer, Result, Seek, StatFs};
+use crate::{Error, Ino, Offer, Result, Seek, StatFs};
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
@@ -68,7 +70,39 @@ impl Disk {
         self.set_orphan(ino, false)
     }
 
-    fn set_item(&mut self, key: ItemKey, value: Option<&[u8]>) -> Result<()> {
+    /// For a volume that is salvaged: passes over the damage behind `error`. Any other gives the error.
+    pub fn skip(&mut self, error: Error) -> Result<()> {
+        self.tree.pager.skip(error)
+    }
+
+    /// How often damage was passed over since the last call.
+    pub fn take_skipped(&mut self) -> u64 {
+        self.tree.pager.skipped.as_mut().map_or(0, core::mem::take)
+    }
+
+    /// The inodes that have a name.
+    pub fn named_inodes(&mut self) -> Result<Vec<Ino>> {
+        let mut found = Vec::new();
+        self.tree.scan(items::ORPHAN_KEYS.end..ItemKey::MAX, &mut |_, key, value| {
+            if let (ino, Some(Item::Inode), _) = Item::parse(key)
+                && items::decode_inode(ino, value).is_ok_and(|inode| inode.attr.nlink > 0)
+            {
+                found.push(ino);
+            }
+            Ok(true)
+        })?;
+        Ok(found)
+    }
+
+    fn store_inode(&mut self, ino: Ino, value: &[u8]) -> Result<()> {
+        let mut is_new = true;
+        self.tree.put(Item::Inode.key(ino, 0), value, &mut |_, _, _| is_new = false)?;
+        self.root.files = self.root.files.saturating_add(is_new.into());
+        Ok(())
+    }
+
+    pub(super) fn set_item(&mut self, key: ItemKey, value: Option<&[u8]>) -> Result<()> {
+        self.log.note(value.map_or(Step::RemoveItem(key), |value| Step::PutItem(key, value)));
         match value {
             Some(value) => self.tree.put(key, value, &mut |_, _, _| {}),
             None => self.tree.remove(key..key + 1, &mut |_, _, _| {}),
@@ -82,17 +116,17 @@ impl Store for Disk {
     }
 
     fn put_inode(&mut self, inode: &Inode) -> Result<()> {
-        let mut is_new = true;
-        self.tree
-            .put(Item::Inode.key(inode.attr.ino, 0), &items::encode_inode(inode), &mut |_, _, _| is_new = false)?;
-        self.root.files = self.root.files.saturating_add(is_new.into());
-        Ok(())
+        let value = items::encode_inode(inode);
+        self.log.note(Step::PutInode(inode.attr.ino, &value));
+        self.store_inode(inode.attr.ino, &value)
     }
 
     fn add_inode(&mut self, inode: &mut Inode) -> Result<()> {
         inode.attr.ino = self.root.next_ino;
+        let value = items::encode_inode(inode);
+        self.log.note(Step::AddInode(inode.attr.ino, &value));
         self.root.next_ino += 1;
-        self.put_inode(inode)
+        self.store_inode(inode.attr.ino, &value)
     }
 
     fn remove_inode(&mut self, ino: Ino) -> Result<()> {
@@ -102,6 +136,7 @@ impl Store for Disk {
             _ => {}
         })?;
         self.cache.discard(ino, ALL_BLOCKS);
+        self.log.note(Step::RemoveInode(ino));
         Ok(())
     }
 
@@ -151,8 +186,8 @@ impl Store for Disk {
         self.begin_change(need)
     }
 
-    fn end(&mut self, succeeded: bool) {
-        self.end_change(succeeded);
+    fn end(&mut self, succeeded: bool) -> Result<()> {
+        self.end_change(succeeded)
     }
 
     fn statfs(&mut self) -> Result<StatFs> {
@@ -165,5 +200,13 @@ impl Store for Disk {
 
     fn sync_inherited(&mut self) -> Result<()> {
         self.sync_opened_root()
+    }
+
+    fn maintain(&mut self) -> Result<bool> {
+        self.commit_and_shrink()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.commit_and_close()
     }
 }

@@ -30,6 +30,16 @@ impl OverlayFs {
         self.store.volume.digest()
     }
 
+    /// For a volume that is [salvaged](Volume::skip_damage): how often damage was passed over since the last call.
+    pub fn take_skipped(&mut self) -> u64 {
+        self.store.volume.take_skipped()
+    }
+
+    /// The volume's inodes that should have a name, whether or not a path still leads to them.
+    pub fn volume_inodes(&mut self) -> Result<Vec<Ino>> {
+        self.store.volume.named_inodes()
+    }
+
     pub fn into_layers(self) -> (Image, Volume) {
         (Image(self.store.image), Volume(self.store.volume))
     }
@@ -142,7 +152,10 @@ impl Store for Overlay {
         if merged {
             image.stored_entries(dir, from, |position, name, entry| {
                 let image_only = entry.link.is_some_and(|link| is_image_only(link.ino));
-                let cover = if image_only { None } else { volume.stored_entry(dir, name)? };
+                let cover = match if image_only { Ok(None) } else { volume.stored_entry(dir, name) } {
+                    Ok(cover) => cover,
+                    Err(error) => return volume.skip(error).map(|()| true),
+                };
                 go_on = cover.unwrap_or(entry).link.is_none_or(|link| visit(position, name, link));
                 Ok(go_on)
             })?;
@@ -192,8 +205,8 @@ impl Store for Overlay {
         self.volume.begin(need)
     }
 
-    fn end(&mut self, succeeded: bool) {
-        self.volume.end(succeeded);
+    fn end(&mut self, succeeded: bool) -> Result<()> {
+        self.volume.end(succeeded)
     }
 
     fn statfs(&mut self) -> Result<StatFs> {
@@ -206,5 +219,13 @@ impl Store for Overlay {
 
     fn sync_inherited(&mut self) -> Result<()> {
         self.volume.sync_inherited()
+    }
+
+    fn maintain(&mut self) -> Result<bool> {
+        self.volume.maintain()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.volume.close()
     }
 }

@@ -218,4 +218,12 @@ impl<S: Store> FileSystem for Posix<S> {
         self.store.sync()?;
         self.store.sync_inherited()
     }
+
+    fn maintain(&mut self) -> Result<bool> {
+        self.store.maintain()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.store.close()
+    }
 }

@@ -104,6 +104,22 @@ fn a_copy_up_that_does_not_fit_leaves_the_images_file() {
 }
 
 #[test]
+fn allocated_blocks_can_be_written_on_a_full_disk() {
+    let mut fs = BuiltImage::of(&[]).mount(&disk_of(1024));
+    let (ino, contents) = (fs.make("allocated", &FILE).unwrap(), noise(1, 2 << 20));
+    fs.fallocate(ino, 0, contents.len() as u64, Fallocate::Allocate { keep_size: false }).unwrap();
+    fill(&mut fs, "filler", 4096);
+    for step in [1 << 20, 4096, 1000] {
+        for (index, part) in contents.chunks(step).enumerate() {
+            fs.write_all(ino, (index * step) as u64, part).unwrap();
+        }
+    }
+    assert!(fs.get("allocated").unwrap() == contents);
+    fs.remove("filler").unwrap();
+    assert_sound(fs);
+}
+
+#[test]
 fn an_impossible_fallocate_is_refused_before_it_writes() {
     let device = disk_of(4096);
     let mut fs = BuiltImage::of(&[]).mount(&device);

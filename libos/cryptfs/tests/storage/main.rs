@@ -3,11 +3,15 @@
 mod crashes;
 mod full_disk;
 mod keys;
+mod kills;
 mod model;
 mod overlay;
+mod salvage;
 mod samples;
 mod scale;
 mod semantics;
+mod shrinking;
+mod snapshots;
 mod support;
 mod tampering;
 mod transfers;

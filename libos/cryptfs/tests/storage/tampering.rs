@@ -41,9 +41,11 @@ impl Scene {
         damage(&mut blocks);
         let device = Device::holding(blocks);
         let seen = open_volume(&device).and_then(|volume| snapshot(&mut self.image.under(volume)));
-        let is_sound =
-            open_volume(&device).is_ok_and(|mut volume| volume.check(&mut |_| {}).unwrap().problems.is_empty());
-        assert_eq!(is_sound, seen.is_ok(), "a check finds what a reader does");
+        let problems = open_volume(&device).map(|mut volume| volume.check(&mut |_| {}).unwrap().problems);
+        let is_sound = problems.as_ref().is_ok_and(Vec::is_empty);
+        let is_harmless = |problem: &Problem| problem.reason.starts_with("the space map is damaged");
+        let is_whole = problems.is_ok_and(|problems| problems.iter().all(is_harmless));
+        assert_eq!(is_whole, seen.is_ok(), "a check finds what a reader does");
         match seen {
             Ok(seen) => assert!(seen == self.last, "wrong data was returned"),
             Err(error) => assert_eq!(error.errno, Errno::EIO, "{error}"),

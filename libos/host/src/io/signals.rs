@@ -9,14 +9,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr};
 
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+use libc::{SIGCONT, SIGINT, SIGQUIT, SIGTSTP, SIGWINCH};
 use occlum_abi::shared::event::FOREGROUND_SHIFT;
 
 use super::{errno, system_call};
 use crate::clock::timespec;
 
-const PASSED_ON: [i32; 9] =
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, libc::SIGUSR1, libc::SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH];
+const PASSED_ON: [i32; 15] = {
+    use libc::*;
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH, SIGALRM, SIGXCPU, SIGVTALRM,
+        SIGPROF, SIGIO, SIGPWR,
+    ]
+};
 /// Those that a terminal sends to its foreground job.
 const FROM_TERMINAL: [i32; 4] = [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH];
 
@@ -89,6 +94,8 @@ pub struct Signals(libc::sigset_t);
 
 impl Signals {
     pub fn catch() -> Self {
+        // A file that reaches `ulimit -f` then gives an error, which programs see as a full disk.
+        change_mask(libc::SIG_BLOCK, &set_of([libc::SIGXFSZ]));
         let caught = set_of(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
         change_mask(libc::SIG_BLOCK, &caught);
         Self(caught)

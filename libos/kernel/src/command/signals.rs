@@ -19,11 +19,11 @@ use crate::signal::{Info, Signal};
 use crate::time::SECOND;
 use crate::{ipc, tty};
 
-/// The signals that a user's shell or terminal sends. The host may send no others, so it cannot feign a fault or a
-/// child's exit.
-const ALLOWED: [u32; 10] = {
+/// The signals that a user's shell, terminal, timer or limit sends. The host may send no others, so it cannot feign a
+/// fault or a child's exit.
+const ALLOWED: [u32; 16] = {
     use linux::*;
-    [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH]
+    [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR]
 };
 
 /// Those of them that end a program which does not handle them.

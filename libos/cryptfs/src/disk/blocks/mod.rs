@@ -17,10 +17,8 @@ use super::codec::MALFORMED;
 use super::crypto::{KeySource, Pointer};
 use super::space::{MAX_BLOCKS, Space};
 use crate::Errno::ENOSPC;
-use crate::device::WAITING_BUFFER;
-use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, MAX_TRANSFER, Result};
+use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, MAX_TRANSFER, OUTGOING_BUFFERS, Result};
 
-const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
 const INCOMING_BUFFERS: Range<usize> = OUTGOING_BUFFERS.end..BUFFERS;
 
 pub struct Blocks {
@@ -63,6 +61,12 @@ impl Blocks {
     pub fn needs_transfer(&self, pointer: &Pointer) -> bool {
         let address = pointer.address;
         !pointer.is_unwritten() && !self.incoming.holds(address) && self.outgoing.find(address).is_none()
+    }
+
+    /// Where a block that the device may not have yet is, counted in blocks from the start of the outgoing buffers.
+    pub fn outgoing_slot(&self, address: u64) -> Option<u16> {
+        let (buffer, position) = self.outgoing.find(address)?;
+        Some(((buffer - OUTGOING_BUFFERS.start) * MAX_TRANSFER + position) as u16)
     }
 
     /// Starts to fetch blocks that will soon be read. A failure shows when the block at fault is read by itself.

@@ -8,6 +8,7 @@ mod pager;
 use alloc::vec;
 use core::ops::Range;
 
+pub use self::node::MAX_VALUE;
 use self::node::{CAPACITY, Child, Node};
 use self::pager::Pager;
 use super::blocks::Blocks;
@@ -100,6 +101,13 @@ impl Tree {
         result
     }
 
+    /// Has the nodes on the way to `key` stored anew, if they lie at `limit` or beyond. Returns the key with which the
+    /// next leaf starts, or the largest one.
+    pub fn vacate_path(&mut self, key: ItemKey, limit: u64) -> Result<ItemKey> {
+        self.trim();
+        vacate_path(&mut self.pager, &mut self.root, None, key, limit)
+    }
+
     /// Stores every dirty node, and returns the root's pointer.
     pub fn write_back(&mut self) -> Result<Pointer> {
         self.pager.write_back(&mut self.root)?;
@@ -129,7 +137,10 @@ fn scan(
     keys: &Range<ItemKey>,
     visit: Visitor,
 ) -> Result<bool> {
-    let node = pager.load(child, above)?;
+    let node = match pager.load(child, above) {
+        Ok(node) => node,
+        Err(error) => return pager.skip(error).map(|()| true),
+    };
     for index in node.span(keys) {
         let go_on = if node.is_leaf() {
             visit(&mut pager.blocks, node.keys[index], node.value(index))?
@@ -232,6 +243,22 @@ fn merge_sparse(pager: &mut Pager, parent: &mut Node, index: usize) {
     let lower = &mut parent.children[upper - 1];
     lower.node.as_mut().expect("its size was just read").absorb(bound, absorbed);
     pager.make_dirty(lower);
+}
+
+fn vacate_path(pager: &mut Pager, child: &mut Child, above: Option<u8>, key: ItemKey, limit: u64) -> Result<ItemKey> {
+    let mut must_move = child.stored.is_some_and(|pointer| pointer.address >= limit);
+    let mut end = ItemKey::MAX;
+    let node = pager.load(child, above)?;
+    if !node.is_leaf() {
+        let index = node.child_for(key);
+        let below = vacate_path(pager, &mut node.children[index], Some(node.level), key, limit)?;
+        end = below.min(node.keys.get(index + 1).copied().unwrap_or(end));
+        must_move |= node.children[index].stored.is_none();
+    }
+    if must_move {
+        pager.make_dirty(child);
+    }
+    Ok(end)
 }
 
 fn walk_nodes(pager: &mut Pager, child: &mut Child, above: Option<u8>, visit: &mut dyn FnMut(u64, Result<()>)) {

@@ -14,7 +14,7 @@ const MAX_LEVEL: u8 = 7;
 const HEADER_SIZE: usize = 3;
 pub const CAPACITY: usize = BLOCK_SIZE - HEADER_SIZE;
 /// Keeps both halves of a split leaf within a block.
-const MAX_VALUE: usize = 512;
+pub const MAX_VALUE: usize = 512;
 const ITEM_OVERHEAD: usize = size_of::<ItemKey>() + 2;
 const CHILD_SIZE: usize = size_of::<ItemKey>() + Pointer::SIZE;
 

@@ -7,7 +7,7 @@ use super::ItemKey;
 use super::node::{Child, Node};
 use crate::disk::blocks::Blocks;
 use crate::disk::codec::MALFORMED;
-use crate::{BLOCK_SIZE, Result};
+use crate::{BLOCK_SIZE, Error, Result};
 
 pub struct Pager {
     pub blocks: Blocks,
@@ -17,12 +17,14 @@ pub struct Pager {
     pub dirty: usize,
     /// Counts changes to the tree, so that a caller can tell whether a step made any.
     pub edits: u64,
+    /// If a scan is to pass over the nodes that cannot be read: how many it has met.
+    pub skipped: Option<u64>,
     block: Vec<u8>,
 }
 
 impl Pager {
     pub fn new(blocks: Blocks, limit: usize) -> Self {
-        Self { blocks, limit, loaded: 0, dirty: 0, edits: 0, block: vec![0; BLOCK_SIZE] }
+        Self { blocks, limit, loaded: 0, dirty: 0, edits: 0, skipped: None, block: vec![0; BLOCK_SIZE] }
     }
 
     /// The node of a child whose parent, unless it is the root, is at level `above`.
@@ -45,6 +47,11 @@ impl Pager {
         child.node = Some(Box::new(node));
         self.loaded += 1;
         Ok(())
+    }
+
+    /// Passes over the damage behind `error`, if that is wanted.
+    pub fn skip(&mut self, error: Error) -> Result<()> {
+        self.skipped.as_mut().map(|count| *count += 1).ok_or(error)
     }
 
     /// Starts to fetch those that are not loaded.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use occlum_cryptfs::{BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, MAX_TRANSFER, Result, Run};
+use occlum_cryptfs::{BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run};
 
 const SECTOR: usize = 512;
 pub type Block = Arc<[u8]>;
@@ -15,6 +15,7 @@ pub type Block = Arc<[u8]>;
 pub enum Event {
     Write(usize, Block),
     Reserve(usize),
+    Truncate(usize),
     Sync,
 }
 
@@ -41,6 +42,9 @@ pub struct State {
     /// Writes fail for lack of space even in reserved blocks, as on a copy-on-write host.
     pub refuse_writes: bool,
     pub fail_syncs: bool,
+    pub has_readers: bool,
+    /// Without it, the device has no log.
+    pub intent_log: Option<IntentLog>,
 }
 
 impl State {
@@ -48,6 +52,10 @@ impl State {
         let len = match &event {
             Event::Write(address, _) => address + 1,
             Event::Reserve(end) => *end,
+            Event::Truncate(len) => {
+                self.blocks.truncate(*len);
+                0
+            }
             Event::Sync => 0,
         };
         if len > self.blocks.len() {
@@ -64,7 +72,7 @@ impl State {
     fn admit(&mut self, is_change: bool) -> Result<()> {
         self.counts.calls += 1;
         if is_change && let Some(left) = &mut self.calls_left {
-            *left = left.checked_sub(1).ok_or(Errno::EIO.because("killed"))?;
+            *left = left.checked_sub(1).ok_or(KILLED)?;
         }
         Ok(())
     }
@@ -77,6 +85,7 @@ pub struct Device {
     /// The buffer whose transfer was started by the last call.
     just_started: Option<usize>,
     rng: Rng,
+    has_mapped_log: bool,
 }
 
 #[derive(Default)]
@@ -128,7 +137,16 @@ impl Clone for Device {
 impl Device {
     pub fn holding(blocks: Vec<Block>) -> Self {
         let state = Arc::new(Mutex::new(State { blocks, ..State::default() }));
-        Self { state, buffers: Default::default(), just_started: None, rng: Rng::with_seed(0) }
+        Self { state, buffers: Default::default(), just_started: None, rng: Rng::with_seed(0), has_mapped_log: false }
+    }
+
+    pub fn with_log(self, log: IntentLog) -> Self {
+        self.state().intent_log = Some(log);
+        self
+    }
+
+    pub fn intent_log(&self) -> IntentLog {
+        self.state().intent_log.clone().unwrap()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -173,6 +191,7 @@ impl Device {
     }
 }
 
+const KILLED: occlum_cryptfs::Error = Errno::EIO.because("killed");
 const FULL: occlum_cryptfs::Error = Errno::ENOSPC.because("the disk is full");
 
 impl BlockDevice for Device {
@@ -180,6 +199,10 @@ impl BlockDevice for Device {
         let Buffer { blocks, transfer } = &mut self.buffers[buffer];
         assert!(transfer.is_none() && index < MAX_TRANSFER);
         blocks.insert(index, block[..].into());
+        if self.has_mapped_log && OUTGOING_BUFFERS.contains(&buffer) {
+            let page = (buffer - OUTGOING_BUFFERS.start) * MAX_TRANSFER + index;
+            self.state().intent_log.as_mut().unwrap().pages.insert(page, block.to_vec());
+        }
     }
 
     fn get(&mut self, buffer: usize, index: usize, block: &mut [u8; BLOCK_SIZE]) {
@@ -241,5 +264,94 @@ impl BlockFile for Device {
     fn available(&mut self) -> Result<u64> {
         let state = self.state();
         Ok(state.capacity.unwrap_or(1 << 24).saturating_sub(state.blocks.len() as u64))
+    }
+
+    fn truncate(&mut self, blocks: u64) -> Result<()> {
+        let mut state = self.state();
+        state.admit(true)?;
+        state.apply(Event::Truncate(blocks as usize));
+        Ok(())
+    }
+
+    fn has_readers(&mut self) -> bool {
+        self.state().has_readers
+    }
+
+    fn log(&mut self) -> Option<&mut dyn LogFile> {
+        let has_log = self.state().intent_log.is_some();
+        has_log.then_some(self)
+    }
+}
+
+/// The file of a volume's log.
+#[derive(Clone, Default)]
+pub struct IntentLog {
+    /// By their numbers. The others are zeros.
+    pub pages: BTreeMap<usize, Vec<u8>>,
+    pub reserved: u64,
+    /// Whether it is mapped over the outgoing buffers, as in an enclave.
+    pub is_mapped: bool,
+    /// It cannot grow beyond this many bytes.
+    pub limit: Option<u64>,
+}
+
+impl IntentLog {
+    /// Visits the pages that hold `len` bytes at `offset`, with each one's part and its place among those bytes.
+    fn each_page(&mut self, offset: u64, len: usize, mut visit: impl FnMut(&mut [u8], std::ops::Range<usize>)) {
+        let mut done = 0;
+        while done < len {
+            let (number, start) = ((offset as usize + done) / BLOCK_SIZE, (offset as usize + done) % BLOCK_SIZE);
+            let count = (BLOCK_SIZE - start).min(len - done);
+            visit(&mut self.pages.entry(number).or_insert_with(|| vec![0; BLOCK_SIZE])[start..][..count], done..done + count);
+            done += count;
+        }
+    }
+}
+
+impl LogFile for Device {
+    fn read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let mut state = self.state();
+        let log = state.intent_log.as_mut().unwrap();
+        log.each_page(offset, bytes.len(), |part, place| bytes[place].copy_from_slice(part));
+        Ok(())
+    }
+
+    fn reserve(&mut self, len: u64) -> Result<()> {
+        let mut state = self.state.lock().unwrap();
+        let log = state.intent_log.as_mut().unwrap();
+        if log.limit.is_some_and(|limit| len > limit) {
+            return Err(FULL);
+        }
+        if log.is_mapped && !self.has_mapped_log {
+            // The new file takes the place of whatever the buffers held.
+            self.buffers[OUTGOING_BUFFERS].iter_mut().for_each(|buffer| buffer.blocks.clear());
+            self.has_mapped_log = true;
+        }
+        log.reserved = len;
+        Ok(())
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let mut state = self.state();
+        if state.calls_left == Some(0) {
+            return Err(KILLED);
+        }
+        let log = state.intent_log.as_mut().unwrap();
+        assert!(offset + bytes.len() as u64 <= log.reserved, "this part of the log was not reserved");
+        log.each_page(offset, bytes.len(), |part, place| part.copy_from_slice(&bytes[place]));
+        Ok(())
+    }
+
+    fn holds_buffers(&self) -> bool {
+        self.state().intent_log.as_ref().unwrap().is_mapped
+    }
+
+    fn remove(&mut self) {
+        self.has_mapped_log = false;
+        let mut state = self.state();
+        if state.calls_left != Some(0) {
+            let log = state.intent_log.as_mut().unwrap();
+            (log.pages, log.reserved) = Default::default();
+        }
     }
 }

@@ -93,6 +93,18 @@ pub fn open_volume(device: &Device) -> Result<Volume> {
     Volume::open(Box::new(device.clone()), &mut Keys::image_key(&KEY), options(SMALL_CACHE))
 }
 
+/// The volume with the changes in its log, as a backup reads it.
+pub fn read_volume(device: &Device) -> Volume {
+    let mut volume = Volume::open_read_only(Box::new(device.clone()), &mut Keys::image_key(&KEY)).unwrap();
+    volume.apply_log().unwrap();
+    volume
+}
+
+/// An empty device with a log as an enclave has it.
+pub fn logged_device() -> Device {
+    Device::default().with_log(device::IntentLog { is_mapped: true, ..Default::default() })
+}
+
 /// Commits, and asserts that the volume's records all agree.
 pub fn assert_sound(fs: OverlayFs) -> Report {
     let report = fs.into_layers().1.check(&mut |_| {}).unwrap();

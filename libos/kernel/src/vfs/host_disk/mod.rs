@@ -1,16 +1,19 @@
 //! The host file of the image or the volume, whose blocks move through the I/O rings.
 
+mod log;
+
 use core::cell::OnceCell;
 use core::ops::Range;
 
 use occlum_abi::call::{Call, Disk};
 use occlum_cryptfs::{
     self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher,
-    MAX_TRANSFER, Run,
+    LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Run,
 };
 use occlum_platform::gcm::WideGcm;
 use occlum_platform::host;
 
+use self::log::MappedLog;
 use crate::hostio::{self, Buffer, Fd, Op, Pending};
 use crate::prelude::*;
 
@@ -33,6 +36,7 @@ pub(super) struct HostDisk {
     bypasses_left: u32,
     lanes: Vec<Lane>,
     cipher: Option<WideCipher>,
+    log: Option<MappedLog>,
 }
 
 /// A buffer, and its transfer if one is under way.
@@ -98,10 +102,14 @@ impl HostDisk {
     /// Takes all its buffers at once, so that no SIP can leave it without. The host pays only for those that are used.
     pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
         let fd = call_for_fd(disk, Call::OpenBlocks, [0, 0])?;
-        let new_lane = |_| Buffer::new(BUFFER_BYTES).map(|buffer| Lane { buffer, parts: Vec::new() });
+        let log = (disk == Disk::Volume).then_some(MappedLog);
+        let new_lane = |number| {
+            let logged = log.as_ref().and_then(|_| MappedLog::buffer(number));
+            logged.map_or_else(|| Buffer::new(BUFFER_BYTES), Ok).map(|buffer| Lane { buffer, parts: Vec::new() })
+        };
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
         let cipher = WideGcm::detect().map(|gcm| WideCipher { gcm, upcoming: 0 });
-        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, cipher }))
+        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, cipher, log }))
     }
 
     /// The descriptor for a long read that ends with this run. Filling the host's cache costs more than decrypting, so
@@ -121,7 +129,7 @@ impl HostDisk {
     }
 
     fn open_uncached(&self) -> Option<Fd> {
-        let addresses = || self.lanes.iter().map(|lane| lane.buffer.address(0));
+        let addresses = || self.lanes[OUTGOING_BUFFERS.end..].iter().map(|lane| lane.buffer.address(0));
         let (start, end) = (addresses().min()?, addresses().max()? + BUFFER_BYTES as u64);
         call_for_fd(self.disk, Call::OpenUncached, [start, end - start]).ok()
     }
@@ -193,6 +201,18 @@ impl BlockFile for HostDisk {
 
     fn available(&mut self) -> cryptfs::Result<u64> {
         call(self.disk, Call::AvailableBlocks, [0, 0], MAX_BLOCKS)
+    }
+
+    fn truncate(&mut self, blocks: u64) -> cryptfs::Result<()> {
+        call(self.disk, Call::TruncateBlocks, [blocks, 0], 0).map(drop)
+    }
+
+    fn has_readers(&mut self) -> bool {
+        call(self.disk, Call::HasReaders, [0, 0], 1) == Ok(1)
+    }
+
+    fn log(&mut self) -> Option<&mut dyn LogFile> {
+        self.log.as_mut().map(|log| log as _)
     }
 }
 

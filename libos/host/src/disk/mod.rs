@@ -1,5 +1,7 @@
 //! The host calls on the files that hold the image and the volume. Their blocks move through the I/O rings.
 
+pub mod log;
+
 use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -7,6 +9,9 @@ use std::{io, mem, ptr};
 
 use occlum_abi::PAGE;
 use occlum_abi::call::Call;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use crate::tick;
 
 fn invalid() -> io::Error {
     io::Error::from_raw_os_error(libc::EINVAL)
@@ -58,6 +63,14 @@ fn is_cached(file: &File, block: u64) -> io::Result<bool> {
     Ok(residency & 1 != 0)
 }
 
+fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    // SAFETY: touches no memory.
+    match tick::held_off(|| unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) }) {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
 pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
     match call {
         Call::OpenBlocks => Ok(file.as_raw_fd() as u64),
@@ -70,12 +83,10 @@ pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
         Call::CountBlocks => Ok(file.metadata()?.len() / PAGE),
         Call::ReserveBlocks => {
             let (offset, length) = in_bytes(a, b)?;
-            // SAFETY: touches no memory.
-            match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) } {
-                0 => Ok(0),
-                errno => Err(io::Error::from_raw_os_error(errno)),
-            }
+            reserve(file, offset, length).and(Ok(0))
         }
+        Call::TruncateBlocks => file.set_len(in_bytes(0, a)?.1).and(Ok(0)),
+        Call::HasReaders => Ok(fcntl_getlk(file, &Flock::from(FlockType::WriteLock))?.is_some().into()),
         Call::AvailableBlocks => {
             // SAFETY: zeros are a valid `statvfs`, and the call writes only that.
             let (status, sizes) = unsafe {

@@ -1,33 +1,23 @@
-//! Which blocks are in use: one bitmap for each group of 32,768 blocks.
-//!
-//! A block is handed out only if neither the last commit nor the present state uses it. The map cannot allocate from
-//! itself, so each of its blocks has two fixed homes at the start of a group, and a commit writes the one not in use.
+//! The stored map. It cannot allocate from itself, so each of its blocks has two fixed homes at the start of a group,
+//! and a commit writes the one not in use.
 
 use alloc::{vec, vec::Vec};
 
-use super::blocks::Blocks;
-use super::codec::{MALFORMED, Reader};
-use super::crypto::Pointer;
+use super::{GROUP_BLOCKS, GROUP_WORDS, Space, WORD_BLOCKS};
+use crate::disk::Disk;
+use crate::disk::blocks::Blocks;
+use crate::disk::codec::{MALFORMED, Reader};
+use crate::disk::crypto::Pointer;
+use crate::disk::items::pointer_in;
+use crate::disk::tree::ItemKey;
 use crate::{BLOCK_SIZE, Result};
 
-/// A file holds at most 1 TiB.
-pub const MAX_BLOCKS: u64 = 1 << 28;
-/// A file's size is a multiple of this, so each word of a bitmap is wholly inside it or outside.
-pub const WORD_BLOCKS: u64 = 64;
-const GROUP_WORDS: usize = BLOCK_SIZE / 8;
-const GROUP_BLOCKS: u64 = GROUP_WORDS as u64 * WORD_BLOCKS;
 const GROUPS_PER_INDEX: usize = BLOCK_SIZE / Pointer::SIZE;
-/// A group starts with room for four roots, two bitmaps and two index blocks.
-const FIXED_BLOCKS: u64 = 8;
 const BITMAP_HOME: u64 = 4;
 const INDEX_HOME: u64 = 6;
 
 pub fn map_indexes(size: u64) -> usize {
     (size.div_ceil(GROUP_BLOCKS) as usize).div_ceil(GROUPS_PER_INDEX)
-}
-
-pub fn is_fixed(address: u64) -> bool {
-    address % GROUP_BLOCKS < FIXED_BLOCKS
 }
 
 /// The stored map of one commit.
@@ -37,81 +27,28 @@ pub struct Map {
     bitmaps: Vec<Pointer>,
 }
 
-#[derive(Default)]
-pub struct Space {
-    used: Vec<u64>,
-    committed: Vec<u64>,
-    /// For each group, whether its bitmap has to be written.
-    changed: Vec<bool>,
-    map: Map,
-    /// The word at which the search goes on, so that blocks written together lie together.
-    cursor: usize,
-    /// How many blocks can be handed out now.
-    pub free: u64,
-    /// How many more can be after the next commit.
-    pub pinned: u64,
-}
-
-impl Space {
-    pub fn size(&self) -> u64 {
-        self.used.len() as u64 * WORD_BLOCKS
-    }
-
-    pub fn grow(&mut self, size: u64) {
-        while self.size() < size {
-            let starts_group = self.used.len().is_multiple_of(GROUP_WORDS);
-            let word: u64 = if starts_group { (1 << FIXED_BLOCKS) - 1 } else { 0 };
-            self.changed.extend(starts_group.then_some(true));
-            self.used.push(word);
-            self.committed.push(word);
-            self.free += u64::from(word.count_zeros());
+impl Disk {
+    /// Reads the map. The tree says the same at greater cost, so a damaged map is made again from that.
+    pub(in crate::disk) fn load_space(&mut self) -> Result<()> {
+        if !self.root.size.is_multiple_of(WORD_BLOCKS) {
+            return Err(MALFORMED);
         }
-    }
-
-    pub fn allocate(&mut self) -> Option<u64> {
-        let busy = |word: usize| self.used[word] | self.committed[word];
-        let word = (self.cursor..self.used.len()).chain(0..self.cursor).find(|word| busy(*word) != u64::MAX)?;
-        let bit = busy(word).trailing_ones();
-        self.used[word] |= 1 << bit;
-        self.changed[word / GROUP_WORDS] = true;
-        self.cursor = word;
-        self.free -= 1;
-        Some(word as u64 * WORD_BLOCKS + u64::from(bit))
-    }
-
-    pub fn is_used(&self, address: u64) -> bool {
-        self.used.get((address / WORD_BLOCKS) as usize).is_some_and(|word| word >> (address % WORD_BLOCKS) & 1 != 0)
-    }
-
-    pub fn release(&mut self, address: u64) {
-        if is_fixed(address) || !self.is_used(address) {
-            return;
+        if self.tree.pager.blocks.load_map(self.root.size, &self.root.map).is_ok() {
+            return Ok(());
         }
-        let (word, mask) = ((address / WORD_BLOCKS) as usize, 1 << (address % WORD_BLOCKS));
-        self.used[word] &= !mask;
-        self.changed[word / GROUP_WORDS] = true;
-        if self.committed[word] & mask == 0 {
-            self.free += 1;
-        } else {
-            self.pinned += 1;
-        }
-    }
-
-    /// The length to which the file could be cut without losing a block in use.
-    pub fn end_of_use(&self) -> u64 {
-        (0..self.size()).rfind(|address| self.is_used(*address)).map_or(0, |last| last + 1)
-    }
-
-    /// Takes note that the present state, with this map, is durable.
-    pub fn commit(&mut self, map: Map) {
-        let groups = self.committed.chunks_mut(GROUP_WORDS).zip(self.used.chunks(GROUP_WORDS));
-        for ((committed, used), changed) in groups.zip(&mut self.changed) {
-            if core::mem::take(changed) {
-                committed.copy_from_slice(used);
-            }
-        }
-        self.free += core::mem::take(&mut self.pinned);
-        self.map = map;
+        let mut space = Space::default();
+        space.grow(self.root.size);
+        let mut take = |address| if space.take(address) { Ok(true) } else { Err(MALFORMED) };
+        let mut walked = Ok(true);
+        self.tree.walk_nodes(&mut |address, read| walked = walked.and(read).and_then(|()| take(address)));
+        walked?;
+        self.tree.scan(0..ItemKey::MAX, &mut |_, key, value| {
+            pointer_in(key, value)?.map_or(Ok(true), |(_, pointer)| take(pointer.address))
+        })?;
+        space.committed.clone_from(&space.used);
+        space.was_rebuilt = true;
+        self.blocks().space = space;
+        Ok(())
     }
 }
 
@@ -121,10 +58,7 @@ fn other_home(first: u64, committed: &Pointer) -> u64 {
 }
 
 impl Blocks {
-    pub fn load_map(&mut self, size: u64, indexes: &[Pointer]) -> Result<()> {
-        if !size.is_multiple_of(WORD_BLOCKS) {
-            return Err(MALFORMED);
-        }
+    fn load_map(&mut self, size: u64, indexes: &[Pointer]) -> Result<()> {
         let groups = size.div_ceil(GROUP_BLOCKS) as usize;
         let mut block = vec![0; BLOCK_SIZE];
         let mut bitmaps = Vec::new();
@@ -193,8 +127,9 @@ fn fill<const N: usize>(block: &mut Vec<u8>, fields: impl Iterator<Item = [u8; N
 
 #[test]
 fn a_map_of_several_index_blocks_survives_an_unfinished_commit() {
-    use super::crypto::KeySource;
-    use super::fuzzing::MemoryFile;
+    use super::{FIXED_BLOCKS, is_fixed};
+    use crate::disk::crypto::KeySource;
+    use crate::disk::fuzzing::MemoryFile;
 
     let mut blocks = Blocks::new(MemoryFile::device(), KeySource::Convergent([0; 32]));
     let size = (GROUPS_PER_INDEX as u64 + 1) * GROUP_BLOCKS + WORD_BLOCKS;
@@ -206,7 +141,7 @@ fn a_map_of_several_index_blocks_survives_an_unfinished_commit() {
         let map = blocks.write_map().unwrap();
         blocks.flush().unwrap();
         if round < 4 {
-            blocks.space.commit(map);
+            blocks.space.commit(map, false);
             committed.push(address);
         }
     }

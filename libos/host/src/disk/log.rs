@@ -1,0 +1,73 @@
+//! The host calls on the volume's log. Its file is mapped into the shared memory, so what the enclave stores there is in
+//! the kernel's cache at once, and outlives this process.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Mutex;
+
+use occlum_abi::call::Call;
+use occlum_abi::{PAGE, shared};
+
+use super::{invalid, reserve};
+use crate::shared::Shared;
+
+/// The file, and how many of its bytes are mapped.
+static MAPPED: Mutex<Option<(File, u64)>> = Mutex::new(None);
+
+fn read(path: &Path, offset: u64, mut buffer: &mut [u8]) -> io::Result<u64> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
+        opened => opened?,
+    };
+    file.seek(SeekFrom::Start(offset))?;
+    io::copy(&mut file.take(buffer.len() as u64), &mut buffer)
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io::Result<()> {
+    if !(*mapped..=shared::LOG_SIZE).contains(&length) || !length.is_multiple_of(PAGE) {
+        return Err(invalid());
+    }
+    reserve(file, *mapped, length - *mapped)?;
+    let (address, size) = ((shared.address() + shared::LOG + *mapped) as *mut libc::c_void, (length - *mapped) as usize);
+    let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+    // SAFETY: the range lies in the log's part of the shared memory, to which nothing in this process refers.
+    if unsafe { libc::mmap(address, size, rights, flags, file.as_raw_fd(), *mapped as i64) } == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // A log that grows will fill this too, and a fault on each page would be an exit. Most runs use little of the first.
+    if *mapped > 0 {
+        // SAFETY: this changes nothing that the memory holds, and a failure only costs speed.
+        unsafe { libc::madvise(address, size, libc::MADV_POPULATE_WRITE) };
+    }
+    *mapped = length;
+    Ok(())
+}
+
+pub fn serve(call: Call, path: Option<&Path>, [a, b]: [u64; 2], shared: &Shared, buffer: &mut [u8]) -> io::Result<u64> {
+    let mut mapped = MAPPED.lock().expect("no holder panics");
+    match (call, path) {
+        (Call::ReadLog, None) => {}
+        (Call::ReadLog, Some(path)) => return read(path, a, buffer.get_mut(..b as usize).ok_or_else(invalid)?),
+        (Call::ReserveLog, Some(path)) => match &mut *mapped {
+            Some(log) => extend(log, a, shared)?,
+            None => {
+                let mut log = (create(path)?, 0);
+                extend(&mut log, a, shared).inspect_err(|_| drop(fs::remove_file(path)))?;
+                *mapped = Some(log);
+            }
+        },
+        (Call::RemoveLog, Some(path)) => {
+            *mapped = None;
+            fs::remove_file(path)?;
+        }
+        _ => return Err(invalid()),
+    }
+    Ok(0)
+}
