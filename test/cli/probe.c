@@ -63,6 +63,14 @@ static void print_limits(void) {
   printf("stack %llu cpus %d\n", stack.rlim_cur, CPU_COUNT(&cpus));
 }
 
+static void print_user(void) {
+  gid_t groups[8];
+  printf("%d:%d", geteuid(), getegid());
+  for (int count = getgroups(8, groups), index = 0; index < count; index++)
+    printf(",%d", groups[index]);
+  printf(" %s %s %s\n", get_current_dir_name(), getenv("HOME"), setuid(0) == 0 ? "root" : "confined");
+}
+
 static void count_threads(int at_most) {
   int count = 1;
   for (pthread_t thread; count < at_most && pthread_create(&thread, NULL, sleep_for_ever, NULL) == 0;)
@@ -129,6 +137,8 @@ int main(int argc, char **argv) {
     print_each(environ);
   else if (ACTION("directory", 0))
     puts(get_current_dir_name());
+  else if (ACTION("user", 0))
+    print_user();
   else if (ACTION("cat", 0))
     copy(STDIN_FILENO, STDOUT_FILENO);
   else if (ACTION("get", 1))

@@ -18,12 +18,12 @@ def attest(cc):
 
 @pytest.fixture(scope="module")
 def simulated(make_instance, attest, probe):
-    return make_instance(attest, probe, metadata=METADATA).build("--sgx-mode=SIM")
+    return make_instance(attest, probe, metadata=METADATA, entry_points=["/bin"]).build("--sgx-mode=SIM")
 
 
 @pytest.fixture(scope="module")
 def hardware(make_instance, attest, probe):
-    return make_instance(attest, probe, metadata=METADATA).build("--sgx-mode=HW")
+    return make_instance(attest, probe, metadata=METADATA, entry_points=["/bin"]).build("--sgx-mode=HW")
 
 
 @pytest.fixture

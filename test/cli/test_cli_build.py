@@ -69,10 +69,21 @@ def test_a_program_is_verified_again(app, no_verifier, refused, cause):
         with (app.image / "bin/probe").open("ab") as program:
             program.write(b"\0")
     if cause == "key":
-        (app.directory / "keys/verifier.pem").unlink()
+        run("openssl", "genpkey", "-algorithm=ed25519", "-out", app.directory / "keys/verifier.pem").check()
     options = ["--force"] if cause == "force" else []
     refused(app.occlum("build", *options, env=no_verifier), 1, "the verifier stopped early")
     app.build(*options)
+    assert app.run("/bin/probe", "exit", "3").returncode == 3
+
+
+@pytest.mark.parametrize("offset", [1000, -16])
+def test_a_damaged_signed_copy_is_made_again(app, offset):
+    [copy] = (app.directory / "build/signed").iterdir()
+    contents = bytearray(copy.read_bytes())
+    contents[offset] ^= 3
+    copy.write_bytes(contents)
+    (app.image / "etc/note").write_text("new")
+    assert "(0 unchanged)" in app.occlum("build").check().stderr
     assert app.run("/bin/probe", "exit", "3").returncode == 3
 
 
@@ -81,8 +92,7 @@ def test_a_missing_verifier_is_named(app, refused):
 
 
 def test_a_program_signed_with_another_key_is_signed_again(app):
-    app.occlum("build").check()
-    shutil.move(app.directory / "keys/verifier.pem", app.directory / "other.pem")
+    run("openssl", "genpkey", "-algorithm=ed25519", "-out", app.directory / "other.pem").check()
     run(OCCLUM_VERIFY, "--sign", app.directory / "other.pem", app.image / "bin/probe").check()
     assert app.build().run("/bin/probe", "exit", "3").returncode == 3
 
@@ -102,7 +112,7 @@ def test_a_long_build_shows_progress_and_the_next_reads_none_of_its_files(app):
 
 def test_nothing_is_encrypted_again_if_no_file_changed(app):
     app.build()
-    (app.image / "bin/probe").touch()
+    (app.image / "bin/probe").chmod((app.image / "bin/probe").stat().st_mode)
     app.configure({"env": {"default": ["A=1"]}})
     before = (app.directory / "build/image").stat()
     assert "The image is up to date" in app.occlum("build").check().stderr
@@ -120,9 +130,10 @@ def test_a_damaged_product_is_replaced(app, name):
 
 def test_the_same_inputs_give_the_same_bytes_anywhere(app, probe, tmp_path):
     other = Instance.new(tmp_path / "elsewhere", [probe])
-    shutil.copytree(app.directory / "keys", other.directory / "keys", dirs_exist_ok=True)
-    os.utime(other.image / "bin/probe", (1, 1))
-    assert products(other.build()) == products(app)
+    shutil.copy(app.image_key, other.image_key)
+    for instance in app, other:
+        instance.occlum("build", env={"SOURCE_DATE_EPOCH": "1"}).check()
+    assert products(other) == products(app)
 
 
 def test_the_volume_is_left_alone(app):
@@ -156,5 +167,5 @@ def test_a_special_file_is_refused(app, refused):
 
 def test_keys_are_private(app):
     app.run("/bin/probe", "exit", "0").check()
-    for name in ("keys/verifier.pem", "keys/default-image.key", "run/simulated-cpu.key", "build/config"):
+    for name in ("keys/verifier.pem", "keys/image.key", "run/simulated-cpu.key"):
         assert stat.S_IMODE((app.directory / name).stat().st_mode) == 0o600, name

@@ -1,6 +1,7 @@
 """The enclave's measurement and signature, and what a production enclave refuses."""
 
 import hashlib
+import json
 import os
 import shutil
 import struct
@@ -30,9 +31,11 @@ def load_key(path):
 CHANGES = {
     "a file": lambda app: (app.image / "etc/hosts").write_text("changed"),
     "a setting": lambda app: app.configure({"entry_points": ["/bin"]}),
-    "the verifier's key": lambda app: (app.directory / "keys/verifier.pem").unlink(),
-    "the image's key": lambda app: (app.directory / "keys/default-image.key").unlink(),
-    "debuggable": lambda app: app.configure({"metadata": {"debuggable": False}}),
+    "the verifier's key": lambda app: run(
+        "openssl", "genpkey", "-algorithm=ed25519", "-out", app.directory / "keys/verifier.pem"
+    ),
+    "the image's key": lambda app: app.image_key.unlink(),
+    "debuggable": lambda app: app.configure({"metadata": {"debuggable": False}, "entry_points": ["/bin"]}),
 }
 
 
@@ -74,7 +77,7 @@ def test_a_run_refuses_what_einit_would(app, refused, name, offset, phrase):
 
 
 def test_the_signature_has_the_manuals_fields(app):
-    app.configure({"metadata": METADATA})
+    app.configure({"metadata": METADATA, "entry_points": ["/bin"]})
     sigstruct = signature(app.build())
     key = load_key(app.signing_key).public_key()
     modulus = key.public_numbers().n
@@ -103,6 +106,15 @@ def test_a_key_is_made_on_first_use_and_the_measurement_does_not_depend_on_it(ap
     older_format = run("openssl", "rsa", "-traditional", "-in", shared).check().stdout.replace("\n", "\r\n")
     app.occlum("build", "--sign-key", "/dev/stdin", stdin=older_format).check()
     assert printed(app, "mrsigner") == before[1]
+
+
+def test_an_auditor_needs_only_the_configuration(app, tmp_path, refused):
+    config = shutil.copy(app.directory / "build/config", tmp_path)
+    measured = run(OCCLUM, "print", "mrenclave", "--config", config, cwd=tmp_path).check().stdout
+    assert measured.strip() == signature(app)[960:992].hex()
+    shown = json.loads(run(OCCLUM, "print", "config", "--config", config, cwd=tmp_path).check().stdout)
+    assert (shown["entry_points"], list(shown["image_key"])) == (["/"], ["id"])
+    refused(run(OCCLUM, "print", "config", "--config", app.settings), 1, "not a build/config")
 
 
 def test_a_key_that_sgx_does_not_take_is_refused(app, tmp_path, refused):
@@ -139,7 +151,7 @@ def test_impossible_metadata_is_refused(app, refused, metadata, phrase):
 
 
 def test_a_production_enclave_gives_no_trace_and_no_counts(app, refused):
-    app.configure({"metadata": METADATA})
+    app.configure({"metadata": METADATA, "entry_points": ["/bin"]})
     assert "production enclave" in app.occlum("build").check().stderr
     refused(app.run("/bin/probe", "exit", "0", options=["--trace"]), 125, "production", "drop --trace")
     stats = app.run("/bin/probe", "exit", "0", options=["--stats"]).check().stderr
@@ -163,7 +175,7 @@ def test_the_enclave_takes_only_the_allowed_variables_and_programs_from_its_host
 
 @pytest.mark.parametrize("debuggable", [True, False])
 def test_the_enclave_refuses_a_signature_that_contradicts_its_configuration(app, refused, debuggable):
-    app.configure({"metadata": {"debuggable": debuggable}})
+    app.configure({"metadata": {"debuggable": debuggable}, "entry_points": ["/bin"]})
     app.build("--sgx-mode=SIM")
     for tactic in "debug", "attribute", "exinfo", "version":
         refused(run_on_hostile_host(app, tactic, "/bin/probe", "exit", "0"), 125, "does not match its configuration")
@@ -203,7 +215,8 @@ def sgxs_tools():
 @pytest.mark.slow
 @pytest.mark.parametrize("debuggable", [True, False])
 def test_sgxs_tools_compute_the_same_signature(probe, tmp_path, sgxs_tools, debuggable):
-    app = Instance.new(tmp_path / "app", [probe], {"metadata": {**METADATA, "debuggable": debuggable}}).build()
+    settings = {"metadata": {**METADATA, "debuggable": debuggable}, "entry_points": ["/bin"]}
+    app = Instance.new(tmp_path / "app", [probe], settings).build()
     sgxs, theirs = tmp_path / "enclave.sgxs", tmp_path / "enclave.sig"
     sgxs.write_bytes(app.occlum("print", "sgxs").check().stdout_bytes)
     fields = f"--attributes={6 if debuggable else 4}/0", "--xfrm=7/0", "--miscselect=1/0", "--date=19700101"

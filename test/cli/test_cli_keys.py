@@ -1,4 +1,4 @@
-"""Owners' keys: making them, building and running with them, and changing them without losing data."""
+"""The key of the image and the volume: making it, using it, and changing it without losing data."""
 
 import re
 import shutil
@@ -38,17 +38,34 @@ def test_keys_are_random_and_private_and_never_overwritten(app, keys, refused):
     assert keys[0].read_text() == first
 
 
-def test_the_owners_key_is_nowhere_in_the_instance(app):
-    write_diary(app.build("--image-key", SAMPLE_KEY), SAMPLE_KEY)
-    key = bytes(range(32))
+@pytest.mark.parametrize("given", [None, SAMPLE_KEY])
+def test_the_key_is_in_no_other_file_of_the_instance(app, given):
+    write_diary(app.build(*option("--image-key", given)), given)
+    digits = (given or app.image_key).read_text().split()[2]
     for path in app.directory.rglob("*"):
-        if path.is_file():
-            assert key not in path.read_bytes(), path
-            assert key.hex().encode() not in path.read_bytes(), path
+        if path.is_file() and path != app.image_key:
+            assert bytes.fromhex(digits) not in path.read_bytes(), path
+            assert digits.encode() not in path.read_bytes(), path
+
+
+@pytest.mark.parametrize("name", ["keys/image.key", "keys/enclave.pem", "keys/verifier.pem"])
+def test_a_key_that_has_strayed_into_the_image_is_refused(app, refused, name):
+    (app.image / "etc/oops").write_text(f"# saved\n{(app.directory / name).read_text()}# end\n", newline="\r\n")
+    refused(app.occlum("build"), 1, "image/etc/oops", name)
+
+
+def test_a_key_that_the_build_is_given_may_not_lie_in_the_image(app, keys, refused):
+    signer = shutil.copy(ROOT / "test/cli/samples/release-0.1/enclave.pem", app.image / "etc/release.pem")
+    shutil.copy(keys[0], app.image / "etc/owner")
+    app.build()
+    refused(app.occlum("build", "--sign-key", signer), 1, "image/etc/release.pem", "--sign-key")
+    refused(app.occlum("build", "--image-key", keys[0]), 1, "image/etc/owner", "--image-key")
+    app.configure({"env": {"default": [f"KEY={app.image_key.read_text().split()[2]}"]}})
+    assert "Occlum.json holds keys/image.key" in app.occlum("build").stderr
 
 
 def test_a_run_needs_exactly_the_builds_key(app, keys, refused):
-    refused(read_diary(app, keys[0]), 125, "built without an owner's key")
+    refused(read_diary(app, keys[0]), 125, "wrong key")
     write_diary(app.build("--image-key", keys[0]), keys[0])
     refused(read_diary(app, None), 125, "--image-key")
     refused(read_diary(app, keys[1]), 125, "wrong key")
@@ -92,11 +109,12 @@ def test_rekey_needs_the_old_key(app, keys):
     assert app.volume.read_bytes() == before
 
 
-def test_a_lost_default_key_is_noticed_and_can_be_put_back(app, refused, tmp_path):
+def test_a_lost_instance_key_is_noticed_and_can_be_put_back(app, refused, tmp_path):
     write_diary(app, None)
-    key = app.directory / "keys/default-image.key"
+    key = app.image_key
     shutil.move(key, tmp_path / "backup")
-    refused(app.occlum("build"), 1, "restore keys/default-image.key")
+    refused(app.occlum("build"), 1, "restore keys/image.key")
+    assert not key.exists()
     shutil.move(tmp_path / "backup", key)
     assert read_diary(app.build(), None).stdout == "dear diary"
 

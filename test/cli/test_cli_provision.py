@@ -22,7 +22,8 @@ REPORT_DATA, PUBLIC_KEY, REPLY_SIZE = 368, 400, 113
 
 @pytest.fixture(scope="module")
 def owned(probe, tmp_path_factory):
-    app = Instance.new(tmp_path_factory.mktemp("owned") / "app", [probe], {"metadata": {"debuggable": False}})
+    settings = {"metadata": {}, "command": ["/bin/probe", "get", "/etc/secret"]}
+    app = Instance.new(tmp_path_factory.mktemp("owned") / "app", [probe], settings)
     (app.image / "etc/secret").write_text("the secret")
     return app.build("--image-key", KEY, "--sgx-mode=HW")
 
@@ -33,7 +34,7 @@ class Waiting:
     def __init__(self, app, env):
         self.mrenclave = app.occlum("print", "mrenclave").check().stdout.strip()
         self.process = subprocess.Popen(
-            [TEST_HOST, "run", "--await-key", "127.0.0.1:0", "/bin/probe", "get", "/etc/secret"],
+            [TEST_HOST, "run", "--await-key", "127.0.0.1:0"],
             cwd=app.directory,
             env={**os.environ, **env},
             stdin=subprocess.DEVNULL,
@@ -121,7 +122,7 @@ def test_the_key_goes_to_the_measured_enclave_and_to_no_other(wait, provision, t
 
 
 def test_a_debug_or_simulated_enclave_gets_the_key_only_on_the_owners_word(wait, provision, refused):
-    debug, simulated = wait(metadata={"debuggable": True}), wait("--sgx-mode=SIM")
+    debug, simulated = wait(metadata={"debuggable": True}), wait("--sgx-mode=SIM", metadata={"debuggable": False})
     refused(provision(debug), 1, "not sent", "--allow-debug")
     refused(provision(simulated, "--allow-debug"), 1, "not sent", "simulated")
     provision(debug, "--allow-debug").check()
@@ -181,6 +182,23 @@ def test_the_owner_can_pin_the_volume(wait, provision):
     assert "rolled back" in printed
 
 
+def test_an_instance_provisions_with_its_own_key(app, aesm):
+    app.configure({"command": ["/bin/probe", "exit", "7"]})
+    waiting = Waiting(app.build("--sgx-mode=SIM"), aesm.env)
+    address = f"127.0.0.1:{waiting.port}"
+    app.occlum("provision", address, "--mrenclave", waiting.mrenclave, "--allow-simulated").check()
+    assert waiting.result() == (7, "")
+
+
+@pytest.mark.slow
+def test_a_caller_that_stalls_is_dropped(wait, provision):
+    waiting = wait()
+    silent, _ = waiting.connect()
+    with silent:
+        provision(waiting).check()
+    assert waiting.result() == (0, "the secret")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_wait(wait, number):
     waiting = wait()
@@ -188,8 +206,7 @@ def test_a_signal_ends_the_wait(wait, number):
     assert waiting.result() == (-number, "")
 
 
-def test_mistakes_in_the_address_are_explained(app, owned, aesm, refused):
-    refused(app.run("/bin/probe", options=["--await-key", "127.0.0.1:0"]), 125, "without an owner's key")
+def test_mistakes_in_the_address_are_explained(owned, aesm, refused):
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{taken.getsockname()[1]}"

@@ -50,7 +50,7 @@ def test_a_real_quote_verifies_while_its_collateral_is_valid(verify, real, refus
     refused(verify("--at", "2025-06-01T00:00:00Z", *accepted), 1, "does not verify")
     refused(verify(*WHILE_VALID), 1, "INTEL-SA-00615", f"--allow-status {STATUS}")
     refused(verify(*WHILE_VALID, "--allow-status", "OutOfDate"), 1, STATUS)
-    assert "any enclave" in verify(*WHILE_VALID, "--allow-status", STATUS).check().stderr
+    refused(verify(*WHILE_VALID, "--allow-status", STATUS), 1, "--mrenclave or --mrsigner")
 
 
 def test_each_expectation_is_checked(verify, real, refused):

@@ -113,10 +113,11 @@ def test_changed_since_the_build(app, refused, change, phrase):
     app.build().run("/bin/probe", "exit", "0").check()
 
 
-def test_it_runs_without_the_plaintext_the_keys_or_the_verifier(app):
-    for name in ("image", "keys", "build/signed"):
+def test_it_runs_without_the_plaintext_the_signing_keys_or_the_verifier(app):
+    for name in ("image", "build/signed"):
         shutil.rmtree(app.directory / name)
-    (app.directory / "build/manifest").unlink()
+    for name in ("build/manifest", "keys/enclave.pem", "keys/verifier.pem"):
+        (app.directory / name).unlink()
     assert app.run("/bin/probe", "exit", "3", env={"OCCLUM_VERIFY": "/bin/false"}).returncode == 3
 
 

@@ -4,15 +4,18 @@ import hashlib
 import shutil
 
 import pytest
-from support import Instance
+from support import Instance, run
+from support.tools import TEST_HOST
 
 PRODUCTION = {"debuggable": False, "product_id": 7, "version_number": 5}
 # In a root block: the sealing key's slot, the version in its seal, and the digest that tells a torn write.
 SLOT, SEALED_VERSION, DIGEST = slice(24, 169), 59, 4064
+# The seal's note that the root is pinned, and where the other slot can keep the image key.
+PINNED, KEPT_KEY = 79, slice(170, 234)
 
 
 def build(app, *options, **metadata):
-    app.configure({"metadata": {**PRODUCTION, **metadata}})
+    app.configure({"metadata": {**PRODUCTION, **metadata}, "entry_points": ["/bin"]})
     return app.occlum("build", *options)
 
 
@@ -46,7 +49,7 @@ def forge_seal(app, offset, value):
 
 @pytest.fixture
 def sealed(app):
-    """A production instance whose data only a sealing key opens."""
+    """A production instance with some data."""
     build(app).check()
     write(app)
     return app
@@ -98,7 +101,7 @@ def test_another_identity_does_not_get_the_data(sealed, refused, other_signer, s
         lie = SLOT.start + 2, bytes.fromhex(sealed.occlum("print", "mrsigner").check().stdout)
     if lie:
         forge_seal(sealed, *lie)
-        refused(read(sealed), 125, "wrong key")
+        refused(read(sealed), 125, "altered on the host")
 
 
 def test_sealing_by_measurement_survives_only_the_same_build(app, refused, other_signer):
@@ -117,36 +120,87 @@ def test_sealing_by_measurement_survives_only_the_same_build(app, refused, other
     build_behind_its_back(app, sealing="measurement")
     refused(read(app), 125, "another measurement")
     forge_seal(app, SLOT.start + 2, bytes.fromhex(app.occlum("print", "mrenclave").check().stdout))
-    refused(read(app), 125, "wrong key")
+    refused(read(app), 125, "altered on the host")
 
 
 @pytest.mark.simulator_only
-def test_a_microcode_update_keeps_the_data_and_cannot_be_undone(sealed, refused):
-    assert read(sealed, env={"OCCLUM_SIMULATED_CPUSVN": "1"}).stdout == "dear diary"
-    refused(read(sealed), 125, "newer microcode")
-    forge_seal(sealed, SEALED_VERSION + 1, b"\0")
-    refused(read(sealed), 125, "wrong key")
-
-
-@pytest.mark.simulator_only
-def test_another_machine_does_not_get_the_data(sealed, refused):
-    refused(build(sealed, "--sgx-mode", "HW"), 1, "sealed to the simulator", "--sgx-mode SIM")
+def test_the_instances_key_opens_a_production_volume_anywhere(sealed):
+    assert sealed.occlum("fs", "export", "/root/diary", "-").check().stdout == "dear diary"
     (sealed.directory / "run/simulated-cpu.key").unlink()
-    refused(read(sealed), 125, "sealed on another machine")
+    assert read(sealed).stdout == "dear diary"
+    sealed.signing_key.unlink()
+    sealed.occlum("unseal").check()
+    assert read(sealed.build()).stdout == "dear diary"
 
 
-def test_the_host_can_neither_read_nor_supply_a_production_volume(sealed, pristine, tmp_path, refused):
-    refused(sealed.occlum("fs", "export", "/root/diary", "-"), 1, "only the enclave")
-    refused(sealed.occlum("unseal"), 1, "only the enclave")
-    shutil.rmtree(sealed.directory / "build")
-    refused(sealed.occlum("fs", "export", "/root/diary", "-"), 1, "sealed to its enclave")
-    sealed.build()
+class Host:
+    """Runs a production build for hardware, on a stand-in for the CPU, as a package would be run."""
 
-    forger = Instance(shutil.copytree(pristine.directory, tmp_path / "forger"))
-    forger.occlum("fs", "import", forger.settings, "/root/diary").check()
-    shutil.copy(forger.volume, sealed.volume)
-    refused(read(sealed), 125, "wrong key")
-    refused(build(sealed), 1, "does not trust", "occlum rekey --to")
+    def __init__(self, app, tmp_path):
+        self.app, self.key = app, ["--image-key", shutil.move(app.image_key, tmp_path / "owner.key")]
+
+    def build(self, **metadata):
+        build(self.app, "--sgx-mode=HW", *self.key, **metadata).check()
+
+    def run(self, action, *options, env=None):
+        command = TEST_HOST, "run", *options, "/bin/probe", action, "diary"
+        return run(*command, cwd=self.app.directory, stdin="dear diary", env=env)
+
+
+@pytest.fixture
+def host(app, tmp_path):
+    host = Host(app, tmp_path)
+    host.build()
+    return host
+
+
+def test_on_hardware_an_enclave_that_has_had_its_key_restarts_by_its_seal(host, refused):
+    refused(host.run("get"), 125, "keeps no key", "--image-key", "--await-key")
+    host.run("put", *host.key).check()
+    assert host.run("get").stdout == host.run("get", "--await-key", "127.0.0.1:0").stdout == "dear diary"
+    assert bytes.fromhex(host.key[1].read_text().split()[2]) not in host.app.volume.read_bytes()
+
+    host.build(version_number=6)
+    assert host.run("get").stdout == host.run("get").stdout == "dear diary"
+    assert host.app.occlum("fs", *host.key, "export", "/root/diary", "-").stdout == "dear diary"
+    (host.app.directory / "run/simulated-cpu.key").unlink()
+    refused(host.run("get"), 125, "keeps no key")
+    assert host.run("get", *host.key).stdout == host.run("get").stdout == "dear diary"
+
+
+def test_a_microcode_update_keeps_the_data_and_cannot_be_undone(host, refused):
+    host.run("put", *host.key).check()
+    assert host.run("get", env={"OCCLUM_SIMULATED_CPUSVN": "1"}).stdout == "dear diary"
+    refused(host.run("get"), 125, "newer microcode")
+    forge_seal(host.app, SEALED_VERSION + 1, b"\0")
+    refused(host.run("get"), 125, "keeps no key")
+
+
+def test_a_pinned_volume_needs_the_key_at_each_start(host, refused):
+    host.run("put", *host.key).check()
+    root = host.app.occlum("fs", *host.key, "digest").check().stdout.strip()
+    assert host.run("get", *host.key, "--volume-root", root).stdout == "dear diary"
+    refused(host.run("get"), 125, "pinned", "--await-key")
+    forge_seal(host.app, PINNED, b"\0")
+    refused(host.run("get"), 125, "keeps no key")
+    forge_seal(host.app, PINNED, b"\1")
+    assert host.run("get", *host.key).stdout == host.run("get").stdout == "dear diary"
+
+
+@pytest.mark.parametrize(("mode", "debuggable"), [("SIM", False), ("HW", True)])
+def test_an_enclave_that_cannot_hide_its_key_does_not_keep_it(host, refused, mode, debuggable):
+    build(host.app, "--sgx-mode", mode, *host.key, debuggable=debuggable).check()
+    host.run("put", *host.key).check()
+    refused(host.run("get"), 125, "--image-key")
+    assert {bytes(root[KEPT_KEY]) for root in roots(host.app) if any(root)} == {bytes(64)}
+
+
+def test_another_instance_of_the_same_signer_and_product_does_not_get_the_data(host, tmp_path, refused):
+    host.run("put", *host.key).check()
+    other = "--image-key", tmp_path / "known to the host"
+    host.app.occlum("gen-image-key", other[1]).check()
+    build_behind_its_back(host.app, "--sgx-mode=HW", *other)
+    refused(host.run("get", *other), 125, "wrong key")
 
 
 def test_an_owner_hands_the_data_to_another_identity(app, tmp_path, refused, other_signer):
@@ -167,19 +221,3 @@ def test_an_owner_hands_the_data_to_another_identity(app, tmp_path, refused, oth
     build(app, *key, "--sign-key", other_signer).check()
     assert read(app, *key).stdout == "dear diary"
     assert "sealed to the signer" in build(app, *key).stderr
-
-
-@pytest.mark.simulator_only
-def test_the_simulators_key_alone_opens_no_volume_of_an_owner(app, tmp_path, refused):
-    key = "--image-key", tmp_path / "owner.key"
-    app.occlum("gen-image-key", key[1]).check()
-    build(app, *key).check()
-    write(app, *key)
-    build_behind_its_back(app)
-    refused(read(app), 125, "wrong key")
-
-    app.discard_volume()
-    write(app)
-    refused(build(app, *key), 1, "would lose", "drop --image-key")
-    build_behind_its_back(app, *key)
-    refused(read(app, *key), 125, "wrong key")

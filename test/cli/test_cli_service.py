@@ -155,7 +155,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing(app, refused, start):
 
 
 def test_a_production_enclave_must_allow_it_and_does_not_list_its_processes(app, refused):
-    app.configure({"metadata": {"debuggable": False}})
+    app.configure({"metadata": {"debuggable": False}, "entry_points": ["/bin"]})
     refused(app.build().occlum("start"), 1, "side by side", "allow_exec")
     app.configure({"allow_exec": True})
     with started(app.build()) as service:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import OCCLUM, run
 
 SAMPLES = Path(__file__).parent / "samples"
 PLAIN = '{\n"process": {"default_stack_size": 1048576},\n"env": {"default": ["A=é"]}\n}\n'
@@ -12,15 +13,18 @@ PLAIN = '{\n"process": {"default_stack_size": 1048576},\n"env": {"default": ["A=
 
 def config_from(app, contents):
     app.settings.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return (app.build().directory / "build/config").read_bytes()
+    return (app.build("--debug").directory / "build/config").read_bytes()
 
 
 def environment(app, **host):
     return set(app.run("/bin/probe", "environment", env=host).check().stdout.split("\0")[:-1])
 
 
-def test_the_template_holds_the_defaults(app):
-    assert config_from(app, app.settings.read_text()) == config_from(app, "{}")
+def test_the_template_holds_the_defaults(app, tmp_path):
+    run(OCCLUM, "new", tmp_path / "new").check()
+    template = (tmp_path / "new/Occlum.json").read_text()
+    assert "debuggable" not in template and "entry_points" not in template
+    assert config_from(app, template) == config_from(app, "{}")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +78,22 @@ def test_forms_that_mean_the_same(app, contents):
         ('{"mount": [{"target": "/", "type": "unionfs", "options": {"layers": [{"sorce": ""}]}}]}', '"source"?'),
         ('{"mount": [{"target": "/usr/data", "type": "sefs"}]}', "lies in /usr, which is read-only"),
         ('{"mount": [{"target": "/tmp", "type": "sefs"}]}', "lies in /tmp, which is not on the volume"),
+        ('{"process": {"default_stack_size": "64KB"}}', "must be at least 128"),
+        ('{"env": {"untrusted": ["*"]}}', 'as in "APP_*"'),
+        ('{"env": {"untrusted": ["*_LEVEL"]}}', 'as in "APP_*"'),
+        ('{"command": "/bin/probe exit 0"}', 'must be an object such as {"program"'),
+        ('{"command": {"program": "probe"}}', 'command.program must be a path that starts with "/"'),
+        ('{"command": {"program": "/bin/probe", "arguments": [1]}}', "command.arguments[0] must be a string"),
+        ('{"command": []}', "needs a program"),
+        ('{"network": {"loopback": {"reach_host": [0]}}}', "reach_host[0] must be a whole number from 1 to 65535"),
+        ('{"network": {"loopback": {"accept_host": 80}}}', 'must be a list of ports, such as [6379], or "all"'),
+        ('{"metadata": {"enable_kss": true}}', "key separation"),
+        ('{"mount": [{"target": "/a", "type": "sefs", "options": {"MAC": "00-11"}}]}', "MAC cannot be checked"),
+        ('{"mount": [{"target": "/a", "type": "sefs", "options": {"autokey_policy": 1}}]}', "metadata.sealing"),
+        *(
+            (f'{{"mount": [{{"target": "/a", "type": "hostfs", "source": ".", "options": {{"{key}": true}}}}]}}', key)
+            for key in ("integrity_only", "temporary")
+        ),
         ('{"image_only": ["/usr/local"]}', "must be a directory in the root"),
     ],
 )
@@ -103,7 +123,10 @@ def test_a_file_in_the_original_occlums_form_works_and_is_noted_once(app):
     [note] = [line for line in app.occlum("build").check().stderr.splitlines() if "no effect" in line]
     assert all(name in note for name in ("resource_limits.user_space_size", "mount[0] (unionfs)"))
     assert "no effect" not in app.occlum("build").check().stderr
-    assert app.run("/bin/probe", "get", "/host/Occlum.json").stdout == app.settings.read_text()
+    (app.directory / "note").write_text("plain")
+    assert app.run("/bin/probe", "get", "/host/note").stdout == "plain"
+    config = json.loads(app.occlum("print", "config").check().stdout)
+    assert (config["memory_limit"], config["max_threads"]) == (16 << 30, 4096)
 
 
 def test_the_originals_encrypted_mounts_keep_their_meaning(app):
@@ -130,6 +153,11 @@ def test_the_host_sets_only_untrusted_variables(app):
     app.configure({"env": {"default": ["FIXED=1", "LEVEL=low"], "untrusted": ["LEVEL", "EXTRA"]}})
     assert environment(app.build()) == {"FIXED=1", "LEVEL=low"}
     assert environment(app, FIXED="2", LEVEL="high", EXTRA="a=b", OTHER="x") == {"FIXED=1", "LEVEL=high", "EXTRA=a=b"}
+
+
+def test_a_star_stands_for_the_rest_of_a_variables_name(app):
+    app.configure({"env": {"default": ["APP_A=1", "APP_B=1"], "untrusted": ["APP_*"]}})
+    assert environment(app.build(), APP_A="2", APP_C="3", APP="4", MY_APP_D="5") == {"APP_A=2", "APP_B=1", "APP_C=3"}
 
 
 @pytest.mark.parametrize("program", ["/bin/probe", "/bin/pro/../probe"])

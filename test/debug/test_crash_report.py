@@ -202,7 +202,7 @@ def test_corrupt_debug_data_still_gets_a_report(app, section):
 
 def test_a_production_enclave_refuses_a_report_and_a_debugger(app, tmp_path):
     production = Instance(shutil.copytree(app.directory, tmp_path / "app"))
-    production.configure({"metadata": {"debuggable": False}})
+    production.configure({"metadata": {"debuggable": False}, "entry_points": ["/bin"]})
     production.discard_volume()
     production.build()
     for result in crash(production, "handled"), production.occlum("gdb", "-batch", "/bin/crashes", "handled"):

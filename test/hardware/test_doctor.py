@@ -10,12 +10,14 @@ CHECKS = ["CPU", "driver", "permissions", "EDMM", "enclave size", "AVX", "FSGSBA
 
 
 def statuses(result):
-    return {name: status for status, name in re.findall(r"^(\w+) +(\w+(?: size)?)  ", result.stdout, re.MULTILINE)}
+    return {
+        name: status for status, name in re.findall(r"^(\w+) +(\w+(?: size| locks)?)  ", result.stdout, re.MULTILINE)
+    }
 
 
 def test_it_makes_every_check_and_starts_an_enclave():
     found = statuses(run(OCCLUM, "doctor", "--sgx-mode", "SIM").check())
-    assert list(found) == [*CHECKS, "trial"]
+    assert list(found) == [*CHECKS, "split locks", "trial"]
     assert found["trial"] == "ok"
 
 

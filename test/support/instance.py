@@ -39,21 +39,24 @@ class Instance:
         self.image = directory / "image"
         self.settings = directory / "Occlum.json"
         self.signing_key = directory / "keys/enclave.pem"
+        self.image_key = directory / "keys/image.key"
         self.volume = directory / "run/volume"
 
     @classmethod
     def new(
         cls, directory: Path, programs: Iterable[Path] = (), settings: Mapping[str, object] | None = None
     ) -> "Instance":
-        """Makes an instance with `programs` in /bin and `settings` as top-level keys of Occlum.json. Does not build."""
+        """Makes an instance with `programs` in /bin and `settings` as top-level keys of Occlum.json. Does not build.
+
+        Unless `settings` has its own metadata, the enclave is a debug one in either mode.
+        """
         run(OCCLUM, "new", directory).check()
         instance = cls(directory)
         instance.signing_key.parent.mkdir(mode=0o700)
         shutil.copy(shared_signing_key(), instance.signing_key)
         for program in programs:
             shutil.copy(program, instance.image / "bin")
-        if settings:
-            instance.configure(settings)
+        instance.configure({"metadata": {"debuggable": True}, **(settings or {})})
         return instance
 
     def configure(self, settings: Mapping[str, object]) -> None:

@@ -27,11 +27,12 @@ pub struct Config {
     pub max_threads: u32,
     /// The first program's `RLIMIT_STACK`, up to [`MAX_STACK`](crate::layout::MAX_STACK).
     pub stack_size: u64,
-    /// The first program must be one of these absolute paths, or lie under one.
+    pub command: Option<Command>,
+    /// The host may start any program that is one of these absolute paths, or lies under one, with any arguments.
     pub entry_points: Vec<String>,
     /// The first program's environment, as `NAME=value`.
     pub env: Vec<String>,
-    /// Names of the variables that the host may set or override.
+    /// The variables that the host may set or override; see [`names_variable`].
     pub untrusted_env: Vec<String>,
     /// Mounted in order, after the root, `/dev`, `/proc` and `/tmp`.
     pub mounts: Vec<Mount>,
@@ -102,19 +103,65 @@ impl Config {
         if self.pool.is_some() { XFRM | MPX_STATE } else { XFRM }
     }
 
-    /// Whether the image's key opens the volume, beside the sealing key. The default key lies on the host's disk, so it
-    /// does that only for an enclave that has no secrets from the host anyway.
-    pub fn image_key_opens_volume(&self) -> bool {
-        self.debuggable || matches!(self.image_key, ImageKey::Owner { .. })
+    /// Whether it is a production enclave on hardware.
+    pub fn hides_memory(&self) -> bool {
+        !self.simulated && !self.debuggable
     }
+
+    pub fn is_public(&self) -> bool {
+        matches!(self.image_key, ImageKey::Public { .. })
+    }
+
+    /// Whether the seal can be enough to start with.
+    pub fn may_start_without_key(&self) -> bool {
+        self.hides_memory() || self.is_public()
+    }
+
+    /// The identity of the one key that the enclave takes from outside.
+    pub fn key_id(&self) -> Option<[u8; 32]> {
+        match self.image_key {
+            ImageKey::Secret { id } => Some(id),
+            ImageKey::Public { owner, .. } => owner,
+        }
+    }
+}
+
+/// Whether one of `patterns` is the `name` of a variable, or the start of it and then `*`.
+pub fn names_variable(patterns: &[String], name: &[u8]) -> bool {
+    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start.as_bytes()),
+        None => name == pattern.as_bytes(),
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ImageKey {
-    /// The key itself. It lies on the host's disk, so the image is authentic but not secret.
-    Default([u8; 32]),
-    /// The identity of an owner's key, which must be given at run time.
-    Owner { id: [u8; 32] },
+    /// The image and the volume are under the key with this identity, which is given at run time.
+    Secret { id: [u8; 32] },
+    /// Anyone can read the image with `key`, which opens nothing else. The volume is under the seal, and also under the
+    /// key whose identity is `owner` once a run has been given that. A key of the host's choice would give it the data.
+    Public { key: [u8; 32], owner: Option<[u8; 32]> },
+}
+
+/// What a run starts unless the host may choose otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// The program's absolute path, then its arguments.
+    pub args: Vec<String>,
+    /// Whether the host may add arguments after these.
+    pub allow_arguments: bool,
+    pub user: Option<User>,
+    pub directory: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub id: u32,
+    pub group: u32,
+    /// Sorted.
+    pub supplementary: Vec<u32>,
+    /// Replaces the value of `HOME`.
+    pub home: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,8 +20,10 @@ pub struct Launch {
     pub reports_loopback: bool,
     /// What the host has at the other end of `DebugSend`.
     pub debugger: Option<crate::debug::Debugger>,
-    /// If the configuration needs one and this is `None`, the enclave asks the owner for it.
+    /// The key that the configuration names.
     pub owner_key: Option<[u8; 32]>,
+    /// The host listens for the owner, who is to send that key unless the enclave has kept it.
+    pub awaits_key: bool,
     /// Refuse a volume whose root digest is not this one.
     pub pinned_volume_root: Option<[u8; 32]>,
 }
@@ -49,7 +51,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StartError {
     NoSuchProgram,
-    /// The program's path is not among the configuration's entry points.
+    /// It is neither the configuration's command nor one of its entry points.
     NotAnEntryPoint,
     /// The file is not a program that the verifier signed with this instance's key; the text says how.
     Unverified(String),

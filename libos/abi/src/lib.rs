@@ -23,9 +23,9 @@ pub mod socket;
 
 use alloc::vec::Vec;
 
-pub use config::{Config, Guards, ImageKey, Loopback, Mount, MountKind, Ports};
+pub use config::{Command, Config, Guards, ImageKey, Loopback, Mount, MountKind, Ports, User, names_variable};
 pub use launch::{Launch, Outcome, Report, StartError};
-pub use seal::{Mismatch, Seal, SealingPolicy};
+pub use seal::{Derivation, Mismatch, Seal, SealingPolicy};
 
 /// The size of a page, and of a block of the image or volume.
 pub const PAGE: u64 = 4096;

@@ -12,7 +12,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::files::{PathContext, if_exists};
 use crate::instance::{Access, Instance, SETTINGS_FILE};
-use crate::keys::{Key, OWNER_KEY};
+use crate::keys::{ImageKey, Key};
 use crate::manifest::Manifest;
 use crate::record::Record;
 use crate::settings::Settings;
@@ -34,6 +34,7 @@ pub struct KeyFiles(Vec<OsString>);
 
 impl Record for KeyFiles {
     const HEADER: &[u8] = b"occlum-key-files v1\n";
+    const MAX_SIZE: u64 = 16 << 10;
 }
 
 impl KeyFiles {
@@ -58,49 +59,51 @@ impl Built {
         if instance.image_directory().exists() {
             check_up_to_date(instance, &config)?;
         }
-        let signature = signature::load(instance, &config, rebuild(&config))?;
+        let signature = signature::load(instance, &config, rebuild(instance, &config))?;
         let KeyFiles(key_files) = KeyFiles::load(&instance.key_list_file())?.unwrap_or_default();
         Ok(Self { config, signature, image, key_files: key_files.into_iter().map(Into::into).collect() })
     }
 
-    /// Reads the owner's key, and checks that the build has one exactly if `file` is given, and that it is this one.
-    pub fn owner_key(&self, file: Option<&Path>) -> Result<Option<Key>> {
-        match (&self.config.image_key, file) {
-            (occlum_abi::ImageKey::Default(_), None) => Ok(None),
-            (occlum_abi::ImageKey::Default(_), Some(file)) => bail!(
-                "this instance was built without an owner's key; drop --image-key, or run `occlum build --image-key {}`",
-                quoted(file)
-            ),
-            (occlum_abi::ImageKey::Owner { .. }, None) => {
-                bail!("this instance was built with an owner's key; pass it with --image-key FILE, or use --await-key")
+    /// The key for a run: the one in `file`, or the instance's own. Gives nothing if the enclave may do without.
+    pub fn key(&self, instance: &Instance, file: Option<&Path>) -> Result<Option<Key>> {
+        const FIX: &str = "pass it with --image-key FILE, or use --await-key";
+        match (ImageKey::find(instance, file)?, file) {
+            (Some(key), _) if key.is_for(&self.config) => Ok(Some(key.key)),
+            (_, Some(_)) if self.config.key_id().is_none() => {
+                bail!("this public package takes no key; drop --image-key")
             }
-            (occlum_abi::ImageKey::Owner { id }, Some(file)) => match OWNER_KEY.read(file)? {
-                key if occlum_cryptfs::key_id(&key) == *id => Ok(Some(key)),
-                _ => bail!("{} is the wrong key; pass the one that `occlum build --image-key` was given", quoted(file)),
-            },
+            (_, Some(file)) => {
+                bail!("{} is the wrong key; pass the one that the instance was built with", quoted(file))
+            }
+            _ if self.config.may_start_without_key() => Ok(None),
+            (Some(_), None) => bail!("this instance was built with another key than keys/image.key; {FIX}"),
+            (None, None) => bail!("the key that this instance was built with is not in keys/image.key; {FIX}"),
         }
     }
 }
 
 /// How to build again.
-fn rebuild(config: &Config) -> &'static str {
-    match config.image_key {
-        occlum_abi::ImageKey::Default(_) => "run `occlum build`",
-        occlum_abi::ImageKey::Owner { .. } => "run `occlum build --image-key FILE`",
+fn rebuild(instance: &Instance, config: &Config) -> &'static str {
+    match ImageKey::find(instance, None) {
+        _ if !instance.image_directory().exists() => {
+            "run `occlum build` where the package was made, and package it again"
+        }
+        Ok(Some(key)) if key.is_for(config) => "run `occlum build`",
+        _ => "run `occlum build --image-key FILE`",
     }
 }
 
 fn check_up_to_date(instance: &Instance, config: &Config) -> Result<()> {
-    let fix = rebuild(config);
+    let fix = rebuild(instance, config);
     let Some(manifest) = Manifest::load(&instance.manifest_file())? else {
         bail!("build/ is damaged, or from another version of occlum; {fix}");
     };
-    let settings = fs::read(instance.settings_file()).cannot("read", Path::new(SETTINGS_FILE))?;
+    let settings = instance.read_settings()?;
     if manifest.settings != Sha256::digest(&settings).as_slice() {
         Settings::parse(&settings)?;
         bail!("{SETTINGS_FILE} has changed since the build; {fix}");
     }
-    match manifest.tree.first_change(&instance.image_directory())? {
+    match manifest.first_change(instance)? {
         Some(change) => bail!("{} {} since the build; {fix}", quoted(change.path), change.how),
         None => Ok(()),
     }

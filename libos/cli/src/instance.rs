@@ -1,24 +1,28 @@
 //! An instance: the directory that holds one application's settings, files, keys and data.
 //!
-//! Everything in `build/` follows from `Occlum.json`, `image/` and `keys/`. A build never writes to `run/`.
+//! Everything in `build/` follows from `Occlum.json`, `image/` and `keys/`. A build never changes the data in `run/`.
 
 use std::env;
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, FileType, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use occlum_fs_tools::atomic::Transaction;
 
-use crate::files::{self, PathContext, if_exists};
+use crate::files::{PathContext, if_exists};
 use crate::text::quoted;
 
 pub const SETTINGS_FILE: &str = "Occlum.json";
 pub const IMAGE_DIRECTORY: &str = "image";
 
+const MAX_SETTINGS: u64 = 1 << 20;
 const SETTINGS_TEMPLATE: &str = include_str!("settings/template.json");
 pub const IMAGE_SKELETON: [&str; 7] = ["bin", "dev", "etc", "lib", "proc", "root", "tmp"];
 pub const IMAGE_FILES: [(&str, &str); 3] = [
-    ("etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
-    ("etc/group", "root:x:0:\n"),
+    ("etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"),
+    ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
     ("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n"),
 ];
 
@@ -37,14 +41,28 @@ impl Instance {
     pub fn current() -> Result<Self> {
         let directory = env::current_dir().context("cannot find the current directory")?;
         match directory.ancestors().find(|ancestor| ancestor.join(SETTINGS_FILE).exists()) {
-            Some(root) => {
-                let instance = Self { root: root.to_owned() };
-                crate::storage::wait_for_mounts(&instance);
-                Ok(instance)
-            }
+            Some(root) => Self { root: root.to_owned() }.checked().inspect(crate::storage::wait_for_mounts),
             None => bail!(
                 "not in an instance (no {SETTINGS_FILE} here or above); cd into one, or make one with `occlum new DIR`"
             ),
+        }
+    }
+
+    /// Opening a FIFO would wait for ever, and reading a device might never end.
+    fn checked(self) -> Result<Self> {
+        let own = [self.settings_file(), self.volume_file(), self.packaged_data_file(), self.service_log_file()];
+        let keys = [self.verifier_key_file(), self.signing_key_file(), self.image_key_file(), self.default_key_file()];
+        let built = [self.image_file(), self.config_file(), self.signature_file(), self.manifest_file()];
+        let others = [self.checked_file(), self.key_list_file(), self.simulated_cpu_key_file(), self.volume_log_file()];
+        let mut paths = [own, keys, built, others].into_iter().flatten();
+        // A log may be sent to /dev/null.
+        let is_wrong =
+            |path: &Path, kind: FileType| !(kind.is_file() || kind.is_char_device() && path == self.service_log_file());
+        match paths.find(|path| path.metadata().is_ok_and(|metadata| is_wrong(path, metadata.file_type()))) {
+            Some(path) => {
+                bail!("{} is not a regular file; replace or remove it", quoted(path.strip_prefix(&self.root)?))
+            }
+            None => Ok(self),
         }
     }
 
@@ -62,19 +80,28 @@ impl Instance {
         if instance.settings_file().exists() {
             bail!("this is already an instance; edit {SETTINGS_FILE} and {IMAGE_DIRECTORY}/, then run `occlum build`");
         }
-        for name in IMAGE_SKELETON {
-            let directory = instance.image_directory().join(name);
-            fs::create_dir_all(&directory).cannot("create", &directory)?;
-        }
-        let image_files = IMAGE_FILES.map(|(name, contents)| (instance.image_directory().join(name), contents));
-        let ignore_file = (root.join(".gitignore"), "/build/\n/keys/\n/run/\n/*.tar.gz\n");
-        for (path, contents) in image_files.into_iter().chain([ignore_file]) {
-            if path.symlink_metadata().is_err() {
-                files::replace(&path, contents.as_bytes())?;
+        instance.add_missing_files().cannot("make an instance in", root).map(|()| instance)
+    }
+
+    fn add_missing_files(&self) -> io::Result<()> {
+        let root = path::absolute(&self.root)?;
+        let image = root.join(IMAGE_DIRECTORY);
+        let mut transaction = Transaction::default();
+        let mut directories: Vec<_> = image.ancestors().map(Path::to_owned).collect();
+        directories.reverse();
+        for directory in directories.into_iter().chain(IMAGE_SKELETON.map(|name| image.join(name))) {
+            if !directory.exists() {
+                fs::create_dir_all(transaction.stage(&directory)?)?;
             }
         }
-        files::replace(&instance.settings_file(), SETTINGS_TEMPLATE.as_bytes())?;
-        Ok(instance)
+        let own_files = [(".gitignore", "/build/\n/keys/\n/run/\n/*.tar.gz\n"), (SETTINGS_FILE, SETTINGS_TEMPLATE)];
+        let image_files = IMAGE_FILES.map(|(name, contents)| (image.join(name), contents));
+        for (path, contents) in image_files.into_iter().chain(own_files.map(|(name, text)| (root.join(name), text))) {
+            if path.symlink_metadata().is_err() {
+                fs::write(transaction.stage(&path)?, contents)?;
+            }
+        }
+        transaction.commit()
     }
 
     pub fn root(&self) -> &Path {
@@ -83,6 +110,16 @@ impl Instance {
 
     pub fn settings_file(&self) -> PathBuf {
         self.root.join(SETTINGS_FILE)
+    }
+
+    pub fn read_settings(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(self.settings_file()).and_then(|file| file.take(MAX_SETTINGS + 1).read_to_end(&mut bytes));
+        if read.cannot("read", Path::new(SETTINGS_FILE))? as u64 > MAX_SETTINGS {
+            bail!("{SETTINGS_FILE} is larger than 1 MiB; move long values into files in the image");
+        }
+        Ok(bytes)
     }
 
     /// The user's files, from which the image is built.
@@ -101,6 +138,11 @@ impl Instance {
     }
 
     /// The key of the image and the volume, unless the owner gives one.
+    pub fn image_key_file(&self) -> PathBuf {
+        self.root.join("keys/image.key")
+    }
+
+    /// The key that an earlier release used in its place, and put in its packages.
     pub fn default_key_file(&self) -> PathBuf {
         self.root.join("keys/default-image.key")
     }
@@ -158,6 +200,23 @@ impl Instance {
     /// The encrypted, writable volume.
     pub fn volume_file(&self) -> PathBuf {
         self.root.join("run/volume")
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.volume_file().metadata().is_ok_and(|metadata| metadata.len() > 0)
+    }
+
+    pub fn volume_log_file(&self) -> PathBuf {
+        self.volume_file().with_extension("log")
+    }
+
+    /// The backup that a package brings. It has a name of its own, so that unpacking it replaces no volume.
+    pub fn packaged_data_file(&self) -> PathBuf {
+        self.root.join("run/packaged-data")
+    }
+
+    pub fn service_log_file(&self) -> PathBuf {
+        self.root.join(crate::service::LOG_FILE)
     }
 
     /// The secret from which the simulator derives the volume's sealing key. It belongs with the volume.

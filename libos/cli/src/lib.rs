@@ -30,7 +30,6 @@ mod samples;
 mod service;
 mod settings;
 mod signature;
-#[allow(dead_code)]
 mod storage;
 mod text;
 
@@ -44,10 +43,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use crate::files::PathContext;
-use crate::instance::{Access, Instance};
-use crate::keys::ImageKey;
-pub use crate::keys::{OWNER_KEY, random_key};
-use crate::record::Record;
+use crate::instance::Instance;
+use crate::keys::rekey;
+pub use crate::keys::{OWNER_KEY, instance_key_file, random_key};
 pub use crate::run::parse_digest;
 pub use crate::text::quoted;
 
@@ -103,6 +101,7 @@ and 125 if occlum itself fails.
 
 Examples:
   occlum run /bin/hello world
+  occlum run                           # the command of Occlum.json
   occlum run --trace /bin/hello 2> trace.txt
   occlum run --crash-report /bin/app
   occlum run /bin/bzip2 < data > data.bz2
@@ -117,11 +116,7 @@ Examples:
     #[command(flatten)]
     Service(service::Command),
 
-    /// Print the built enclave's identity
-    #[command(after_help = "Examples:\n  occlum print mrenclave\n  occlum print mrsigner")]
-    Print {
-        item: print::Item,
-    },
+    Print(print::Options),
 
     /// Check whether this machine can run enclaves, and say how to mend what it lacks
     Doctor(doctor::Options),
@@ -143,7 +138,7 @@ Examples:
     #[command(flatten)]
     Backup(backup::Command),
 
-    /// Make an owner's key, under which the image and the volume are secret from the host
+    /// Make an owner's key: one that is kept outside the instance, and used in place of keys/image.key
     #[command(after_help = "\
 Example:
   occlum gen-image-key ~/app.key
@@ -162,11 +157,11 @@ Examples:
   occlum rekey --from app.key && occlum build")]
     #[group(required = true, multiple = true)]
     Rekey {
-        /// The owner's key that opens the volume now [default: the instance's default key]
+        /// The key that opens the volume now [default: keys/image.key]
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
 
-        /// The owner's key that is to open it [default: the instance's default key]
+        /// The key that is to open it [default: keys/image.key]
         #[arg(long, value_name = "FILE")]
         to: Option<PathBuf>,
     },
@@ -176,7 +171,7 @@ Examples:
         after_help = "Example:\n  occlum unseal --image-key app.key && occlum build --image-key app.key --sign-key new.pem"
     )]
     Unseal {
-        /// The owner's key, if the instance was built with one
+        /// The key of the volume [default: keys/image.key]
         #[arg(long, value_name = "FILE")]
         image_key: Option<PathBuf>,
     },
@@ -244,38 +239,28 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         }
         Command::Run(options) => return run::run(&Instance::current()?, &options, host),
         Command::Service(command) => return command.execute(&Instance::current()?, host),
-        Command::Package(options) => package::package(&Instance::current()?, &options)?,
+        Command::Package(options) => package::package(&with_data()?, &options)?,
         Command::Completions(options) => completions::print(&options, Arguments::command())?,
         Command::Gdb(options) => return debug::gdb(&Instance::current()?, options, host),
-        Command::Print { item } => print::print(&Instance::current()?, item)?,
+        Command::Print(options) => print::print(&options)?,
         Command::Doctor(options) => return doctor::doctor(&options, host),
         Command::Quote(forwarded) => forwarded.execute("quote")?,
         Command::Provision(forwarded) => forwarded.execute("provision")?,
-        Command::Mount(options) => storage::mount(&Instance::current()?, &options)?,
-        Command::Fs(options) => storage::fs(&Instance::current()?, &options)?,
+        Command::Mount(options) => storage::mount(&with_data()?, &options)?,
+        Command::Fs(options) => storage::fs(&with_data()?, &options)?,
         Command::Backup(command) => command.execute(&Instance::current()?)?,
         Command::GenImageKey { file } => {
             OWNER_KEY.generate(&file)?;
             eprintln!("Wrote {}. Keep a copy: without it the image and the volume cannot be read.", quoted(file));
         }
-        Command::Rekey { from, to } => rekey(&Instance::current()?, from.as_deref(), to.as_deref())?,
-        Command::Unseal { image_key } => unseal(&Instance::current()?, image_key.as_deref())?,
+        Command::Rekey { from, to } => rekey::rekey(&with_data()?, from.as_deref(), to.as_deref())?,
+        Command::Unseal { image_key } => rekey::unseal(&with_data()?, image_key.as_deref())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn rekey(instance: &Instance, from: Option<&Path>, to: Option<&Path>) -> Result<()> {
-    let (old, new) = (ImageKey::load(instance, from)?, ImageKey::load(instance, to)?);
-    occlum_fs_tools::rekey_volume(&instance.volume_file(), &old.key, &new.key)?;
-    let option = to.map_or(String::new(), |file| format!(" --image-key {}", quoted(file)));
-    eprintln!("The volume is now under the new key; run `occlum build{option}`");
-    Ok(())
-}
-
-fn unseal(instance: &Instance, key_file: Option<&Path>) -> Result<()> {
-    let config = occlum_abi::Config::load(&instance.config_file())?;
-    let key = ImageKey::for_storage(instance, key_file, config.as_ref(), Access::Write)?;
-    occlum_fs_tools::unseal_volume(&instance.volume_file(), &key.key).map_err(|error| key.explain(error))?;
-    eprintln!("The volume is unsealed: the next enclave that runs with its key will seal it");
-    Ok(())
+/// The current instance, for a command that opens its volume from outside the enclave.
+fn with_data() -> Result<Instance> {
+    let instance = Instance::current()?;
+    package::data::unpack(&instance).map(|()| instance)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs, io};
@@ -17,8 +17,8 @@ use crate::installation;
 use crate::instance::{IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::SIMULATED_CPU_KEY;
 use crate::manifest::{Digest, shown_path};
-use crate::qemu;
 use crate::text::{nearest, quoted};
+use crate::{package, qemu};
 
 // The statuses that `env` and shells use for the same failures.
 pub const OWN_FAILURE: u8 = 125;
@@ -31,7 +31,7 @@ pub type Host = fn(Run) -> io::Result<Finished>;
 /// What `occlum run` and `occlum start` share.
 #[derive(clap::Args)]
 pub struct EnclaveOptions {
-    /// The owner's key, if the instance was built with one
+    /// The key that the instance was built with [default: keys/image.key]
     #[arg(long, value_name = "FILE")]
     pub image_key: Option<PathBuf>,
 
@@ -67,8 +67,8 @@ pub struct Options {
     #[arg(long)]
     stats: bool,
 
-    /// The program's path in the enclave, such as /bin/hello, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARGUMENT"], num_args = 1..)]
+    /// The program's path in the enclave, such as /bin/hello, and its arguments [default: the command of Occlum.json]
+    #[arg(trailing_var_arg = true, value_names = ["PROGRAM", "ARGUMENT"], num_args = 1..)]
     command: Vec<OsString>,
 }
 
@@ -90,10 +90,15 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
 
 pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>, host: Host) -> Result<ExitCode> {
     let built = Built::open(instance)?;
+    let command = match (&options.command[..], &built.config.command) {
+        ([], Some(command)) => command.args.iter().map(Into::into).collect(),
+        ([], None) => bail!("{SETTINGS_FILE} has no \"command\"; name a program, as in `occlum run /bin/hello`"),
+        (given, _) => given.to_vec(),
+    };
     qemu::start_if_needed(&built.config)?;
     let debuggable = built.config.debuggable;
     let mut run = prepare(instance, built, &options.enclave)?;
-    run.launch.args = to_bytes(&options.command);
+    run.launch.args = to_bytes(&command);
     run.launch.env = untrusted_env(&run.config.untrusted_env);
     run.launch.reports_loopback = options.stats;
     run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
@@ -107,16 +112,18 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
     if options.stats {
         print_stats(&finished, debuggable);
     }
-    conclude(instance, &options.command, finished.report.outcome)
+    conclude(instance, &command, finished.report.outcome)
 }
 
 /// Opens all that an enclave needs. The launch is left without a program.
 pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> Result<Run> {
     let (owner_key, key_listener) = match &options.await_key {
         Some(address) => (None, Some(listen_for_key(&built.config, address)?)),
-        None => (built.owner_key(options.image_key.as_deref())?, None),
+        None => (built.key(instance, options.image_key.as_deref())?, None),
     };
     check_host_directories(instance, &built.config)?;
+    package::data::unpack(instance)?;
+    package::data::note_if_unused(instance);
     let volume = occlum_fs_tools::lock_volume(&instance.volume_file())?;
     Ok(Run {
         enclave: installation::enclave()?,
@@ -125,6 +132,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         launch: Launch {
             trace: options.trace,
             owner_key,
+            awaits_key: key_listener.is_some(),
             pinned_volume_root: options.volume_root,
             ..Launch::default()
         },
@@ -132,7 +140,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         service: None,
         image: built.image,
         volume,
-        volume_log: Some(instance.volume_file().with_extension("log")),
+        volume_log: Some(instance.volume_log_file()),
         key_files: built.key_files.into_iter().chain(options.image_key.clone()).collect(),
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
@@ -158,10 +166,8 @@ pub fn conclude(instance: &Instance, command: &[OsString], outcome: Outcome) -> 
 }
 
 fn listen_for_key(config: &Config, address: &str) -> Result<TcpListener> {
-    if let occlum_abi::ImageKey::Default(_) = config.image_key {
-        bail!(
-            "this instance was built without an owner's key; drop --await-key, or run `occlum build --image-key FILE`"
-        );
+    if config.key_id().is_none() {
+        bail!("this public package takes no key; drop --await-key");
     }
     TcpListener::bind(address)
         .map_err(|error| anyhow!("cannot listen on {address}: {error}; give a free address, such as 0.0.0.0:7433"))
@@ -177,9 +183,9 @@ fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {
 }
 
 /// The host's values of the variables that the configuration leaves to it.
-pub fn untrusted_env(names: &[String]) -> Vec<Vec<u8>> {
-    let assignment = |name: &String| Some([name.as_bytes(), b"=", &env::var_os(name)?.into_vec()].concat());
-    names.iter().filter_map(assignment).collect()
+pub fn untrusted_env(patterns: &[String]) -> Vec<Vec<u8>> {
+    let named = env::vars_os().filter(|(name, _)| occlum_abi::names_variable(patterns, name.as_bytes()));
+    named.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect()
 }
 
 fn check_host_directories(instance: &Instance, config: &Config) -> Result<()> {
@@ -225,7 +231,10 @@ fn explain(instance: &Instance, program: &Path, error: StartError) -> (u8, Strin
         }
         StartError::NotAnEntryPoint => (
             CANNOT_EXECUTE,
-            format!("{name} is not among the entry_points of {SETTINGS_FILE}; add it there and run `occlum build`"),
+            format!(
+                "{name} is not among the entry_points of {SETTINGS_FILE}, and with these arguments it is not the \
+                 command either; add it there and run `occlum build`"
+            ),
         ),
         StartError::Unverified(reason) => (
             CANNOT_EXECUTE,

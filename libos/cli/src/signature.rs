@@ -1,10 +1,13 @@
 //! The enclave's `SIGSTRUCT`: making it, and checking before a run that it still signs what would be loaded.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 
 use anyhow::{Context, Result, bail};
 use occlum_abi::Config;
+use occlum_fs_tools::atomic::NewFile;
 use occlum_host::Blueprint;
+use occlum_sign::SigningKey;
 use serde::{Deserialize, Serialize};
 use sgx_isa::{ErrorCode, Sigstruct};
 use sha2::{Digest as _, Sha256};
@@ -22,6 +25,7 @@ pub struct Checked(pub Digest);
 
 impl Record for Checked {
     const HEADER: &[u8] = b"occlum-checked v1\n";
+    const MAX_SIZE: u64 = 64;
 }
 
 impl Checked {
@@ -51,17 +55,28 @@ impl Enclave {
         Blueprint::new(&self.bytes, config).context("cannot lay out the enclave")
     }
 
-    /// Writes the signature that was just made for this image and `config`.
-    pub fn store_signature(&self, instance: &Instance, config: &Config, signature: &Sigstruct) -> Result<()> {
-        files::replace(&instance.signature_file(), signature.as_ref())?;
-        Checked::of(&self.stamp, config, signature).store(&instance.checked_file())
+    pub fn sign(&self, config: &Config, key: &SigningKey) -> Result<Sigstruct> {
+        Ok(key.sign(self.blueprint(config)?.sigstruct(config)))
+    }
+
+    /// The files for the signature that was just made for this image and `config`.
+    pub fn staged_signature(
+        &self,
+        instance: &Instance,
+        config: &Config,
+        signature: &Sigstruct,
+    ) -> Result<[NewFile; 2]> {
+        let path = instance.signature_file();
+        let checked = Checked::of(&self.stamp, config, signature).staged(&instance.checked_file())?;
+        Ok([files::staged(&path, signature.as_ref(), 0o666).cannot("write", &path)?, checked])
     }
 }
 
 /// The build's signature, unchecked. Gives nothing if it is missing or damaged.
 pub fn read(instance: &Instance) -> Result<Option<Sigstruct>> {
-    let path = instance.signature_file();
-    Ok(if_exists(fs::read(&path)).cannot("read", &path)?.and_then(|bytes| Sigstruct::try_copy_from(&bytes)))
+    let (path, mut bytes) = (instance.signature_file(), Vec::new());
+    let read = File::open(&path).and_then(|file| file.take(size_of::<Sigstruct>() as u64 + 1).read_to_end(&mut bytes));
+    Ok(if_exists(read).cannot("read", &path)?.and_then(|_| Sigstruct::try_copy_from(&bytes)))
 }
 
 /// Reads the build's signature, and checks it as `EINIT` does. `rebuild` says how to get a new one.
@@ -79,6 +94,6 @@ pub fn load(instance: &Instance, config: &Config, rebuild: &str) -> Result<Sigst
         Err(_) => bail!("build/signature is not a valid signature of this enclave; {rebuild}"),
     }
     // An instance that cannot be written is only slower to start.
-    let _ = Checked::of(&enclave.stamp, config, &signature).store(&instance.checked_file());
+    let _ = Checked::of(&enclave.stamp, config, &signature).staged(&instance.checked_file()).map(NewFile::replace);
     Ok(signature)
 }

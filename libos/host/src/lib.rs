@@ -94,6 +94,7 @@ pub fn run_on(
     let clock = clock::Clock::start();
     // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
     let image = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
+    let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.key_files)?;
     let backend = start(&run, &Blueprint::new(&image, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
@@ -107,7 +108,7 @@ pub fn run_on(
         volume: run.volume,
         volume_log: run.volume_log,
         attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
-        mounts: hostfs::HostMounts::new(&run.config.mounts, &run.instance_dir),
+        mounts,
         io: io::HostIo::new(run.service.is_some()),
         server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config.untrusted_env)),
         rings: ring::Rings::new()?,

@@ -65,7 +65,6 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     }
     let args = core::mem::take(&mut launch.args);
     let program = (!launch.is_service).then(|| Program::check(config, args, &launch.env)).transpose()?;
-    identity::await_owner_key(config, &mut launch).map_err(|error| StartError::Refused(error.reason.into()))?;
     vfs::mount_all(config, &launch).map_err(StartError::Storage)?;
     process::start_init(config.stack_size);
 

@@ -113,7 +113,9 @@ fn execute(arguments: Arguments) -> Result<()> {
             let platform = trust.check(&quote)?;
             expected.check(&quote.report)?;
             if !expected.names_an_enclave() {
-                eprintln!("occlum: note: any enclave's quote would pass; add --mrenclave or --mrsigner");
+                bail!(
+                    "anyone can get a quote for an enclave of their own; say which you expect, with --mrenclave or --mrsigner"
+                );
             }
             input.print(quote.fields().into_iter().chain(platform).collect())
         }

@@ -78,7 +78,7 @@ impl Trust {
         }
         if quote.is_debuggable() && !self.allow_debug {
             bail!(
-                "this is a debug enclave, whose memory the host can read; set metadata.debuggable to false, or accept \
+                "this is a debug enclave, whose memory the host can read; build a production one, or accept \
                  that with --allow-debug"
             );
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use occlum_abi::attestation::quote::MAX_SIZE;
-use occlum_cli::{OWNER_KEY, parse_digest, quoted, random_key};
+use occlum_cli::{OWNER_KEY, instance_key_file, parse_digest, quoted, random_key};
 use occlum_handover::{GREETING, Grant, Receipt, Reply, Verdict};
 
 use crate::policy::{Expected, Trust};
@@ -22,15 +22,15 @@ pub struct Options {
     #[arg(value_name = "HOST:PORT")]
     address: String,
 
-    /// The owner's key
+    /// The key that the enclave was built with [default: keys/image.key, in an instance]
     #[arg(long, value_name = "FILE")]
-    image_key: PathBuf,
+    image_key: Option<PathBuf>,
 
     /// The enclave's measurement, from `occlum print mrenclave` on a build that you made
     #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
     mrenclave: [u8; 32],
 
-    /// Have the enclave refuse a volume with any other root digest, as after a rollback
+    /// Have the enclave refuse a volume with any other root digest, as after a rollback, and ask again at each start
     #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
     volume_root: Option<[u8; 32]>,
 
@@ -76,7 +76,8 @@ fn read_request(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 }
 
 pub fn provision(options: &Options) -> Result<()> {
-    let grant = Grant { key: OWNER_KEY.read(&options.image_key)?, volume_root: options.volume_root };
+    let key_file = options.image_key.clone().map_or_else(instance_key_file, Ok)?;
+    let grant = Grant { key: OWNER_KEY.read(&key_file)?, volume_root: options.volume_root };
     let mut connection = Connection::open(&options.address)?;
     check(options, &connection.quote).context("the key was not sent")?;
     let (reply, session) = occlum_handover::reply(&connection.quote.report.reportdata, &grant, random_key()?)
@@ -88,7 +89,7 @@ pub fn provision(options: &Options) -> Result<()> {
         }
         Some(Verdict::Accepted) => eprintln!("The enclave has the key"),
         Some(Verdict::WrongKey) => {
-            bail!("the enclave was built with another key than {}; it still waits", quoted(&options.image_key))
+            bail!("the enclave was built with another key than {}; it still waits", quoted(&key_file))
         }
         None => bail!("the enclave in the quote gave no receipt, so it may not have the key; try again"),
     }

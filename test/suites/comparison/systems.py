@@ -62,8 +62,9 @@ class LibOS:
     def run(self, suite: Suite, job: str) -> Result:
         built = self._instance.directory
         with tempfile.TemporaryDirectory(dir=built.parent) as copy:
-            Path(copy, "build").mkdir()
-            for name in ("Occlum.json", "build/image", "build/config", "build/signature"):
+            for name in ("build", "keys"):
+                Path(copy, name).mkdir()
+            for name in ("Occlum.json", "build/image", "build/config", "build/signature", "keys/image.key"):
                 os.link(built / name, Path(copy, name))
             return Instance(Path(copy)).run(*_session(suite, job), timeout=TIMEOUT)
 

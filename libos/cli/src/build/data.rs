@@ -1,13 +1,11 @@
 //! Refuses a build whose enclave could not open the data that earlier runs wrote. The volume is only read.
 
-use std::path::Path;
-
 use anyhow::{Result, bail};
-use occlum_abi::{Config, Mismatch, Seal, SealingPolicy};
+use occlum_abi::{Derivation, Mismatch, Seal, SealingPolicy};
 use occlum_cryptfs::Locks;
 
 use crate::instance::{Instance, SETTINGS_FILE};
-use crate::keys::ImageKey;
+use crate::keys::{ImageKey, rekey};
 use crate::text::quoted;
 
 const COPY_OUT: &str = "copy the data out with the build that wrote it, and delete run/volume";
@@ -16,70 +14,60 @@ const COPY_OUT: &str = "copy the data out with the build that wrote it, and dele
 pub struct Data<'a> {
     instance: &'a Instance,
     image_key: &'a ImageKey,
-    key_file: Option<&'a Path>,
     /// `None` if there is no data to lose.
     locks: Option<Locks>,
 }
 
 impl<'a> Data<'a> {
-    pub fn find(instance: &'a Instance, image_key: &'a ImageKey, key_file: Option<&'a Path>) -> Result<Self> {
+    pub fn find(instance: &'a Instance, image_key: &'a ImageKey) -> Result<Self> {
         let locks = occlum_fs_tools::volume_locks(&instance.volume_file())?;
-        Ok(Self { instance, image_key, key_file, locks })
+        Ok(Self { instance, image_key, locks })
     }
 
     fn seal(&self) -> Option<Seal> {
         occlum_abi::decode(&self.locks?.sealing?)
     }
 
-    /// Checks that the enclave would have a key of the volume.
-    pub fn check_key(&self, config: &Config) -> Result<()> {
-        match self.locks {
-            None => Ok(()),
-            Some(Locks { image_key: false, .. }) => self.check_sealing_key(config),
-            Some(_) if !occlum_fs_tools::volume_opens_with(&self.instance.volume_file(), &self.image_key.key)? => {
-                self.refuse_other_key()
-            }
-            Some(_) if !config.image_key_opens_volume() => bail!(
-                "run/volume holds data under the default key, which a production enclave does not trust, so this \
-                 build would lose it; run `occlum rekey --to KEY` with an owner's key and build with --image-key KEY, \
-                 or delete run/volume"
-            ),
-            Some(_) => Ok(()),
+    /// Checks that the enclave would have a key of the volume, once that has left the default key.
+    pub fn check_key(&self, simulated: bool) -> Result<()> {
+        let Some(locks) = self.locks else { return Ok(()) };
+        if rekey::default_key_in_use(self.instance)?.is_some() {
+            return Ok(());
         }
-    }
-
-    /// For a volume that nothing but a sealing key opens.
-    fn check_sealing_key(&self, config: &Config) -> Result<()> {
-        match self.seal().map(|seal| seal.simulated) {
-            Some(simulated) if simulated != config.simulated => bail!(
-                "run/volume holds data that is sealed to {}, which this build would lose; pass --sgx-mode {}, or \
-                 {COPY_OUT}",
-                if simulated { "the simulator" } else { "an SGX CPU" },
-                if simulated { "SIM" } else { "HW" }
-            ),
-            Some(true) if self.image_key.is_owners => bail!(
-                "run/volume holds data that is sealed to the simulator alone, which this build would lose; drop \
-                 --image-key, or {COPY_OUT}"
-            ),
-            _ => Ok(()),
+        if !locks.image_key {
+            return self.check_sealing_key(simulated);
         }
-    }
-
-    fn refuse_other_key(&self) -> Result<()> {
-        let Some(key_file) = self.key_file else {
+        if occlum_fs_tools::volume_opens_with(&self.instance.volume_file(), &self.image_key.key)? {
+            return Ok(());
+        }
+        const LOSS: &str = "run/volume holds data under another key, which this build would lose";
+        let Some(file) = &self.image_key.file else {
             bail!(
-                "run/volume holds data under another key, which this build would lose; pass that key with \
-                 --image-key, or run `occlum rekey --from KEY`, or restore keys/default-image.key"
+                "{LOSS}; pass that key with --image-key, or run `occlum rekey --from KEY`, or restore keys/image.key"
             );
         };
-        let volume = self.instance.volume_file();
-        let has_default_key = self.instance.default_key_file().exists()
-            && occlum_fs_tools::volume_opens_with(&volume, &ImageKey::load(self.instance, None)?.key)?;
-        bail!(
-            "run/volume holds data under another key, which this build would lose; first run `occlum rekey {}--to {}`",
-            if has_default_key { "" } else { "--from OLD_KEY " },
-            quoted(key_file)
-        )
+        let is_under_own_key = match ImageKey::find(self.instance, None)? {
+            Some(own) => occlum_fs_tools::volume_opens_with(&self.instance.volume_file(), &own.key)?,
+            None => false,
+        };
+        let from = if is_under_own_key { "" } else { "--from OLD_KEY " };
+        bail!("{LOSS}; first run `occlum rekey {from}--to {}`", quoted(file))
+    }
+
+    /// For a volume that nothing but a sealing key opens. An enclave adds its key to one that an earlier release sealed.
+    fn check_sealing_key(&self, simulated: bool) -> Result<()> {
+        let (sealed_to, fix) = match self.seal().map(|seal| (seal.derivation, seal.simulated)) {
+            None => return Ok(()),
+            Some((Derivation::First, false)) if !simulated => return Ok(()),
+            Some((Derivation::First, false)) => ("an SGX CPU", "pass --sgx-mode HW, and run once".into()),
+            Some((Derivation::First, true)) => {
+                ("the simulator", format!("run `occlum unseal{}`", self.image_key.option()))
+            }
+            Some((Derivation::Second, _)) => {
+                ("a public package", "first run that package once with --image-key".into())
+            }
+        };
+        bail!("run/volume holds data that is sealed to {sealed_to} alone, which this build would lose; {fix}")
     }
 
     /// Checks that the enclave whose seal is `new` would be let in.
@@ -110,10 +98,9 @@ impl<'a> Data<'a> {
                 set("version_number", format!("{} or more", stored.version)),
             ),
         };
-        let otherwise = match (self.locks, self.key_file) {
-            (Some(Locks { image_key: false, .. }), _) => COPY_OUT.into(),
-            (_, Some(file)) => format!("hand the data over with `occlum unseal --image-key {}`", quoted(file)),
-            (_, None) => "hand the data over with `occlum unseal`".into(),
+        let otherwise = match self.locks {
+            Some(Locks { image_key: false, .. }) if !stored.simulated => COPY_OUT.into(),
+            _ => format!("hand the data over with `occlum unseal{}`", self.image_key.option()),
         };
         bail!("run/volume holds data that is sealed to {sealed_to}, which this build would lose; {fix}, or {otherwise}")
     }

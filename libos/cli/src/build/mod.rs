@@ -1,42 +1,45 @@
 //! `occlum build`: verifies and signs the programs, encrypts the image, and measures and signs the enclave.
 //!
-//! The same settings, files and keys give the same bytes. The volume is at most read. A build that is refused leaves
-//! the last one as it was. The configuration is removed before anything else changes and written last, so an
-//! interrupted build never leaves files that do not match.
+//! The same settings, files and keys give the same bytes. The results replace the last build's together, so a build that
+//! is refused or interrupted leaves that one as it was. The volume is only read, but for its move from a default key.
 
 mod data;
 mod guards;
 pub mod mode;
+mod policy;
 pub mod progress;
+mod secrets;
 mod sign;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::BinaryBytes;
 use occlum_abi::layout::CONFIG_SIZE;
 use occlum_abi::{Config, MountKind, Seal};
-use occlum_fs_tools::ImageOptions;
+use occlum_fs_tools::atomic::{self, NewFile, Transaction};
+use occlum_fs_tools::{ImageOptions, SourceDateEpoch};
 use sha2::{Digest as _, Sha256};
-use tempfile::TempPath;
 
 use self::data::Data;
 use self::mode::{Choice, SgxMode};
+use self::secrets::Secrets;
 use self::sign::{RULES_VERSION, Signer};
 use crate::built::KeyFiles;
-use crate::files::{PathContext, if_exists};
+use crate::files::PathContext;
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
-use crate::keys::{self, ImageKey, Key};
+use crate::keys::{self, ImageKey, Key, rekey};
 use crate::manifest::{Digest, Manifest, Stamp, Tree, shown_path};
 use crate::record::Record;
 use crate::settings::Settings;
-use crate::signature::Enclave;
+use crate::signature::{self, Enclave};
 use crate::text::{counted, quoted};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Encrypt under the owner's key in this file; `occlum run` then needs it too
+    /// Encrypt under this key, which other commands then need too [default: keys/image.key, made on first use]
     #[arg(long, value_name = "FILE")]
     image_key: Option<PathBuf>,
 
@@ -48,68 +51,115 @@ pub struct Options {
     #[arg(long, value_name = "MODE", ignore_case = true)]
     sgx_mode: Option<SgxMode>,
 
+    /// Build a debug enclave, whose memory the host can read and which runs any program
+    #[arg(long)]
+    debug: bool,
+
     /// Verify every program again and rewrite the image, even if nothing has changed
     #[arg(short, long)]
     force: bool,
 }
 
 pub fn build(instance: &Instance, options: &Options) -> Result<()> {
-    let _lock = instance.lock_build(Access::Write)?;
+    let lock = instance.lock_build(Access::Write)?;
     if !instance.image_directory().is_dir() {
         bail!(
             "there is no directory {IMAGE_DIRECTORY}/; create it and put programs in {IMAGE_DIRECTORY}/bin, or if this \
              is a package, build where it was made"
         );
     }
-    let settings_bytes = fs::read(instance.settings_file()).cannot("read", Path::new(SETTINGS_FILE))?;
+    atomic::clean_up_on_signals()?;
+    let settings_bytes = instance.read_settings()?;
     let settings_digest = Sha256::digest(&settings_bytes).into();
     let settings = Settings::parse(&settings_bytes)?;
-    let image_key = ImageKey::load(instance, options.image_key.as_deref())?;
     let choice = Choice::new(options.sgx_mode)?;
-    let verifier_key = keys::verifier_public_key(&instance.verifier_key_file())?;
-    let config = config_without_image(&settings, verifier_key, &image_key, choice.mode)?;
-    let data = Data::find(instance, &image_key, options.image_key.as_deref())?;
-    data.check_key(&config)?;
+    let image_key = ImageKey::choose(instance, options.image_key.as_deref())?;
+    let debuggable = options.debug || settings.debuggable.unwrap_or(choice.mode == SgxMode::Simulation);
+    let config = Config {
+        image_key: occlum_abi::ImageKey::Secret { id: image_key.id() },
+        command: policy::command(instance, &settings)?,
+        entry_points: policy::entry_points(instance, &settings, debuggable)?,
+        ..bare_config(&settings, choice.mode, debuggable)
+    };
+    check_size(&config)?;
+    let data = Data::find(instance, &image_key)?;
+    data.check_key(config.simulated)?;
     let signing_key = keys::signing_key(instance, options.sign_key.as_deref())?;
+    image_key.keep(instance)?;
+    let verifier_key = keys::verifier_public_key(instance, &signing_key, &image_key.key)?;
 
     let earlier = if options.force { None } else { Manifest::load(&instance.manifest_file())? };
     if earlier.as_ref().is_none_or(|earlier| earlier.settings != settings_digest) {
         warn_about(instance, &settings);
     }
     let tree = scan(instance, earlier.as_ref())?;
-    let signer = Signer::new(instance, verifier_key);
-    signer.sign_all(&tree, options.force)?;
+    let recipe = recipe(&image_key, &verifier_key, &settings)?;
+    let earlier = earlier.filter(|earlier| earlier.recipe == recipe);
+    let has_same_signer =
+        signature::read(instance)?.is_some_and(|it| occlum_sign::mrsigner(&it) == signing_key.mrsigner());
+    let searched = earlier.as_ref().filter(|_| has_same_signer).map(|earlier| &earlier.tree);
+    Secrets::new(instance, &image_key, signing_key.mrsigner(), verifier_key).check(&settings_bytes, &tree, searched)?;
+    let signer = Signer::sign_all(instance, verifier_key, &tree, options.force)?;
     let config = guards::configure(config, settings.pool, &tree, &signer)?;
 
-    let recipe = recipe(&image_key, &verifier_key, &settings);
     let (image_root, new_image) = match earlier {
-        Some(earlier) if earlier.recipe == recipe && earlier.tree.is(&tree) && image_is_intact(instance, &earlier) => {
-            (earlier.image_root, None)
-        }
-        _ => write_image(instance, &tree, &signer, &image_key, &settings).map(|(root, file)| (root, Some(file)))?,
+        Some(earlier) if earlier.tree.is(&tree) && image_is_intact(instance, &earlier) => (earlier.image_root, None),
+        _ => write_image(instance, &tree, &signer, &image_key.key, &settings).map(|(root, new)| (root, Some(new)))?,
     };
-    let config = Config { image_root, ..config };
+    let config = Config { verifier_key, image_root, ..config };
     let enclave = Enclave::read()?;
-    let signature = signing_key.sign(enclave.blueprint(&config)?.sigstruct(&config));
+    let signature = enclave.sign(&config, &signing_key)?;
     data.check_seal(&Seal::new(&config, signature.enclavehash, signing_key.mrsigner(), Default::default()))?;
 
-    if_exists(fs::remove_file(instance.config_file())).cannot("remove", &instance.config_file())?;
-    match new_image {
-        Some(file) => install_image(instance, file, &tree, &image_key)?,
-        None => eprintln!("The image is up to date"),
-    }
-    let image_file = Stamp::from(&fs::metadata(instance.image_file()).cannot("read", &instance.image_file())?);
-    Manifest { settings: settings_digest, recipe, image_file, image_root, tree }.store(&instance.manifest_file())?;
-    KeyFiles::new(options.image_key.iter().chain(&options.sign_key)).store(&instance.key_list_file())?;
-    enclave.store_signature(instance, &config, &signature)?;
-    config.store(&instance.config_file())?;
+    let (image, summary) = match &new_image {
+        Some(new) => {
+            let (files, size) = (counted(tree.entries().len(), "file"), BinaryBytes(tree.size()));
+            let key = image_key.file.as_ref().map_or("keys/image.key".into(), quoted);
+            (new.file().metadata(), format!("Encrypted {files} ({size}) under {key}"))
+        }
+        None => (fs::metadata(instance.image_file()), "The image is up to date".into()),
+    };
+    let image_file = Stamp::from(&image.cannot("read", &instance.image_file())?);
+    let manifest = Manifest { settings: settings_digest, recipe, image_file, image_root, tree };
+    let key_files = KeyFiles::new(options.image_key.iter().chain(&options.sign_key));
+    let mut results: Vec<_> =
+        new_image.into_iter().chain(enclave.staged_signature(instance, &config, &signature)?).collect();
+    results.push(manifest.staged(&instance.manifest_file())?);
+    results.push(key_files.staged(&instance.key_list_file())?);
+    results.push(config.staged(&instance.config_file())?);
+
+    rekey::retire_default_key(instance, &image_key)?;
+    install(&lock, results).cannot("write to", &instance.build_directory())?;
+    signer.prune();
+    eprintln!("{summary}");
     choice.announce(&config);
     Ok(())
+}
+
+fn install(lock: &File, results: Vec<NewFile>) -> io::Result<()> {
+    let mut transaction = Transaction::default();
+    transaction.hold(lock)?;
+    results.into_iter().try_for_each(|new| transaction.add(new))?;
+    transaction.commit()
+}
+
+/// Writes the last build's files again, as an image under `key`. The caller has found that build up to date.
+pub fn image_under(instance: &Instance, config: &Config, key: &Key) -> Result<(Digest, NewFile)> {
+    let manifest = Manifest::load(&instance.manifest_file())?.context("build/ is damaged; run `occlum build`")?;
+    let signer = Signer::sign_all(instance, config.verifier_key, &manifest.tree, false)?;
+    write_image(instance, &manifest.tree, &signer, key, &Settings::parse(&instance.read_settings()?)?)
 }
 
 fn warn_about(instance: &Instance, settings: &Settings) {
     if !settings.unused.is_empty() {
         eprintln!("occlum: note: these settings have no effect here: {}", settings.unused.join(", "));
+    }
+    if !settings.raised.is_empty() {
+        eprintln!(
+            "occlum: note: as in the original Occlum, these are raised to 16 GiB and 4096 threads: {}; they hold as \
+             written once its other keys are gone from resource_limits",
+            settings.raised.join(", ")
+        );
     }
     for target in settings.on_volume.iter().map(|target| shown_path(Path::new(&target[1..]))) {
         if !instance.root().join(&target).is_dir() {
@@ -132,25 +182,27 @@ fn scan(instance: &Instance, earlier: Option<&Manifest>) -> Result<Tree> {
 }
 
 /// The digest of all that the image depends on apart from its files.
-fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings) -> Digest {
+fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings) -> Result<Digest> {
     let versions = (env!("CARGO_PKG_VERSION"), RULES_VERSION);
-    Sha256::digest(occlum_abi::encode(&(versions, image_key.measured(), verifier_key, &settings.image_only))).into()
+    let SourceDateEpoch(latest) = SourceDateEpoch::from_environment()?;
+    let inputs = (versions, image_key.id(), verifier_key, &settings.image_only, latest);
+    Ok(Sha256::digest(occlum_abi::encode(&inputs)).into())
 }
 
 fn image_is_intact(instance: &Instance, manifest: &Manifest) -> bool {
-    fs::metadata(instance.image_file()).is_ok_and(|metadata| Stamp::from(&metadata) == manifest.image_file)
+    fs::metadata(instance.image_file())
+        .is_ok_and(|metadata| Stamp::from(&metadata).has_same_contents(&manifest.image_file))
 }
 
-/// Writes an image beside the last one, and gives its root and its file.
+/// Writes an image that has no name yet, and gives its root and its file.
 fn write_image(
     instance: &Instance,
     tree: &Tree,
     signer: &Signer,
-    image_key: &ImageKey,
+    key: &Key,
     settings: &Settings,
-) -> Result<(Digest, TempPath)> {
-    let path = instance.image_file().with_extension("new");
-    let file = TempPath::try_from_path(&path).cannot("use", &path)?;
+) -> Result<(Digest, NewFile)> {
+    let new = NewFile::create(&instance.image_file(), 0o666).cannot("write", &instance.image_file())?;
     let progress = progress::bytes("Encrypting", tree.size());
     let options = ImageOptions {
         image_only: &settings.image_only,
@@ -158,54 +210,42 @@ fn write_image(
         progress: &|bytes| progress.inc(bytes),
     };
     let source = instance.image_directory();
-    let root = occlum_fs_tools::build_image(&source, &file, &image_key.key, options)?;
+    let root = occlum_fs_tools::write_image(&source, new.file(), key, options)?;
     progress.finish_and_clear();
     if let Some(change) = tree.first_change(&source)? {
         bail!("{} {} during the build; run `occlum build` again", quoted(change.path), change.how);
     }
-    Ok((root, file))
+    Ok((root, new))
 }
 
-fn install_image(instance: &Instance, file: TempPath, tree: &Tree, image_key: &ImageKey) -> Result<()> {
-    file.persist(instance.image_file()).map_err(|failure| failure.error).cannot("write", &instance.image_file())?;
-    eprintln!(
-        "Encrypted {} ({}) under {}",
-        counted(tree.entries().len(), "file"),
-        BinaryBytes(tree.size()),
-        if image_key.is_owners { "the owner's key" } else { "the default key, which lies in keys/" }
-    );
-    Ok(())
-}
-
-/// The configuration, but for the image's root. Settings that do not fit are thus refused before anything is replaced.
-pub fn config_without_image(
-    settings: &Settings,
-    verifier_key: Key,
-    image_key: &ImageKey,
-    mode: SgxMode,
-) -> Result<Config> {
-    let config = Config {
+/// The configuration of an enclave that has no image and no keys, and runs nothing.
+pub fn bare_config(settings: &Settings, mode: SgxMode, debuggable: bool) -> Config {
+    Config {
         pool: None,
-        verifier_key,
+        verifier_key: Key::default(),
         image_root: Digest::default(),
-        image_key: image_key.measured(),
+        image_key: occlum_abi::ImageKey::Secret { id: Key::default() },
         cpus: settings.cpus,
         memory_limit: settings.memory_limit,
         max_threads: settings.max_threads,
         stack_size: settings.stack_size,
-        entry_points: settings.entry_points.clone(),
+        command: None,
+        entry_points: Vec::new(),
         env: settings.env.clone(),
         untrusted_env: settings.untrusted_env.clone(),
         mounts: settings.mounts.clone(),
         simulated: mode == SgxMode::Simulation,
         product_id: settings.product_id,
         version: settings.version,
-        debuggable: settings.debuggable,
+        debuggable,
         sealing: settings.sealing,
-        allow_exec: settings.allow_exec.unwrap_or(settings.debuggable),
-        loopback: settings.loopback(settings.debuggable),
-    };
-    let size = occlum_abi::encode(&config).len() as u64;
+        allow_exec: settings.allow_exec.unwrap_or(debuggable),
+        loopback: settings.loopback(debuggable),
+    }
+}
+
+fn check_size(config: &Config) -> Result<()> {
+    let size = occlum_abi::encode(config).len() as u64;
     if size > CONFIG_SIZE {
         bail!(
             "{SETTINGS_FILE} holds {} of settings, and the limit is {}; move long values into files in the image",
@@ -213,5 +253,5 @@ pub fn config_without_image(
             BinaryBytes(CONFIG_SIZE)
         );
     }
-    Ok(config)
+    Ok(())
 }

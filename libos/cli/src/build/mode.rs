@@ -8,6 +8,8 @@ use clap::ValueEnum;
 use occlum_abi::{Config, Loopback};
 use occlum_host::sgx::DEVICE;
 
+use crate::text::quoted;
+
 const VARIABLE: &str = "SGX_MODE";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -45,15 +47,33 @@ impl Choice {
             SgxMode::Simulation => ("simulation", " Simulation does not hide memory from the host."),
             SgxMode::Hardware if config.debuggable => (
                 "hardware",
-                " The host can read a debug enclave's memory: for production, set metadata.debuggable to false.",
+                " The host can read a debug enclave's memory: for production, drop --debug and metadata.debuggable.",
             ),
             SgxMode::Hardware => ("hardware", ""),
         };
         let kind = if config.debuggable { "debug" } else { "production" };
         eprintln!("Built a {kind} enclave for {target}: {}.{caveat}", self.reason);
         if !config.debuggable {
+            eprintln!("{}", choices_of_host(config));
             let Loopback { accept_host, reach_host } = &config.loopback;
             eprintln!("Loopback ports shared with the host: accept_host {accept_host}, reach_host {reach_host}");
         }
     }
+}
+
+fn choices_of_host(config: &Config) -> String {
+    let list = |words: &[String], gap| words.iter().map(quoted).collect::<Vec<_>>().join(gap);
+    let command = config.command.iter().map(|command| {
+        format!("`{}`{}", list(&command.args, " "), if command.allow_arguments { " and more arguments" } else { "" })
+    });
+    let programs = (!config.entry_points.is_empty())
+        .then(|| format!("any program under {} with any arguments", list(&config.entry_points, ", ")));
+    let mut text = format!("The host may run {}", command.chain(programs).collect::<Vec<_>>().join(", or "));
+    if config.allow_exec {
+        text += ", side by side";
+    }
+    if !config.untrusted_env.is_empty() {
+        text += &format!(", and set {}", config.untrusted_env.join(", "));
+    }
+    text
 }

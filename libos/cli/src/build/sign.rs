@@ -1,7 +1,8 @@
 //! Has the verifier check and sign a copy of each program. The user's files are never written.
 //!
 //! A signed copy is kept under a name that covers the program's contents, the key and the version of the verifier's
-//! rules, so none is verified twice. A copy gets that name only once the verifier has accepted it.
+//! rules, so none is verified twice. A copy gets that name only once the verifier has accepted it. The name ends with the
+//! copy's own digest, so one that has been damaged since is made again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -13,6 +14,7 @@ use std::thread;
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
+use occlum_fs_tools::atomic::Scratch;
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256};
 
@@ -33,6 +35,8 @@ const BATCH_SIZE: usize = 256;
 pub struct Signer<'a> {
     instance: &'a Instance,
     public_key: Key,
+    /// The intact signed copies, by the start of their names.
+    copies: BTreeMap<String, PathBuf>,
 }
 
 /// A line of `occlum-verify --json`.
@@ -43,31 +47,33 @@ struct Verdict {
     message: String,
 }
 
+/// A program's name in the cache, with its signed copy or the reason for which it was rejected.
+type Judged = (String, Result<PathBuf, String>);
+
 impl<'a> Signer<'a> {
-    pub fn new(instance: &'a Instance, public_key: Key) -> Self {
-        Self { instance, public_key }
-    }
-
-    /// Where the signed copy of a program lies once `sign_all` has succeeded.
-    pub fn signed_copy(&self, program: &Digest) -> PathBuf {
-        self.instance.signed_directory().join(self.cache_name(program))
-    }
-
     /// Signs each program that has no signed copy yet, or all if `force`. Reports every rejection before it fails.
-    pub fn sign_all(&self, tree: &Tree, force: bool) -> Result<()> {
+    pub fn sign_all(instance: &'a Instance, public_key: Key, tree: &Tree, force: bool) -> Result<Self> {
+        let mut signer = Self { instance, public_key, copies: BTreeMap::new() };
         let mut programs = BTreeMap::<String, Vec<&Path>>::new();
         for (path, entry) in tree.entries() {
             if let Some(digest) = entry.program() {
-                programs.entry(self.cache_name(digest)).or_default().push(path);
+                programs.entry(signer.cache_name(digest)).or_default().push(path);
             }
         }
-        self.prune(|name| !force && programs.contains_key(name))?;
+        let cache = instance.signed_directory();
+        fs::create_dir_all(&cache).cannot("create", &cache)?;
+        if !force {
+            signer.copies = intact_copies(&cache, |name| programs.contains_key(name)).cannot("read", &cache)?;
+        }
         let total = programs.len();
-        programs.retain(|name, _| !self.instance.signed_directory().join(name).exists());
+        programs.retain(|name, _| !signer.copies.contains_key(name));
 
         let mut rejected = Vec::new();
-        for verdict in self.verify(&programs)? {
-            rejected.extend(programs[&verdict.file].iter().map(|path| (shown_path(path), verdict.message.clone())));
+        for (name, verdict) in signer.verify(&programs)? {
+            match verdict {
+                Ok(copy) => drop(signer.copies.insert(name, copy)),
+                Err(message) => rejected.extend(programs[&name].iter().map(|path| (shown_path(path), message.clone()))),
+            }
         }
         if !rejected.is_empty() {
             rejected.sort();
@@ -80,7 +86,12 @@ impl<'a> Signer<'a> {
             );
         }
         eprintln!("Verified {} ({} unchanged)", counted(total, "program"), total - programs.len());
-        Ok(())
+        Ok(signer)
+    }
+
+    /// The signed copy of one of the tree's programs.
+    pub fn signed_copy(&self, program: &Digest) -> PathBuf {
+        self.copies[&self.cache_name(program)].clone()
     }
 
     fn cache_name(&self, program: &Digest) -> String {
@@ -88,28 +99,22 @@ impl<'a> Signer<'a> {
         hex::encode(hasher.chain_update(RULES_VERSION.to_le_bytes()).finalize())
     }
 
-    /// Removes the copies of programs that have left the image, and whatever an interrupted build left behind.
-    fn prune(&self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let cache = self.instance.signed_directory();
-        let prune = || -> io::Result<()> {
-            fs::create_dir_all(&cache)?;
-            for entry in fs::read_dir(&cache)? {
-                let entry = entry?;
-                if entry.file_type()?.is_dir() {
-                    fs::remove_dir_all(entry.path())?;
-                } else if !entry.file_name().into_string().is_ok_and(|name| is_wanted(&name)) {
-                    fs::remove_file(entry.path())?;
-                }
-            }
-            Ok(())
-        };
-        prune().cannot("tidy", &cache)
+    /// Removes all else from the cache. What stays there does no harm.
+    pub fn prune(&self) {
+        let wanted: BTreeSet<_> = self.copies.values().collect();
+        let paths = fs::read_dir(self.instance.signed_directory()).into_iter().flatten().flatten().map(|it| it.path());
+        for path in paths.filter(|path| !wanted.contains(path)) {
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+        }
     }
 
-    /// Verifies on every CPU, moves the accepted copies into the cache, and returns the verdicts on the others.
-    fn verify(&self, programs: &BTreeMap<String, Vec<&Path>>) -> Result<Vec<Verdict>> {
+    /// Verifies on every CPU, and moves the accepted copies into the cache.
+    fn verify(&self, programs: &BTreeMap<String, Vec<&Path>>) -> Result<Vec<Judged>> {
+        if programs.is_empty() {
+            return Ok(Vec::new());
+        }
         let cache = self.instance.signed_directory();
-        let staging = tempfile::tempdir_in(&cache).cannot("write to", &cache)?;
+        let staging = Scratch::inside(&cache).cannot("write to", &cache)?;
         let mut copies = Vec::new();
         for (name, paths) in programs {
             let mut source = File::open(self.instance.image_directory().join(paths[0])).cannot("read", paths[0])?;
@@ -120,13 +125,13 @@ impl<'a> Signer<'a> {
         copies.sort();
         let workers = thread::available_parallelism().map_or(1, NonZero::get).min(copies.len());
         let progress = progress::count("Verifying", copies.len());
-        let work = |worker: usize| -> Result<Vec<Verdict>> {
+        let work = |worker: usize| -> Result<Vec<Judged>> {
             let share: Vec<_> = copies.iter().rev().skip(worker).step_by(workers).map(|(_, name)| *name).collect();
-            let mut rejected = Vec::new();
+            let mut judged = Vec::new();
             for batch in share.chunks(BATCH_SIZE) {
-                rejected.extend(self.run_verifier(staging.path(), batch, &progress)?);
+                judged.extend(self.run_verifier(staging.path(), batch, &progress)?);
             }
-            Ok(rejected)
+            Ok(judged)
         };
         let results: Result<Vec<_>> = thread::scope(|scope| {
             let threads: Vec<_> = (0..workers).map(|worker| scope.spawn(move || work(worker))).collect();
@@ -135,7 +140,7 @@ impl<'a> Signer<'a> {
         Ok(results?.into_iter().flatten().collect())
     }
 
-    fn run_verifier(&self, staging: &Path, names: &[&str], progress: &ProgressBar) -> Result<Vec<Verdict>> {
+    fn run_verifier(&self, staging: &Path, names: &[&str], progress: &ProgressBar) -> Result<Vec<Judged>> {
         let verifier = installation::verifier()?;
         let mut log = tempfile::tempfile_in(staging).cannot("write to", staging)?;
         let mut child = Command::new(&verifier)
@@ -150,16 +155,19 @@ impl<'a> Signer<'a> {
             .with_context(|| format!("cannot start the verifier {} (`make` builds it)", quoted(&verifier)))?;
 
         let mut pending: BTreeSet<_> = names.iter().copied().collect();
-        let mut rejected = Vec::new();
+        let mut judged = Vec::new();
         for line in BufReader::new(child.stdout.take().expect("stdout is piped")).lines() {
             let verdict: Verdict = serde_json::from_str(&line?).context("cannot understand the verifier")?;
             if !pending.remove(verdict.file.as_str()) {
                 bail!("the verifier reported on {:?}, which it was not given", verdict.file);
             } else if verdict.signed {
-                let signed = self.instance.signed_directory().join(&verdict.file);
-                fs::rename(staging.join(&verdict.file), &signed).cannot("write", &signed)?;
+                let staged = staging.join(&verdict.file);
+                let digest = digest_of(&staged).cannot("read", &staged)?;
+                let signed = self.instance.signed_directory().join(format!("{}-{digest}", verdict.file));
+                fs::rename(staged, &signed).cannot("write", &signed)?;
+                judged.push((verdict.file, Ok(signed)));
             } else {
-                rejected.push(verdict);
+                judged.push((verdict.file, Err(verdict.message)));
             }
             progress.inc(1);
         }
@@ -169,6 +177,31 @@ impl<'a> Signer<'a> {
             log.rewind().and_then(|()| log.read_to_string(&mut printed))?;
             bail!("the verifier stopped early ({status}): {}", printed.lines().last().unwrap_or("it gave no reason"));
         }
-        Ok(rejected)
+        Ok(judged)
     }
+}
+
+fn intact_copies(cache: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<BTreeMap<String, PathBuf>> {
+    let mut copies = BTreeMap::new();
+    for entry in fs::read_dir(cache)? {
+        let entry = entry?;
+        if let Some((name, digest)) = entry.file_name().to_string_lossy().split_once('-')
+            && is_wanted(name)
+            && entry.file_type()?.is_file()
+            && digest_of(&entry.path()).is_ok_and(|found| found == digest)
+        {
+            copies.insert(name.to_owned(), entry.path());
+        }
+    }
+    Ok(copies)
+}
+
+fn digest_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        file.consume(length);
+    }
+    Ok(hex::encode(hasher.finalize()))
 }

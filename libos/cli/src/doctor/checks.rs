@@ -73,7 +73,8 @@ pub fn all(machine: &Machine) -> Vec<Finding> {
     let size = hardware("enclave size", sgx.check_size(ENCLAVE_SIZE), &limit).after(&cpu);
     let avx = hardware("AVX", sgx.check_extended_state(XFRM), "an enclave can use it").after(&cpu);
     let segments = Finding::new("FSGSBASE", Need::Always, sgx.check_fsgsbase(), "programs can set FS and GS");
-    vec![cpu, driver, permissions, edmm, size, avx, segments, io_uring(machine), fuse(machine), mpx(machine)]
+    let optional = [io_uring(machine), fuse(machine), mpx(machine), split_locks(machine)];
+    [cpu, driver, permissions, edmm, size, avx, segments].into_iter().chain(optional).collect()
 }
 
 /// Whether an enclave with a fixed pool can be built. It needs no EDMM and few addresses.
@@ -123,4 +124,20 @@ fn mpx(machine: &Machine) -> Finding {
     );
     let how = if machine.has_mpx { "this CPU has it" } else { "QEMU enforces MPX guards, in simulation" };
     Finding::new("MPX", Need::Optional, if machine.has_mpx || machine.has_qemu { Ok(()) } else { Err(lack) }, how)
+}
+
+/// A split lock is an atomic operation across two cache lines. Linux goes by the last value that it is given.
+fn split_locks(machine: &Machine) -> Finding {
+    let policy =
+        machine.kernel_parameters.split_whitespace().rev().find_map(|it| it.strip_prefix("split_lock_detect="));
+    let fatal = Problem::new(
+        "a program that makes an atomic operation across two cache lines gets SIGBUS, as split_lock_detect is fatal",
+        "boot Linux with split_lock_detect=off",
+    );
+    let (result, how) = match policy {
+        Some("fatal") => (Err(fatal), ""),
+        Some("off") => (Ok(()), "Linux ignores them"),
+        _ => (Ok(()), "Linux may slow down a program that makes one, unless it is booted with split_lock_detect=off"),
+    };
+    Finding::new("split locks", Need::Optional, result, how)
 }

@@ -1,7 +1,7 @@
 //! Everything that the doctor finds out by looking. The rest of it only reasons, so tests can make machines up.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::process::Command;
 
@@ -20,6 +20,8 @@ pub struct Machine {
     pub has_fusermount: bool,
     pub has_mpx: bool,
     pub has_qemu: bool,
+    /// What Linux was booted with.
+    pub kernel_parameters: String,
 }
 
 impl Machine {
@@ -31,6 +33,7 @@ impl Machine {
             has_fusermount: is_installed("fusermount3"),
             has_mpx: occlum_host::has_mpx(),
             has_qemu: is_installed(qemu::program()),
+            kernel_parameters: fs::read_to_string("/proc/cmdline").unwrap_or_default(),
         }
     }
 }

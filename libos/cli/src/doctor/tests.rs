@@ -25,6 +25,7 @@ fn healthy() -> Machine {
         has_fusermount: true,
         has_mpx: false,
         has_qemu: true,
+        kernel_parameters: "split_lock_detect=fatal quiet split_lock_detect=warn".into(),
     }
 }
 
@@ -65,6 +66,7 @@ fn each_lack_is_found_by_one_check_and_has_its_fix() {
         (|it| it.fuse = failing(ErrorKind::PermissionDenied), "FUSE", "chmod", [true; 2]),
         (|it| it.has_fusermount = false, "FUSE", "install fuse3", [true; 2]),
         (|it| it.has_qemu = false, "MPX", "install qemu-user", [true; 2]),
+        (|it| it.kernel_parameters += " split_lock_detect=fatal", "split locks", "split_lock_detect=off", [true; 2]),
     ];
     assert!(checks::all(&healthy()).iter().all(|finding| matches!(finding.verdict, Verdict::Fine(_))));
     for (spoil, name, fix, modes) in cases {

@@ -9,10 +9,9 @@ use occlum_host::{Run, SimulatedCpu};
 use occlum_sign::SigningKey;
 
 use super::checks::{Finding, Need};
-use crate::build::config_without_image;
+use crate::build::bare_config;
 use crate::build::mode::SgxMode;
 use crate::installation;
-use crate::keys::ImageKey;
 use crate::run::Host;
 use crate::settings::Settings;
 use crate::signature::Enclave;
@@ -28,9 +27,8 @@ pub fn start_an_enclave(mode: SgxMode, host: Host) -> Finding {
 
 /// The enclave is given no program, so the right answer is a refusal.
 fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
-    let no_key = ImageKey { key: Default::default(), is_owners: false };
-    let config = config_without_image(&Settings::default(), Default::default(), &no_key, mode)?;
-    let signature = SigningKey::generate().sign(Enclave::read()?.blueprint(&config)?.sigstruct(&config));
+    let config = bare_config(&Settings::default(), mode, true);
+    let signature = Enclave::read()?.sign(&config, &SigningKey::generate())?;
     let finished = host(Run {
         enclave: installation::enclave()?,
         config,

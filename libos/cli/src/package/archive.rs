@@ -1,10 +1,10 @@
 //! Writes a compressed tar archive.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Cursor, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{self, Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Cursor, Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flate2::Compression;
@@ -12,6 +12,7 @@ use flate2::write::GzEncoder;
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
+use occlum_fs_tools::atomic::NewFile;
 
 use crate::build::progress;
 use crate::files::PathContext;
@@ -25,8 +26,12 @@ pub struct Member {
 
 impl Member {
     pub fn file(name: &Path, mode: u32, source: &Path) -> Result<Self> {
-        let file = File::open(source).cannot("read", source)?;
-        let metadata = file.metadata().cannot("read", source)?;
+        File::open(source).and_then(|file| Self::open_file(name, mode, file)).cannot("read", source)
+    }
+
+    pub fn open_file(name: &Path, mode: u32, mut file: File) -> io::Result<Self> {
+        file.rewind()?;
+        let metadata = file.metadata()?;
         let mut header = tar::Header::new_gnu();
         header.set_entry_type(tar::EntryType::Regular);
         header.set_size(metadata.len());
@@ -41,9 +46,13 @@ impl Member {
     pub fn program(name: &Path, source: &Path) -> Result<Self> {
         let mut bytes = fs::read(source).cannot("read", source)?;
         strip(&mut bytes).with_context(|| format!("{} is not a program; install Occlum again", quoted(source)))?;
-        let mut member = Self::file(name, 0o755, source)?;
-        member.header.set_size(bytes.len() as u64);
-        Ok(Self { contents: Box::new(Cursor::new(bytes)), ..member })
+        Ok(Self::file(name, 0o755, source)?.holding(bytes))
+    }
+
+    /// The same member with other contents.
+    pub fn holding(mut self, bytes: Vec<u8>) -> Self {
+        self.header.set_size(bytes.len() as u64);
+        Self { contents: Box::new(Cursor::new(bytes)), ..self }
     }
 }
 
@@ -61,15 +70,14 @@ fn strip(bytes: &mut Vec<u8>) -> Option<()> {
 
 /// Puts the members in one `directory`. Replaces `archive` once the new one is whole, and returns its size.
 pub fn write(archive: &Path, directory: &OsStr, members: Vec<Member>) -> io::Result<u64> {
-    let beside = path::absolute(archive)?.with_file_name("");
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(beside)?;
+    let new = NewFile::create(archive, 0o666)?;
     let size = members.iter().map(|member| member.header.size()).sum::<io::Result<_>>()?;
     let progress = progress::bytes("Packing", size);
     // Most of the bytes are encrypted, and no effort would make them fewer.
-    let mut tar = tar::Builder::new(GzEncoder::new(BufWriter::new(file.as_file()), Compression::fast()));
+    let mut tar = tar::Builder::new(GzEncoder::new(BufWriter::new(new.file()), Compression::fast()));
     for Member { name, mut header, contents } in members {
         tar.append_data(&mut header, Path::new(directory).join(name), progress.wrap_read(contents))?;
     }
-    tar.into_inner()?.finish()?.into_inner()?.sync_all()?;
-    Ok(file.persist(archive)?.metadata()?.len())
+    let size = tar.into_inner()?.finish()?.into_inner()?.metadata()?.len();
+    new.replace().map(|()| size)
 }

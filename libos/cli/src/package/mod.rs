@@ -3,22 +3,22 @@
 //! The archive is made from a fixed list of files, so nothing in `keys/` and no stray file can get into it.
 
 mod archive;
+pub mod data;
+mod public;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, bail};
 use indicatif::BinaryBytes;
-use occlum_abi::{Config, ImageKey, MountKind};
-use sha2::{Digest as _, Sha256};
+use occlum_abi::{Config, MountKind};
 
 use self::archive::Member;
 use crate::built::Built;
-use crate::files::{PathContext, if_exists};
+use crate::files::PathContext;
 use crate::installation;
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance};
-use crate::manifest::{Contents, Digest, Manifest, shown_path};
 use crate::record::Record;
 use crate::text::quoted;
 
@@ -32,9 +32,10 @@ const OPTIONAL_PROGRAMS: [&str; 2] = ["occlum-quote", "occlum-debug"];
 Examples:
   occlum package
   occlum package ~/app-1.2.tar.gz
+  occlum package --public
 
 Then, on the other machine:
-  tar xf app.tar.gz && cd app && bin/occlum run /bin/hello")]
+  tar xf app.tar.gz && cd app && bin/occlum run --await-key 0.0.0.0:7433")]
 pub struct Options {
     /// The archive to write, whose one directory has the same name [default: the instance's name, in the instance]
     #[arg(value_name = "NAME.tar.gz")]
@@ -44,6 +45,18 @@ pub struct Options {
     #[arg(long)]
     with_data: bool,
 
+    /// Make a package that needs no key and whose image anyone can read, and print its measurement
+    #[arg(long, conflicts_with = "with_data")]
+    public: bool,
+
+    /// The key of the volume: the one that opens it for --with-data, or that a run may add to it for --public
+    #[arg(long, value_name = "FILE")]
+    image_key: Option<PathBuf>,
+
+    /// The key that signed the build [default: keys/enclave.pem]
+    #[arg(long, value_name = "FILE", requires = "public")]
+    sign_key: Option<PathBuf>,
+
     /// The original Occlum packages a debug enclave only with this.
     #[arg(long, hide = true)]
     debug: bool,
@@ -51,11 +64,16 @@ pub struct Options {
 
 pub fn package(instance: &Instance, options: &Options) -> Result<()> {
     let _build = instance.lock_build(Access::Read)?;
-    let config = Built::open(instance)?.config;
-    check_image_holds_no_key(instance)?;
+    let mut built = Built::open(instance)?;
     let (archive, name) = destination(instance, options.archive.as_deref())?;
-    let _volume = options.with_data.then(|| lock_data(instance, &config)).transpose()?;
-    let members = members(instance, options.with_data)?;
+    if options.public {
+        built = public::build(instance, built, options.image_key.as_deref(), options.sign_key.as_deref())?;
+    }
+    let mut members = members(instance, &built)?;
+    if options.with_data {
+        let copy = data::copy(instance, &built, options.image_key.as_deref())?;
+        members.push(Member::open_file(instance.packaged_data_file().strip_prefix(instance.root())?, 0o600, copy)?);
+    }
     let size = archive::write(&archive, &name, members).cannot("write", &archive)?;
     eprintln!(
         "Wrote {} ({}). Unpack it, and use `bin/occlum run` in {}.",
@@ -63,12 +81,15 @@ pub fn package(instance: &Instance, options: &Options) -> Result<()> {
         BinaryBytes(size),
         quoted(name)
     );
-    describe(instance, &config, options.with_data);
+    describe(instance, &built.config, options.with_data);
+    if options.public {
+        println!("{}", hex::encode(built.signature.enclavehash));
+    }
     Ok(())
 }
 
 /// The programs lie as in an installation, and the rest as in an instance.
-fn members(instance: &Instance, with_data: bool) -> Result<Vec<Member>> {
+fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
     let occlum = installation::this_program()?;
     let mut members = vec![
         Member::program(Path::new("bin/occlum"), &occlum)?,
@@ -77,11 +98,13 @@ fn members(instance: &Instance, with_data: bool) -> Result<Vec<Member>> {
     for name in OPTIONAL_PROGRAMS.iter().filter(|name| occlum.with_file_name(name).exists()) {
         members.push(Member::program(&Path::new("bin").join(name), &occlum.with_file_name(name))?);
     }
-    let built = [instance.settings_file(), instance.config_file(), instance.signature_file(), instance.image_file()];
-    let data = with_data.then(|| (instance.volume_file(), 0o600));
-    for (path, mode) in built.map(|path| (path, 0o644)).into_iter().chain(data) {
-        members.push(Member::file(path.strip_prefix(instance.root())?, mode, &path)?);
-    }
+    let of_instance = |path: PathBuf| Member::file(path.strip_prefix(instance.root())?, 0o644, &path);
+    members.extend([
+        of_instance(instance.settings_file())?,
+        of_instance(instance.config_file())?.holding(built.config.to_bytes()),
+        of_instance(instance.signature_file())?.holding(AsRef::<[u8]>::as_ref(&built.signature).to_vec()),
+        Member::open_file(instance.image_file().strip_prefix(instance.root())?, 0o644, built.image.try_clone()?)?,
+    ]);
     Ok(members)
 }
 
@@ -107,57 +130,28 @@ fn destination(instance: &Instance, given: Option<&Path>) -> Result<(PathBuf, Os
     Ok((path, name.unwrap_or_else(|| own_name.to_owned())))
 }
 
-/// A copy of the whole instance into its own image is an easy slip, and would ship the keys inside `build/image`.
-fn check_image_holds_no_key(instance: &Instance) -> Result<()> {
-    let Some(manifest) = Manifest::load(&instance.manifest_file())? else { return Ok(()) };
-    for key_file in [instance.verifier_key_file(), instance.signing_key_file(), instance.simulated_cpu_key_file()] {
-        let Some(key) = if_exists(fs::read(&key_file)).cannot("read", &key_file)? else { continue };
-        let key: Digest = Sha256::digest(key).into();
-        for (path, entry) in manifest.tree.entries() {
-            if matches!(entry.contents, Contents::File { digest, .. } if digest == key) {
-                bail!(
-                    "{} is a copy of the private key {}; remove it and run `occlum build`",
-                    quoted(shown_path(path)),
-                    quoted(key_file.strip_prefix(instance.root())?)
-                );
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Keeps runs away from the volume while the result lives.
-fn lock_data(instance: &Instance, config: &Config) -> Result<File> {
-    if !config.image_key_opens_volume() {
-        bail!("the volume of a production build that has no owner's key opens only on this machine; drop --with-data");
-    }
-    let volume = instance.volume_file();
-    if !volume.exists() {
-        bail!("this instance has no data yet; drop --with-data");
-    }
-    occlum_fs_tools::lock_volume(&volume)
-}
-
 /// Says what the archive keeps secret, and what the other machine needs.
 fn describe(instance: &Instance, config: &Config, with_data: bool) {
     let contents = if with_data { "the image and the data" } else { "the image" };
-    match config.image_key {
-        ImageKey::Owner { .. } => eprintln!(
-            "It holds no key. The owner's key keeps {contents} secret, but not the settings; a run needs --image-key \
-             or --await-key."
+    match (config.is_public(), config.key_id()) {
+        (false, _) => eprintln!(
+            "It holds no key, and keeps {contents} secret, but not the settings. A run needs --image-key or --await-key."
         ),
-        ImageKey::Default(_) => eprintln!(
-            "It holds no signing key, but is not secret: build/config has the default key, with which anyone can read \
-             {contents}{}. For secrecy, build with --image-key.",
-            if config.image_key_opens_volume() { ", and any volume of this instance that they get" } else { "" }
+        (true, Some(_)) => eprintln!(
+            "It needs no key, so anyone can read its image. Its volume is sealed to the CPU: give one run the key, with \
+             --image-key or --await-key, and that opens it too."
+        ),
+        (true, None) => eprintln!(
+            "It needs no key, so anyone can read its image. Its volume lasts only as long as the CPU and this package; \
+             --image-key names a key that a run may add to it."
         ),
     }
     if config.simulated {
         eprintln!("It is built for simulation, which does not hide memory from the host; see --sgx-mode.");
     } else if config.debuggable {
-        eprintln!("The host can read a debug enclave's memory: for production, set metadata.debuggable to false.");
+        eprintln!("The host can read a debug enclave's memory: for production, drop --debug and metadata.debuggable.");
     }
-    if !with_data && instance.volume_file().exists() {
+    if !with_data && !config.is_public() && instance.has_data() {
         eprintln!("It starts with an empty volume; --with-data includes this one.");
     }
     for mount in &config.mounts {

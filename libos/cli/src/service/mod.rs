@@ -18,7 +18,7 @@ use crate::signature;
 
 /// In the instance.
 const DIRECTORY: &str = "run/service";
-const LOG_FILE: &str = "run/service.log";
+pub const LOG_FILE: &str = "run/service.log";
 
 const RESTART: &str = "`occlum stop && occlum start`";
 

@@ -87,7 +87,7 @@ fn serve(instance: &Instance, options: &Options, host: Host) -> Result<()> {
 
 fn run_enclave(instance: &Instance, options: &Options, built: Built, listener: UnixListener, host: Host) -> Result<()> {
     let mut run = run::prepare(instance, built, &options.enclave)?;
-    let path = instance.root().join(LOG_FILE);
+    let path = instance.service_log_file();
     let open_log = || File::options().append(true).create(true).mode(0o600).open(&path).cannot("write", &path);
     run.service = Some(Service { listener, log: (!options.foreground).then(open_log).transpose()? });
     run.launch.is_service = true;
@@ -127,7 +127,7 @@ fn accept_running(instance: &Instance, options: &Options, built: &Built, client:
         bail!("{running}, so these options would have no effect; run `occlum stop` first");
     }
     if let Some(file) = &options.enclave.image_key {
-        built.owner_key(Some(file))?;
+        built.key(instance, Some(file))?;
     }
     eprintln!("The enclave is already running, in process {}", client.server);
     Ok(())

@@ -21,8 +21,9 @@ impl Settings {
         if let Some(node) = metadata.get("version_number") {
             self.version = node.whole_number(0, u16::MAX.into())? as u16;
         }
-        if let Some(node) = metadata.get("debuggable") {
-            self.debuggable = node.boolean()?;
+        self.debuggable = metadata.get("debuggable").map(|node| node.boolean()).transpose()?;
+        if let Some(node) = metadata.get("enable_kss").filter(|node| node.boolean().unwrap_or(true)) {
+            return Err(node.error("asks for key separation, which this enclave lacks; remove it, and use product_id"));
         }
         if let Some(node) = metadata.get("sealing") {
             self.sealing = match node.string()? {

@@ -1,5 +1,6 @@
 //! `Occlum.json`: its keys, their defaults and their limits. `docs/cli.md` describes them.
 
+mod command;
 mod metadata;
 mod mounts;
 mod network;
@@ -10,12 +11,15 @@ use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
 use occlum_abi::pool::Pool;
 use occlum_abi::{Mount, Ports, SealingPolicy};
 
+pub use self::command::Command;
 use crate::document::{Document, Node, Object};
 use crate::instance::SETTINGS_FILE;
 
 const MIN_MEMORY: u64 = 16 << 20;
-const MIN_STACK: u64 = 64 << 10;
-const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", "HOME=/root", "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
+/// The LibOS makes no smaller one.
+const MIN_STACK: u64 = 128 << 10;
+pub const DEFAULT_HOME: &str = "HOME=/root";
+const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", DEFAULT_HOME, "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
 
 // Keys of the original Occlum that mean nothing here, mostly since memory grows on demand.
 const UNUSED_FEATURES: &[&str] = &["amx", "pkru", "io_uring", "enable_edmm", "enable_posix_shm"];
@@ -29,11 +33,16 @@ const UNUSED_LIMITS: &[&str] = &[
     "marshal_buffer_size",
 ];
 
+// Where memory grows on demand, as it does here, the original raises any lower limits to these.
+const ORIGINAL_MEMORY: u64 = 16 << 30;
+const ORIGINAL_THREADS: u32 = 4096;
+
 #[derive(Debug)]
 pub struct Settings {
     pub product_id: u16,
     pub version: u16,
-    pub debuggable: bool,
+    /// `None` leaves it to the build.
+    pub debuggable: Option<bool>,
     pub sealing: SealingPolicy,
     pub memory_limit: Option<u64>,
     pub cpus: u32,
@@ -41,6 +50,8 @@ pub struct Settings {
     pub stack_size: u64,
     /// Used if the programs have MPX guards.
     pub pool: Pool,
+    pub command: Option<Command>,
+    /// Only a debug enclave honours `/`.
     pub entry_points: Vec<String>,
     /// Whether the host may start programs side by side. `None` leaves it to `debuggable`.
     pub allow_exec: Option<bool>,
@@ -55,6 +66,8 @@ pub struct Settings {
     pub on_volume: Vec<String>,
     /// The names of the settings that the file has and that have no effect.
     pub unused: Vec<String>,
+    /// The names of the limits that are higher than the file says, since it is in the original's form.
+    pub raised: Vec<String>,
 }
 
 impl Default for Settings {
@@ -63,13 +76,14 @@ impl Default for Settings {
         Self {
             product_id: 0,
             version: 0,
-            debuggable: true,
+            debuggable: None,
             sealing: SealingPolicy::Signer,
             memory_limit: None,
             cpus: 8,
             max_threads: 4096,
             stack_size: 8 << 20,
             pool: pool::DEFAULT,
+            command: None,
             entry_points: vec!["/".into()],
             allow_exec: None,
             accept_host: None,
@@ -80,6 +94,7 @@ impl Default for Settings {
             image_only: occlum_fs_tools::DEFAULT_IMAGE_ONLY.iter().map(ToString::to_string).collect(),
             on_volume: Vec::new(),
             unused: Vec::new(),
+            raised: Vec::new(),
         }
     }
 }
@@ -93,6 +108,7 @@ impl Settings {
             "resource_limits",
             "process",
             "domain_pool",
+            "command",
             "entry_points",
             "allow_exec",
             "network",
@@ -118,6 +134,7 @@ impl Settings {
         if let Some(node) = top.get("domain_pool") {
             settings.read_pool(&node)?;
         }
+        settings.command = top.get("command").as_ref().map(Command::read).transpose()?;
         if let Some(node) = top.get("entry_points") {
             settings.read_entry_points(&node)?;
         }
@@ -144,16 +161,24 @@ impl Settings {
 
     fn read_limits(&mut self, node: &Node) -> Result<()> {
         let limits = self.open(node, &["user_space_max_size", "num_of_cpus", "max_num_of_threads"], UNUSED_LIMITS)?;
+        let is_original = UNUSED_LIMITS.iter().any(|key| limits.get(key).is_some());
         if let Some(node) = limits.get("user_space_max_size") {
-            self.memory_limit = Some(node.size(MIN_MEMORY, ENCLAVE_SIZE)?);
+            let size = node.size(MIN_MEMORY, ENCLAVE_SIZE)?;
+            self.memory_limit = Some(self.raise(&node, size, is_original.then_some(ORIGINAL_MEMORY)));
         }
         if let Some(node) = limits.get("num_of_cpus") {
             self.cpus = node.count(MAX_CPUS)?;
         }
         if let Some(node) = limits.get("max_num_of_threads") {
-            self.max_threads = node.count(MAX_THREADS)?;
+            self.max_threads = self.raise(&node, node.count(MAX_THREADS)?, is_original.then_some(ORIGINAL_THREADS));
         }
         Ok(())
+    }
+
+    fn raise<T: Copy + Ord>(&mut self, node: &Node, limit: T, least: Option<T>) -> T {
+        let raised = least.filter(|&least| least > limit);
+        self.raised.extend(raised.map(|_| node.name().to_owned()));
+        raised.unwrap_or(limit)
     }
 
     fn read_process(&mut self, node: &Node) -> Result<()> {
@@ -165,7 +190,7 @@ impl Settings {
 
     fn read_entry_points(&mut self, node: &Node) -> Result<()> {
         self.entry_points = node.list(|element| absolute_path(&element))?;
-        if self.entry_points.is_empty() {
+        if self.entry_points.is_empty() && self.command.is_none() {
             return Err(node.error("is empty, so nothing could run; list a program or a directory, such as \"/bin\""));
         }
         Ok(())
@@ -182,8 +207,8 @@ impl Settings {
         }
         if let Some(node) = env.get("untrusted") {
             self.untrusted_env = node.list(|element| match element.string()? {
-                name if is_variable_name(name) => Ok(name.to_owned()),
-                _ => Err(element.expected("a variable's name alone, in ASCII")),
+                pattern if is_variable_pattern(pattern) => Ok(pattern.to_owned()),
+                _ => Err(element.expected("a variable's name alone, in ASCII, or the start of one as in \"APP_*\"")),
             })?;
         }
         Ok(())
@@ -211,6 +236,11 @@ impl Settings {
 
 fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic() && c != '=')
+}
+
+fn is_variable_pattern(pattern: &str) -> bool {
+    let start = pattern.strip_suffix('*').unwrap_or(pattern);
+    is_variable_name(start) && !start.contains(['*', '?', '[', '{', '$', '^', '|', ','])
 }
 
 /// Reads a path in the enclave, and drops its needless slashes and dots.

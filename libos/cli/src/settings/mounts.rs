@@ -27,11 +27,11 @@ impl Settings {
             "tmpfs" | "ramfs" => self.read_tmpfs(&entry)?,
             "hostfs" => self.read_hostfs(&entry)?,
             name if BUILT_IN.contains(&(name, &target)) => {
-                original_options(&entry)?;
+                original_options(&entry, target == "/")?;
                 self.unused.push(format!("{} ({name})", node.name()));
                 return Ok(());
             }
-            name @ ("sefs" | "ext2" | "unionfs") => match original_options(&entry)? {
+            name @ ("sefs" | "ext2" | "unionfs") => match original_options(&entry, false)? {
                 Some(options) if options.flag("temporary")? => (MountKind::Tmpfs { size_limit: None }, None),
                 _ => return self.leave_to_volume(node, name, target),
             },
@@ -89,18 +89,44 @@ impl Settings {
         if source.string()?.is_empty() {
             return Err(source.expected("a directory of the host"));
         }
-        Ok((MountKind::Hostfs { source: source.string()?.to_owned() }, self.read_options(entry, &["read_only"])?))
+        let options = self.read_options(entry, &["read_only"])?;
+        if let Some(options) = &options
+            && options.flag("temporary")?
+        {
+            return Err(options.require("temporary")?.error("cannot hide or discard the host's files; use \"tmpfs\""));
+        }
+        Ok((MountKind::Hostfs { source: source.string()?.to_owned() }, options))
     }
 
     fn read_options<'a>(&mut self, entry: &Object<'a>, keys: &[&str]) -> Result<Option<Object<'a>>> {
-        entry.get("options").map(|node| self.open(&node, keys, ORIGINAL_OPTIONS)).transpose()
+        let Some(node) = entry.get("options") else { return Ok(None) };
+        original_protection(&node.object(&[keys, ORIGINAL_OPTIONS].concat())?, false)?;
+        self.open(&node, keys, ORIGINAL_OPTIONS).map(Some)
     }
 }
 
 /// Reads the options of one of the original's own file systems, and checks the keys of its layers.
-fn original_options<'a>(entry: &Object<'a>) -> Result<Option<Object<'a>>> {
+fn original_options<'a>(entry: &Object<'a>, is_root: bool) -> Result<Option<Object<'a>>> {
     let Some(node) = entry.get("options") else { return Ok(None) };
     let options = node.object(ORIGINAL_OPTIONS)?;
-    options.list("layers", |layer| original_options(&layer.object(KEYS)?))?;
+    original_protection(&options, is_root)?;
     Ok(Some(options))
+}
+
+/// Refuses the options that ask for a protection which the mount would not have. The root's image is authenticated by
+/// its measured digest, and an empty `MAC` is how the original asks for that.
+fn original_protection(options: &Object, is_root: bool) -> Result<()> {
+    const FIX: &str = "remove it, put those files in image/, and list their directory in image_only";
+    if let Some(node) = options.get("MAC").filter(|node| !node.string().is_ok_and(str::is_empty)) {
+        return Err(node.error(format_args!("cannot be checked, as no file system of the original is read; {FIX}")));
+    }
+    if options.flag("integrity_only")? && !is_root {
+        return Err(options
+            .require("integrity_only")?
+            .error(format_args!("would protect nothing on this mount; {FIX}")));
+    }
+    if let Some(node) = options.get("autokey_policy") {
+        return Err(node.error("does not choose the volume's key here; remove it, and set metadata.sealing"));
+    }
+    options.list("layers", |layer| original_options(&layer.object(KEYS)?, is_root)).map(drop)
 }

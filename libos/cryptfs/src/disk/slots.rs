@@ -1,4 +1,7 @@
 //! Key slots: the root key, wrapped once for each key that may open the file.
+//!
+//! The image key's slot needs no key request. In its place it can keep the image key itself, wrapped under the sealing
+//! key, so that an enclave can start again without being given it.
 
 use super::codec::{Reader, Writer};
 use super::crypto::{self, KeySource, Tag};
@@ -18,6 +21,9 @@ pub trait Sealer {
 
     /// The key for a request, which comes from the host and is not to be trusted.
     fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]>;
+
+    /// Whether the volume is to keep the image key under the sealing key.
+    fn keeps_image_key(&self) -> bool;
 }
 
 /// The keys with which to open a volume. Either one is enough.
@@ -36,6 +42,10 @@ impl<'a> Keys<'a> {
     pub fn image_key(key: &'a Key) -> Self {
         Self { sealer: None, image_key: Some(key) }
     }
+
+    fn key_to_keep(&self) -> Option<&'a Key> {
+        self.image_key.filter(|_| self.sealer.as_ref().is_some_and(|sealer| sealer.keeps_image_key()))
+    }
 }
 
 /// Which keys a volume says that it is under. Nothing authenticates this until one of them opens it.
@@ -43,6 +53,40 @@ impl<'a> Keys<'a> {
 pub struct Locks {
     pub sealing: Option<KeyRequest>,
     pub image_key: bool,
+    kept: KeptKey,
+}
+
+impl Locks {
+    /// The image key, if the volume keeps it for this enclave.
+    pub fn kept_key(&self, sealer: &mut dyn Sealer) -> Result<Option<Key>> {
+        let Some(request) = self.sealing else { return Ok(None) };
+        sealer.admit(&request)?;
+        Ok(self.kept.unwrap(&sealer.key(&request)?))
+    }
+}
+
+/// A salt, the wrapped key and its tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct KeptKey(KeyRequest);
+
+impl KeptKey {
+    const NONE: Self = Self([0; _]);
+
+    fn new(sealing_key: &[u8], mut key: Key, source: &mut KeySource) -> Self {
+        let salt = crypto::half(source.secret("kept key salt", &key));
+        let tag = crypto::wrap(sealing_key, &salt, &mut key);
+        let mut kept = Self::NONE;
+        let mut writer = Writer(&mut kept.0);
+        [&salt[..], &key, &tag].into_iter().for_each(|part| writer.put(part));
+        kept
+    }
+
+    fn unwrap(&self, sealing_key: &[u8]) -> Option<Key> {
+        let mut reader = Reader(&self.0);
+        let (salt, mut key, tag): ([u8; 16], Key, Tag) =
+            (reader.array().ok()?, reader.array().ok()?, reader.array().ok()?);
+        crypto::unwrap(sealing_key, &salt, &mut key, &tag).ok().map(|()| key)
+    }
 }
 
 const REQUEST_AT: usize = 1;
@@ -96,18 +140,26 @@ impl Slots {
 
     pub fn new(keys: &mut Keys, root_key: &Key, source: &mut KeySource) -> Result<Self> {
         let mut slots = Self { sealing: Slot::EMPTY, image: Slot::EMPTY };
+        let (to_keep, mut kept) = (keys.key_to_keep(), KeptKey::NONE);
         if let Some(sealer) = &mut keys.sealer {
             let request = sealer.current_request();
-            slots.sealing = Slot::new(&sealer.key(&request)?, &request, root_key, source);
+            let sealing_key = sealer.key(&request)?;
+            slots.sealing = Slot::new(&sealing_key, &request, root_key, source);
+            kept = to_keep.map_or(kept, |key| KeptKey::new(&sealing_key, *key, source));
         }
         if let Some(key) = keys.image_key {
-            slots.image = Slot::new(key, &[0; _], root_key, source);
+            slots.image = Slot::new(key, &kept.0, root_key, source);
         }
         Ok(slots)
     }
 
     pub fn locks(&self) -> Locks {
-        Locks { sealing: self.sealing.request(), image_key: self.image.request().is_some() }
+        let image = self.image.request();
+        Locks {
+            sealing: self.sealing.request(),
+            image_key: image.is_some(),
+            kept: image.map_or(KeptKey::NONE, KeptKey),
+        }
     }
 
     pub fn unlock(&self, keys: &mut Keys) -> Result<Key> {
@@ -119,8 +171,10 @@ impl Slots {
         }
         self.by_sealing_key(keys)?.ok_or(EKEYREJECTED.because(match (self.locks().image_key, &keys.sealer) {
             (true, _) => "wrong key: the data was encrypted under another one",
-            (false, None) => "wrong key: the volume is sealed to its enclave, and has no owner's key",
-            (false, Some(_)) => "wrong key: the volume was sealed on another machine, and has no owner's key",
+            (false, None) => "wrong key: the volume is sealed to its enclave alone, until that runs with a key",
+            (false, Some(_)) => {
+                "wrong key: the volume was sealed on another machine or by another instance, and is under no other key"
+            }
         }))
     }
 
@@ -128,6 +182,7 @@ impl Slots {
     pub fn are_for(&self, keys: &mut Keys) -> bool {
         self.sealing.request() == keys.sealer.as_mut().map(|sealer| sealer.current_request())
             && self.image.request().is_some() == keys.image_key.is_some()
+            && (self.locks().kept != KeptKey::NONE) == keys.key_to_keep().is_some()
             && matches!(self.by_sealing_key(keys), Ok(Some(_))) == keys.sealer.is_some()
             && self.by_image_key(keys).is_some() == keys.image_key.is_some()
     }

@@ -10,6 +10,9 @@ use crate::support::*;
 
 const OTHER_KEY: Key = [8; 32];
 
+/// The secret of the CPU whose enclave keeps the image key.
+const KEEPER: u8 = 3;
+
 /// Like a CPU, it gives an enclave the keys of its own security version and of older ones.
 struct Cpu {
     secret: u8,
@@ -28,6 +31,10 @@ impl Sealer for Cpu {
     fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]> {
         let key = std::array::from_fn(|index| if index == 0 { self.secret } else { request[index] });
         if request[0] <= self.version { Ok(key) } else { Err(Errno::EKEYREJECTED.because("wrong key: a newer one")) }
+    }
+
+    fn keeps_image_key(&self) -> bool {
+        self.secret == KEEPER
     }
 }
 
@@ -54,7 +61,7 @@ fn opens(device: &Device, keys: &mut Keys) -> bool {
     true
 }
 
-/// A production enclave without an owner's key has only its sealing key.
+/// An enclave that is given no key has only its sealing key.
 fn sealing(cpu: &mut Cpu) -> Keys<'_> {
     Keys::for_enclave(cpu, None)
 }
@@ -64,13 +71,26 @@ fn only_the_keys_that_the_enclave_chose_open_its_volume() {
     let mut cpu = Cpu { secret: 1, version: 1 };
     for image_key in [None, Some(&KEY)] {
         let mut device = volume_under(&mut Keys::for_enclave(&mut cpu, image_key));
-        let locks = Locks { sealing: Some(cpu.current_request()), image_key: image_key.is_some() };
-        assert_eq!(Volume::locks(&mut device).unwrap(), Some(locks));
+        let locks = Volume::locks(&mut device).unwrap().unwrap();
+        assert_eq!((locks.sealing, locks.image_key), (Some(cpu.current_request()), image_key.is_some()));
+        assert_eq!(locks.kept_key(&mut cpu).unwrap(), None);
         assert!(opens(&device, &mut sealing(&mut cpu)));
         assert_eq!(opens(&device, &mut Keys::image_key(&KEY)), image_key.is_some());
         assert!(!opens(&device, &mut Keys::image_key(&OTHER_KEY)));
         assert!(!opens(&device, &mut sealing(&mut Cpu { secret: 2, version: 1 })));
     }
+}
+
+#[test]
+fn a_kept_key_is_for_its_enclave_alone_until_the_volume_is_unsealed() {
+    let mut keeper = Cpu { secret: KEEPER, version: 1 };
+    let device = volume_under(&mut Keys::for_enclave(&mut keeper, Some(&KEY)));
+    let kept = |cpu: &mut Cpu| Volume::locks(&mut device.clone()).unwrap().unwrap().kept_key(cpu).unwrap();
+    assert_eq!(kept(&mut keeper), Some(KEY));
+    assert_eq!(kept(&mut Cpu { secret: 1, version: 1 }), None);
+    assert!(!device.contents().as_flattened().windows(KEY.len()).any(|bytes| bytes == KEY));
+    open_volume(&device).unwrap().rewrap(&mut Keys::image_key(&KEY)).unwrap();
+    assert_eq!(kept(&mut keeper), None);
 }
 
 #[test]

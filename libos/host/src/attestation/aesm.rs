@@ -10,8 +10,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use occlum_abi::attestation::quote;
+use rustix::net::sockopt::Timeout;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use sgx_isa::Targetinfo;
 
+use super::deadline::Timed;
 use super::protobuf::Value::{Bytes, Number};
 use super::protobuf::{self, Value};
 
@@ -88,9 +91,21 @@ impl Aesm {
         }
     }
 
+    /// This too can wait, if the service has stopped taking connections.
+    fn connect(&self) -> io::Result<Timed<UnixStream>> {
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let (mut stream, address) =
+            (Timed::new(UnixStream::from(socket), PATIENCE), SocketAddrUnix::new(&self.socket)?);
+        loop {
+            match stream.call(Timeout::Send, |socket| Ok(net::connect(socket, &address)?)) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                connected => return connected.map(|()| stream),
+            }
+        }
+    }
+
     fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let mut stream = UnixStream::connect(&self.socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = self.connect()?;
         stream.write_all(&[&(request.len() as u32).to_le_bytes(), request].concat())?;
         let mut length = [0; 4];
         stream.read_exact(&mut length)?;

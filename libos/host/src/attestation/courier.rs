@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use occlum_handover::{GREETING, Reply};
 
+use super::deadline::Timed;
+
 /// Callers are served in turn, so one that stalls is dropped.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -54,8 +56,7 @@ impl Courier {
 }
 
 fn exchange(caller: &mut TcpStream, quote: &[u8]) -> io::Result<Reply> {
-    caller.set_read_timeout(Some(PATIENCE))?;
-    caller.set_write_timeout(Some(PATIENCE))?;
+    let mut caller = Timed::new(caller, PATIENCE);
     caller.write_all(&[GREETING, &(quote.len() as u32).to_le_bytes(), quote].concat())?;
     let mut reply: Reply = [0; _];
     caller.read_exact(&mut reply).map(|()| reply)

@@ -2,6 +2,7 @@
 
 mod aesm;
 mod courier;
+mod deadline;
 mod protobuf;
 
 use std::io;

@@ -3,7 +3,11 @@
 //! Each depends on the same fields as on hardware (Intel's manual, `EREPORT` and `EGETKEY`), through HMAC-SHA-256.
 
 use hmac::{Hmac, KeyInit, Mac};
-use sgx_isa::{AttributesFlags, ErrorCode, Keyname, Keypolicy, Keyrequest, Report, Sigstruct, Targetinfo};
+use occlum_abi::Seal;
+use occlum_abi::sgx::XFRM;
+use sgx_isa::{
+    Attributes, AttributesFlags, ErrorCode, Keyname, Keypolicy, Keyrequest, Miscselect, Report, Sigstruct, Targetinfo,
+};
 use sha2::Sha256;
 
 use crate::load::Blueprint;
@@ -15,6 +19,26 @@ pub struct SimulatedCpu {
     pub secret: [u8; 32],
     /// The first byte of `CPUSVN`, which a microcode update raises.
     pub version: u8,
+}
+
+impl SimulatedCpu {
+    /// What the enclave that made `seal` got from `EGETKEY`, if the seal is of the first derivation, which names no
+    /// instance. Whoever has a simulated CPU's secret can work that out.
+    pub fn sealing_key(secret: [u8; 32], seal: &Seal) -> Result<[u8; 16], ErrorCode> {
+        let mut flags = AttributesFlags::INIT | AttributesFlags::MODE64BIT;
+        flags.set(AttributesFlags::DEBUG, seal.debuggable);
+        let own = Report {
+            cpusvn: seal.cpu_version,
+            miscselect: Miscselect::EXINFO,
+            attributes: Attributes { flags, xfrm: XFRM },
+            mrenclave: seal.holder,
+            mrsigner: seal.holder,
+            isvprodid: seal.product_id,
+            isvsvn: seal.version,
+            ..Report::default()
+        };
+        Identity { secret, own }.key(&seal.key_request([0; 32]))
+    }
 }
 
 pub struct Identity {
@@ -76,5 +100,26 @@ impl Identity {
             &(own.attributes.xfrm & xfrm_mask).to_le_bytes(),
             &(own.miscselect.bits() & request.miscmask).to_le_bytes(),
         ]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use occlum_abi::Derivation;
+
+    use super::*;
+
+    #[test]
+    fn a_sealing_key_outlasts_aex_notify_but_not_the_debug_attribute() {
+        const AEX_NOTIFY: u64 = 1 << 10;
+        let key = |derivation, flags| {
+            let seal = Seal { derivation, ..occlum_abi::decode(&[0; 64]).unwrap() };
+            let mut own = [0; Report::UNPADDED_SIZE];
+            own[48..56].copy_from_slice(&u64::to_le_bytes(flags));
+            Identity { secret: [1; 32], own: Report::try_copy_from(&own).unwrap() }.key(&seal.key_request([2; 32]))
+        };
+        assert_ne!(key(Derivation::First, 0), key(Derivation::First, AEX_NOTIFY));
+        assert_eq!(key(Derivation::Second, 0), key(Derivation::Second, AEX_NOTIFY));
+        assert_ne!(key(Derivation::Second, 0), key(Derivation::Second, AttributesFlags::DEBUG.bits()));
     }
 }

@@ -60,6 +60,8 @@ impl Command {
     }
 
     fn load(self: &Arc<Self>, task: &Task, program: &Program) -> core::result::Result<(), StartError> {
+        program.assume_user(task);
+        program.enter_directory(task)?;
         tty::attach_stdio(task, self).map_err(no_room)?;
         if self.is_the_run() {
             signals::start_forwarding(self);
@@ -69,6 +71,12 @@ impl Command {
             ENOENT | ENOTDIR => StartError::NoSuchProgram,
             _ => cannot_execute(error),
         })?;
+        // Whatever the host writes there would run, if it began with the #! line of a shell.
+        if file.is_on_host() && !program.may_lie_on_host {
+            return Err(StartError::Refused(
+                "a production enclave starts no program from a hostfs mount; put it in image/".into(),
+            ));
+        }
         task.exec(file, path, program.args(), program.env()).map_err(|error| match error.errno {
             EACCES => StartError::Unverified(error.reason.to_string()),
             ENOENT => StartError::CannotExecute("the interpreter that its #! line names does not exist".into()),

@@ -1,15 +1,15 @@
 //! Who this enclave is, by the CPU's word, and what follows from that: its sealing keys, reports and quotes.
 
 mod device;
+mod keyring;
 mod owner;
 mod quote;
 mod sealing;
 
 pub use device::{DEVICES, Request};
+pub use keyring::Keyring;
 use occlum_abi::Config;
 use occlum_platform::keys;
-pub use owner::await_owner_key;
-pub use sealing::CpuSealer;
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Report, Targetinfo};
 
 /// A report that nobody else needs to check.

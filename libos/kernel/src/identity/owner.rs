@@ -1,25 +1,14 @@
 //! Receives the owner's key at the start of a run, so that the host never has it.
 
 use occlum_abi::attestation::Step;
-use occlum_abi::{Config, ImageKey, Launch};
 use occlum_handover::{Grant, Reply, Request, Verdict};
 
 use super::quote::{self, ask_host};
 use crate::prelude::*;
 use crate::random;
 
-/// Completes a launch that lacks the owner's key. The owner's word on the volume's root outranks the host's.
-pub fn await_owner_key(config: &Config, launch: &mut Launch) -> Result<()> {
-    if let (ImageKey::Owner { id }, None) = (&config.image_key, launch.owner_key) {
-        let grant = receive_key(id)?;
-        launch.owner_key = Some(grant.key);
-        launch.pinned_volume_root = grant.volume_root.or(launch.pinned_volume_root);
-    }
-    Ok(())
-}
-
 /// Waits for a reply that holds the key with this `id`. Anyone can send others, so they only get an answer.
-fn receive_key(id: &[u8; 32]) -> Result<Grant> {
+pub(super) fn receive_key(id: &[u8; 32]) -> Result<Grant> {
     let mut secret = [0; 32];
     random::fill(&mut secret);
     let request = Request::new(secret);
@@ -33,8 +22,11 @@ fn receive_key(id: &[u8; 32]) -> Result<Grant> {
         let verdict = if occlum_cryptfs::key_id(&grant.key) == *id { Verdict::Accepted } else { Verdict::WrongKey };
         ask_host(Step::SendReceipt, &session.receipt(verdict), 0);
         if verdict == Verdict::Accepted {
-            ask_host(Step::StopListening, &[], 0);
             return Ok(grant);
         }
     }
+}
+
+pub(super) fn stop_listening() {
+    ask_host(Step::StopListening, &[], 0);
 }

@@ -1,32 +1,31 @@
 //! The keys that wrap the volume's root key.
 //!
-//! A stored seal comes from the host. Only its two versions reach the CPU, which refuses any above its own and the
-//! enclave's; the rest of each request follows from the configuration.
+//! A stored seal comes from the host. Only its derivation and its two versions reach the CPU, which refuses a version
+//! above its own or the enclave's; the rest of each request follows from the configuration.
 
-use occlum_abi::{Config, ImageKey, Mismatch, Seal, SealingPolicy};
+use occlum_abi::{Config, Derivation, ImageKey, Mismatch, Seal};
 use occlum_cryptfs::Errno::EKEYREJECTED;
 use occlum_cryptfs::{Key, KeyRequest, Result, Sealer};
 use occlum_platform::keys;
-use sgx_isa::{ErrorCode, Keyname, Keypolicy, Keyrequest};
+use sgx_isa::ErrorCode;
 use sha2::{Digest, Sha256};
 
-/// Keeps these keys apart from those that other software of the same signer derives.
-const KEY_ID: [u8; 32] = *b"occlum volume sealing key     v1";
+/// Stands for the identity of the instance's key in a public package, whose volume must outlast a change of that key.
+const PUBLIC: [u8; 32] = *b"occlum public package's volume 2";
 
-pub struct CpuSealer {
+pub(super) struct CpuSealer<'a> {
+    config: &'a Config,
     own: Seal,
-    /// A simulated CPU's keys are no secret from the host, so there an owner's key goes into each.
-    owner_key: Option<Key>,
+    /// The key that this run was given.
+    given: Option<Key>,
 }
 
-impl CpuSealer {
-    pub fn new(config: &Config, image_key: &Key) -> Self {
+impl<'a> CpuSealer<'a> {
+    pub fn new(config: &'a Config, given: Option<Key>, is_root_pinned: bool) -> Self {
         let report = super::own_report();
-        let is_mixed = config.simulated && matches!(config.image_key, ImageKey::Owner { .. });
-        Self {
-            own: Seal::new(config, report.mrenclave, report.mrsigner, report.cpusvn),
-            owner_key: is_mixed.then_some(*image_key),
-        }
+        let own = Seal::new(config, report.mrenclave, report.mrsigner, report.cpusvn);
+        let pinned = is_root_pinned && given.is_some() && config.may_start_without_key();
+        Self { config, own: Seal { pinned, ..own }, given }
     }
 }
 
@@ -34,7 +33,7 @@ fn decode(stored: &KeyRequest) -> Result<Seal> {
     occlum_abi::decode(stored).ok_or(EKEYREJECTED.because("its seal is malformed"))
 }
 
-impl Sealer for CpuSealer {
+impl Sealer for CpuSealer<'_> {
     fn current_request(&mut self) -> KeyRequest {
         self.own.to_bytes()
     }
@@ -51,35 +50,46 @@ impl Sealer for CpuSealer {
                 Mismatch::Product => "another product sealed it; build with that one's metadata.product_id",
                 Mismatch::Downgrade => "a newer version of this enclave sealed it; run that version or a later one",
             })
-        })
+        })?;
+        match (self.given, stored.derivation) {
+            (None, _) if stored.pinned => {
+                Err(EKEYREJECTED.because("its owner has pinned its root, so each run needs the key"))
+            }
+            (None, Derivation::First) => {
+                Err(EKEYREJECTED.because("an earlier release sealed it, so one run needs the key"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn key(&mut self, stored: &KeyRequest) -> Result<[u8; 16]> {
-        let stored = decode(stored)?;
-        // A signer pins the CPU's features in the signature, and may change them in an upgrade. A measurement does not.
-        let (keypolicy, features) = match self.own.policy {
-            SealingPolicy::Signer => (Keypolicy::MRSIGNER, 0),
-            SealingPolicy::Measurement => (Keypolicy::MRENCLAVE, u64::MAX),
+        let stored = Seal { policy: self.own.policy, ..decode(stored)? };
+        // The host could have made such a seal.
+        if self.config.simulated && stored.derivation == Derivation::First {
+            return Err(EKEYREJECTED.because(
+                "wrong key: an earlier release wrote it under another one; if it is yours, run `occlum rekey --from \
+                 OLD_KEY --to KEY`",
+            ));
+        }
+        let instance = match self.config.image_key {
+            ImageKey::Secret { id } => id,
+            ImageKey::Public { .. } => PUBLIC,
         };
-        let request = Keyrequest {
-            keyname: Keyname::Seal as u16,
-            keypolicy,
-            isvsvn: stored.version,
-            cpusvn: stored.cpu_version,
-            attributemask: [u64::MAX, features],
-            miscmask: features as u32,
-            keyid: KEY_ID,
-            ..Keyrequest::default()
-        };
-        let key = keys::key(&request).map_err(|status| match ErrorCode::try_from(status) {
+        let key = keys::key(&stored.key_request(instance)).map_err(|status| match ErrorCode::try_from(status) {
             Ok(ErrorCode::InvalidCpusvn) => {
                 EKEYREJECTED.because("it was sealed on another CPU, or under newer microcode; update this machine's")
             }
             _ => EKEYREJECTED.because("the CPU refuses the sealing key"),
         })?;
-        Ok(self.owner_key.map_or(key, |owner_key| {
-            let digest = Sha256::new().chain_update(KEY_ID).chain_update(key).chain_update(owner_key).finalize();
+        // A simulated CPU's keys are no secret from the host, so there the instance's key goes into each.
+        let mixed = self.given.filter(|_| self.config.simulated && !self.config.is_public());
+        Ok(mixed.map_or(key, |mixed| {
+            let digest = Sha256::new().chain_update(b"sealing key").chain_update(key).chain_update(mixed).finalize();
             *digest.first_chunk().expect("a digest has 32 bytes")
         }))
+    }
+
+    fn keeps_image_key(&self) -> bool {
+        self.config.hides_memory() && !self.own.pinned
     }
 }

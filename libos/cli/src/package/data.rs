@@ -1,0 +1,51 @@
+//! The data that a package brings: a backup, which becomes the volume where there is none.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use occlum_fs_tools::atomic::NewFile;
+
+use crate::built::Built;
+use crate::files::PathContext;
+use crate::instance::Instance;
+
+/// A copy of the volume, in a file that has no name. It leaves out the unused blocks if the key is at hand.
+pub fn copy(instance: &Instance, built: &Built, key_file: Option<&Path>) -> Result<File> {
+    let volume = instance.volume_file();
+    if !instance.has_data() {
+        bail!("this instance has no data yet; drop --with-data");
+    }
+    if occlum_fs_tools::volume_locks(&volume)?.is_some_and(|locks| !locks.image_key) {
+        bail!("the volume is sealed to this machine alone; run the enclave once with its key, or drop --with-data");
+    }
+    let key = match key_file {
+        Some(_) => built.key(instance, key_file)?,
+        None => built.key(instance, None).unwrap_or_default(),
+    };
+    if key.is_none() {
+        eprintln!("occlum: note: without --image-key, the volume's unused blocks are packed too");
+    }
+    let new = NewFile::create(&instance.packaged_data_file(), 0o600).cannot("copy", &volume)?;
+    std::io::copy(&mut occlum_fs_tools::lock_volume(&volume)?, &mut new.file())?;
+    Ok(new.file().try_clone()?)
+}
+
+/// Gives the package's data to an instance that has none.
+pub fn unpack(instance: &Instance) -> Result<()> {
+    let packaged = instance.packaged_data_file();
+    if packaged.exists() && !instance.has_data() {
+        let _lock = occlum_fs_tools::lock_volume(&instance.volume_file())?;
+        fs::rename(&packaged, instance.volume_file()).cannot("rename", &packaged)?;
+    }
+    Ok(())
+}
+
+pub fn note_if_unused(instance: &Instance) {
+    if instance.packaged_data_file().exists() {
+        eprintln!(
+            "occlum: note: run/volume is kept, and the package's data is unused; delete run/packaged-data, or replace \
+             the volume with `occlum restore run/packaged-data`"
+        );
+    }
+}
