@@ -27,7 +27,7 @@ pub fn fill_sink(sink: &mut dyn Sink) -> Result<usize> {
     while sink.remaining() > 0 && done < 32 << 20 {
         let chunk = &mut chunk[..sink.remaining().min(512)];
         fill(chunk);
-        match crate::sched::give_way().and_then(|()| sink.put(chunk)) {
+        match sink.put(chunk) {
             Ok(count) => done += count,
             Err(error) if done == 0 => return Err(error),
             Err(_) => break,

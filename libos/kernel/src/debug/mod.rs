@@ -36,7 +36,15 @@ static DEBUGGER: spin::Once<Debugger> = spin::Once::new();
 /// Set when the debugger has gone away.
 static GONE: spin::Once = spin::Once::new();
 
+static IS_DEBUGGABLE: spin::Once<bool> = spin::Once::new();
+
+/// Whether the host may learn what programs run.
+pub fn is_debuggable() -> bool {
+    IS_DEBUGGABLE.get() == Some(&true)
+}
+
 pub fn attach(config: &Config, debugger: Option<Debugger>) -> core::result::Result<(), StartError> {
+    IS_DEBUGGABLE.call_once(|| config.debuggable);
     let Some(debugger) = debugger else { return Ok(()) };
     let refusal = match debugger {
         Debugger::CrashReporter if !config.debuggable => {

@@ -1,7 +1,8 @@
 //! `poll` and `ppoll`, and the wait that `select` shares with them.
 
-use crate::mm;
 use crate::prelude::*;
+use crate::process::Charge;
+use crate::sched;
 use crate::signal::SignalSet;
 use crate::time::Timespec;
 use crate::vfs::{self, Events, Fd, OpenFile};
@@ -26,6 +27,8 @@ impl PollFd {
 
     /// Fills in `found` with the events that were wanted, or are in `always`.
     fn look(&mut self, task: &Task, always: Events) -> bool {
+        // A list can have a million entries. A kill ends the wait that follows.
+        let _ = sched::give_way();
         let events = match self.file(task) {
             _ if self.fd < 0 => Events::empty(),
             Some(file) => file.file().poll(task),
@@ -61,12 +64,13 @@ pub(super) fn wait_for_any(task: &Task, entries: &mut [PollFd], always: Events, 
     }
 }
 
-/// Refuses to wait for more descriptors than there is memory to keep track of.
-pub(super) fn ensure_room_for(count: usize) -> Result<()> {
+/// Pays for keeping track of `count` descriptors during a call.
+pub(super) fn charge_for(task: &Task, count: usize) -> Result<Option<Charge>> {
     const BYTES_EACH: usize = 128;
-    /// An event loop of ordinary size must go on while some other SIP has used up the memory.
-    const ALWAYS_ALLOWED: usize = 1024;
-    if count <= ALWAYS_ALLOWED { Ok(()) } else { mm::ensure_available(count * BYTES_EACH) }
+    /// So many are part of what a thread has paid for.
+    const FEW: usize = 32;
+    // An event loop must go on when its buffers have taken all that it can get.
+    (count > FEW).then(|| task.process.account.charge_essential(count * BYTES_EACH)).transpose()
 }
 
 /// The end of a timeout in milliseconds. A negative one has none.
@@ -105,11 +109,12 @@ fn poll(task: &Task, list: UserPtr<PollFd>, count: u32, deadline: Deadline) -> R
     if count > vfs::descriptor_limit(task) {
         return Err(EINVAL.because("more entries than RLIMIT_NOFILE"));
     }
-    ensure_room_for(count)?;
+    let _charge = charge_for(task, count)?;
     let mut entries = list.read_vec(task, count)?;
     let result = wait_for_any(task, &mut entries, Events::ERR | Events::HUP | Events::NVAL, deadline);
     // Another thread may have changed the other fields meanwhile.
     for (index, entry) in entries.iter().enumerate() {
+        sched::give_way()?;
         list.at(index).cast::<u16>().at(core::mem::offset_of!(PollFd, found) / 2).write(task, &entry.found)?;
     }
     result

@@ -31,7 +31,7 @@ fn bits_to_use(task: &Task, count: i32) -> Result<usize> {
 
 fn select(task: &Task, count: i32, sets: [Set; 3], deadline: Deadline) -> Result<usize> {
     let count = bits_to_use(task, count)?;
-    poll::ensure_room_for(count)?;
+    let _charge = poll::charge_for(task, count)?;
     let mut words: [_; 3] = core::array::from_fn(|_| vec![0; count.div_ceil(64)]);
     for (set, words) in sets.iter().zip(&mut words).filter(|(set, _)| !set.is_null()) {
         set.read_slice(task, words)?;

@@ -41,14 +41,17 @@ impl From<Info> for Record {
         let (low, high) = (who as u32, (who >> 32) as u32);
         let common = Self { signal: signal.number(), errno, code, ..Self::zeroed() };
         let from_process = Self { pid: low, uid: high, ..common };
+        let about_file = Self { band: low, fd: value as u32, ..common };
         let is_specific = (1..linux::SI_KERNEL as i32).contains(&code);
         match code {
             linux::SI_TIMER => Self { timer: low, overruns: high, integer: value as u32, pointer: value, ..common },
+            linux::SI_SIGIO => about_file,
             ..0 => Self { integer: value as u32, pointer: value, ..from_process },
             _ if is_specific && signal == Signal::CHLD => {
                 Self { status: value as u32, user_time, system_time, ..from_process }
             }
-            _ if is_specific => Self { address: who, ..common },
+            _ if is_specific && SignalSet::FAULTS.contains(signal) => Self { address: who, ..common },
+            _ if is_specific => about_file,
             _ => from_process,
         }
     }

@@ -2,10 +2,16 @@
 
 use super::{Cause, Fault};
 use crate::prelude::*;
+use crate::process::Charge;
+use crate::sched;
 
 /// Linux transfers no more than this in one call.
 pub const MAX_TRANSFER: usize = 0x7FFF_F000;
 const MAX_PIECES: usize = 1024;
+/// So many are part of what a thread has paid for.
+const FEW_PIECES: usize = 64;
+/// A transfer gives way each time it has moved this many bytes.
+const STRETCH: usize = 64 << 10;
 
 /// Where the bytes of a read go. The rules for [`UserPtr`] apply.
 pub trait Sink {
@@ -42,6 +48,9 @@ pub struct UserBuffer<'a> {
     current: IoVec,
     later: alloc::vec::IntoIter<IoVec>,
     remaining: usize,
+    /// Since it last gave way.
+    moved: usize,
+    _charge: Option<Charge>,
 }
 
 impl<'a> UserBuffer<'a> {
@@ -51,6 +60,8 @@ impl<'a> UserBuffer<'a> {
             current: IoVec { address, length },
             later: Default::default(),
             remaining: length.min(MAX_TRANSFER),
+            moved: 0,
+            _charge: None,
         }
     }
 
@@ -58,12 +69,24 @@ impl<'a> UserBuffer<'a> {
         if count > MAX_PIECES {
             return Err(EINVAL.because("more than 1,024 pieces"));
         }
+        let size = (count > FEW_PIECES).then_some(count * size_of::<IoVec>());
+        let _charge = size.map(|size| task.process.account.charge_essential(size)).transpose()?;
         let pieces = pieces.read_vec(task, count)?;
         if pieces.iter().any(|piece| piece.length > isize::MAX as usize) {
             return Err(EINVAL.because("a piece has a negative length"));
         }
         let remaining = pieces.iter().map(|piece| piece.length.min(MAX_TRANSFER)).sum::<usize>().min(MAX_TRANSFER);
-        Ok(Self { task, current: IoVec::default(), later: pieces.into_iter(), remaining })
+        Ok(Self { task, current: IoVec::default(), later: pieces.into_iter(), remaining, moved: 0, _charge })
+    }
+
+    /// So every loop that fills or drains a SIP's buffer lets others run, and ends when its thread is killed.
+    #[inline]
+    fn give_way(&mut self) -> Result<()> {
+        if self.moved < STRETCH {
+            return Ok(());
+        }
+        self.moved = 0;
+        sched::give_way()
     }
 
     /// Calls `copy` with each address and the range of the caller's `wanted` bytes that belongs there.
@@ -84,6 +107,7 @@ impl<'a> UserBuffer<'a> {
             let count = fault.map_or(count, |fault| (fault.address - self.current.address) as usize);
             self.current = IoVec { address: self.current.address + count as u64, length: self.current.length - count };
             self.remaining -= count;
+            self.moved += count;
             done += count;
             if let Some(fault) = fault {
                 return if done == 0 { Err(fault.into()) } else { Ok(done) };
@@ -99,6 +123,7 @@ impl Sink for UserBuffer<'_> {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.give_way()?;
         let memory = self.task.memory();
         self.transfer(bytes.len(), |address, part| memory.write(address, &bytes[part]))
     }
@@ -119,6 +144,7 @@ impl Source for UserBuffer<'_> {
     }
 
     fn take(&mut self, bytes: &mut [u8]) -> Result<usize> {
+        self.give_way()?;
         let memory = self.task.memory();
         self.transfer(bytes.len(), |address, part| memory.read(address, &mut bytes[part]))
     }

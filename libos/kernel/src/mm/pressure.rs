@@ -1,6 +1,8 @@
-//! What happens at the instance's memory limit: caches go first, then calls fail, and a fault kills the largest SIP.
+//! What happens at the instance's memory limit: caches go first, then calls fail, and a fault kills a SIP.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
 
 use occlum_platform::{fiber, pages};
 
@@ -8,7 +10,7 @@ use super::{Memory, warm};
 use crate::prelude::*;
 use crate::process::Process;
 use crate::signal::{Info, Signal};
-use crate::{loader, process, sched};
+use crate::{command, debug, loader, process, sched};
 
 /// Nanoseconds between looks at memory that is being freed, and after which it is given up on.
 const PAUSE: u64 = 1_000_000;
@@ -40,9 +42,12 @@ pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     if result.as_ref().is_err_and(|error| error.errno == ENOMEM) && drop_caches() { attempt() } else { result }
 }
 
-/// Frees memory for a fault in `memory`, which is not locked. Returns false if its SIP is the one to go.
+/// Frees memory for a fault in `memory`, which is not locked. Returns false if its SIP is the one to go, or if it has
+/// none yet.
 pub(super) fn make_room_for(memory: &Memory) -> bool {
-    let before = pages::used();
+    static KILLS: Mutex<u64> = Mutex::new(0);
+
+    let (before, kills_before) = (pages::used(), *KILLS.lock());
     let patience = Deadline::after(PATIENCE);
     let sips = loop {
         drop_caches();
@@ -51,12 +56,11 @@ pub(super) fn make_room_for(memory: &Memory) -> bool {
         if pages::used() < before {
             return true;
         }
-        if sips.get(&core::ptr::from_ref(memory)).is_some_and(|(_, owners)| is_dying(owners)) {
+        if sips.get(&core::ptr::from_ref(memory)).is_none_or(|(_, owners)| is_dying(owners)) {
             return false;
         }
         // A window that no process has is most likely being taken apart, which may make killing needless.
-        let known = sips.len() + usize::from(!sips.contains_key(&core::ptr::from_ref(memory)));
-        let is_freeing = warm::leases() > known || sips.values().any(|(_, owners)| is_dying(owners));
+        let is_freeing = warm::leases() > sips.len() || process::any_is_exiting();
         if !is_freeing || patience.has_passed() {
             break sips;
         }
@@ -64,17 +68,27 @@ pub(super) fn make_room_for(memory: &Memory) -> bool {
         sched::sleep_until(Deadline::after(PAUSE));
     };
 
+    // Faults that find no memory at the same time need only one kill.
+    let mut kills = KILLS.lock();
+    if *kills != kills_before {
+        return true;
+    }
     // Each round kills one more, so the caller's loop ends.
-    let living = sips.values().filter(|(_, owners)| !is_dying(owners));
-    let Some((largest, owners)) = living.max_by_key(|owned| footprint(owned)) else { return false };
+    let living: Vec<_> = sips.values().filter(|(_, owners)| !is_dying(owners)).collect();
+    let claims: Vec<_> = living.iter().map(|sip| Claim::of(sip)).collect();
+    let Some(victim) = choose_victim(&claims) else { return false };
+    let (doomed, owners) = living[victim];
     for process in owners {
+        command::warn(process, &explain(process, &claims[victim]));
         let _ = process.send(Info::from_kernel(Signal::KILL));
     }
-    if core::ptr::eq(&**largest, memory) {
+    *kills += 1;
+    drop(kills);
+    if core::ptr::eq(&**doomed, memory) {
         return false;
     }
     // It may be waiting for a lock that the caller holds, so its pages are taken instead of awaited.
-    largest.strip();
+    doomed.strip();
     drop(sips);
     sched::sleep_until(Deadline::after(PAUSE));
     true
@@ -84,10 +98,59 @@ fn is_dying(owners: &[Arc<Process>]) -> bool {
     owners.iter().all(|process| process.state.lock().ending.is_some())
 }
 
-/// The bytes that killing the owners would free, as far as they are known.
-fn footprint((memory, owners): &Owned) -> u64 {
-    let threads: usize = owners.iter().map(|process| process.state.lock().threads.len()).sum();
-    memory.sizes().resident + threads as u64 * fiber::STACK_SIZE
+/// What one address space and its processes hold, in bytes.
+struct Claim {
+    user: u32,
+    pages: u64,
+    /// In the LibOS. That is what they have paid for or what their descriptors keep, whichever is more.
+    objects: u64,
+    /// All that is charged to the user, also for files and for processes that are gone.
+    users_objects: u64,
+}
+
+impl Claim {
+    fn of((memory, owners): &Owned) -> Self {
+        let objects = |process: &Arc<Process>| process.files.memory_held().max(process.account.held() as u64);
+        Self {
+            user: owners[0].account.user(),
+            pages: memory.sizes().resident,
+            objects: owners.iter().map(objects).sum(),
+            users_objects: owners[0].account.held_by_user() as u64,
+        }
+    }
+}
+
+/// The largest SIP of the user who holds most, so that a crowd of small ones cannot get another user's server killed.
+fn choose_victim(claims: &[Claim]) -> Option<usize> {
+    let mut users = BTreeMap::new();
+    for claim in claims {
+        *users.entry(claim.user).or_insert(claim.users_objects) += claim.pages;
+    }
+    (0..claims.len()).max_by_key(|&index| (users[&claims[index].user], claims[index].pages + claims[index].objects))
+}
+
+/// The line for standard error. A production enclave keeps its programs' names to itself.
+fn explain(process: &Process, claim: &Claim) -> String {
+    let name = process.threads().first().filter(|_| debug::is_debuggable()).map_or_else(String::new, |thread| {
+        let name = *thread.name.lock();
+        format!(" ({})", name.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii())
+    });
+    let (used, limit) = (pages::used(), pages::limit());
+    let cause = match used < limit / 4 * 3 {
+        true => format!("The host gives no more pages, with {} MiB in use", used >> 20),
+        false => format!(
+            "The instance may use {} MiB; raise resource_limits.user_space_max_size in Occlum.json",
+            limit >> 20
+        ),
+    };
+    format!(
+        "occlum: out of memory: killed process {}{name} of user {}, with {} KiB of pages and {} KiB in the LibOS: it is \
+         the largest process of the user who holds most. {cause}.\n",
+        process.id,
+        claim.user,
+        claim.pages >> 10,
+        claim.objects >> 10
+    )
 }
 
 type Owned = (Arc<Memory>, Vec<Arc<Process>>);

@@ -41,7 +41,7 @@ fn headroom(own: usize, users: usize, limit: usize) -> usize {
 }
 
 impl Account {
-    pub(super) fn new(user: u32) -> Arc<Self> {
+    pub fn new(user: u32) -> Arc<Self> {
         Arc::new(Self(SpinLock::new(Balance { held: 0, user, user_total: total_of(user) })))
     }
 
@@ -68,14 +68,31 @@ impl Account {
         self.0.lock().held
     }
 
+    /// What all the accounts of its user hold.
+    pub fn held_by_user(&self) -> usize {
+        self.0.lock().user_total.load(Relaxed)
+    }
+
     /// Checks that the account could take `bytes` more. That is enough for memory that is freed before the caller
     /// sleeps, or that something else bounds.
     pub fn afford(&self, bytes: usize) -> Result<()> {
+        self.afford_leaving(bytes, headroom)
+    }
+
+    /// The same for a new process of the same user, which holds nothing yet. So one that is at its limit can still start
+    /// the program that cleans up.
+    pub(super) fn afford_child(&self, bytes: usize) -> Result<()> {
+        self.afford_leaving(bytes, |_, users, limit| headroom(bytes, users, limit))
+    }
+
+    #[inline]
+    fn afford_leaving(&self, bytes: usize, headroom: impl Fn(usize, usize, usize) -> usize) -> Result<()> {
         let balance = self.0.lock();
         let (own, users) = (balance.held, balance.user_total.load(Relaxed));
         drop(balance);
         let limit = pages::limit() as usize;
-        let needed = bytes.saturating_add(headroom(own.saturating_add(bytes), users.saturating_add(bytes), limit));
+        let headroom = headroom(own.saturating_add(bytes), users.saturating_add(bytes), limit);
+        let needed = bytes.saturating_add(headroom);
         // What is charged may be the host's memory, or not allocated yet, and so be missing from the count of pages.
         match users.saturating_add(needed) <= limit && mm::ensure_available(needed).is_ok() {
             true => Ok(()),
@@ -84,8 +101,18 @@ impl Account {
     }
 
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Result<Charge> {
-        let mut charge = Charge::none(self);
-        charge.resize(bytes).map(|()| charge)
+        self.afford(bytes).map(|()| self.record(bytes))
+    }
+
+    /// For what a process needs in order to wind down, so it succeeds for a while after other charges have failed.
+    pub fn charge_essential(self: &Arc<Self>, bytes: usize) -> Result<Charge> {
+        self.afford_leaving(bytes, |own, users, limit| headroom(own, users, limit) / 2).map(|()| self.record(bytes))
+    }
+
+    /// A charge for memory that is held already and cannot be refused. The caller must have bounded it.
+    pub fn record(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.adjust(0, bytes);
+        Charge { account: self.clone(), bytes }
     }
 
     fn adjust(&self, old: usize, new: usize) {
@@ -151,9 +178,45 @@ impl Drop for Charge {
     }
 }
 
+/// Charges `bytes` to the [current](Account::current) account, if there is one.
+pub fn charge_caller(bytes: usize) -> Result<Option<Charge>> {
+    Account::current().map(|account| account.charge(bytes)).transpose()
+}
+
 impl Task {
     /// Charges `bytes` to the caller's process.
     pub fn charge(&self, bytes: usize) -> Result<Charge> {
         self.process.account.charge(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: usize = 256 << 20;
+
+    #[test]
+    fn whoever_holds_more_must_leave_more() {
+        let (newcomer, peer, hog) = (headroom(0, 0, LIMIT), headroom(0, LIMIT, LIMIT), headroom(LIMIT, LIMIT, LIMIT));
+        assert!(0 < newcomer && newcomer < peer && peer < hog && hog < LIMIT / 3);
+        // A page fault fails in the last thirty-second.
+        assert!(newcomer < LIMIT / 32 && peer / 2 > LIMIT / 32);
+    }
+
+    #[test]
+    fn a_charge_follows_its_account_from_user_to_user_and_outlives_it() {
+        let (first, second) = (Account::new(1001), Account::new(1002));
+        let mut charge = first.record(100);
+        first.set_user(1002);
+        charge.shrink(30);
+        assert_eq!((first.held(), second.held(), second.held_by_user()), (70, 0, 70));
+        assert_eq!(Account::new(1001).held_by_user(), 0);
+        drop(first);
+        assert_eq!(second.held_by_user(), 70);
+        charge.move_to(&second);
+        assert_eq!((second.held(), second.held_by_user()), (70, 70));
+        drop(charge);
+        assert_eq!((second.held(), second.held_by_user()), (0, 0));
     }
 }

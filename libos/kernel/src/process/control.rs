@@ -53,9 +53,9 @@ pub fn sys_prctl(task: &Task, option: u32, Hex(argument): Hex) -> Result<usize> 
             let is_subreaper = TREE.lock().own(process.id).is_subreaper;
             give(is_subreaper.into())?;
         }
-        // These two only forbid what no SIP has anyway: core dumps and set-user-id programs.
         PR_SET_DUMPABLE => process.attributes.lock().dumpable = flag()?,
         PR_GET_DUMPABLE => return Ok(process.attributes.lock().dumpable.into()),
+        // This only forbids what no SIP has anyway: set-user-id programs.
         PR_SET_NO_NEW_PRIVS if argument == 1 => process.attributes.lock().no_new_privileges = true,
         PR_GET_NO_NEW_PRIVS => return Ok(process.attributes.lock().no_new_privileges.into()),
         // Slack only permits a timer to be late.

@@ -18,7 +18,7 @@ pub struct Ids {
 pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
-    pub supplementary: Vec<u32>,
+    pub supplementary: Arc<[u32]>,
 }
 
 impl Credentials {
@@ -31,9 +31,15 @@ impl Credentials {
             || [self.user.real, self.user.effective].iter().any(|id| [target.user.real, target.user.saved].contains(id))
     }
 
-    /// Whether a process may change another's limits or scheduling.
-    pub fn may_manage(&self, target: &Self) -> bool {
-        self.is_root() || [target.user.real, target.user.effective].contains(&self.user.effective)
+    /// Whether a process may change another's scheduling. One that can become root again keeps root's protection.
+    pub fn may_schedule(&self, target: &Self) -> bool {
+        let is_same_owner = [target.user.real, target.user.effective].contains(&self.user.effective);
+        self.is_root() || is_same_owner && (self.user.includes(0) || !target.user.includes(0))
+    }
+
+    /// Whether a process may read or change another's resource limits.
+    pub fn may_limit(&self, target: &Self) -> bool {
+        self.is_root() || target.user.are_all(self.user.real) && target.group.are_all(self.group.real)
     }
 }
 
@@ -46,6 +52,14 @@ enum Change {
 }
 
 impl Ids {
+    fn includes(self, id: u32) -> bool {
+        [self.real, self.effective, self.saved].contains(&id)
+    }
+
+    fn are_all(self, id: u32) -> bool {
+        [self.real, self.effective, self.saved] == [id; 3]
+    }
+
     fn changed(self, change: Change, is_root: bool) -> Result<Self> {
         let Self { real, effective, saved } = self;
         let pick = |new, old, allowed: &[u32]| match new {
@@ -90,21 +104,36 @@ impl Process {
     pub fn set_credentials(&self, user: u32, group: u32, supplementary: Vec<u32>) {
         let all = |id| Ids { real: id, effective: id, saved: id };
         self.attributes.lock().credentials =
-            Arc::new(Credentials { user: all(user), group: all(group), supplementary });
+            Arc::new(Credentials { user: all(user), group: all(group), supplementary: supplementary.into() });
         self.account.set_user(user);
     }
 
     fn change_credentials(&self, change: impl FnOnce(&mut Credentials, bool) -> Result<()>) -> Result<usize> {
-        let credentials = &mut self.attributes.lock().credentials;
-        let is_root = credentials.is_root();
-        change(Arc::make_mut(credentials), is_root).map(|()| 0)
+        let mut attributes = self.attributes.lock();
+        let credentials = Arc::make_mut(&mut attributes.credentials);
+        let Credentials { user: old_user, group: old_group, .. } = *credentials;
+        change(credentials, old_user.effective == 0)?;
+        let Credentials { user, group, .. } = *credentials;
+        // As on Linux, what the process learnt under its old ids stays hidden from those who share its new ones.
+        attributes.dumpable &= (user.effective, group.effective) == (old_user.effective, old_group.effective);
+        self.account.set_user(user.real);
+        Ok(0)
+    }
+
+    /// Whether this process may see where the program and the directories of `target` are.
+    pub fn may_inspect(&self, target: &Self) -> bool {
+        let own = self.credentials();
+        let super::Attributes { credentials, dumpable, .. } = &*target.attributes.lock();
+        let is_same_owner =
+            credentials.user.are_all(own.user.effective) && credentials.group.are_all(own.group.effective);
+        core::ptr::eq(self, target) || own.is_root() || is_same_owner && *dumpable
     }
 
     /// What `exec` does. No program is set-user-id.
     pub(super) fn reset_privileges(&self) {
         let mut attributes = self.attributes.lock();
-        attributes.dumpable = true;
         let Credentials { user, group, .. } = *attributes.credentials;
+        attributes.dumpable = (user.real, group.real) == (user.effective, group.effective);
         if (user.saved, group.saved) != (user.effective, group.effective) {
             let credentials = Arc::make_mut(&mut attributes.credentials);
             (credentials.user.saved, credentials.group.saved) = (user.effective, group.effective);
@@ -115,9 +144,7 @@ impl Process {
 fn set_user(task: &Task, change: Change) -> Result<usize> {
     task.process.change_credentials(|credentials, is_root| {
         credentials.user.changed(change, is_root).map(|ids| credentials.user = ids)
-    })?;
-    task.process.account.set_user(task.process.credentials().user.real);
-    Ok(0)
+    })
 }
 
 fn set_group(task: &Task, change: Change) -> Result<usize> {
@@ -194,7 +221,7 @@ pub fn sys_setgroups(task: &Task, count: u32, list: UserPtr<u32>) -> Result<usiz
     let mut groups = list.read_vec(task, count as usize)?;
     groups.sort_unstable();
     task.process.change_credentials(|credentials, _| {
-        credentials.supplementary = groups;
+        credentials.supplementary = groups.into();
         Ok(())
     })
 }

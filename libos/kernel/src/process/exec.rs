@@ -39,7 +39,6 @@ pub fn sys_execveat(
         path = [alloc::format!("/dev/fd/{dirfd}{separator}").as_bytes(), &path].concat();
     }
     let room = stack::room(task.process.limit(Resource::STACK));
-    crate::mm::ensure_available(0)?;
     let args = Strings::read(task, args, room)?;
     let env = Strings::read(task, env, room.saturating_sub(args.size()))?;
     task.exec(file, &path, args, &env).map(|()| 0)
@@ -103,6 +102,8 @@ impl Task {
         if args.size() + env.size() > stack::room(stack_size) {
             return Err(stack::TOO_BIG);
         }
+        // Building the stack takes copies of them.
+        let _charge = self.charge(2 * (args.size() + env.size()))?;
         let memory = Memory::load(&program, stack_size)?;
         let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
         let (entry, stack_pointer) = (memory.entry, stack.pointer);

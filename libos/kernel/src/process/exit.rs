@@ -100,6 +100,7 @@ impl Task {
         process.release_parent();
 
         let mut tree = TREE.lock();
+        tree.living -= 1;
         let mut groups = tree.groups_held_by(process.id);
         let signals = tree.give_away_children(process.id);
         tree.report(process.id, Event::Ended(status));

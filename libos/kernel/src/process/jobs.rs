@@ -3,7 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::any::Any;
 
-use super::tree::{Event, NO_SUCH_PROCESS, NewId, TREE, Tree};
+use super::tree::{Event, NO_SUCH_PROCESS, NewId, Node, TREE, Tree};
 use super::{INIT, Process};
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
@@ -19,7 +19,34 @@ pub struct Session {
     pub terminal: SpinLock<Option<Arc<dyn ControllingTerminal>>>,
 }
 
+/// A group as it is remembered. Unlike its bare id, this never comes to stand for a later group.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct GroupRef {
+    pub id: Pid,
+    serial: u64,
+}
+
+impl GroupRef {
+    /// The group with this id, or else the one that the process with this id would lead.
+    pub fn find(id: Pid) -> Result<Self> {
+        let tree = TREE.lock();
+        let serial = tree.groups.0.get(&id).map(|group| group.serial).or_else(|| Some(tree.node(id).ok()?.serial));
+        Ok(Self { id, serial: serial.ok_or(ESRCH.because("no such group"))? })
+    }
+
+    /// The group's session, while the group exists.
+    pub fn session(self) -> Option<Pid> {
+        TREE.lock().groups.get(self).map(|group| group.session.id)
+    }
+
+    pub fn if_in_session(self, session: Pid) -> Option<Pid> {
+        (self.session() == Some(session)).then_some(self.id)
+    }
+}
+
 struct Group {
+    /// That of the process whose id it has.
+    serial: u64,
     session: Arc<Session>,
     members: BTreeSet<Pid>,
     /// It stands for a process of the host's, so it lasts without members, and the host's own shell controls it.
@@ -27,12 +54,12 @@ struct Group {
 }
 
 impl Group {
-    fn new(session: Arc<Session>) -> Self {
-        Self { session, members: BTreeSet::new(), is_held: false }
+    fn new(serial: u64, session: Arc<Session>) -> Self {
+        Self { serial, session, members: BTreeSet::new(), is_held: false }
     }
 
-    fn in_new_session(id: Pid) -> Self {
-        Self::new(Arc::new(Session { id, terminal: SpinLock::new(None) }))
+    fn in_new_session(id: Pid, serial: u64) -> Self {
+        Self::new(serial, Arc::new(Session { id, terminal: SpinLock::new(None) }))
     }
 }
 
@@ -47,9 +74,13 @@ impl Groups {
         self.0.iter().any(|(&group, Group { session, .. })| group == id || session.id == id)
     }
 
-    /// A group that does not exist yet starts a session of its own.
-    pub fn join(&mut self, process: Pid, group: Pid) {
-        self.0.entry(group).or_insert_with(|| Group::in_new_session(group)).members.insert(process);
+    fn get(&self, wanted: GroupRef) -> Option<&Group> {
+        self.0.get(&wanted.id).filter(|group| group.serial == wanted.serial)
+    }
+
+    /// A group that does not exist yet is the process's own, and starts a session. `serial` is the process's.
+    pub fn join(&mut self, process: Pid, serial: u64, group: Pid) {
+        self.0.entry(group).or_insert_with(|| Group::in_new_session(group, serial)).members.insert(process);
     }
 
     pub fn leave(&mut self, process: Pid, id: Pid) {
@@ -62,7 +93,7 @@ impl Groups {
 }
 
 impl Tree {
-    fn session_of(&self, process: Pid) -> Result<&Arc<Session>> {
+    pub fn session_of(&self, process: Pid) -> Result<&Arc<Session>> {
         Ok(&self.groups.0[&self.node(process)?.group].session)
     }
 
@@ -81,7 +112,7 @@ impl Tree {
     fn move_to_group(&mut self, process: Pid, group: Pid) {
         let old = core::mem::replace(&mut self.own(process).group, group);
         if old != group {
-            self.groups.join(process, group);
+            self.groups.join(process, self.nodes[&process].serial, group);
             self.groups.leave(process, old);
         }
     }
@@ -115,8 +146,11 @@ impl Tree {
 
 /// Makes a group and a session for a command. No process leads them.
 pub fn hold_group() -> Result<Pid> {
-    let id = NewId::take(INIT, true)?;
-    TREE.lock().groups.0.insert(id.0, Group { is_held: true, ..Group::in_new_session(id.0) });
+    let id = NewId::take(0, true)?;
+    let mut tree = TREE.lock();
+    let group = Group { is_held: true, ..Group::in_new_session(id.0, tree.new_serial()) };
+    tree.groups.0.insert(id.0, group);
+    drop(tree);
     Ok(id.0)
 }
 
@@ -155,6 +189,7 @@ pub fn group_members(group: Pid) -> Vec<Arc<Process>> {
 #[derive(Clone, Copy)]
 pub enum Recipients {
     Group(Pid),
+    Remembered(GroupRef),
     /// Init is left out too.
     AllBut(Pid),
 }
@@ -167,10 +202,10 @@ pub fn signal_all(
     is_allowed: impl Fn(&Process, Pid) -> Result<()>,
 ) -> Result<()> {
     let mut tree = TREE.lock();
+    let members = |group: Option<&Group>| group.iter().flat_map(|group| &group.members).copied().collect();
     let ids: Vec<Pid> = match recipients {
-        Recipients::Group(group) => {
-            tree.groups.0.get(&group).iter().flat_map(|group| &group.members).copied().collect()
-        }
+        Recipients::Group(group) => members(tree.groups.0.get(&group)),
+        Recipients::Remembered(group) => members(tree.groups.get(group)),
         Recipients::AllBut(sender) => tree.nodes.keys().copied().filter(|&id| id != sender && id != INIT).collect(),
     };
     let mut result = Err(NO_SUCH_PROCESS);
@@ -193,6 +228,13 @@ impl Process {
     /// Zero once the process has been reaped.
     pub fn group(&self) -> Pid {
         TREE.lock().node(self.id).map_or(0, |node| node.group)
+    }
+
+    /// The same, to be remembered.
+    pub fn group_ref(&self) -> GroupRef {
+        let tree = TREE.lock();
+        let remember = |node: &Node| GroupRef { id: node.group, serial: tree.groups.0[&node.group].serial };
+        tree.node(self.id).map(remember).unwrap_or_default()
     }
 
     /// `None` once the process has been reaped.
@@ -222,9 +264,10 @@ impl Process {
         if target != self.id && node.has_execed {
             return Err(EACCES.because("the child has called exec"));
         }
+        let serial = node.serial;
         match tree.groups.0.get(&group) {
             Some(existing) if existing.session.id == session.id => {}
-            None if group == target => drop(tree.groups.0.insert(group, Group::new(session))),
+            None if group == target => drop(tree.groups.0.insert(group, Group::new(serial, session))),
             _ => return Err(EPERM.because("the session has no such group")),
         }
         tree.move_to_group(target, group);

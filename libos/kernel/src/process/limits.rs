@@ -100,7 +100,7 @@ pub fn sys_prlimit64(task: &Task, id: Pid, resource: u32, new: UserPtr<Limit>, o
     let new = new.read_optional(task)?;
     let (process, credentials) = (task.process_named(id)?, task.process.credentials());
     let is_own = Arc::ptr_eq(&process, &task.process);
-    if !is_own && !credentials.may_manage(&process.credentials()) {
+    if !is_own && !credentials.may_limit(&process.credentials()) {
         return Err(EPERM.because("the process is another user's"));
     }
     let current = *process.limits().get(resource as usize).ok_or(EINVAL.because("no such resource"))?;

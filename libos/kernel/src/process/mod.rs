@@ -18,6 +18,7 @@ mod jobs;
 pub mod limits;
 pub mod robust;
 pub mod scheduling;
+mod slots;
 mod task;
 mod tree;
 pub mod usage;
@@ -27,17 +28,17 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
 #[allow(unused_imports)]
-pub use account::{Account, Charge};
+pub use account::{Account, Charge, charge_caller};
 pub use credentials::Credentials;
 pub use exit::ExitStatus;
 pub use init::{INIT, start_init};
 pub use jobs::{
-    ControllingTerminal, Recipients, Session, group_members, hold_group, is_orphaned, release_group, session_of_group,
-    signal_all, signal_group,
+    ControllingTerminal, GroupRef, Recipients, Session, group_members, hold_group, is_orphaned, release_group,
+    session_of_group, signal_all, signal_group,
 };
 pub use limits::Resource;
 pub use task::{Task, Thread};
-pub use tree::{Event, IDS_END, all, find, find_thread, set_max_threads, thread_count};
+pub use tree::{Event, IDS_END, all, any_is_exiting, find, find_thread, set_max_threads, thread_count};
 use usage::Usage;
 
 use crate::loader::stack::Layout;
@@ -48,6 +49,9 @@ use crate::time::process_timers::ProcessTimers;
 use crate::vfs::{Directories, Executable, FileTable};
 
 pub type Pid = i32;
+
+/// About what a process takes, with its actions and its place in the tree.
+const PROCESS_SIZE: usize = 4 << 10;
 
 pub struct Process {
     pub id: Pid,
@@ -69,6 +73,8 @@ pub struct Process {
     changed: WaitQueue,
     /// A `vfork` parent sleeps until this is set.
     has_own_memory: AtomicBool,
+    /// For what a zombie keeps too.
+    _charge: Charge,
 }
 
 /// What sending a signal must see all at once.
@@ -126,12 +132,15 @@ impl Process {
         let (last_name, past_usage, children_usage) = Default::default();
         let state =
             State { threads: Vec::new(), actions, stop: None, ending: None, last_name, past_usage, children_usage };
+        let account = Account::new(attributes.credentials.user.real);
+        files.charge_to(&account);
         Self {
             id,
+            _charge: account.record(PROCESS_SIZE),
             parent_id: AtomicI32::new(INIT),
             started_at: occlum_platform::clock::rough(),
             command: spin::Once::new(),
-            account: Account::new(attributes.credentials.user.real),
+            account,
             files,
             directories,
             signals: Signals::default(),

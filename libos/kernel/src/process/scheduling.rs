@@ -10,8 +10,6 @@ use super::{Process, Thread};
 use crate::prelude::*;
 use crate::sched;
 
-const NOT_YOURS: Error = EPERM.because("the process is another user's");
-
 impl Process {
     /// How many ticks one of its threads may run while others wait: from 1 at the nicest, through 2, to 6.
     pub(super) fn ticks_per_turn(&self) -> u32 {
@@ -24,6 +22,13 @@ impl Process {
 
 fn thread_named(task: &Task, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
     if id == 0 { Ok((task.process.clone(), task.thread.clone())) } else { super::find_thread(id) }
+}
+
+fn check_schedulable(task: &Task, process: &Process) -> Result<()> {
+    match task.process.credentials().may_schedule(&process.credentials()) {
+        true => Ok(()),
+        false => Err(EPERM.because("the process is another user's")),
+    }
 }
 
 pub fn sys_sched_yield(task: &Task) -> Result<usize> {
@@ -42,9 +47,7 @@ pub fn sys_sched_setaffinity(task: &Task, id: Pid, size: u32, mask: UserPtr<u8>)
     let mut bytes = [0; 8];
     mask.read_slice(task, &mut bytes[..size.min(8) as usize])?;
     let (process, thread) = thread_named(task, id)?;
-    if !task.process.credentials().may_manage(&process.credentials()) {
-        return Err(NOT_YOURS);
-    }
+    check_schedulable(task, &process)?;
     match u64::from_le_bytes(bytes) & sched::all_cpus() {
         0 => return Err(EINVAL.because("the mask has no virtual CPU that exists")),
         cpus => thread.strand.set_affinity(cpus),
@@ -77,17 +80,17 @@ pub fn sys_getpriority(task: &Task, kind: u32, id: Pid) -> Result<usize> {
 
 pub fn sys_setpriority(task: &Task, kind: u32, id: Pid, niceness: i32) -> Result<usize> {
     let (credentials, niceness) = (task.process.credentials(), niceness.clamp(-20, 19));
-    for process in processes_named(task, kind, id)? {
-        if !credentials.may_manage(&process.credentials()) {
-            return Err(NOT_YOURS);
-        }
+    let change = |process: &Arc<Process>| {
+        check_schedulable(task, process)?;
         let current = &mut process.attributes.lock().niceness;
         if niceness < *current && !credentials.is_root() {
             return Err(EACCES.because("only root can make a process less nice"));
         }
         *current = niceness;
-    }
-    Ok(0)
+        Ok(0)
+    };
+    // One that is refused does not keep the others from changing.
+    processes_named(task, kind, id)?.iter().map(change).reduce(Result::and).unwrap_or(Ok(0))
 }
 
 pub fn sys_sched_getscheduler(task: &Task, id: Pid) -> Result<usize> {
@@ -100,7 +103,7 @@ pub fn sys_sched_getscheduler(task: &Task, id: Pid) -> Result<usize> {
 pub fn sys_sched_setscheduler(task: &Task, id: Pid, policy: u32, priority: UserPtr<i32>) -> Result<usize> {
     sys_sched_getscheduler(task, id)?;
     match (policy, priority.read_optional(task)?) {
-        (SCHED_NORMAL, Some(0)) => Ok(0),
+        (SCHED_NORMAL, Some(0)) => check_schedulable(task, &*task.process_named(id)?).map(|()| 0),
         (SCHED_FIFO | SCHED_RR, Some(1..=99)) => Err(EPERM.because("there is no real-time scheduling")),
         _ => Err(EINVAL.because("the only policy is SCHED_OTHER, with priority 0")),
     }

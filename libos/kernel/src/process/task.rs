@@ -4,15 +4,18 @@ use core::cell::{Cell, Ref, RefCell};
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use occlum_platform::{Context, Trap, cpu};
+use occlum_platform::{Context, Trap, cpu, fiber};
 
-use super::Process;
+use super::{Charge, Process};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched::{self, Strand};
 use crate::signal::{Info, Signal, TaskSignals, ThreadSignals};
 use crate::syscall;
 use crate::vfs::FileTable;
+
+/// A thread's kernel stack, and what else it can hold without asking: paths, a few signals, a place in a wait queue.
+pub(super) const THREAD_SIZE: usize = fiber::STACK_SIZE as usize + (16 << 10);
 
 pub struct Thread {
     /// A thread that calls `exec` takes over its process's id.
@@ -62,6 +65,7 @@ pub struct Task {
     pub(super) clear_on_exit: Cell<UserPtr<u32>>,
     pub(super) robust_list: Cell<u64>,
     pub(super) exit_code: Cell<u8>,
+    _charge: Charge,
 }
 
 impl Task {
@@ -70,6 +74,7 @@ impl Task {
         Self {
             thread,
             memory: RefCell::new(process.memory()),
+            _charge: process.account.record(THREAD_SIZE),
             process,
             context: RefCell::new(context),
             repeats_call: Cell::new(false),

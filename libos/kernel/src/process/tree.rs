@@ -4,7 +4,8 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::jobs::Groups;
-use super::{ExitStatus, INIT, Process, Thread};
+use super::task::THREAD_SIZE;
+use super::{ExitStatus, INIT, PROCESS_SIZE, Process, Thread};
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
 
@@ -27,6 +28,8 @@ pub(super) struct Node {
     pub reporting: BTreeSet<Pid>,
     pub event: Option<Event>,
     pub group: Pid,
+    /// Sets this process apart from each other that has had its id.
+    pub serial: u64,
     pub exit_signal: Option<Signal>,
     pub parent_death_signal: Option<Signal>,
     pub is_subreaper: bool,
@@ -49,7 +52,10 @@ pub(super) struct Tree {
     pub unborn: BTreeMap<Pid, Unborn>,
     next_id: Pid,
     has_wrapped: bool,
-    max_threads: usize,
+    last_serial: u64,
+    pub max_threads: usize,
+    /// The processes that have not ended, without init.
+    pub living: usize,
 }
 
 pub(super) static TREE: SpinLock<Tree> = SpinLock::new(Tree {
@@ -59,7 +65,9 @@ pub(super) static TREE: SpinLock<Tree> = SpinLock::new(Tree {
     unborn: BTreeMap::new(),
     next_id: FIRST_ID,
     has_wrapped: false,
+    last_serial: 0,
     max_threads: 1,
+    living: 0,
 });
 
 pub(super) const NO_SUCH_PROCESS: Error = ESRCH.because("no such process");
@@ -70,7 +78,12 @@ pub fn set_max_threads(count: u32) {
 
 /// Threads, and processes that have not been reaped.
 pub fn thread_count() -> usize {
-    TREE.lock().ids.len()
+    TREE.lock().thread_count()
+}
+
+/// Whether some process is on its way out, and so about to free what it holds.
+pub fn any_is_exiting() -> bool {
+    TREE.lock().nodes.values().any(|node| !node.has_ended() && node.process.state.lock().ending.is_some())
 }
 
 pub fn find(id: Pid) -> Result<Arc<Process>> {
@@ -95,10 +108,13 @@ pub(super) struct NewId(pub Pid);
 impl NewId {
     /// An id for a thread of `creator`, or for a process that it is making.
     pub fn take(creator: Pid, is_thread: bool) -> Result<Self> {
-        let mut tree = TREE.lock();
-        if tree.ids.len() >= tree.max_threads {
-            return Err(EAGAIN.because("the instance has as many threads as Occlum.json allows"));
+        match find(creator) {
+            Ok(process) if is_thread => process.account.afford(THREAD_SIZE)?,
+            Ok(process) => process.account.afford_child(THREAD_SIZE + PROCESS_SIZE + process.files.size())?,
+            Err(_) => {}
         }
+        let mut tree = TREE.lock();
+        tree.check_slots(creator, is_thread)?;
         loop {
             let id = tree.next_id;
             tree.next_id = if id + 1 == IDS_END { FIRST_ID } else { id + 1 };
@@ -128,6 +144,10 @@ impl Drop for NewId {
 }
 
 impl Tree {
+    pub fn thread_count(&self) -> usize {
+        self.ids.len()
+    }
+
     pub fn node(&self, id: Pid) -> Result<&Node> {
         self.nodes.get(&id).ok_or(NO_SUCH_PROCESS)
     }
@@ -135,6 +155,11 @@ impl Tree {
     /// The node of a process that is running the caller, or is otherwise known not to have been reaped.
     pub fn own(&mut self, id: Pid) -> &mut Node {
         self.nodes.get_mut(&id).expect("a process has a node until it is reaped")
+    }
+
+    pub fn new_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
     }
 
     pub fn free_id(&mut self, id: Pid) {
@@ -149,6 +174,7 @@ impl Tree {
             let _ = process.post(None, info);
         }
         let group = self.nodes.get(&creator).map_or(creator, |node| node.group);
+        self.living += 1;
         self.insert(process, parent, group, exit_signal);
     }
 
@@ -158,7 +184,8 @@ impl Tree {
 
     fn insert(&mut self, process: Arc<Process>, parent: Pid, group: Pid, exit_signal: Option<Signal>) {
         let id = process.id;
-        self.groups.join(id, group);
+        let serial = self.new_serial();
+        self.groups.join(id, serial, group);
         let (children, reporting) = Default::default();
         let node = Node {
             process,
@@ -166,6 +193,7 @@ impl Tree {
             reporting,
             event: None,
             group,
+            serial,
             exit_signal,
             parent_death_signal: None,
             is_subreaper: false,

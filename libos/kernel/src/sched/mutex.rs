@@ -1,17 +1,25 @@
 //! A lock whose holder may sleep.
 
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use occlum_platform::clock;
 use occlum_platform::lock::SpinLockGuard;
 
 use crate::prelude::*;
 
 /// Tries before sleeping. A holder is usually running on another virtual CPU and about to finish.
 const SPINS: usize = 200;
+/// Nanoseconds after which a waiter is no longer overtaken. A holder that sleeps, and takes the lock again as soon as it
+/// has released it, would otherwise keep it for ever.
+const STARVATION: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct Mutex<T: ?Sized> {
     released: WaitQueue,
+    /// The rank of the waiter that is next, or zero. The earlier a wait began, the higher its rank.
+    next: AtomicU64,
     value: SpinLock<T>,
 }
 
@@ -31,14 +39,14 @@ impl Drop for NotifyOnDrop<'_> {
 
 impl<T> Mutex<T> {
     pub const fn new(value: T) -> Self {
-        Self { released: WaitQueue::new(), value: SpinLock::new(value) }
+        Self { released: WaitQueue::new(), next: AtomicU64::new(0), value: SpinLock::new(value) }
     }
 }
 
 impl<T: ?Sized> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        let value = self.value.try_lock().unwrap_or_else(|| self.wait());
+        let value = self.take(0).unwrap_or_else(|| self.wait());
         MutexGuard { value, _released: NotifyOnDrop(&self.released) }
     }
 
@@ -51,15 +59,29 @@ impl<T: ?Sized> Mutex<T> {
         self.value.get_mut()
     }
 
+    #[inline]
+    fn take(&self, rank: u64) -> Option<SpinLockGuard<'_, T>> {
+        (self.next.load(SeqCst) <= rank).then(|| self.value.try_lock()).flatten()
+    }
+
     #[cold]
     fn wait(&self) -> SpinLockGuard<'_, T> {
         for _ in 0..SPINS {
             core::hint::spin_loop();
-            if let Some(value) = (!self.value.is_locked()).then(|| self.value.try_lock()).flatten() {
+            if let Some(value) = (!self.value.is_locked()).then(|| self.take(0)).flatten() {
                 return value;
             }
         }
-        let value = self.released.wait_uninterruptibly(Deadline::NEVER, || self.value.try_lock());
+        let start = clock::rough();
+        let rank = u64::MAX - start;
+        let value = self.released.wait_uninterruptibly(Deadline::NEVER, || {
+            if clock::rough().saturating_sub(start) > STARVATION {
+                self.next.fetch_max(rank, SeqCst);
+            }
+            self.take(rank)
+        });
+        // Whoever has stood back for this waiter is notified when it releases the lock.
+        let _ = self.next.compare_exchange(rank, 0, SeqCst, Relaxed);
         // The caller may be in the middle of another wait, whose notification this one has taken.
         super::current().unpark();
         value.expect("there is no deadline")

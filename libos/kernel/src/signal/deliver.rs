@@ -81,9 +81,7 @@ impl Task {
 
     pub fn take_signal(&self, wanted: SignalSet) -> Option<Info> {
         let info = self.thread.signals.queue.take(wanted).or_else(|| self.process.signals.queue.take(wanted))?;
-        if let Some((timer, overruns)) = info.timer() {
-            self.process.timers.note_overruns(timer, overruns);
-        }
+        self.process.timers.note_taken(&info);
         Some(info)
     }
 

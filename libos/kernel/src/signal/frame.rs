@@ -12,6 +12,7 @@ use super::action::Action;
 use super::stack::AlternateStack;
 use super::{Info, RawInfo, Signal, SignalSet};
 use crate::prelude::*;
+use crate::process::Charge;
 
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
@@ -19,6 +20,8 @@ const DIRECTION_FLAG: u64 = 1 << 10;
 const GATE_JUMP: u64 = 8;
 /// A handler that leaves by `siglongjmp` abandons its record, so the oldest must make way.
 const MAX_INTERRUPTIONS: usize = 1024;
+/// So many are part of what a thread has paid for.
+const FEW_INTERRUPTIONS: usize = 8;
 
 /// Linux's marks on the extended state: the first is in `FXSAVE`'s spare bytes, with the sizes, and the second follows.
 const STATE_MAGIC: [u32; 2] = [0x4650_5853, 0x4650_5845];
@@ -60,8 +63,9 @@ struct UserContext {
 struct Interruption {
     frame: u64,
     point: ResumePoint,
-    snapshot: Option<Box<Snapshot>>,
+    snapshot: Option<Arc<Snapshot>>,
     repeats_call: bool,
+    _charge: Option<Arc<Charge>>,
 }
 
 impl Interruption {
@@ -77,10 +81,12 @@ impl Interruption {
 pub(super) struct Interruptions(VecDeque<Interruption>);
 
 impl Interruptions {
-    fn record(&mut self, new: Interruption) {
+    fn record(&mut self, task: &Task, mut new: Interruption) {
         self.0.retain(|old| old.frame != new.frame);
-        if self.0.len() == MAX_INTERRUPTIONS {
-            self.0.pop_front();
+        if self.0.len() >= FEW_INTERRUPTIONS {
+            let size = 3 * size_of::<Interruption>() + new.snapshot.as_deref().map_or(0, size_of_val);
+            let charge = (self.0.len() < MAX_INTERRUPTIONS).then(|| task.charge(size).ok()).flatten();
+            new._charge = charge.map(Arc::new).or_else(|| self.0.pop_front()?._charge);
         }
         self.0.push_back(new);
     }
@@ -116,8 +122,9 @@ impl Task {
         let interruption = Interruption {
             frame: frame_at,
             point: context.resume_point,
-            snapshot: context.snapshot.map(Box::new),
+            snapshot: context.snapshot.map(Arc::new),
             repeats_call: self.repeats_call.get(),
+            _charge: None,
         };
         let [vector, error_code, fault_address] = self.signals.last_exception.get();
         let saved = UserContext {
@@ -141,7 +148,7 @@ impl Task {
         UserPtr::new(frame_at)
             .write(self, &Frame { return_address: action.restorer, context: saved, info: (*info).into() })?;
 
-        self.signals.interruptions.borrow_mut().record(interruption);
+        self.signals.interruptions.borrow_mut().record(self, interruption);
         self.repeats_call.set(false);
         if stack.disarms() {
             self.signals.stack.take();

@@ -2,7 +2,7 @@
 
 use linux_raw_sys::general as linux;
 
-use super::Signal;
+use super::{Signal, SignalSet};
 use crate::prelude::*;
 use crate::process::usage::CLOCK_TICK;
 use crate::process::{Event, ExitStatus, Process};
@@ -55,6 +55,13 @@ impl Info {
 
     pub fn from_timer(signal: Signal, timer: i32, overruns: u64, value: u64) -> Self {
         Self::new(signal, linux::SI_TIMER, [pair(timer, overruns.min(i32::MAX as u64) as u32), value, 0, 0])
+    }
+
+    /// `code` is a `POLL_*` value, and `events` are `poll`'s.
+    pub fn about_file(signal: Signal, code: u32, events: u32, fd: i32) -> Self {
+        // A signal that has codes of its own would be misread.
+        let has_codes = SignalSet::FAULTS.contains(signal) || signal == Signal::CHLD;
+        Self::new(signal, if has_codes { linux::SI_SIGIO } else { code as i32 }, [events.into(), fd as u64, 0, 0])
     }
 
     pub fn about_child(signal: Signal, child: &Process, event: Event) -> Self {

@@ -1,18 +1,46 @@
 //! Signals that have been sent and not yet taken, and the masks that hold them back.
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeMap, VecDeque};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::{Info, SignalSet};
-use crate::mm;
+use super::{Info, Signal, SignalSet};
 use crate::prelude::*;
+use crate::process::{Account, Charge};
+
+/// So many signals are part of what a thread or a process has paid for.
+const FEW: usize = 16;
+/// With its entry among the overruns.
+const BYTES_EACH: usize = size_of::<Info>() + 16;
+
+#[derive(Default)]
+struct Infos {
+    list: VecDeque<Info>,
+    /// For each timer that has a signal in the list, by that signal and its id: how often it has expired since.
+    overruns: BTreeMap<(i32, i32), u32>,
+    charge: Option<Charge>,
+}
 
 #[derive(Default)]
 pub(super) struct Queue {
     /// Which signals `infos` holds, for reading without the lock.
     set: AtomicU64,
-    infos: SpinLock<VecDeque<Info>>,
+    infos: SpinLock<Infos>,
+}
+
+impl Infos {
+    fn make_room(&mut self, account: &Arc<Account>) -> Result<()> {
+        if self.list.len() >= FEW && self.list.len() == self.list.capacity() {
+            self.charge.get_or_insert_with(|| Charge::none(account)).resize(2 * self.list.len() * BYTES_EACH)?;
+        }
+        Ok(())
+    }
+
+    fn release_room(&mut self) {
+        if self.list.is_empty() && self.charge.is_some() {
+            *self = Self::default();
+        }
+    }
 }
 
 impl Queue {
@@ -21,25 +49,27 @@ impl Queue {
         SignalSet(self.set.load(SeqCst))
     }
 
-    /// Adds a signal, or merges it with one that is there. The first of each kind is never refused.
-    pub fn push(&self, info: Info, limit: u64) -> Result<()> {
+    /// Adds a signal, or merges it with one that is there. The first of each kind is never refused. Further real-time
+    /// ones need `room`: the most signals that may be queued, and who pays for them.
+    pub fn push(&self, info: Info, room: Option<(u64, &Arc<Account>)>) -> Result<()> {
         let mut infos = self.infos.lock();
+        let timer = info.timer().map(|(id, overruns)| ((info.signal.number(), id), overruns));
         if self.set().contains(info.signal) {
-            let same_timer =
-                |other: &&mut Info| other.timer().zip(info.timer()).is_some_and(|(old, new)| old.0 == new.0);
-            if let (Some(old), Some((timer, overruns))) = (infos.iter_mut().find(same_timer), info.timer()) {
-                let total = old.timer().map_or(0, |(_, earlier)| u64::from(earlier)) + 1 + u64::from(overruns);
-                *old = Info::from_timer(old.signal, timer, total, old.fields[1]);
+            if let Some((total, overruns)) = timer.and_then(|(key, new)| Some((infos.overruns.get_mut(&key)?, new))) {
+                *total = total.saturating_add(1).saturating_add(overruns);
                 return Ok(());
             }
             if !info.signal.is_real_time() {
                 return Ok(());
             }
-            if infos.len() as u64 >= limit || !mm::has_available(infos.len() * size_of::<Info>()) {
+            if !room
+                .is_some_and(|(limit, account)| (infos.list.len() as u64) < limit && infos.make_room(account).is_ok())
+            {
                 return Err(EAGAIN.because("too many signals are queued"));
             }
         }
-        infos.push_back(info);
+        infos.list.push_back(info);
+        infos.overruns.extend(timer);
         self.set.fetch_or(SignalSet::from(info.signal).0, SeqCst);
         Ok(())
     }
@@ -52,18 +82,26 @@ impl Queue {
         let mut infos = self.infos.lock();
         let present = self.set() & wanted;
         let signal = (present & SignalSet::FAULTS).lowest().or(present.lowest())?;
-        let position = infos.iter().position(|info| info.signal == signal)?;
-        let info = infos.remove(position);
-        if !infos.range(position..).any(|info| info.signal == signal) {
+        let position = infos.list.iter().position(|info| info.signal == signal)?;
+        let mut info = infos.list.remove(position)?;
+        if let Some((id, first)) = info.timer()
+            && let Some(total) = infos.overruns.remove(&(signal.number(), id)).filter(|&total| total != first)
+        {
+            info = Info::from_timer(signal, id, total.into(), info.fields[1]);
+        }
+        if !infos.list.range(position..).any(|info| info.signal == signal) {
             self.set.fetch_and(!SignalSet::from(signal).0, SeqCst);
         }
-        info
+        infos.release_room();
+        Some(info)
     }
 
     pub fn discard(&self, signals: SignalSet) {
         if !(self.set() & signals).is_empty() {
             let mut infos = self.infos.lock();
-            infos.retain(|info| !signals.contains(info.signal));
+            infos.list.retain(|info| !signals.contains(info.signal));
+            infos.overruns.retain(|&(number, _), _| Signal::new(number).is_ok_and(|signal| !signals.contains(signal)));
+            infos.release_room();
             self.set.fetch_and(!signals.0, SeqCst);
         }
     }

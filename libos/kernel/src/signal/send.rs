@@ -52,7 +52,7 @@ impl Process {
     /// Like [`Self::send_to`], for a caller that has locked the tree. Returns whether the process was continued.
     pub fn post(&self, thread: Option<&Thread>, info: Info) -> Result<bool> {
         let signal = info.signal;
-        let limit = if signal.is_real_time() { self.limit(Resource::SIGPENDING) } else { u64::MAX };
+        let room = signal.is_real_time().then(|| (self.limit(Resource::SIGPENDING), &self.account));
         let mut state = self.state.lock();
         // As on Linux, init takes no signal that it has no handler for.
         if state.ending.is_some() || self.id == INIT {
@@ -83,7 +83,7 @@ impl Process {
             _ => {}
         }
 
-        thread.map_or(&self.signals.queue, |thread| &thread.signals.queue).push(info, limit)?;
+        thread.map_or(&self.signals.queue, |thread| &thread.signals.queue).push(info, room)?;
         // A thread that unblocks the signal from now on finds it by itself.
         match thread {
             Some(thread) if !blocks(thread) => thread.strand.interrupt(),
@@ -120,7 +120,7 @@ impl Thread {
     /// Has the thread take a signal that cannot be blocked, with none of the effects of sending it.
     pub fn queue_signal(&self, info: Info) {
         // Only real-time signals can overflow a queue.
-        let _ = self.signals.queue.push(info, u64::MAX);
+        let _ = self.signals.queue.push(info, None);
         self.strand.interrupt();
     }
 }

@@ -32,7 +32,8 @@ impl Signal {
         QUIT = SIGQUIT,
         TERM = SIGTERM,
         ABRT = SIGABRT,
-        SYS = SIGSYS
+        SYS = SIGSYS,
+        IO = SIGIO
     );
 
     pub fn new(number: i32) -> Result<Self> {
@@ -74,7 +75,7 @@ pub struct SignalSet(pub u64);
 impl SignalSet {
     pub const UNBLOCKABLE: Self = Self::of(&[Signal::KILL, Signal::STOP]);
     pub(super) const STOPS: Self = Self::of(&[Signal::STOP, Signal::TSTP, Signal::TTIN, Signal::TTOU]);
-    pub(super) const FAULTS: Self = Self::of(&[Signal::SEGV, Signal::BUS, Signal::ILL, Signal::TRAP, Signal::FPE]);
+    pub const FAULTS: Self = Self::of(&[Signal::SEGV, Signal::BUS, Signal::ILL, Signal::TRAP, Signal::FPE]);
     /// Those of which a process on Linux dies with a core dump.
     pub const DUMP_CORE: Self =
         Self(Self::FAULTS.0 | Self::of(&[Signal::QUIT, Signal::ABRT, Signal::XCPU, Signal::XFSZ, Signal::SYS]).0);

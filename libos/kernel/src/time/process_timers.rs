@@ -5,18 +5,21 @@ use alloc::collections::BTreeMap;
 use linux_raw_sys::general::{SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD, SIGEV_THREAD_ID, TIMER_ABSTIME};
 
 use super::{Clock, IntervalTimer, Itimerspec, SECOND, Setting, Timeval};
-use crate::mm;
 use crate::prelude::*;
-use crate::process::Resource;
+use crate::process::{Charge, Resource};
 use crate::signal::{Info, Signal};
 
 /// Of `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
 const INTERVAL_SIGNALS: [Signal; 3] = [Signal::ALRM, Signal::VTALRM, Signal::PROF];
 
+/// About what a POSIX timer takes while it runs.
+const TIMER_SIZE: usize = 384;
+
 struct PosixTimer {
     timer: IntervalTimer,
     /// As of the last signal that was taken.
     overruns: u32,
+    _charge: Charge,
 }
 
 #[derive(Default)]
@@ -38,8 +41,17 @@ impl ProcessTimers {
         *self.0.lock() = Timers::default();
     }
 
-    pub fn note_overruns(&self, id: i32, overruns: u32) {
-        let _ = self.with_posix(id, |timer| timer.overruns = overruns);
+    /// The process has taken a signal, which one of its timers may have sent.
+    pub fn note_taken(&self, info: &Info) {
+        if let Some((id, overruns)) = info.timer() {
+            // The timer may have been deleted since.
+            let _ = self.with_posix(id, |posix| {
+                posix.overruns = overruns;
+                posix.timer.acknowledge();
+            });
+        } else if let Some(which) = INTERVAL_SIGNALS.iter().position(|&signal| signal == info.signal) {
+            self.0.lock().interval[which].as_ref().inspect(|timer| timer.acknowledge());
+        }
     }
 
     fn with_posix<T>(&self, id: i32, action: impl FnOnce(&mut PosixTimer) -> T) -> Result<T> {
@@ -107,7 +119,7 @@ pub fn sys_timer_create(task: &Task, clock: i32, event: UserPtr<SignalEvent>, re
         }
         Some(_) => return Err(EINVAL.because("an unknown way to notify")),
     };
-    mm::ensure_available(0)?;
+    let _charge = task.charge(TIMER_SIZE).map_err(|error| EAGAIN.because(error.reason))?;
     let limit = task.process.limit(Resource::SIGPENDING).min(1 << 20);
 
     let mut timers = task.process.timers.0.lock();
@@ -123,7 +135,7 @@ pub fn sys_timer_create(task: &Task, clock: i32, event: UserPtr<SignalEvent>, re
             let _ = process.send_to(thread.as_deref(), Info::from_timer(signal, id, count - 1, value));
         }
     });
-    timers.posix.insert(id, PosixTimer { timer, overruns: 0 });
+    timers.posix.insert(id, PosixTimer { timer, overruns: 0, _charge });
     drop(timers);
     result.write(task, &id).map(|()| 0).or_else(|error| sys_timer_delete(task, id).and(Err(error)))
 }

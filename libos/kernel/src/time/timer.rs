@@ -44,6 +44,10 @@ impl Drop for Timer {
     }
 }
 
+pub(super) fn count() -> u64 {
+    TIMERS.lock().waiting.len() as u64
+}
+
 /// The monotonic time at which the next timer is due.
 pub fn next_timer() -> u64 {
     NEXT.load(Ordering::SeqCst)

@@ -5,17 +5,27 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use super::Terminal;
 use crate::prelude::*;
-use crate::process::{self, ControllingTerminal, Process, Session};
+use crate::process::{self, ControllingTerminal, GroupRef, Process, Recipients, Session};
 use crate::sched;
 use crate::signal::{Info, Signal};
 
 pub const NOT_CONTROLLING: Error = ENOTTY.because("that is not the caller's controlling terminal");
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Jobs {
     session: Weak<Session>,
-    /// Zero if there is no session.
-    foreground: Pid,
+    /// Its id is zero if there is no session.
+    foreground: GroupRef,
+}
+
+impl Jobs {
+    /// The foreground may name a process that has since started a session of its own, which must hear nothing.
+    fn signal(&self, signal: Signal) {
+        let Some(own) = self.session.upgrade() else { return };
+        let is_own = |_: &Process, session| if session == own.id { Ok(()) } else { Err(NOT_CONTROLLING) };
+        // The group may be empty by now.
+        let _ = process::signal_all(Recipients::Remembered(self.foreground), Some(Info::from_kernel(signal)), is_own);
+    }
 }
 
 pub fn terminal_of(session: &Session) -> Option<Arc<Terminal>> {
@@ -29,16 +39,16 @@ pub fn controlling_terminal(process: &Process) -> Option<Arc<Terminal>> {
 
 impl ControllingTerminal for Terminal {
     fn leader_exited(&self, _session: &Session) {
-        let group = core::mem::take(&mut *self.jobs.lock()).foreground;
-        process::signal_group(group, Signal::HUP);
+        let jobs = core::mem::take(&mut *self.jobs.lock());
+        jobs.signal(Signal::HUP);
         if self.is_hung_up.load(SeqCst) {
-            process::signal_group(group, Signal::CONT);
+            jobs.signal(Signal::CONT);
         }
     }
 }
 
 impl Terminal {
-    pub fn foreground(&self) -> Pid {
+    pub fn foreground(&self) -> GroupRef {
         self.jobs.lock().foreground
     }
 
@@ -47,7 +57,8 @@ impl Terminal {
     }
 
     pub fn signal_foreground(&self, signal: Signal) {
-        process::signal_group(self.foreground(), signal);
+        let jobs = self.jobs.lock().clone();
+        jobs.signal(signal);
     }
 
     /// The caller's session, if this is its controlling terminal.
@@ -59,7 +70,7 @@ impl Terminal {
     /// Gives the terminal to the caller's session, with the caller's group in the foreground.
     pub fn attach(self: &Arc<Self>, task: &Task, may_steal: bool) -> Result<()> {
         let Some(session) = task.process.session() else { return Err(NOT_CONTROLLING) };
-        let new = Jobs { session: Arc::downgrade(&session), foreground: task.process.group() };
+        let new = Jobs { session: Arc::downgrade(&session), foreground: task.process.group_ref() };
         let mut jobs = self.jobs.lock();
         let earlier = jobs.session.upgrade();
         if terminal_of(&session).is_some() || earlier.is_some() && !may_steal {
@@ -91,8 +102,8 @@ impl Terminal {
             return Err(EPERM.because("a terminal belongs to a whole session here, so only its leader can give it up"));
         }
         session.terminal.lock().take();
-        let group = core::mem::take(&mut *self.jobs.lock()).foreground;
-        [Signal::HUP, Signal::CONT].into_iter().for_each(|signal| process::signal_group(group, signal));
+        let jobs = core::mem::take(&mut *self.jobs.lock());
+        [Signal::HUP, Signal::CONT].into_iter().for_each(|signal| jobs.signal(signal));
         Ok(())
     }
 
@@ -105,8 +116,8 @@ impl Terminal {
             return Err(EINVAL.because("the group is negative"));
         }
         let session = self.controlled_session(task)?;
-        let other = process::session_of_group(group).or_else(|| process::find(group).ok()?.session());
-        if other.ok_or(ESRCH.because("no such group"))?.id != session.id {
+        let group = GroupRef::find(group)?;
+        if group.session().or_else(|| Some(process::find(group.id).ok()?.session()?.id)) != Some(session.id) {
             return Err(EPERM.because("the group is in another session"));
         }
         self.jobs.lock().foreground = group;
@@ -117,7 +128,7 @@ impl Terminal {
     /// hold no lock.
     pub fn await_foreground(&self, task: &Task, signal: Signal) -> Result<()> {
         loop {
-            let group = task.process.group();
+            let group = task.process.group_ref();
             if group == self.foreground() || self.controlled_session(task).is_err() || self.is_hung_up.load(SeqCst) {
                 return self.device.await_turn(task, signal);
             }
@@ -125,10 +136,10 @@ impl Terminal {
             if is_refused && signal == Signal::TTOU {
                 return Ok(());
             }
-            if is_refused || process::is_orphaned(group) {
+            if is_refused || process::is_orphaned(group.id) {
                 return Err(EIO.because("the process is in the background, and cannot be stopped"));
             }
-            process::signal_group(group, signal);
+            process::signal_group(group.id, signal);
             task.check_signals()?;
             // The signal may be for another thread to take.
             sched::yield_now(task.strand());

@@ -22,6 +22,8 @@ use crate::vfs::{self, File, OpenFlags};
 
 /// Linux's default for `kernel.pty.max`.
 const MAX_TERMINALS: u32 = 4096;
+/// Linux's default for `kernel.pty.reserve`. The last terminals are for users who have fewer than this, and for the host's.
+const RESERVE: usize = 1024;
 const PTS_MAJOR: u32 = 136;
 
 /// The terminals in /dev/pts, by number.
@@ -34,7 +36,17 @@ fn register(task: &Task, device: Arc<dyn Device>) -> Result<Arc<Terminal>> {
     let index = index.ok_or(ENOSPC.because("the instance has 4,096 terminals"))?;
     let credentials = task.process.credentials();
     vfs::add_terminal(index, credentials.user.effective, credentials.group.effective)?;
-    Ok(terminals.entry(index).or_insert(Terminal::new(index, device)).clone())
+    Ok(terminals.entry(index).or_insert(Terminal::new(index, credentials.user.real, device)).clone())
+}
+
+/// Checks that the caller's user may have another pseudo-terminal.
+fn check_share(task: &Task) -> Result<()> {
+    let (terminals, user) = (TERMINALS.lock(), task.process.credentials().user.real);
+    let is_scarce = terminals.len() + RESERVE >= MAX_TERMINALS as usize;
+    match is_scarce && terminals.values().filter(|terminal| terminal.maker == user).count() >= RESERVE {
+        true => Err(ENOSPC.because("the terminals that are left are kept for users who have fewer")),
+        false => Ok(()),
+    }
 }
 
 fn unregister(index: u32) {
@@ -43,25 +55,38 @@ fn unregister(index: u32) {
     terminals.remove(&index);
 }
 
-/// Opens /dev/tty, /dev/ptmx or a terminal in /dev/pts.
-pub fn open_device(task: &Task, major: u32, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
-    const TTY: (u32, u32) = (5, 0);
-    const PTMX: (u32, u32) = (5, 2);
-    let terminal = match (major, minor) {
-        PTMX => return pty::open_master(task),
-        TTY => jobs::controlling_terminal(&task.process).ok_or(ENXIO.because("the process has no terminal"))?,
-        (PTS_MAJOR, index) => TERMINALS.lock().get(&index).cloned().ok_or(EIO.because("the terminal is gone"))?,
-        _ => return Err(ENXIO.because("there is no such terminal")),
-    };
-    terminal.open(task, flags)
+/// Opens /dev/tty or /dev/ptmx.
+pub fn open_device(task: &Task, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
+    const TTY: u32 = 0;
+    const PTMX: u32 = 2;
+    match minor {
+        PTMX => check_share(task).and_then(|()| pty::open_master(task)),
+        TTY => jobs::controlling_terminal(&task.process)
+            .ok_or(ENXIO.because("the process has no terminal"))?
+            .open(task, flags),
+        _ => Err(ENXIO.because("there is no such terminal")),
+    }
 }
 
-/// The foreground group of that session's terminal, if it has one. The session must have a group of the same id.
+/// Opens the terminal with this number, if the node by which the caller came `is_current`: still its name in /dev/pts.
+pub fn open_numbered(
+    task: &Task,
+    index: u32,
+    flags: OpenFlags,
+    is_current: impl Fn() -> bool,
+) -> Result<Box<dyn File>> {
+    let terminal = TERMINALS.lock().get(&index).filter(|_| is_current()).cloned();
+    terminal.ok_or(EIO.because("the terminal is gone"))?.open(task, flags)
+}
+
+/// The foreground group of that session's terminal, if it has one, or zero if that group is gone. The session must have
+/// a group of the same id.
 pub fn foreground_of_session(id: Pid) -> Option<Pid> {
-    jobs::terminal_of(&*crate::process::session_of_group(id)?).map(|terminal| terminal.foreground())
+    let terminal = jobs::terminal_of(&*crate::process::session_of_group(id)?)?;
+    Some(terminal.foreground().if_in_session(id).unwrap_or(0))
 }
 
 /// The device number of a process's controlling terminal, and that terminal's foreground group.
 pub fn terminal_status(process: &Process) -> Option<(u64, Pid)> {
-    jobs::controlling_terminal(process).map(|terminal| (terminal.device_number(), terminal.foreground()))
+    jobs::controlling_terminal(process).map(|terminal| (terminal.device_number(), terminal.foreground().id))
 }

@@ -61,6 +61,8 @@ pub trait Device: Send + Sync {
 pub struct Terminal {
     /// Its name in /dev/pts.
     pub index: u32,
+    /// The real id of the user who made it.
+    pub maker: u32,
     pub device: Arc<dyn Device>,
     /// Taken before a session's `terminal`.
     pub jobs: SpinLock<Jobs>,
@@ -70,9 +72,9 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn new(index: u32, device: Arc<dyn Device>) -> Arc<Self> {
+    pub fn new(index: u32, maker: u32, device: Arc<dyn Device>) -> Arc<Self> {
         let (jobs, is_hung_up, is_exclusive) = Default::default();
-        Arc::new(Self { index, device, jobs, is_hung_up, is_exclusive })
+        Arc::new(Self { index, maker, device, jobs, is_hung_up, is_exclusive })
     }
 
     pub fn device_number(&self) -> u64 {
@@ -88,7 +90,7 @@ impl Terminal {
             // It becomes the controlling terminal only where it can.
             let _ = self.acquire(task, false);
         }
-        Ok(Box::new(TerminalFile(self.clone())))
+        Ok(Box::new(TerminalFile(self.clone(), flags)))
     }
 
     fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
@@ -136,7 +138,7 @@ impl Terminal {
             }
             ioctl::TIOCGWINSZ => UserPtr::new(argument).write(task, &self.device.window_size()?),
             ioctl::TIOCSWINSZ => self.device.resize(UserPtr::new(argument).read(task)?),
-            ioctl::TIOCGPGRP => UserPtr::new(argument).write(task, &self.foreground()),
+            ioctl::TIOCGPGRP => UserPtr::new(argument).write(task, &self.foreground().id),
             ioctl::TIOCSPGRP => self.set_foreground(task, UserPtr::new(argument)),
             ioctl::TIOCGSID => UserPtr::new(argument).write(task, &self.session().ok_or(NOT_CONTROLLING)?.id),
             ioctl::TIOCSCTTY => self.acquire(task, argument as u32 == 1),
@@ -155,7 +157,8 @@ impl Terminal {
     }
 }
 
-struct TerminalFile(Arc<Terminal>);
+/// A terminal, and the flags with which it was opened.
+struct TerminalFile(Arc<Terminal>, OpenFlags);
 
 impl TerminalFile {
     fn check_connected(&self) -> Result<()> {
@@ -177,7 +180,7 @@ impl File for TerminalFile {
     fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
         self.check_connected()?;
         // Asking for the host's settings costs an exit, which a write from the foreground is spared.
-        if io.task.process.group() != self.0.foreground()
+        if io.task.process.group_ref() != self.0.foreground()
             && self.0.controlled_session(io.task).is_ok()
             && self.0.device.settings()?.local(TOSTOP)
         {
@@ -206,6 +209,11 @@ impl File for TerminalFile {
                 terminal.await_foreground(task, Signal::TTOU)?;
                 terminal.device.command(request, argument as u32).map(|()| 0)
             }
+            // Otherwise one who may only write to a terminal could read it as /dev/tty.
+            ioctl::TIOCSCTTY if !self.1.is_readable() && !task.process.credentials().is_root() => terminal
+                .controlled_session(task)
+                .map(|_| 0)
+                .map_err(|_| EPERM.because("the file is not open for reading")),
             ioctl::TIOCNOTTY => terminal.give_up(task).map(|()| 0),
             ioctl::TIOCGPGRP | ioctl::TIOCGSID if terminal.controlled_session(task).is_err() => Err(NOT_CONTROLLING),
             _ => terminal.ioctl(task, request, argument),

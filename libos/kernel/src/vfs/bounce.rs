@@ -8,20 +8,47 @@ use core::ops::{Deref, DerefMut};
 use occlum_cryptfs::BLOCK_SIZE;
 
 use crate::prelude::*;
-use crate::{mm, sched};
+use crate::process::{Charge, charge_caller};
+use crate::sched;
 
 /// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
 pub(super) const SIZE: usize = 256 << 10;
 
-static IDLE: SpinLock<Vec<Box<[u8]>>> = SpinLock::new(Vec::new());
+/// The buffers for which nobody pays. There are at most two for each virtual CPU.
+struct Shared {
+    idle: Vec<Box<[u8]>>,
+    count: u32,
+}
 
-pub(super) struct Bounce(Box<[u8]>);
+static SHARED: SpinLock<Shared> = SpinLock::new(Shared { idle: Vec::new(), count: 0 });
+
+enum Payer {
+    /// The buffer is a shared one.
+    Nobody,
+    /// A single block is part of what its thread has paid for.
+    Caller { _charge: Option<Charge> },
+}
+
+pub(super) struct Bounce(Box<[u8]>, Payer);
 
 impl Bounce {
     /// A buffer of [`SIZE`] bytes or, if memory is short, of one block: a full instance can still read and write.
+    #[inline]
     pub fn new() -> Self {
-        let idle = IDLE.lock().pop();
-        Self(idle.unwrap_or_else(|| vec![0; mm::ensure_available(SIZE).map_or(BLOCK_SIZE, |()| SIZE)].into()))
+        let idle = SHARED.lock().idle.pop();
+        idle.map_or_else(Self::allocate, |bytes| Self(bytes, Payer::Nobody))
+    }
+
+    #[cold]
+    fn allocate() -> Self {
+        let Ok(_charge) = charge_caller(SIZE) else {
+            return Self(vec![0; BLOCK_SIZE].into(), Payer::Caller { _charge: None });
+        };
+        let mut shared = SHARED.lock();
+        let is_shared = shared.count < 2 * sched::cpu_count();
+        shared.count += u32::from(is_shared);
+        drop(shared);
+        Self(vec![0; SIZE].into(), if is_shared { Payer::Nobody } else { Payer::Caller { _charge } })
     }
 
     /// Room for as many of the `wanted` bytes at `offset` as fit. If more follow, they start at a block's start.
@@ -33,9 +60,8 @@ impl Bounce {
 
 impl Drop for Bounce {
     fn drop(&mut self) {
-        let mut idle = IDLE.lock();
-        if self.len() == SIZE && idle.len() < 2 * sched::cpu_count() as usize {
-            idle.push(core::mem::take(&mut self.0));
+        if matches!(self.1, Payer::Nobody) {
+            SHARED.lock().idle.push(core::mem::take(&mut self.0));
         }
     }
 }
@@ -65,7 +91,10 @@ pub(super) fn in_steps(mut step: impl FnMut(usize) -> Result<Step>) -> Result<us
             Err(error) if done == 0 => return Err(error),
             Err(_) => return Ok(done),
         }
-        // The LibOS is never pre-empted, and one call can move 2 GiB.
+        // One call can move 2 GiB. Whoever has waited for the file system's lock gets its turn at once.
+        if sched::give_way().is_err() {
+            return Ok(done);
+        }
         sched::yield_now(&sched::current());
     }
 }

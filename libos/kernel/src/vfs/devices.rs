@@ -6,10 +6,11 @@ use occlum_cryptfs::{Kind, NewNode};
 
 use super::bounce::{Step, in_steps};
 use super::metadata::{device_number, major_and_minor};
+use super::mount::Medium;
 use super::{Entry, File, Io, OpenFile, OpenFlags, Whence, tree};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
-use crate::{identity, random};
+use crate::{identity, random, tty};
 
 const MEMORY_MAJOR: u32 = 1;
 const TERMINAL_MAJOR: u32 = 5;
@@ -63,15 +64,19 @@ impl File for MemoryDevice {
     }
 }
 
-pub(super) fn open(task: &Task, device: u64, flags: OpenFlags) -> Result<Box<dyn File>> {
+pub(super) fn open(task: &Task, entry: &Entry, flags: OpenFlags) -> Result<Box<dyn File>> {
     const NO_SUCH_DEVICE: Error = ENXIO.because("there is no such device");
 
-    match major_and_minor(device) {
+    match major_and_minor(entry.inode.attr()?.rdev) {
         (MEMORY_MAJOR, minor) => {
             let found = MEMORY_DEVICES.iter().find(|(_, device)| *device as u32 == minor);
             Ok(Box::new(found.ok_or(NO_SUCH_DEVICE)?.1))
         }
-        (major @ (TERMINAL_MAJOR | PSEUDO_TERMINAL_MAJOR), minor) => crate::tty::open_device(task, major, minor, flags),
+        (TERMINAL_MAJOR, minor) => tty::open_device(task, minor, flags),
+        (PSEUDO_TERMINAL_MAJOR, index) => {
+            // A node's owner and mode are those of one terminal, and not of each later one with its number.
+            tty::open_numbered(task, index, flags, || entry.mount().medium == Medium::Terminals && !entry.is_removed())
+        }
         (ATTESTATION_MAJOR, minor) => identity::DEVICES.get(minor as usize).ok_or(NO_SUCH_DEVICE)?.1.open(task, flags),
         _ => Err(NO_SUCH_DEVICE),
     }

@@ -10,13 +10,18 @@ use occlum_cryptfs::{Kind, NAME_MAX, NewNode, ROOT};
 
 use super::mount::{Locked, Mount};
 use super::{Inode, Metadata, PATH_MAX};
-use crate::mm;
 use crate::prelude::*;
+use crate::process::{Account, Charge};
+
+/// About what an entry takes, with its name, its inode and its place in the cache.
+pub(super) const SIZE: usize = 768;
 
 pub struct Entry {
     pub inode: Arc<Inode>,
     place: SpinLock<Place>,
     removed: AtomicBool,
+    /// A directory's, since a descriptor keeps the entries of all those above its file, however many they are.
+    _charge: Option<Charge>,
 }
 
 #[derive(Clone)]
@@ -27,7 +32,8 @@ pub(super) struct Place {
 
 impl Entry {
     fn new(inode: Arc<Inode>, place: Place) -> Arc<Self> {
-        Arc::new(Self { inode, place: SpinLock::new(place), removed: AtomicBool::new(false) })
+        let _charge = inode.is_dir().then(Account::current).flatten().map(|account| account.record(SIZE));
+        Arc::new(Self { inode, place: SpinLock::new(place), removed: AtomicBool::new(false), _charge })
     }
 
     /// The root of `mount`, which covers the directory `over` if there is one.
@@ -47,7 +53,6 @@ impl Entry {
 
     /// Creates a regular file that is in no directory, though its path shows it as `name` in this one.
     pub(super) fn create_unnamed(self: &Arc<Self>, name: &[u8], node: &NewNode) -> Result<Arc<Self>> {
-        self.mount().check_room(0)?;
         let mut fs = self.mount().lock();
         fs.schedule_commit();
         let attr = fs.create_unnamed(node)?;
@@ -114,11 +119,13 @@ impl Entry {
         check_length(name)?;
         let attr = fs.lookup(self.inode.ino, name)?;
         let inode = fs.inode(&attr)?;
-        if inode.is_dir() {
-            // A descriptor keeps the entries of all the directories above its file, however many those are.
-            mm::ensure_available(0)?;
+        if let Some(child) = cached.filter(|child| Arc::ptr_eq(&child.inode, &inode)) {
+            return Ok(child);
         }
-        Ok(cached.filter(|child| Arc::ptr_eq(&child.inode, &inode)).unwrap_or_else(|| self.adopt(fs, name, inode)))
+        if let Some(account) = inode.is_dir().then(Account::current).flatten() {
+            account.charge_essential(SIZE)?;
+        }
+        Ok(self.adopt(fs, name, inode))
     }
 
     /// Records that this directory has `inode` under `name`.

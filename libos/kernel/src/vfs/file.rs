@@ -7,12 +7,16 @@ use core::any::Any;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use linux_raw_sys::general as linux;
+use spin::Once;
 
 use super::inotify::{self, Mask};
 use super::mount::Mount;
+use super::owner::Ownership;
 use super::{Entry, Metadata, locks};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::process::{Account, Charge};
+use crate::sched;
 use crate::syscall::flags;
 
 flags! {
@@ -154,9 +158,14 @@ pub trait File: Any + Send + Sync {
         Err(ENOTTY.because("this kind of file has no such request"))
     }
 
-    /// Any command that is not about descriptors, status flags or locks.
+    /// Any command that is not about descriptors, status flags, the owner or locks.
     fn fcntl(&self, _task: &Task, _command: u32, _argument: u64) -> Result<usize> {
         Err(EINVAL.because("this kind of file has no such command"))
+    }
+
+    /// The bytes in buffers that go with its last `close`, for choosing a process to kill. It must not sleep.
+    fn memory(&self) -> usize {
+        0
     }
 
     /// For `fstat` on a file that was not opened by a path.
@@ -169,7 +178,8 @@ pub trait File: Any + Send + Sync {
         b"anon_inode:[unknown]".to_vec()
     }
 
-    /// Opens such a file again, through `/proc/self/fd` or `/dev/stdout`.
+    /// Opens such a file again, through `/proc/self/fd` or `/dev/stdout`. Whatever gives more access than this
+    /// description has must check the caller's permission.
     fn reopen(&self, _task: &Task, _flags: OpenFlags) -> Result<Box<dyn File>> {
         Err(ENXIO.because("this kind of file cannot be opened by a path"))
     }
@@ -181,12 +191,17 @@ pub trait CloseObserver: Send + Sync {
     fn closed(self: Arc<Self>, file: &OpenFile);
 }
 
+/// About what a description takes, with an ordinary [`File`], and the entry and the inode that it keeps.
+pub(super) const DESCRIPTION_SIZE: usize = 1024;
+
 /// An open file description, which `dup` and `fork` share.
 pub struct OpenFile {
     file: Box<dyn File>,
     flags: AtomicU32,
     entry: Option<Arc<Entry>>,
     close_observers: SpinLock<Vec<Weak<dyn CloseObserver>>>,
+    pub(super) ownership: Once<Box<Ownership>>,
+    charge: Once<Charge>,
     /// Dropped last, when a removed file has lost this user.
     _collector: Option<Collector>,
 }
@@ -208,7 +223,20 @@ impl OpenFile {
     pub(super) fn at(entry: Option<Arc<Entry>>, file: Box<dyn File>, flags: OpenFlags) -> Arc<Self> {
         let flags = AtomicU32::new((flags - OpenFlags::TRANSIENT).bits());
         let _collector = entry.as_ref().map(|entry| Collector(entry.mount()));
-        Arc::new(Self { file, flags, entry, close_observers: SpinLock::new(Vec::new()), _collector })
+        Arc::new(Self {
+            file,
+            flags,
+            entry,
+            close_observers: SpinLock::new(Vec::new()),
+            ownership: Once::new(),
+            charge: Once::new(),
+            _collector,
+        })
+    }
+
+    /// Makes `account` pay for the description, unless another does already.
+    pub(super) fn charge_to(&self, account: &Arc<Account>) {
+        self.charge.call_once(|| account.record(DESCRIPTION_SIZE));
     }
 
     pub fn file(&self) -> &dyn File {
@@ -239,14 +267,20 @@ impl OpenFile {
 
     pub fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
         self.check_readable()?;
-        let count = self.file.read(io, sink)?;
+        let result = self.file.read(io, sink);
+        self.after_io(io.task, false);
+        let count = result?;
         self.report(count, Mask::IN_ACCESS);
         Ok(count)
     }
 
     pub fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
         self.check_writable()?;
-        let count = self.file.write(io, source)?;
+        let result = self.file.write(io, source);
+        if self.flags().contains(OpenFlags::O_ASYNC) {
+            self.after_io(io.task, result.map_or_else(|error| error.errno == EAGAIN, |_| source.remaining() > 0));
+        }
+        let count = result?;
         self.report(count, Mask::IN_MODIFY);
         Ok(count)
     }
@@ -282,8 +316,13 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        for observer in core::mem::take(self.close_observers.get_mut()).iter().filter_map(Weak::upgrade) {
+        // A wait queue is quickest to give up its newest observer.
+        for observer in core::mem::take(self.close_observers.get_mut()).iter().rev().filter_map(Weak::upgrade) {
             observer.closed(self);
+            let _ = sched::give_way();
+        }
+        if self.ownership.is_completed() {
+            self.stop_signalling();
         }
         locks::description_closed(self);
         if let Some(entry) = self.entry().filter(|_| !self.flags().contains(OpenFlags::O_PATH)) {

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 use occlum_cryptfs::{Attr, Ino, Kind};
 use spin::Once;
 
-use super::mount::{Locked, Mount};
+use super::mount::{Locked, Medium, Mount};
 use super::{Metadata, inotify};
 use crate::mm::SharedMappings;
 use crate::prelude::*;
@@ -65,6 +65,11 @@ impl Inode {
 
     pub fn is_dir(&self) -> bool {
         self.kind == Kind::Directory
+    }
+
+    /// Whether its last `close` frees memory.
+    pub(super) fn is_only_in_memory(&self) -> bool {
+        self.mount.medium == Medium::Memory && self.nameless.load(Relaxed)
     }
 
     pub fn attr(&self) -> Result<Attr> {

@@ -5,7 +5,8 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use linux_raw_sys::general as linux;
 use occlum_cryptfs::{Attr, BLOCK_SIZE, Kind, Timestamp};
 
-use super::permission::Identity;
+use super::OpenFlags;
+use super::permission::{Access, Identity};
 use crate::prelude::*;
 use crate::time::{self, SECOND, Timespec};
 
@@ -68,6 +69,11 @@ impl Metadata {
         static NEXT_INO: AtomicU64 = AtomicU64::new(ANONYMOUS_INO + 1);
 
         Self { device: PSEUDO_DEVICE, attr: plain_attr(NEXT_INO.fetch_add(1, Relaxed), kind, perm, now()) }
+    }
+
+    /// Checks that the file's mode lets the caller open it with `flags`.
+    pub fn check_openable(&self, task: &Task, flags: OpenFlags) -> Result<()> {
+        Identity::effective(task).check(&self.attr, Access::for_opening(flags))
     }
 
     fn mode(&self) -> u32 {

@@ -26,12 +26,14 @@ mod metadata;
 mod mount;
 mod names;
 mod open;
+mod owner;
 mod permission;
 mod proc;
 mod regular;
 mod rename;
 pub mod syscalls;
 mod table;
+mod tmpfs;
 mod tree;
 mod walk;
 

@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use occlum_cryptfs::{Kind, NewNode};
 
-use super::entry::check_length;
+use super::entry::{self, check_length};
 use super::inotify::{self, Mask};
-use super::mount::{Locked, Medium, check_lasting_memory};
+use super::mount::{Locked, Medium};
 use super::permission::{Access, Identity};
 use super::walk::{AtFlags, Walk, resolve};
 use super::{DirFd, Entry, Inode};
@@ -66,8 +66,12 @@ impl Walk<'_> {
             fs.mount.check_writable()?;
             check(fs)?;
             check_editable(fs, &self.who, &self.dir)?;
-            // Wherever a directory is stored, it has an entry for as long as anything below it has.
-            if kind == Kind::Directory { check_lasting_memory(0) } else { fs.mount.check_room(0) }
+            match kind {
+                Kind::Directory => {
+                    self.task.process.account.afford(entry::SIZE).map_err(|error| ENOSPC.because(error.reason))
+                }
+                _ => Ok(()),
+            }
         };
         match allowed(&mut fs) {
             Ok(()) => Ok(fs),

@@ -66,6 +66,8 @@ pub(super) fn open(task: &Task, dir: DirFd, path: &[u8], flags: OpenFlags, mode:
                 walk.who.check_not_planted(&walk.dir.inode.attr()?, &entry.inode.attr()?)?;
             }
             check_openable(task, &walk.who, &entry, flags)?;
+            // Links can have made its path long, and opening a FIFO may wait for ever.
+            drop(walk);
             open_entry(task, entry, flags)
         }
     }
@@ -121,9 +123,7 @@ fn create_temporary(who: &Identity, dir: &Arc<Entry>, perm: u16) -> Result<Arc<E
 }
 
 fn check_openable(task: &Task, who: &Identity, entry: &Entry, flags: OpenFlags) -> Result<()> {
-    let mut wanted = Access::empty();
-    wanted.set(Access::R_OK, !flags.contains(OpenFlags::O_WRONLY) || flags.contains(OpenFlags::O_RDWR));
-    wanted.set(Access::W_OK, flags.intersects(OpenFlags::O_WRONLY | OpenFlags::O_RDWR | OpenFlags::O_TRUNC));
+    let wanted = Access::for_opening(flags);
     match entry.kind() {
         Kind::Symlink => return Err(ELOOP.because("the file is a symbolic link, and O_NOFOLLOW was given")),
         Kind::Directory if wanted.contains(Access::W_OK) || flags.contains(OpenFlags::O_CREAT) => {
@@ -148,7 +148,7 @@ pub(super) fn open_entry(task: &Task, entry: Arc<Entry>, flags: OpenFlags) -> Re
         Kind::Regular => Box::new(RegularFile::open(&entry, flags)?),
         Kind::Directory => Box::new(Directory::new(entry.clone())),
         Kind::Fifo => crate::ipc::open_fifo(task, &entry.inode, flags)?,
-        Kind::CharDevice => devices::open(task, entry.inode.attr()?.rdev, flags)?,
+        Kind::CharDevice => devices::open(task, &entry, flags)?,
         Kind::BlockDevice | Kind::Socket | Kind::Symlink => {
             return Err(ENXIO.because("a socket or a block device cannot be opened"));
         }

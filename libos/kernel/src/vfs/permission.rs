@@ -3,8 +3,8 @@
 use linux_raw_sys::general as linux;
 use occlum_cryptfs::{Attr, Kind, NewNode};
 
-use super::Inode;
 use super::mount::Medium;
+use super::{Inode, OpenFlags};
 use crate::prelude::*;
 use crate::process::Credentials;
 use crate::syscall::flags;
@@ -20,6 +20,15 @@ flags! {
         const R_OK = linux::R_OK;
         const W_OK = linux::W_OK;
         const X_OK = linux::X_OK;
+    }
+}
+
+impl Access {
+    pub fn for_opening(flags: OpenFlags) -> Self {
+        let mut wanted = Self::empty();
+        wanted.set(Self::R_OK, !flags.contains(OpenFlags::O_WRONLY) || flags.contains(OpenFlags::O_RDWR));
+        wanted.set(Self::W_OK, flags.intersects(OpenFlags::O_WRONLY | OpenFlags::O_RDWR | OpenFlags::O_TRUNC));
+        wanted
     }
 }
 

@@ -2,18 +2,21 @@
 //!
 //! The table's lock is a spin lock, so a description that leaves the table is dropped only after that is released.
 
+use alloc::collections::{BTreeMap, BTreeSet};
 use core::fmt::{self, Write};
 use core::ops::RangeInclusive;
 
+use super::file::DESCRIPTION_SIZE;
 use super::{OpenFile, OpenFlags, locks};
-use crate::mm;
 use crate::prelude::*;
-use crate::process::Resource;
+use crate::process::{Account, Charge, Resource};
+use crate::sched;
 use crate::syscall::Arg;
 use crate::syscall::trace::Line;
 
 /// No `RLIMIT_NOFILE` allows more.
 pub const MAX_DESCRIPTORS: usize = 1 << 20;
+const FIRST_CAPACITY: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fd(pub i32);
@@ -79,12 +82,16 @@ struct Slots {
     slots: Vec<Slot>,
     /// No slot below this one is free.
     first_free: usize,
+    /// For the slots. `None` until the table has a process.
+    charge: Option<Charge>,
 }
 
 impl Slots {
     fn grow_to_hold(&mut self, index: usize) -> Result<()> {
-        if index >= self.slots.capacity() && !mm::has_available(2 * (index + 1) * size_of::<Slot>()) {
-            return Err(ENOMEM.because("no memory is left for more descriptors"));
+        if index >= self.slots.capacity() {
+            let capacity = (index + 1).next_power_of_two().max(FIRST_CAPACITY);
+            self.charge.as_mut().map_or(Ok(()), |charge| charge.resize(capacity * size_of::<Slot>()))?;
+            self.slots.reserve_exact(capacity - self.slots.len());
         }
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, Slot::default);
@@ -117,7 +124,12 @@ impl Reservation<'_> {
 
     pub fn install(self, file: Arc<OpenFile>, close_on_exec: bool) -> Fd {
         let fd = self.fd();
-        self.table.0.lock().slots[self.index] = Slot::Open { file, close_on_exec };
+        let mut table = self.table.0.lock();
+        if let Some(charge) = &table.charge {
+            file.charge_to(charge.account());
+        }
+        table.slots[self.index] = Slot::Open { file, close_on_exec };
+        drop(table);
         core::mem::forget(self);
         fd
     }
@@ -139,7 +151,34 @@ impl FileTable {
         let table = self.0.lock();
         let length = table.slots.iter().rposition(|slot| matches!(slot, Slot::Open { .. })).map_or(0, |last| last + 1);
         let inherit = |slot: &Slot| if matches!(slot, Slot::Reserved) { Slot::Free } else { slot.clone() };
-        Self(SpinLock::new(Slots { slots: table.slots[..length].iter().map(inherit).collect(), first_free: 0 }))
+        Self(SpinLock::new(Slots { slots: table.slots[..length].iter().map(inherit).collect(), ..Slots::default() }))
+    }
+
+    /// The most bytes that a duplicate takes.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.0.lock().slots[..])
+    }
+
+    /// Makes `account` pay for the table, and for the descriptions that are first installed in it.
+    pub fn charge_to(&self, account: &Arc<Account>) {
+        let mut table = self.0.lock();
+        table.charge = Some(account.record(table.slots.capacity() * size_of::<Slot>()));
+    }
+
+    /// The bytes that the descriptors keep in use, whoever has paid for them.
+    pub fn memory_held(&self) -> u64 {
+        let (mut bytes, mut seen, mut nameless) = (0, BTreeSet::new(), BTreeMap::new());
+        // No description is cloned, for the caller may hold a lock that the last `close` takes.
+        for slot in &self.0.lock().slots {
+            if let Slot::Open { file, .. } = slot
+                && seen.insert(Arc::as_ptr(file))
+            {
+                bytes += (DESCRIPTION_SIZE + file.file().memory()) as u64;
+                let inode = file.entry().map(|entry| &entry.inode).filter(|inode| inode.is_only_in_memory());
+                nameless.extend(inode.map(|inode| (inode.id(), inode.clone())));
+            }
+        }
+        bytes + nameless.values().filter_map(|inode| inode.attr().ok()).map(|attr| attr.sectors * 512).sum::<u64>()
     }
 
     /// The description behind `fd`, which must not be an `O_PATH` one.
@@ -171,9 +210,8 @@ impl FileTable {
 
     /// Sets aside the lowest free descriptor in `lowest..limit`.
     pub fn reserve_from(&self, lowest: usize, limit: usize) -> Result<Reservation<'_>> {
-        // Whatever is opened next takes memory that the caller controls.
-        mm::ensure_available(size_of::<OpenFile>())?;
         let mut table = self.0.lock();
+        table.charge.as_ref().map_or(Ok(()), |charge| charge.account().afford(DESCRIPTION_SIZE))?;
         let mut index = lowest.max(table.first_free);
         while table.slots.get(index).is_some_and(|slot| !matches!(slot, Slot::Free)) {
             index += 1;
@@ -230,15 +268,15 @@ impl FileTable {
     }
 
     fn close_where(&self, pid: Pid, chosen: impl Fn(usize, bool) -> bool) {
-        let mut closed = Vec::new();
-        let mut table = self.0.lock();
-        for index in 0..table.slots.len() {
-            if matches!(table.slots[index], Slot::Open { close_on_exec, .. } if chosen(index, close_on_exec)) {
-                closed.push(table.free(index));
-            }
-        }
-        drop(table);
-        closed.into_iter().for_each(|slot| finish_closing(slot, pid));
+        let mut unseen = 0;
+        let take_next = || {
+            let mut table = self.0.lock();
+            let is_chosen = |&index: &usize| matches!(table.slots[index], Slot::Open { close_on_exec, .. } if chosen(index, close_on_exec));
+            let index = (unseen..table.slots.len()).find(is_chosen)?;
+            unseen = index + 1;
+            Some(table.free(index))
+        };
+        core::iter::from_fn(take_next).for_each(|slot| finish_closing(slot, pid));
     }
 
     pub fn is_close_on_exec(&self, fd: Fd) -> Result<bool> {
@@ -274,5 +312,8 @@ pub fn descriptor_limit(task: &Task) -> usize {
 fn finish_closing(slot: Slot, pid: Pid) {
     if let Slot::Open { file, .. } = slot {
         locks::descriptor_closed(&file, pid);
+        drop(file);
+        // A process can have a million to close, also when it is being killed.
+        let _ = sched::give_way();
     }
 }

@@ -4,14 +4,15 @@ use alloc::format;
 use alloc::string::String;
 
 use occlum_abi::{Config, Launch, MountKind};
-use occlum_cryptfs::{FileSystem, Kind, MemoryFs, NewNode, ROOT, SetAttr};
+use occlum_cryptfs::{FileSystem, Kind, NewNode, ROOT, SetAttr};
 use occlum_platform::pages;
 use spin::Once;
 
 use super::hostfs::HostFs;
 use super::mount::{Medium, Mount};
 use super::proc::ProcFs;
-use super::{Entry, commit, devices, disk, metadata};
+use super::tmpfs::TmpFs;
+use super::{Entry, commit, devices, disk};
 use crate::prelude::*;
 
 struct Tree {
@@ -84,7 +85,7 @@ fn standard_tree(volume: &'static Mount) -> Result<Tree> {
 
 /// Unless a limit is given, it can take half of the instance's memory, as on Linux.
 fn in_memory(medium: Medium, limit: Option<u64>, perm: u16, read_only: bool) -> Result<&'static Mount> {
-    let mut fs = MemoryFs::new(Box::new(metadata::now), Some(limit.unwrap_or(pages::limit() / 2)));
+    let mut fs = TmpFs::new(limit.unwrap_or(pages::limit() / 2));
     fs.set_attr(ROOT, &SetAttr { perm: Some(perm), ..SetAttr::default() })?;
     Ok(Mount::new(medium, Box::new(fs), read_only))
 }

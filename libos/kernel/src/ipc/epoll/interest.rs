@@ -7,6 +7,7 @@ use linux_raw_sys::general as linux;
 
 use super::{Instance, Key};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::sched::Observer;
 use crate::syscall::flags;
 use crate::vfs::{CloseObserver, Events, OpenFile};
@@ -42,6 +43,7 @@ pub struct Interest {
     pub is_listed: AtomicBool,
     /// Cleared once it is removed, or has had its one shot.
     pub is_active: AtomicBool,
+    pub _charge: Charge,
 }
 
 impl Interest {

@@ -14,11 +14,14 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use interest::{EpollEvent, Interest, Mode};
 use nesting::Link;
 
-use crate::mm;
 use crate::prelude::*;
+use crate::sched;
 use crate::vfs::{Events, Fd, File, OpenFile, Whence};
 
 const NOT_WATCHED: Error = ENOENT.because("the instance does not watch that file");
+
+/// About what an interest takes, with its places in the lists and queues.
+const INTEREST_SIZE: usize = 384;
 
 /// The address of a description, and the descriptor by which it was added.
 type Key = (usize, i32);
@@ -80,7 +83,7 @@ impl Instance {
 
     /// Starts to watch `file`, in place of any earlier entry for it.
     fn watch(self: &Arc<Self>, task: &Task, file: &Arc<OpenFile>, fd: Fd, event: EpollEvent) -> Result<()> {
-        mm::ensure_available(size_of::<Interest>())?;
+        let _charge = task.process.account.record(INTEREST_SIZE);
         let inner = file.downcast::<Epoll>().map(|inner| Arc::as_ptr(&inner.0).addr());
         let link = inner.map(|inner| Link::new(Arc::as_ptr(self).addr(), inner)).transpose()?;
         let interest = Arc::new(Interest {
@@ -93,6 +96,7 @@ impl Instance {
             is_nested: link.is_some(),
             is_listed: AtomicBool::new(false),
             is_active: AtomicBool::new(true),
+            _charge,
         });
         let earlier = self.entries.lock().insert(interest.key, Entry { interest: interest.clone(), _link: link });
         if let Some(earlier) = earlier {
@@ -108,6 +112,7 @@ impl Instance {
         if self.find(key_of(file, fd)).is_ok() {
             return Err(EEXIST.because("the instance already watches that file"));
         }
+        task.process.account.afford(INTEREST_SIZE)?;
         self.watch(task, file, fd, event)
     }
 
@@ -133,6 +138,8 @@ impl Instance {
         let listed = self.ready.lock().len();
         let mut count = 0;
         for interest in core::iter::from_fn(|| self.take_ready()).take(listed) {
+            // The interest is out of the list, so even a thread that is being killed goes on.
+            let _ = sched::give_way();
             let found = interest.poll(task);
             if found.is_empty() {
                 continue;
@@ -178,6 +185,10 @@ impl File for Epoll {
         [Some(&self.0.queue), None]
     }
 
+    fn memory(&self) -> usize {
+        self.0.entries.lock().len() * INTEREST_SIZE
+    }
+
     fn name(&self) -> Vec<u8> {
         b"anon_inode:[eventpoll]".to_vec()
     }
@@ -192,6 +203,7 @@ impl Drop for Epoll {
             if let Some(file) = interest.file.upgrade() {
                 interest.detach(&file);
             }
+            let _ = sched::give_way();
         }
         self.0.ready.lock().clear();
     }

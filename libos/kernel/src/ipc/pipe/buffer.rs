@@ -1,19 +1,36 @@
 //! The bytes in a pipe. As in Linux they lie in pages, and the capacity is a number of pages, however full each is.
 //!
-//! Pages are allocated when first needed, and then reused for as long as the pipe lives.
+//! Pages are allocated when first needed, and then reused for as long as the pipe lives. The first comes with the pipe, so
+//! that even a process with no memory left can say so.
 
 use alloc::collections::VecDeque;
 
 use crate::ipc::{expect_whole, progress_or};
-use crate::mm::{self, Sink, Source};
+use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::process::Charge;
 
 /// Also `PIPE_BUF`: a write of no more than this goes into one page, and so is never split.
 pub const PAGE: usize = occlum_abi::PAGE as usize;
 const DEFAULT_PAGES: usize = 16;
 
-struct Page {
+/// What a page takes, with its place in the lists.
+pub const PAGE_COST: usize = PAGE + 3 * size_of::<Page>();
+
+/// It is charged to the writer that first needed it.
+struct Block {
     bytes: Box<[u8]>,
+    _charge: Charge,
+}
+
+impl Block {
+    fn new(_charge: Charge) -> Self {
+        Self { bytes: vec![0; PAGE].into_boxed_slice(), _charge }
+    }
+}
+
+struct Page {
+    block: Block,
     /// The unread part, which is never empty.
     start: usize,
     end: usize,
@@ -23,13 +40,14 @@ struct Page {
 
 pub struct Buffer {
     pages: VecDeque<Page>,
-    spare: Vec<Box<[u8]>>,
+    spare: Vec<Block>,
     max_pages: usize,
 }
 
 impl Buffer {
-    pub const fn new() -> Self {
-        Self { pages: VecDeque::new(), spare: Vec::new(), max_pages: DEFAULT_PAGES }
+    pub fn new(task: &Task) -> Result<Self> {
+        let spare = vec![Block::new(task.charge(PAGE_COST)?)];
+        Ok(Self { pages: VecDeque::new(), spare, max_pages: DEFAULT_PAGES })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,12 +70,18 @@ impl Buffer {
         self.max_pages * PAGE
     }
 
+    pub fn memory(&self) -> usize {
+        (self.pages.len() + self.spare.len()) * PAGE_COST
+    }
+
     pub fn set_capacity(&mut self, bytes: usize) -> Result<()> {
         if bytes / PAGE < self.pages.len() {
             return Err(EBUSY.because("the pipe holds more than that"));
         }
         self.max_pages = bytes / PAGE;
-        self.spare.clear();
+        self.spare.truncate(1);
+        self.spare.shrink_to_fit();
+        self.pages.shrink_to_fit();
         Ok(())
     }
 
@@ -66,7 +90,7 @@ impl Buffer {
         let count = source.remaining() % PAGE;
         match self.pages.back_mut() {
             Some(page) if count != 0 && !page.is_packet && page.end + count <= PAGE => {
-                expect_whole(source.take(&mut page.bytes[page.end..][..count]), count)?;
+                expect_whole(source.take(&mut page.block.bytes[page.end..][..count]), count)?;
                 page.end += count;
                 Ok(count)
             }
@@ -75,17 +99,22 @@ impl Buffer {
     }
 
     /// Adds one page, even past the capacity, from a source that is not empty. Returns its length.
-    pub fn push(&mut self, source: &mut dyn Source, is_packet: bool) -> Result<usize> {
-        let mut bytes = match self.spare.pop() {
-            Some(bytes) => bytes,
-            None => {
-                mm::ensure_available(PAGE)?;
-                vec![0; PAGE].into_boxed_slice()
-            }
+    pub fn push(
+        &mut self,
+        source: &mut dyn Source,
+        is_packet: bool,
+        pay: impl FnOnce() -> Result<Charge>,
+    ) -> Result<usize> {
+        let mut block = match self.spare.pop() {
+            Some(block) => block,
+            None => Block::new(pay()?),
         };
         let end = source.remaining().min(PAGE);
-        expect_whole(source.take(&mut bytes[..end]), end)?;
-        self.pages.push_back(Page { bytes, start: 0, end, is_packet });
+        if let Err(error) = expect_whole(source.take(&mut block.bytes[..end]), end) {
+            self.spare.push(block);
+            return Err(error);
+        }
+        self.pages.push_back(Page { block, start: 0, end, is_packet });
         Ok(end)
     }
 
@@ -95,7 +124,7 @@ impl Buffer {
         while let Some(page) = self.pages.front().filter(|_| sink.remaining() > 0) {
             let (unread, is_packet) = (page.end - page.start, page.is_packet);
             let count = unread.min(sink.remaining());
-            if let Err(error) = expect_whole(sink.put(&page.bytes[page.start..][..count]), count) {
+            if let Err(error) = expect_whole(sink.put(&page.block.bytes[page.start..][..count]), count) {
                 return progress_or(done, Err(error));
             }
             done += count;
@@ -110,11 +139,10 @@ impl Buffer {
 
     /// A copy of the first `limit` bytes.
     pub fn peek(&self, limit: usize) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for page in &self.pages {
-            let count = (page.end - page.start).min(limit - bytes.len());
-            bytes.extend_from_slice(&page.bytes[page.start..][..count]);
-        }
+        let parts = || self.pages.iter().map(|page| &page.block.bytes[page.start..page.end]).take(limit);
+        let length = parts().map(<[u8]>::len).sum::<usize>().min(limit);
+        let mut bytes = Vec::with_capacity(length);
+        parts().for_each(|part| bytes.extend_from_slice(&part[..part.len().min(length - bytes.len())]));
         bytes
     }
 
@@ -125,7 +153,7 @@ impl Buffer {
                 return;
             }
             count -= page.end - page.start;
-            self.spare.extend(self.pages.pop_front().map(|page| page.bytes));
+            self.spare.extend(self.pages.pop_front().map(|page| page.block));
         }
     }
 }

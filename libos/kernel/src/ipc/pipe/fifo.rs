@@ -25,7 +25,7 @@ pub fn open_fifo(task: &Task, inode: &Arc<Inode>, flags: OpenFlags) -> Result<Bo
 
     let fifo = inode.attachment::<Fifo>();
     let mut slot = fifo.pipe.lock();
-    let pipe = slot.upgrade().unwrap_or_else(|| Pipe::new(task));
+    let pipe = slot.upgrade().map_or_else(|| Pipe::new(task), Ok)?;
     *slot = Arc::downgrade(&pipe);
     let (has_partner, partners_before) = partners(&pipe);
     if nonblocking && !reads && !has_partner {

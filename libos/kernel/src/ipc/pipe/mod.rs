@@ -59,15 +59,16 @@ struct Pipe {
 }
 
 impl Pipe {
-    fn new(task: &Task) -> Arc<Self> {
-        let state = State { buffer: Buffer::new(), readers: Side::default(), writers: Side::default(), lent: false };
+    fn new(task: &Task) -> Result<Arc<Self>> {
+        let state =
+            State { buffer: Buffer::new(task)?, readers: Side::default(), writers: Side::default(), lent: false };
         let metadata = Metadata::pseudo(task, Kind::Fifo, 0o600);
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             state: Mutex::new(state),
             is_drained: AtomicBool::new(false),
             queues: Queues::default(),
             metadata,
-        })
+        }))
     }
 
     /// Whoever makes the pipe readable notifies afterwards, so a reader that still sees `is_drained` is woken.
@@ -97,7 +98,7 @@ impl Pipe {
     }
 
     /// Writes what fits and adds its length to `done`. Succeeds once `source` is empty.
-    fn try_write(&self, source: &mut dyn Source, is_packet: bool, done: &mut usize) -> Result<()> {
+    fn try_write(&self, task: &Task, source: &mut dyn Source, is_packet: bool, done: &mut usize) -> Result<()> {
         let before = *done;
         let mut fill = |state: &mut State| {
             if state.readers.open == 0 {
@@ -110,7 +111,7 @@ impl Pipe {
                 if state.buffer.is_full() {
                     return Err(FULL);
                 }
-                *done += state.buffer.push(source, is_packet)?;
+                *done += state.buffer.push(source, is_packet, || task.charge(buffer::PAGE_COST))?;
             }
             Ok(())
         };
@@ -188,7 +189,7 @@ impl File for End {
         }
         let is_packet = io.flags.contains(OpenFlags::O_DIRECT);
         let mut done = 0;
-        let attempt = || self.pipe.try_write(source, is_packet, &mut done);
+        let attempt = || self.pipe.try_write(io.task, source, is_packet, &mut done);
         if let Err(error) = Patience::of(io).retry(io.task, &self.pipe.queues.writable, attempt) {
             signal_broken_pipe(io.task, &error);
             return progress_or(done, Err(error));
@@ -225,6 +226,10 @@ impl File for End {
         }
     }
 
+    fn memory(&self) -> usize {
+        self.pipe.state.try_lock().map_or(0, |state| state.buffer.memory())
+    }
+
     fn metadata(&self) -> Metadata {
         self.pipe.metadata
     }
@@ -233,7 +238,8 @@ impl File for End {
         alloc::format!("pipe:[{}]", self.pipe.metadata.attr.ino).into_bytes()
     }
 
-    fn reopen(&self, _task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
+    fn reopen(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
+        self.pipe.metadata.check_openable(task, flags)?;
         let mut end = Self::new(self.pipe.clone(), flags);
         end.writers_before = None;
         Ok(Box::new(end))
@@ -242,7 +248,7 @@ impl File for End {
 
 pub fn sys_pipe2(task: &Task, numbers: UserPtr<[i32; 2]>, flags: CreateFlags) -> Result<usize> {
     flags.check(O_DIRECT)?;
-    let pipe = Pipe::new(task);
+    let pipe = Pipe::new(task)?;
     let writing = OpenFlags::O_WRONLY | OpenFlags::from_bits_retain(flags.bits() & O_DIRECT);
     let writer = flags.open(End::new(pipe.clone(), writing), writing);
     let reader = flags.open(End::new(pipe, OpenFlags::O_RDONLY), OpenFlags::O_RDONLY);

@@ -5,10 +5,12 @@
 
 use linux_raw_sys::general as linux;
 
-use super::{BROKEN, End, FULL, Pipe};
+use super::buffer::PAGE_COST;
+use super::{BROKEN, End, FULL, Pipe, State};
 use crate::ipc::{Patience, progress_or, signal_broken_pipe};
 use crate::mm::{IoVec, UserBuffer};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::syscall::flags;
 use crate::vfs::{Fd, Io, OpenFile, OpenFlags};
 
@@ -40,6 +42,15 @@ fn pipe_of(file: &OpenFile) -> Option<&Pipe> {
     file.downcast::<End>().map(|end| &*end.pipe)
 }
 
+impl State {
+    /// A copy of up to `limit` bytes, if a read would not block.
+    fn copy_start(&self, task: &Task, limit: usize) -> Result<(Vec<u8>, Charge)> {
+        self.check_readable()?;
+        let charge = task.charge(limit.min(self.buffer.memory()))?;
+        Ok((self.buffer.peek(limit), charge))
+    }
+}
+
 impl Pipe {
     /// Waits for room, and returns how much there is.
     fn wait_for_room(&self, task: &Task, patience: Patience) -> Result<usize> {
@@ -54,13 +65,14 @@ impl Pipe {
         patience.retry(task, &self.queues.writable, room).inspect_err(|error| signal_broken_pipe(task, error))
     }
 
-    /// Adds bytes for which there was room, even if another writer has used it since.
-    fn append(&self, mut bytes: &[u8]) -> Result<usize> {
+    /// Adds bytes for which there was room, even if another writer has used it since. The caller has been able to pay
+    /// for them where they are now, so they are not refused and lost.
+    fn append(&self, task: &Task, mut bytes: &[u8]) -> Result<usize> {
         let length = bytes.len();
         let mut state = self.lock();
         let mut result = Ok(());
         while !bytes.is_empty() && result.is_ok() {
-            result = state.buffer.push(&mut bytes, false).map(drop);
+            result = state.buffer.push(&mut bytes, false, || Ok(task.process.account.record(PAGE_COST))).map(drop);
         }
         drop(state);
         self.queues.readable.notify();
@@ -75,11 +87,9 @@ impl Pipe {
         limit: usize,
         take: impl FnOnce(&[u8]) -> Result<usize>,
     ) -> Result<usize> {
-        let bytes = patience.retry(task, &self.queues.readable, || {
+        let (bytes, _charge) = patience.retry(task, &self.queues.readable, || {
             let mut state = self.lock();
-            state.check_readable()?;
-            state.lent = true;
-            Ok(state.buffer.peek(limit))
+            state.copy_start(task, limit).inspect(|_| state.lent = true)
         })?;
         let result = if bytes.is_empty() { Ok(0) } else { take(&bytes) };
         let mut state = self.lock();
@@ -138,7 +148,7 @@ pub fn sys_splice(
         (_, Some(_)) if !to_position.is_null() => Err(ESPIPE.because("a pipe has no offset")),
         (Some(from), Some(to)) => {
             let room = to.wait_for_room(task, patience)?;
-            from.lend(task, patience, length.min(room), |bytes| to.append(bytes))
+            from.lend(task, patience, length.min(room), |bytes| to.append(task, bytes))
         }
         (Some(_), None) if to.flags().contains(OpenFlags::O_APPEND) => {
             Err(EINVAL.because("the file is in append mode"))
@@ -148,9 +158,10 @@ pub fn sys_splice(
         }),
         (None, Some(to)) => at_position(task, &from, from_position, |io| {
             let room = to.wait_for_room(task, patience)?;
+            let _charge = task.charge(length.min(room))?;
             let mut bytes = vec![0; length.min(room)];
             let count = from.read(io, &mut bytes.as_mut_slice())?;
-            to.append(&bytes[..count])
+            to.append(task, &bytes[..count])
         }),
         (None, None) => Err(EINVAL.because("neither file is a pipe")),
     }
@@ -165,11 +176,8 @@ pub fn sys_tee(task: &Task, from: Fd, to: Fd, length: usize, flags: SpliceFlags)
     let patience = flags.patience([&from, &to]);
     let (from, to) = pipe_of(&from).zip(pipe_of(&to)).ok_or(EINVAL.because("both files must be pipes"))?;
     let limit = to.wait_for_room(task, patience)?.min(length).min(MAX_LENGTH);
-    let bytes = patience.retry(task, &from.queues.readable, || {
-        let state = from.lock();
-        state.check_readable().map(|()| state.buffer.peek(limit))
-    })?;
-    to.append(&bytes)
+    let (bytes, _charge) = patience.retry(task, &from.queues.readable, || from.lock().copy_start(task, limit))?;
+    to.append(task, &bytes)
 }
 
 pub fn sys_vmsplice(task: &Task, fd: Fd, pieces: UserPtr<IoVec>, count: usize, flags: SpliceFlags) -> Result<usize> {

@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 
 use linux_raw_sys::general::*;
 
-use super::output::Output;
+use super::output::{self, Output};
 use crate::ipc::expect_whole;
 use crate::mm::Sink;
 use crate::prelude::{EAGAIN, Result, Vec};
@@ -55,6 +55,14 @@ pub struct Discipline {
 }
 
 impl Discipline {
+    /// The bytes in its buffers. Typing cannot be refused half-way, so they have their full size from the start.
+    pub const SIZE: usize = output::MOST + BACKLOG + 5 * CAPACITY;
+
+    pub fn allocate(&mut self) {
+        self.output.bytes.reserve_exact(output::MOST);
+        self.backlog.reserve_exact(BACKLOG);
+    }
+
     pub fn backlog_room(&self) -> usize {
         BACKLOG.saturating_sub(self.backlog.len())
     }

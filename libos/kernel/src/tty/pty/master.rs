@@ -17,7 +17,7 @@ struct Master {
 }
 
 pub fn open_master(task: &Task) -> Result<Box<dyn File>> {
-    let pty = Arc::new(Pty::default());
+    let pty = Arc::new(Pty::new(task)?);
     let terminal = tty::register(task, pty.clone())?;
     pty.terminal.call_once(|| Arc::downgrade(&terminal));
     Ok(Box::new(Master { pty, terminal }))
@@ -86,6 +86,10 @@ impl File for Master {
             | events_if(state.has_status(), Events::READABLE | Events::PRI)
             | events_if(state.discipline.backlog_room() > 0, Events::WRITABLE)
             | events_if(state.slaves == Some(0), Events::HUP)
+    }
+
+    fn memory(&self) -> usize {
+        Discipline::SIZE
     }
 
     fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2] {

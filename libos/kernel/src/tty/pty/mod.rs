@@ -13,8 +13,9 @@ pub use master::open_master;
 use super::termios::{Termios, WindowSize};
 use super::{Device, Terminal};
 use crate::ipc::{Patience, Queues, events_if, progress_or};
-use crate::mm::{self, Sink, Source};
+use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::signal::{Signal, SignalSet};
 use crate::vfs::{Events, Io};
 
@@ -55,9 +56,16 @@ struct Pty {
     terminal: spin::Once<Weak<Terminal>>,
     master_queues: Queues,
     slave_queues: Queues,
+    _charge: Option<Charge>,
 }
 
 impl Pty {
+    fn new(task: &Task) -> Result<Self> {
+        let mut pty = Self { _charge: Some(task.charge(Discipline::SIZE)?), ..Self::default() };
+        pty.state.get_mut().discipline.allocate();
+        Ok(pty)
+    }
+
     /// Changes the state, and then sends the signals and wakes the waiters that the change calls for.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
@@ -100,10 +108,7 @@ impl Pty {
         let mut step = |state: &mut State, source: &mut dyn Source| match room(&state.discipline).min(CHUNK) {
             _ if state.is_master_closed => Err(MASTER_CLOSED),
             0 => Err(EAGAIN.because("the terminal has no room")),
-            room => {
-                mm::ensure_available(CHUNK)?;
-                source.take(&mut chunk[..room]).inspect(|&count| store(&mut state.discipline, &chunk[..count]))
-            }
+            room => source.take(&mut chunk[..room]).inspect(|&count| store(&mut state.discipline, &chunk[..count])),
         };
         let result = Patience::of(io).retry(io.task, queue, || {
             while source.remaining() > 0 {

@@ -10,6 +10,8 @@ use crate::tty::termios::Termios;
 const CAPACITY: usize = 64 << 10;
 /// The echo cannot wait, and is lost once this much is unread.
 const ECHO_LIMIT: usize = CAPACITY + 4096;
+/// The most that is ever unread: processing can make each byte of a write a whole tab.
+pub const MOST: usize = CAPACITY + super::CHUNK * TAB_WIDTH;
 pub const BACKSPACE: u8 = 8;
 pub const TAB_WIDTH: usize = 8;
 

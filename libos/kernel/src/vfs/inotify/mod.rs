@@ -12,13 +12,13 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use linux_raw_sys::general as linux;
 use occlum_cryptfs::Kind;
 
-pub(super) use self::queue::MAX_EVENTS;
 use self::queue::{Event, Queue};
+pub(super) use self::queue::{Inotify, MAX_EVENTS, MAX_INSTANCES};
 use super::entry::Place;
 use super::inode::FileId;
 use super::{Entry, Inode};
-use crate::mm;
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::syscall::flags;
 
 flags! {
@@ -54,10 +54,14 @@ impl Mask {
     }
 }
 
+/// About what a watch takes, with its places in the tables.
+const WATCH_SIZE: usize = 320;
+
 struct Watch {
     queue: Arc<Queue>,
     descriptor: i32,
     mask: Mask,
+    _charge: Charge,
 }
 
 impl Watch {
@@ -87,8 +91,8 @@ fn retain(file: FileId, mut keep: impl FnMut(&Watch) -> bool) {
 }
 
 /// Watches `file`, or changes the watch that `queue` has on it.
-fn watch(queue: &Arc<Queue>, file: FileId, mask: Mask) -> Result<i32> {
-    mm::ensure_available(size_of::<Watch>()).map_err(|_| ENOSPC.because("no memory is left for watches"))?;
+fn watch(task: &Task, queue: &Arc<Queue>, file: FileId, mask: Mask) -> Result<i32> {
+    let _charge = task.charge(WATCH_SIZE).map_err(|error| ENOSPC.because(error.reason))?;
     let mut all = WATCHES.lock();
     if let Some(watch) = all.get_mut(&file).into_iter().flatten().find(|watch| Arc::ptr_eq(&watch.queue, queue)) {
         if mask.contains(Mask::IN_MASK_CREATE) {
@@ -99,7 +103,7 @@ fn watch(queue: &Arc<Queue>, file: FileId, mask: Mask) -> Result<i32> {
     }
     let descriptor = queue.next_descriptor()?;
     queue.watched.lock().insert(descriptor, file);
-    all.entry(file).or_default().push(Watch { queue: queue.clone(), descriptor, mask });
+    all.entry(file).or_default().push(Watch { queue: queue.clone(), descriptor, mask, _charge });
     IN_USE.store(true, Relaxed);
     Ok(descriptor)
 }

@@ -6,14 +6,22 @@ use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use linux_raw_sys::ioctl::FIONREAD;
 
 use super::{Mask, unwatch};
-use crate::mm::{self, Sink};
+use crate::mm::Sink;
 use crate::prelude::*;
+use crate::process::{Account, Charge};
+use crate::sched;
 use crate::vfs::inode::FileId;
 use crate::vfs::{Events, File, Io, Whence};
 
 /// Linux's default. One more event then says that others were lost.
 pub const MAX_EVENTS: usize = 16384;
+/// For each user. Every operation on a file takes time for each instance that watches it.
+pub const MAX_INSTANCES: usize = 1024;
 const HEADER_SIZE: usize = 16;
+/// What an event takes besides its bytes.
+const OVERHEAD: usize = 128;
+
+static INSTANCES: SpinLock<BTreeMap<u32, usize>> = SpinLock::new(BTreeMap::new());
 
 /// An `inotify_event`, with its padded name.
 #[derive(PartialEq, Eq)]
@@ -30,12 +38,13 @@ impl Event {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Queue {
+    /// That of the process which made the instance. It pays for the events.
+    account: Arc<Account>,
     /// The file of each watch descriptor.
     pub watched: SpinLock<BTreeMap<i32, FileId>>,
     last_descriptor: AtomicI32,
-    events: SpinLock<VecDeque<Event>>,
+    events: SpinLock<VecDeque<(Event, Charge)>>,
     readers: WaitQueue,
 }
 
@@ -48,10 +57,11 @@ impl Queue {
     /// Adds `event`, unless it only repeats the last one.
     pub fn push(&self, event: Event) {
         let mut events = self.events.lock();
-        let fits = events.len() < MAX_EVENTS && mm::has_available(2 * events.len() * size_of::<Event>());
+        let fits = events.len() < MAX_EVENTS && self.account.afford(event.0.len() + OVERHEAD).is_ok();
         let event = if fits { event } else { Event::new(-1, Mask::IN_Q_OVERFLOW, 0, b"") };
-        if events.back() != Some(&event) {
-            events.push_back(event);
+        if events.back().is_none_or(|(last, _)| *last != event) {
+            let charge = self.account.record(event.0.len() + OVERHEAD);
+            events.push_back((event, charge));
             drop(events);
             self.readers.notify();
         }
@@ -60,15 +70,34 @@ impl Queue {
     /// Takes the next event. It is an error if that has more than `room` bytes.
     fn pop(&self, room: usize) -> Option<Result<Event>> {
         let mut events = self.events.lock();
-        match events.front()?.0.len() <= room {
-            true => events.pop_front().map(Ok),
-            false => Some(Err(EINVAL.because("the buffer is too small for the next event"))),
+        if events.front()?.0.0.len() > room {
+            return Some(Err(EINVAL.because("the buffer is too small for the next event")));
         }
+        let (event, _) = events.pop_front()?;
+        // The charges cover only a list that is in proportion.
+        if events.capacity() > 4 * (events.len() + 2) {
+            let kept = 2 * events.len();
+            events.shrink_to(kept);
+        }
+        Some(Ok(event))
     }
 }
 
-#[derive(Default)]
-pub(super) struct Inotify(pub Arc<Queue>);
+/// An instance, and the user for whom it counts.
+pub struct Inotify(pub(super) Arc<Queue>, u32);
+
+impl Inotify {
+    pub(super) fn new(task: &Task) -> Result<Self> {
+        let account = task.process.account.clone();
+        let user = account.user();
+        match INSTANCES.lock().entry(user).or_default() {
+            &mut MAX_INSTANCES => return Err(EMFILE.because("the user has 1,024 inotify instances")),
+            count => *count += 1,
+        }
+        let (watched, last_descriptor, events, readers) = Default::default();
+        Ok(Self(Arc::new(Queue { account, watched, last_descriptor, events, readers }), user))
+    }
+}
 
 impl File for Inotify {
     fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
@@ -104,7 +133,7 @@ impl File for Inotify {
         if request != FIONREAD {
             return Err(ENOTTY.because("inotify has no such request"));
         }
-        let unread: usize = self.0.events.lock().iter().map(|event| event.0.len()).sum();
+        let unread: usize = self.0.events.lock().iter().map(|(event, _)| event.0.len()).sum();
         UserPtr::new(argument).write(task, &(unread as u32)).and(Ok(0))
     }
 
@@ -119,6 +148,11 @@ impl Drop for Inotify {
         for descriptor in descriptors {
             // Its file may have been deleted meanwhile.
             let _ = unwatch(&self.0, descriptor);
+            let _ = sched::give_way();
+        }
+        let mut instances = INSTANCES.lock();
+        if let Some(count @ 2..) = instances.remove(&self.1) {
+            instances.insert(self.1, count - 1);
         }
     }
 }

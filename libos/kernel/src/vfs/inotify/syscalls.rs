@@ -15,7 +15,7 @@ pub fn sys_inotify_init1(task: &Task, flags: OpenFlags) -> Result<usize> {
     if !(OpenFlags::O_NONBLOCK | OpenFlags::O_CLOEXEC).contains(flags) {
         return Err(EINVAL.because("unknown flags"));
     }
-    let file = OpenFile::new(Inotify::default(), flags);
+    let file = OpenFile::new(Inotify::new(task)?, flags);
     Ok(task.files().insert(task, file, flags.contains(OpenFlags::O_CLOEXEC))?.into())
 }
 
@@ -32,7 +32,7 @@ pub fn sys_inotify_add_watch(task: &Task, fd: Fd, path: UserStr, mask: Mask) -> 
         entry.check_directory()?;
     }
     Identity::effective(task).check_inode(&entry.inode, Access::R_OK)?;
-    Ok(watch(queue, entry.inode.id(), mask)? as usize)
+    Ok(watch(task, queue, entry.inode.id(), mask)? as usize)
 }
 
 pub fn sys_inotify_rm_watch(task: &Task, fd: Fd, descriptor: i32) -> Result<usize> {

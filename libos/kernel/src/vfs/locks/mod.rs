@@ -8,11 +8,11 @@ pub mod syscalls;
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use self::record::{Lock, Owner, Records};
+use self::record::{LOCK_SIZE, Lock, Owner, Records};
 use super::inode::FileId;
 use super::{OpenFile, OpenFlags};
-use crate::mm;
 use crate::prelude::*;
+use crate::process::Charge;
 
 struct Table {
     files: BTreeMap<FileId, Records>,
@@ -80,7 +80,8 @@ fn acquire(task: &Task, file: &OpenFile, wanted: &Lock, wait: bool) -> Result<()
         let mut table = TABLE.lock();
         if table.conflicts(file, wanted).next().is_none() {
             table.waiting.remove(&thread);
-            return Some(check_room(&table, file).map(|()| table.edit(file, |records| records.add(wanted.clone()))));
+            let charge = pay_for_lock(task);
+            return Some(charge.map(|charge| table.edit(file, |records| records.add(wanted.clone(), charge))));
         }
         if !wait {
             return Some(Err(HELD));
@@ -101,11 +102,11 @@ fn acquire(task: &Task, file: &OpenFile, wanted: &Lock, wait: bool) -> Result<()
 }
 
 /// Gives up the bytes of `lock`.
-fn release(file: &OpenFile, lock: &Lock) -> Result<()> {
+fn release(task: &Task, file: &OpenFile, lock: &Lock) -> Result<()> {
     let file = identify(file);
     let mut table = TABLE.lock();
     if table.files.get(&file).is_some_and(|records| records.would_split(lock)) {
-        check_room(&table, file)?;
+        pay_for_lock(task)?;
     }
     table.edit(file, |records| records.remove(lock.owner, &lock.bytes));
     drop(table);
@@ -113,10 +114,8 @@ fn release(file: &OpenFile, lock: &Lock) -> Result<()> {
     Ok(())
 }
 
-fn check_room(table: &Table, file: FileId) -> Result<()> {
-    let count = table.files.get(&file).map_or(0, Records::len);
-    let fits = mm::has_available(2 * (count + 2) * size_of::<Lock>());
-    if fits { Ok(()) } else { Err(ENOLCK.because("no memory is left for locks")) }
+fn pay_for_lock(task: &Task) -> Result<Charge> {
+    task.charge(LOCK_SIZE).map_err(|error| ENOLCK.because(error.reason))
 }
 
 fn release_all(file: &OpenFile, owners: &[Owner]) {

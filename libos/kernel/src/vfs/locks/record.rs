@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::vfs::OpenFile;
 
 /// Every byte that a file can have.
@@ -45,11 +46,14 @@ impl Lock {
 
 /// In the order of their first bytes. One owner's locks never overlap, and touch only if they are of different types.
 #[derive(Default)]
-pub(super) struct Records(Vec<Lock>);
+pub(super) struct Records(Vec<(Lock, Charge)>);
+
+/// What a lock takes in a list that has room to grow, or with a list of its own.
+pub(super) const LOCK_SIZE: usize = 256;
 
 impl Records {
-    pub fn len(&self) -> usize {
-        self.0.len()
+    fn locks(&self) -> impl Iterator<Item = &Lock> {
+        self.0.iter().map(|(lock, _)| lock)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,11 +61,11 @@ impl Records {
     }
 
     pub fn holds(&self, lock: &Lock) -> bool {
-        self.0.contains(lock)
+        self.locks().any(|held| held == lock)
     }
 
     pub fn conflicts<'a>(&'a self, wanted: &'a Lock) -> impl Iterator<Item = &'a Lock> {
-        self.0.iter().filter(|held| {
+        self.locks().filter(|held| {
             held.owner.competes_with(wanted.owner)
                 && held.overlaps(&wanted.bytes)
                 && (held.exclusive || wanted.exclusive)
@@ -69,10 +73,10 @@ impl Records {
     }
 
     /// Replaces whatever the owner holds of these bytes.
-    pub fn add(&mut self, mut new: Lock) {
+    pub fn add(&mut self, mut new: Lock, charge: Charge) {
         self.remove(new.owner, &new.bytes);
         let Range { start, end } = new.bytes;
-        self.0.retain(|held| {
+        self.0.retain(|(held, _)| {
             let alike = held.owner == new.owner && held.exclusive == new.exclusive;
             let joins = alike && (held.bytes.end == start || held.bytes.start == end);
             if joins {
@@ -80,23 +84,26 @@ impl Records {
             }
             !joins
         });
-        self.insert(new);
+        self.insert((new, charge));
     }
 
     /// Whether removing `lock`'s bytes leaves one more lock than there was.
     pub fn would_split(&self, lock: &Lock) -> bool {
         let Range { start, end } = lock.bytes;
-        self.0.iter().any(|held| held.owner == lock.owner && held.bytes.start < start && end < held.bytes.end)
+        self.locks().any(|held| held.owner == lock.owner && held.bytes.start < start && end < held.bytes.end)
     }
 
     pub fn remove(&mut self, owner: Owner, bytes: &Range<u64>) {
         let mut tail = None;
-        self.0.retain_mut(|held| {
+        self.0.retain_mut(|(held, charge)| {
             if held.owner != owner || !held.overlaps(bytes) {
                 return true;
             }
             if held.bytes.end > bytes.end {
-                tail = Some(Lock { bytes: bytes.end..held.bytes.end, ..held.clone() });
+                tail = Some((
+                    Lock { bytes: bytes.end..held.bytes.end, ..held.clone() },
+                    charge.account().record(LOCK_SIZE),
+                ));
             }
             held.bytes.end = bytes.start;
             !held.bytes.is_empty()
@@ -104,9 +111,12 @@ impl Records {
         if let Some(tail) = tail {
             self.insert(tail);
         }
+        if self.0.capacity() > 4 * self.0.len().max(1) {
+            self.0.shrink_to(2 * self.0.len());
+        }
     }
 
-    fn insert(&mut self, lock: Lock) {
-        self.0.insert(self.0.partition_point(|held| held.bytes.start <= lock.bytes.start), lock);
+    fn insert(&mut self, new: (Lock, Charge)) {
+        self.0.insert(self.0.partition_point(|(held, _)| held.bytes.start <= new.0.bytes.start), new);
     }
 }

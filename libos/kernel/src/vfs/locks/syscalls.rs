@@ -80,7 +80,7 @@ pub fn fcntl(task: &Task, fd: Fd, file: &Arc<OpenFile>, command: u32, argument: 
         return argument.write(task, &raw);
     }
     if kind == linux::F_UNLCK {
-        return release(file, &lock);
+        return release(task, file, &lock);
     }
     acquire(task, file, &lock, matches!(command, linux::F_SETLKW | linux::F_OFD_SETLKW))?;
     // If another thread has closed the descriptor meanwhile, nothing else would ever release the lock.
@@ -99,7 +99,7 @@ pub fn sys_flock(task: &Task, fd: Fd, operation: u32) -> Result<usize> {
     let file = task.files().get(fd)?;
     let lock = Lock { owner: Owner::flock(&file), bytes: WHOLE_FILE, exclusive: kind == linux::LOCK_EX };
     if kind == linux::LOCK_UN {
-        return release(&file, &lock).and(Ok(0));
+        return release(task, &file, &lock).and(Ok(0));
     }
     let id = identify(&file);
     if TABLE.lock().files.get(&id).is_some_and(|records| records.holds(&lock)) {
@@ -108,7 +108,7 @@ pub fn sys_flock(task: &Task, fd: Fd, operation: u32) -> Result<usize> {
     // Linux changes a lock's type by first giving it up, so two who upgrade at once do not deadlock. Going from
     // exclusive to shared cannot fail, and needs no such gap.
     if lock.exclusive {
-        release(&file, &lock)?;
+        release(task, &file, &lock)?;
     }
     acquire(task, &file, &lock, operation & linux::LOCK_NB == 0).and(Ok(0))
 }

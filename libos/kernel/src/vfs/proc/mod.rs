@@ -49,11 +49,8 @@ pub(super) fn follow(task: &Task, ino: Ino) -> Result<Link> {
 pub(super) fn read_link(task: &Task, ino: Ino) -> Result<Vec<u8>> {
     let node = Node::from_ino(ino);
     check_access(task, ino)?;
-    if matches!(node.content(), Content::Place(_)) {
-        let owner = node.subject()?.process.credentials();
-        if !task.process.credentials().may_manage(&owner) {
-            return Err(PRIVATE);
-        }
+    if matches!(node.content(), Content::Place(_)) && !task.process.may_inspect(&node.subject()?.process) {
+        return Err(PRIVATE);
     }
     match link(task, node)? {
         Link::Path(path) => Ok(path),

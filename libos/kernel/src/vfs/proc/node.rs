@@ -47,6 +47,7 @@ const ROWS: &[(&str, Content)] = &[
     ("/sys/fs", Content::Directory),
     ("/sys/fs/inotify", Content::Directory),
     ("/sys/fs/inotify/max_queued_events", Content::System(|_| of_system::line(crate::vfs::inotify::MAX_EVENTS))),
+    ("/sys/fs/inotify/max_user_instances", Content::System(|_| of_system::line(crate::vfs::inotify::MAX_INSTANCES))),
     ("/sys/fs/nr_open", Content::System(|_| of_system::line(MAX_DESCRIPTORS))),
     ("/sys/kernel", Content::Directory),
     ("/sys/kernel/hostname", Content::System(|_| Ok([&crate::system::host_name()[..], b"\n"].concat()))),

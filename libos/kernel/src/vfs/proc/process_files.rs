@@ -9,11 +9,12 @@ use occlum_abi::sgx::Rights;
 
 use super::node::Subject;
 use crate::loader::stack::Layout;
-use crate::mm::{self, Kind, Sizes};
+use crate::mm::{Kind, Sizes};
 use crate::prelude::*;
-use crate::process::Thread;
 use crate::process::limits::UNLIMITED;
 use crate::process::usage::CLOCK_TICK;
+use crate::process::{Thread, charge_caller};
+use crate::sched;
 use crate::signal::{Action, Signal};
 use crate::vfs::metadata::major_and_minor;
 use crate::vfs::mount::Mount;
@@ -71,7 +72,7 @@ impl Subject {
         let Some(image) = self.process.image() else { return Ok(Vec::new()) };
         let range = pick(image.stack);
         let length = (range.end - range.start) as usize;
-        mm::ensure_available(length)?;
+        let _charge = charge_caller(length)?;
         let mut bytes = vec![0; length];
         Ok(image.memory.read(range.start, &mut bytes).map(|()| bytes).unwrap_or_default())
     }
@@ -212,7 +213,12 @@ pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
 
     let mut text = Vec::new();
     let Some(image) = subject.process.image() else { return Ok(text) };
-    for (range, region) in image.memory.regions() {
+    let regions = image.memory.regions();
+    let listed = size_of_val(&regions[..]);
+    // Only a process itself may read this.
+    let mut charge = subject.process.account.charge(listed)?;
+    for (range, region) in regions {
+        sched::give_way()?;
         let (shared, offset, name) = match &region.kind {
             Kind::Code | Kind::Program => (false, 0, image.executable.path()),
             Kind::Heap => (false, 0, b"[heap]".into()),
@@ -233,7 +239,7 @@ pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
             if shared { 's' } else { 'p' }
         );
         let width = if name.is_empty() { 0 } else { NAME_COLUMN };
-        mm::ensure_available(2 * text.len())?;
+        charge.resize(listed + 3 * text.capacity())?;
         text.extend([format!("{row:width$}").as_bytes(), &escape(&name, b"\n"), b"\n"].concat());
     }
     Ok(text)

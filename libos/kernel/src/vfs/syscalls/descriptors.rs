@@ -1,7 +1,8 @@
 //! Opening, closing, duplicating and controlling descriptors.
 
 use linux_raw_sys::general as linux;
-use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX};
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIOGETOWN, FIONBIO, FIONCLEX, FIOSETOWN, SIOCGPGRP, SIOCSPGRP};
+use occlum_cryptfs::Kind;
 
 use super::Mode;
 use crate::prelude::*;
@@ -82,7 +83,10 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, Hex(argument): Hex) -> Resul
         linux::F_SETFD => Ok(set_close_on_exec(task, fd, value & linux::FD_CLOEXEC != 0)),
         linux::F_GETFL => Ok(file.flags().bits() as usize),
         _ if file.flags().contains(OpenFlags::O_PATH) => Err(EBADF.because("the descriptor was opened with O_PATH")),
-        linux::F_SETFL => set_status_flags(task, &file, OpenFlags::from_bits_retain(value)).and(Ok(0)),
+        linux::F_SETFL => set_status_flags(task, fd, &file, OpenFlags::from_bits_retain(value)).and(Ok(0)),
+        linux::F_SETOWN..=linux::F_GETSIG | linux::F_SETOWN_EX | linux::F_GETOWN_EX => {
+            file.control_owner(task, command, argument)
+        }
         linux::F_GETLK..=linux::F_SETLKW | linux::F_OFD_GETLK..=linux::F_OFD_SETLKW => {
             locks::syscalls::fcntl(task, fd, &file, command, UserPtr::new(argument)).and(Ok(0))
         }
@@ -93,16 +97,26 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, Hex(argument): Hex) -> Resul
 
 pub fn sys_ioctl(task: &Task, fd: Fd, Hex(request): Hex, Hex(argument): Hex) -> Result<usize> {
     let file = task.files().get(fd)?;
+    let value = UserPtr::<i32>::new(argument);
     let switch = |flag| {
         let mut flags = file.flags();
-        flags.set(flag, UserPtr::<i32>::new(argument).read(task)? != 0);
-        set_status_flags(task, &file, flags).and(Ok(0))
+        flags.set(flag, value.read(task)? != 0);
+        if (flags - file.flags()).contains(OpenFlags::O_ASYNC) && !file.can_signal() {
+            return Err(ENOTTY.because("this kind of file sends no signal"));
+        }
+        set_status_flags(task, fd, &file, flags).and(Ok(0))
     };
     match request as u32 {
         FIOCLEX => Ok(set_close_on_exec(task, fd, true)),
         FIONCLEX => Ok(set_close_on_exec(task, fd, false)),
         FIONBIO => switch(OpenFlags::O_NONBLOCK),
         FIOASYNC => switch(OpenFlags::O_ASYNC),
+        FIOSETOWN | SIOCSPGRP if file.kind() == Kind::Socket => {
+            file.control_owner(task, linux::F_SETOWN, value.read(task)? as u64)
+        }
+        FIOGETOWN | SIOCGPGRP if file.kind() == Kind::Socket => {
+            value.write(task, &(file.control_owner(task, linux::F_GETOWN, 0)? as i32)).and(Ok(0))
+        }
         request => file.file().ioctl(task, request, argument),
     }
 }
@@ -112,13 +126,16 @@ fn set_close_on_exec(task: &Task, fd: Fd, value: bool) -> usize {
     0
 }
 
-fn set_status_flags(task: &Task, file: &OpenFile, flags: OpenFlags) -> Result<()> {
+fn set_status_flags(task: &Task, fd: Fd, file: &OpenFile, flags: OpenFlags) -> Result<()> {
     let added = flags - file.flags();
     if added.contains(OpenFlags::O_NOATIME) {
         Identity::effective(task).check_owner(&file.metadata()?.attr)?;
     }
-    if added.contains(OpenFlags::O_ASYNC) {
-        return Err(EINVAL.because("signal-driven I/O is not implemented"));
+    // As on Linux, the flag stays clear on a file that sends no signal.
+    match flags.contains(OpenFlags::O_ASYNC) {
+        true if file.can_signal() => file.start_signalling(task, fd)?,
+        false if file.flags().contains(OpenFlags::O_ASYNC) => file.stop_signalling(),
+        _ => {}
     }
     file.set_flags(OpenFlags::O_APPEND | OpenFlags::O_NONBLOCK | OpenFlags::O_DIRECT | OpenFlags::O_NOATIME, flags);
     Ok(())

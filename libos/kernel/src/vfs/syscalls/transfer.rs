@@ -63,7 +63,7 @@ impl<'a> Cursor<'a> {
 }
 
 fn is_pipe(file: &OpenFile) -> bool {
-    file.entry().map_or_else(|| file.file().metadata().attr.kind, |entry| entry.kind()) == Kind::Fifo
+    file.kind() == Kind::Fifo
 }
 
 fn wait_for_room(io: &Io, pipe: &OpenFile) -> Result<()> {
