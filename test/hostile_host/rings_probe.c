@@ -2,6 +2,7 @@
 // call gives more than it was asked for, touches other memory, or brings a file's bytes back changed.
 #include "../support/check.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
@@ -65,9 +66,12 @@ static int impatient(int fd) {
   return fd;
 }
 
+// The host carries traffic to this address, which support/network.py gives the machine.
+static const char *own_address = "198.51.100.1";
+
 static int bound(int type, struct sockaddr_in *address) {
   int fd = impatient(socket(AF_INET, type, 0));
-  *address = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  *address = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(own_address)};
   CHECK(bind(fd, (void *)address, sizeof *address) == 0);
   CHECK(getsockname(fd, (void *)address, &(socklen_t){sizeof *address}) == 0);
   return fd;
@@ -100,6 +104,16 @@ static void udp(void) {
   }
 }
 
+// The secrets pass between two sockets of each kind, and the host must find none of them.
+static void loopback(void) {
+  own_address = "127.0.0.1";
+  memcpy(copy, secrets, FILE_SIZE);
+  tcp();
+  toggle_lies();
+  udp();
+  checked(write(1, ".", 1), 1);
+}
+
 static void clocks(void) {
   toggle_lies();
   for (long round = 0, last = 0; round < ROUNDS; round++) {
@@ -125,7 +139,7 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
   } actions[] = {ACTION(streams), ACTION(write_file), ACTION(read_file), ACTION(keep_file),
-                 ACTION(tcp),     ACTION(udp),        ACTION(clocks),    ACTION(spill)};
+                 ACTION(tcp),     ACTION(udp),        ACTION(clocks),    ACTION(spill), ACTION(loopback)};
   memset(&fenced, FENCE, sizeof fenced);
   for (size_t i = 0; i < sizeof secrets; i++)
     secrets[i] = "top secret"[i % 10];

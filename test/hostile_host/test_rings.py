@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import run
+from support.network import in_namespace
 from support.tools import TEST_HOST
 
 pytestmark = pytest.mark.usefixtures("io_path")
@@ -41,7 +42,8 @@ def instance(prepared):
 
 def attack(instance, lie, action, opcode="", secrets=False):
     environment = {"OCCLUM_TEST_HOST": f"rings/{lie}/{opcode}"}
-    result = run(TEST_HOST, "run", "/bin/probe", action, cwd=instance.directory, env=environment, stdin=INPUT)
+    command = [*(in_namespace() if action in ("tcp", "udp") else ()), TEST_HOST, "run", "/bin/probe", action]
+    result = run(*command, cwd=instance.directory, env=environment, stdin=INPUT)
     found = {name: int(count) for name, count in re.findall(r"^host: (\w+): (\d+)$", result.stderr, re.MULTILINE)}
     assert found and "panicked" not in result.stderr, result.stderr
     assert found["lies"] > 0 and found["addresses"] == 0 and bool(found["secrets"]) == secrets, result.stderr
@@ -60,6 +62,16 @@ def test_the_truth_works_and_these_operations_use_the_rings(instance, action, op
 
 def test_the_search_finds_a_secret_that_is_given_away(instance):
     attack(instance, "nothing", "spill", secrets=True).check()
+
+
+def test_what_passes_over_the_loopback_is_not_to_be_found(instance):
+    attack(instance, "nothing", "loopback").check()
+
+
+@pytest.mark.parametrize("lie", ["put-off", "interrupted"])
+@pytest.mark.parametrize(("action", "opcode"), BLOCKS)
+def test_an_operation_that_the_host_puts_off_is_made_again(instance, lie, action, opcode):
+    attack(instance, lie, action, opcode).check()
 
 
 @pytest.mark.parametrize(

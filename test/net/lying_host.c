@@ -20,6 +20,10 @@ static void spoil_address(const char *call, struct sockaddr *address, socklen_t 
     *length = 4;
   if (strcmp(lie, "-long") == 0)
     *length = 4000;
+  if (strncmp(lie, "-port=", 6) == 0)
+    ((struct sockaddr_in *)address)->sin_port = htons(atoi(lie + 6));
+  if (strcmp(lie, "-unspecified") == 0)
+    ((struct sockaddr_in *)address)->sin_addr.s_addr = INADDR_ANY;
 }
 
 static int last_socket;
@@ -37,9 +41,14 @@ int listen(int fd, int backlog) {
   return lies("listen-error") ? -1 : lies("listen-result") ? 1 : syscall(SYS_listen, fd, backlog);
 }
 
-int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length) {
-  int result = syscall(SYS_getpeername, fd, address.__sockaddr__, length);
-  spoil_address("getpeername", address.__sockaddr__, length);
+int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length) {
+  errno = EADDRINUSE;
+  return lies("bind-taken") ? -1 : syscall(SYS_bind, fd, address.__sockaddr__, length);
+}
+
+int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *length) {
+  int result = syscall(SYS_getsockname, fd, address.__sockaddr__, length);
+  spoil_address("getsockname", address.__sockaddr__, length);
   return result;
 }
 
@@ -58,6 +67,11 @@ int getsockopt(int fd, int level, int name, void *value, socklen_t *length) {
   if (lies("getsockopt-long"))
     *length = 64;
   return result;
+}
+
+int setsockopt(int fd, int level, int name, const void *value, socklen_t length) {
+  int is_ignored = lies("setsockopt-sndbuf") && level == SOL_SOCKET && name == SO_SNDBUF;
+  return is_ignored ? 0 : syscall(SYS_setsockopt, fd, level, name, value, length);
 }
 
 ssize_t recvmsg(int fd, struct msghdr *message, int flags) {

@@ -96,7 +96,7 @@ def test_datagrams_keep_their_contents_in_bursts(start):
     with socket.socket(type=socket.SOCK_DGRAM) as server:
         server.bind((LOOPBACK, 0))
         server.settimeout(60)
-        result = start("echo-datagrams", server.getsockname()[1])
+        result = start("echo-datagrams", server.getsockname()[1], "block")
         server.connect(server.recvfrom(100)[1])
         generator = random.Random(1)
         for _ in range(20):
@@ -105,6 +105,25 @@ def test_datagrams_keep_their_contents_in_bursts(start):
                 server.send(datagram)
             assert sorted(server.recv(2000) for _ in burst) == sorted(burst)
         server.send(b"")
+        result.result().check()
+
+
+@pytest.mark.parametrize("way", ["block", "poll", "select", "level", "edge"])
+@pytest.mark.parametrize("kind", ["stream", "datagrams"])
+def test_a_long_exchange_neither_stalls_nor_fails(start, call, kind, way):
+    with socket.socket(type=socket.SOCK_DGRAM) as peer:
+        if kind == "stream":
+            peer, result = call("echo-stream", way)
+            assert peer.recv(100) == b"ready"
+        else:
+            peer.bind((LOOPBACK, 0))
+            peer.settimeout(60)
+            result = start("echo-datagrams", peer.getsockname()[1], way)
+            peer.connect(peer.recvfrom(100)[1])
+        for message in (b"%d" % number for number in range(1500)):
+            peer.send(message)
+            assert peer.recv(100) == message
+        peer.shutdown(socket.SHUT_WR) if kind == "stream" else peer.send(b"")
         result.result().check()
 
 

@@ -22,8 +22,6 @@ pub enum Request {
     StopListening,
     /// `(descriptor)`: puts the address in the buffer, and returns its length.
     LocalAddress,
-    /// `(descriptor)`: likewise.
-    PeerAddress,
     /// `(descriptor, length, level << 32 | name)`
     SetOption,
     /// `(descriptor, room, level << 32 | name)`: puts the value in the buffer, and returns its length.
@@ -32,8 +30,11 @@ pub enum Request {
     CountUnread,
     /// `(descriptor)`: returns how many bytes the peer has yet to acknowledge.
     CountUnsent,
-    /// `(descriptor, events)`: returns the `poll` events that hold now.
-    Poll,
-    /// `(descriptor)`
-    Close,
+    /// `(descriptor)`: returns a new descriptor that is readable while the socket is writable. io_uring ends any poll of
+    /// the socket itself at once if the peer has shut its side down.
+    WatchForRoom,
+    /// `(descriptor, count)`: makes room for that many more bytes, if the host's limits allow it.
+    EnlargeSendBuffer,
+    /// `()`: returns how many descriptors the host can spare for sockets.
+    CountDescriptors,
 }

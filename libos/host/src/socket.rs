@@ -1,10 +1,13 @@
 //! Serves the enclave's [requests](Request) on its TCP and UDP sockets. None of them waits.
 
-use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::sync::Once;
+use std::{fs, io};
 
 use occlum_abi::socket::Request;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::io::system_call;
 
 pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> io::Result<u64> {
     let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
@@ -12,15 +15,11 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
     let descriptor = first as i32;
     let (level, name) = ((option >> 32) as i32, option as i32);
     let mut length = match request {
-        Request::LocalAddress | Request::PeerAddress => size_of::<libc::sockaddr_storage>() as u32,
+        Request::LocalAddress => size_of::<libc::sockaddr_storage>() as u32,
         _ => second as u32,
     };
     let bytes = buffer.get_mut(..length as usize).ok_or_else(invalid)?.as_mut_ptr();
     let mut count = 0i32;
-    let mut polled = libc::pollfd { fd: descriptor, events: second as i16, revents: 0 };
-    if request == Request::Open {
-        raise_descriptor_limit();
-    }
     // SAFETY: `bytes` points at `length` bytes, and each of the two ioctls stores one `int`. The descriptor is one
     // that the enclave got from `Open` or from an accept, and that nothing else here owns.
     let status = unsafe {
@@ -31,22 +30,55 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
             Request::Connect => libc::connect(descriptor, bytes.cast(), length),
             Request::StopListening => libc::shutdown(descriptor, libc::SHUT_RD),
             Request::LocalAddress => libc::getsockname(descriptor, bytes.cast(), &mut length),
-            Request::PeerAddress => libc::getpeername(descriptor, bytes.cast(), &mut length),
             Request::SetOption => libc::setsockopt(descriptor, level, name, bytes.cast(), length),
             Request::GetOption => libc::getsockopt(descriptor, level, name, bytes.cast(), &mut length),
             Request::CountUnread => libc::ioctl(descriptor, libc::FIONREAD, &mut count),
             Request::CountUnsent => libc::ioctl(descriptor, libc::TIOCOUTQ, &mut count),
-            Request::Poll => libc::poll(&mut polled, 1, 0),
-            Request::Close => libc::close(descriptor),
+            Request::WatchForRoom => return watch_for_room(descriptor),
+            Request::EnlargeSendBuffer => return enlarge_send_buffer(descriptor, second as i32),
+            Request::CountDescriptors => return Ok(spare_descriptors()),
         }
     };
     let status = u64::try_from(status).map_err(|_| io::Error::last_os_error())?;
     Ok(match request {
-        Request::LocalAddress | Request::PeerAddress | Request::GetOption => length.into(),
+        Request::LocalAddress | Request::GetOption => length.into(),
         Request::CountUnread | Request::CountUnsent => count as u64,
-        Request::Poll => (polled.revents as u16).into(),
         _ => status,
     })
+}
+
+fn watch_for_room(socket: i32) -> io::Result<u64> {
+    let mut event = libc::epoll_event { events: libc::EPOLLOUT as u32, u64: 0 };
+    // SAFETY: nothing else owns the new descriptor, and the event outlives the call.
+    unsafe {
+        let number = system_call(|| libc::epoll_create1(libc::EPOLL_CLOEXEC))? as i32;
+        let watch = OwnedFd::from_raw_fd(number);
+        system_call(|| libc::epoll_ctl(number, libc::EPOLL_CTL_ADD, socket, &raw mut event))?;
+        Ok(watch.into_raw_fd() as u64)
+    }
+}
+
+/// The kernel doubles the size that it is given, after cutting it to a limit that may be far below what it has itself
+/// chosen for the socket.
+fn enlarge_send_buffer(socket: i32, extra: i32) -> io::Result<u64> {
+    use libc::{SO_SNDBUF, SOL_SOCKET};
+    let limit: i32 = fs::read_to_string("/proc/sys/net/core/wmem_max")?.trim().parse().map_err(io::Error::other)?;
+    let (mut size, mut length) = (0i32, size_of::<i32>() as u32);
+    // SAFETY: the option is one `int`.
+    system_call(|| unsafe { libc::getsockopt(socket, SOL_SOCKET, SO_SNDBUF, (&raw mut size).cast(), &mut length) })?;
+    let wanted = (size / 2).saturating_add(extra);
+    match size / 2 < limit {
+        // SAFETY: as above.
+        true => system_call(|| unsafe { libc::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, (&raw const wanted).cast(), length) }),
+        false => Ok(0),
+    }
+}
+
+/// The rest are for the files of `hostfs` mounts, the streams of commands, and this process's own use.
+fn spare_descriptors() -> u64 {
+    raise_descriptor_limit();
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(i32::MAX as u64);
+    limit - limit / 8
 }
 
 /// This one process holds the sockets of every SIP, each of which has a limit of its own.
@@ -54,7 +86,7 @@ pub fn raise_descriptor_limit() {
     static RAISED: Once = Once::new();
     RAISED.call_once(|| {
         let maximum = getrlimit(Resource::Nofile).maximum;
-        // If it stays low, SIPs only get `EMFILE` sooner.
+        // If it stays low, SIPs only get `ENFILE` sooner.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     });
 }

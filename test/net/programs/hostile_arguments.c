@@ -23,13 +23,13 @@ static void bad_addresses_lose_nothing(void) {
 }
 
 static void only_internet_sockets_reach_the_host(void) {
-  FAILS(socket(AF_NETLINK, SOCK_RAW, 0), EAFNOSUPPORT);
+  FAILS(socket(AF_NETLINK, SOCK_RAW, 15), EPROTONOSUPPORT);
   FAILS(socket(AF_PACKET, SOCK_DGRAM, 0), EAFNOSUPPORT);
   FAILS(socket(family, SOCK_RAW, IPPROTO_ICMP), EPERM);
   FAILS(socket(family, SOCK_DGRAM, IPPROTO_ICMP), EPROTONOSUPPORT);
   struct sockaddr_un path = {AF_UNIX, "/no such socket"};
   FAILS(connect(new_socket(SOCK_DGRAM), (void *)&path, sizeof path), EAFNOSUPPORT);
-  FAILS(ioctl(new_socket(SOCK_DGRAM), SIOCGIFCONF, (char[64]){}), ENOTTY);
+  FAILS(ioctl(new_socket(SOCK_DGRAM), SIOCSIFFLAGS, (char[64]){"lo"}), ENOTTY);
 }
 
 // The host's numbers for its descriptors are small, like a SIP's.
@@ -71,8 +71,21 @@ static void every_option_with_any_length(void) {
   CHECK(answered > 200);
 }
 
+static void questions_about_interfaces(void) {
+  int fd = socket(AF_NETLINK, SOCK_RAW, 0);
+  FAILS(ioctl(fd, SIOCGIFINDEX, BAD), EFAULT);
+  FAILS(ioctl(fd, SIOCGIFINDEX, memset((char[40]){}, 'l', 40)), ENODEV);
+  FAILS(ioctl(fd, SIOCGIFCONF, ((long[]){INT_MAX, (long)BAD})), EFAULT);
+  FAILS(write(fd, "short", 5), EINVAL);
+  FAILS(write(fd, BAD, 20), EFAULT);
+  int unread = 0, request[5] = {-1, -1, -1, -1, -1};
+  while (write(fd, request, sizeof request) == sizeof request)
+    CHECK(++unread < 100);
+  CHECK(errno == ENOBUFS && read(fd, request, sizeof request) == sizeof request && request[4] == -EOPNOTSUPP);
+}
+
 static void low_ports_are_for_root(void) {
-  Address address = loopback();
+  Address address = own_address();
   address.v4.sin_port = htons(1023);
   CHECK(setuid(1000) == 0);
   FAILS(bind(new_socket(SOCK_STREAM), AT(address)), EACCES);
@@ -83,5 +96,6 @@ int main(void) {
   RUN_BOTH(only_internet_sockets_reach_the_host);
   RUN_BOTH(no_number_names_a_descriptor_of_the_host);
   RUN_BOTH(every_option_with_any_length);
+  RUN(questions_about_interfaces);
   RUN_BOTH(low_ports_are_for_root);
 }

@@ -1,5 +1,5 @@
-// What the programs in this directory share. All their traffic stays on the loopback interface, between their own
-// ports.
+// What the programs in this directory share. All their traffic is between their own ports: on the loopback, or with
+// THROUGH_HOST at the addresses of the namespace that support/network.py makes, for which the LibOS uses host sockets.
 #pragma once
 #include "../../ipc/programs/ipc.h"
 
@@ -7,6 +7,19 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+
+#ifdef THROUGH_HOST
+#define OWN_V4 "198.51.100.1"
+#define OWN_V6 "2001:db8::1"
+// What was sent arrives in the end, rather than before the call returns.
+#define SOON(condition)                                                                                                \
+  while (!(condition))                                                                                                 \
+  usleep(1000)
+#else
+#define OWN_V4 "127.0.0.1"
+#define OWN_V6 "::1"
+#define SOON CHECK
+#endif
 
 // Runs a test over IPv4, and then over IPv6.
 #define RUN_BOTH(test)                                                                                                 \
@@ -32,14 +45,14 @@ static inline socklen_t address_size(void) {
   return family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
 }
 
-static inline Address loopback(void) {
-  Address address = {.v6 = {.sin6_family = family}};
-  if (family == AF_INET)
-    address.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  else
-    address.v6.sin6_addr = in6addr_loopback;
+static inline Address address_of(const char *text, in_port_t port) {
+  Address address = {.v6 = {.sin6_family = strchr(text, ':') ? AF_INET6 : AF_INET, .sin6_port = port}};
+  void *ip = address.any.sa_family == AF_INET ? (void *)&address.v4.sin_addr : &address.v6.sin6_addr;
+  CHECK(inet_pton(address.any.sa_family, text, ip) == 1);
   return address;
 }
+
+static inline Address own_address(void) { return address_of(family == AF_INET ? OWN_V4 : OWN_V6, 0); }
 
 static inline int is_same(Address first, Address second) { return memcmp(&first, &second, address_size()) == 0; }
 
@@ -60,7 +73,7 @@ static inline int new_socket(int type) {
 
 static inline int bound_socket(int type) {
   int fd = new_socket(type);
-  Address address = loopback();
+  Address address = own_address();
   CHECK(bind(fd, AT(address)) == 0);
   return fd;
 }

@@ -32,7 +32,7 @@ static void binding(void) {
   CHECK(close(listener) == 0 && bind(other, AT(address)) == 0);
 
   int sharers[] = {new_socket(SOCK_STREAM), new_socket(SOCK_STREAM)};
-  address = loopback();
+  address = own_address();
   for (int index = 0; index < 2; index++) {
     CHECK(set_option(sharers[index], SOL_SOCKET, SO_REUSEPORT, 1) == 0);
     CHECK(bind(sharers[index], AT(address)) == 0 && listen(sharers[index], 1) == 0);
@@ -41,7 +41,7 @@ static void binding(void) {
 }
 
 static void a_server_restarts_on_its_port(void) {
-  Address address = loopback();
+  Address address = own_address();
   for (int round = 0; round < 3; round++) {
     int listener = new_socket(SOCK_STREAM);
     CHECK(set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1) == 0);
@@ -67,8 +67,14 @@ static void accepting(void) {
     Address peer;
     CHECK(await(listener, POLLIN) == POLLIN);
     int server = accept4(listener, &peer.any, &(socklen_t){sizeof peer}, index % 2 ? SOCK_NONBLOCK : 0);
-    CHECK(server >= 0 && is_same(peer, name_of(clients[index])) && is_same(peer, address_by(getpeername, server)));
-    CHECK(is_same(name_of(server), address_by(getpeername, clients[index])));
+    int client = index;
+#ifdef THROUGH_HOST
+    // Accepts that different virtual CPUs have submitted may complete out of order.
+    for (client = 0; client < 99 && !is_same(peer, name_of(clients[client]));)
+      client++;
+#endif
+    CHECK(server >= 0 && is_same(peer, name_of(clients[client])) && is_same(peer, address_by(getpeername, server)));
+    CHECK(is_same(name_of(server), address_by(getpeername, clients[client])));
     CHECK(fcntl(server, F_GETFL) == (O_RDWR | (index % 2 ? O_NONBLOCK : 0)));
   }
   FAILS(accept(listener, NULL, NULL), EAGAIN);
@@ -115,21 +121,35 @@ static void connecting(void) {
   FAILS(connect_to(eager, port), EISCONN);
 }
 
-static void a_full_backlog_delays_a_connection(void) {
-  int listener = bound_socket(SOCK_STREAM), waiting;
+// Fills the backlog of a new listener, and gives a socket that waits to connect.
+static int kept_waiting(int listener) {
+  int waiting;
   CHECK(listen(listener, 1) == 0);
   for (int count = 0;; count++) {
     waiting = new_socket(SOCK_STREAM);
-    set_timeout(waiting, SO_SNDTIMEO, 50000);
+    set_timeout(waiting, SO_SNDTIMEO, 200000);
     if (connect_to(waiting, listener) != 0)
       break;
     CHECK(count < 8);
   }
   CHECK(errno == EINPROGRESS && events_of(waiting) == 0);
   set_nonblocking(waiting);
+  return waiting;
+}
+
+static void a_full_backlog_delays_a_connection(void) {
+  int listener = bound_socket(SOCK_STREAM), waiting = kept_waiting(listener);
   FAILS(connect_to(waiting, listener), EALREADY);
   FAILS(write(waiting, "x", 1), EAGAIN);
-  CHECK(shutdown(waiting, SHUT_RDWR) == 0 && events_of(waiting) & POLLHUP);
+  CHECK(shutdown(waiting, SHUT_RDWR) == 0 && events_of(waiting) == (POLLOUT | POLLERR | POLLHUP));
+  CHECK(take_error(waiting) == ECONNRESET && events_of(waiting) == (POLLOUT | POLLHUP));
+}
+
+static void a_delayed_connection_is_made_or_refused(void) {
+  int opening = bound_socket(SOCK_STREAM), admitted = kept_waiting(opening);
+  int closing = bound_socket(SOCK_STREAM), refused = kept_waiting(closing);
+  CHECK(accept(opening, NULL, NULL) >= 0 && accept(opening, NULL, NULL) >= 0 && close(closing) == 0);
+  CHECK(await(admitted, POLLOUT) == POLLOUT && await(refused, POLLOUT) && take_error(refused) == ECONNREFUSED);
 }
 
 static void half_closing(void) {
@@ -214,13 +234,13 @@ static void options(void) {
 static void an_ipv6_listener_serves_ipv4(void) {
   int listener = socket(AF_INET6, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
   Address mapped = {.v6 = {.sin6_family = AF_INET6}}, peer;
-  CHECK(inet_pton(AF_INET6, "::ffff:127.0.0.1", &mapped.v6.sin6_addr) == 1);
+  CHECK(inet_pton(AF_INET6, "::ffff:" OWN_V4, &mapped.v6.sin6_addr) == 1);
   CHECK(set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 1) == 0 && option_of(listener, IPPROTO_IPV6, IPV6_V6ONLY));
   FAILS(bind(listener, &mapped.any, sizeof mapped), EINVAL);
   CHECK(set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0) == 0);
   CHECK(bind(listener, &mapped.any, sizeof mapped) == 0 && listen(listener, 1) == 0);
   CHECK(getsockname(listener, &mapped.any, &(socklen_t){sizeof mapped}) == 0);
-  Address plain = loopback();
+  Address plain = own_address();
   plain.v4.sin_port = mapped.v6.sin6_port;
   CHECK(connect(client, AT(plain)) == 0 && accept(listener, &peer.any, &(socklen_t){sizeof peer}) >= 0);
   CHECK(IN6_ARE_ADDR_EQUAL(&peer.v6.sin6_addr, &mapped.v6.sin6_addr));
@@ -255,6 +275,7 @@ int main(int count, char **arguments) {
   RUN_BOTH(a_listener_stops);
   RUN_BOTH(connecting);
   RUN_BOTH(a_full_backlog_delays_a_connection);
+  RUN(a_delayed_connection_is_made_or_refused);
   RUN_BOTH(half_closing);
   RUN_BOTH(shutting_down_wakes_a_reader);
   RUN_BOTH(writing_to_a_closed_peer);

@@ -15,7 +15,7 @@ static void boundaries(void) {
   const char *texts[] = {"first", "", "truncated", "measured"};
   for (int index = 0; index < 4; index++)
     CHECK(send_to(sender, receiver, texts[index], strlen(texts[index]), 0) == (ssize_t)strlen(texts[index]));
-  CHECK(events_of(receiver) == (POLLIN | POLLOUT) && waiting_bytes(receiver) == 5);
+  SOON(events_of(receiver) == (POLLIN | POLLOUT) && waiting_bytes(receiver) == 5);
   Address from;
   socklen_t size = sizeof from;
   CHECK(recvfrom(receiver, received, 99, MSG_PEEK, &from.any, &size) == 5);
@@ -39,7 +39,7 @@ static void boundaries(void) {
 
 static void refusals(void) {
   int fd = bound_socket(SOCK_DGRAM), other = new_socket(SOCK_DGRAM);
-  Address address = name_of(fd), portless = loopback();
+  Address address = name_of(fd), portless = own_address();
   FAILS(write(fd, "x", 1), EDESTADDRREQ);
   FAILS(sendto(fd, "x", 1, 0, AT(portless)), EINVAL);
   FAILS(sendto(fd, "x", 1, 0, &address.any, 8), EINVAL);
@@ -91,7 +91,8 @@ static void batches_stay_in_order(void) {
   }
   CHECK(connect_to(sender, receiver) == 0 && sendmmsg(sender, batch, COUNT, 0) == COUNT);
   memset(numbers, -1, sizeof numbers);
-  CHECK(recvmmsg(receiver, batch, COUNT + 1, MSG_WAITFORONE, NULL) == COUNT);
+  int count = 0;
+  SOON((count += recvmmsg(receiver, batch + count, COUNT + 1 - count, MSG_WAITFORONE, NULL)) == COUNT);
   for (int index = 0; index < COUNT; index++)
     CHECK(numbers[index] == index && batch[index].msg_len == sizeof(int));
 }
@@ -114,10 +115,11 @@ static void control_messages(void) {
   message.msg_controllen = sizeof control;
   CHECK(recvmsg(receiver, &message, 0) == 1 && message.msg_flags == 0);
   CHECK(header->cmsg_level == level && header->cmsg_type == (is_v4 ? IP_PKTINFO : IPV6_PKTINFO));
+  Address own = own_address();
   if (is_v4)
-    CHECK(((struct in_pktinfo *)CMSG_DATA(header))->ipi_addr.s_addr == htonl(INADDR_LOOPBACK));
+    CHECK(((struct in_pktinfo *)CMSG_DATA(header))->ipi_addr.s_addr == own.v4.sin_addr.s_addr);
   else
-    CHECK(IN6_IS_ADDR_LOOPBACK(&((struct in6_pktinfo *)CMSG_DATA(header))->ipi6_addr));
+    CHECK(IN6_ARE_ADDR_EQUAL(&((struct in6_pktinfo *)CMSG_DATA(header))->ipi6_addr, &own.v6.sin6_addr));
   header = CMSG_NXTHDR(&message, header);
   CHECK(header->cmsg_type == hops && *(int *)CMSG_DATA(header) == 17 && !CMSG_NXTHDR(&message, header));
 }

@@ -3,8 +3,8 @@
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 
 use crate::prelude::*;
-use crate::process;
 use crate::process::credentials::Ids;
+use crate::process::{self, Charge};
 use crate::vfs::{Fd, OpenFile};
 
 /// Linux's `optmem_max` and `SCM_MAX_FD`.
@@ -86,6 +86,8 @@ pub struct Ancillary {
     pub identity: Option<Identity>,
     /// Those that only a protocol understands.
     pub messages: Vec<Message>,
+    /// For a send, which holds all this while it waits.
+    pub _charge: Option<Charge>,
 }
 
 impl Ancillary {
@@ -93,7 +95,9 @@ impl Ancillary {
         if length >= MAX_LENGTH {
             return Err(ENOBUFS.because("the control messages take 128 KiB or more"));
         }
-        let mut ancillary = Self::default();
+        // Parsed messages take up to four times the room.
+        let charge = (length > 0).then(|| task.charge(4 * length)).transpose();
+        let mut ancillary = Self { _charge: charge.map_err(|error| ENOBUFS.because(error.reason))?, ..Self::default() };
         for message in parse(&control.read_vec(task, length)?)? {
             match message.level {
                 SOL_SOCKET => ancillary.add(task, message.kind, &message.body)?,

@@ -8,6 +8,7 @@ use super::{MessageFlags, Received, Transfer, socket_of};
 use crate::ipc::progress_or;
 use crate::mm::{Source, UserBuffer};
 use crate::prelude::*;
+use crate::sched;
 use crate::syscall::{InBytes, OutBytes};
 use crate::time::Timespec;
 use crate::vfs::{Fd, OpenFile};
@@ -148,7 +149,7 @@ fn for_batch(
         if result.is_err() {
             return progress_or(index, result);
         }
-        if is_over() {
+        if is_over() || sched::give_way().is_err() {
             return Ok(index + 1);
         }
     }

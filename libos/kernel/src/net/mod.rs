@@ -2,13 +2,14 @@
 
 mod control;
 mod inet;
+mod interfaces;
 pub mod message;
+mod netlink;
 pub mod options;
 pub mod syscalls;
 mod unix;
 
 use control::Ancillary;
-#[allow(unused_imports)]
 pub use inet::{configure, finish_sending, host_loopback_used, hurry};
 use linux_raw_sys::net as linux;
 use occlum_cryptfs::Kind;
@@ -24,6 +25,7 @@ use crate::vfs::{Events, File, Io, Metadata, OpenFile};
 type Address = Vec<u8>;
 
 const NO_CONNECTIONS: Error = EOPNOTSUPP.because("a datagram socket takes no connections");
+const NO_SUCH_REQUEST: Error = ENOTTY.because("the socket has no such request");
 
 flags! {
     pub struct MessageFlags {
@@ -161,7 +163,10 @@ impl File for SocketFile {
     }
 
     fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<usize> {
-        self.socket.ioctl(task, request, argument)
+        match self.socket.ioctl(task, request, argument) {
+            Err(NO_SUCH_REQUEST) => interfaces::ioctl(task, request, argument),
+            result => result,
+        }
     }
 
     fn metadata(&self) -> Metadata {

@@ -9,7 +9,7 @@ use crate::time::Timeval;
 use crate::vfs::Fd;
 
 /// Linux's default and limits for the sizes of buffers, which count its bookkeeping too.
-const DEFAULT_BUFFER: usize = 212_992;
+pub(super) const DEFAULT_BUFFER: usize = 212_992;
 const MAX_BUFFER: usize = 8 << 20;
 const MIN_SEND_BUFFER: usize = 4608;
 const MIN_RECEIVE_BUFFER: usize = 2304;

@@ -2,8 +2,9 @@
 
 use linux_raw_sys::net as linux;
 
+use super::netlink::NetlinkSocket;
 use super::unix::UnixSocket;
-use super::{Address, MessageFlags, SocketFile, Transfer, inet, socket_of};
+use super::{Address, MessageFlags, Socket, SocketFile, Transfer, inet, socket_of};
 use crate::ipc::CreateFlags;
 use crate::prelude::*;
 use crate::vfs::{Fd, OpenFlags};
@@ -41,16 +42,17 @@ fn check_creation(family: u32, kind: u32) -> Result<CreateFlags> {
     flags.check(0)?;
     match family {
         _ if kind & TYPE_MASK > LAST_TYPE => Err(EINVAL.because("no family has that type of socket")),
-        linux::AF_UNIX | linux::AF_INET | linux::AF_INET6 => Ok(flags),
-        _ => Err(EAFNOSUPPORT.because("the families are AF_UNIX, AF_INET and AF_INET6")),
+        linux::AF_UNIX | linux::AF_INET | linux::AF_INET6 | linux::AF_NETLINK => Ok(flags),
+        _ => Err(EAFNOSUPPORT.because("the families are AF_UNIX, AF_INET, AF_INET6 and AF_NETLINK")),
     }
 }
 
 pub fn sys_socket(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<usize> {
     let flags = check_creation(family, kind)?;
-    let socket = match family {
-        linux::AF_UNIX => Box::new(UnixSocket::new(kind & TYPE_MASK, protocol)?),
-        _ => inet::open(family, kind & TYPE_MASK, protocol)?,
+    let socket: Box<dyn Socket> = match family {
+        linux::AF_UNIX => Box::new(UnixSocket::new(task, kind & TYPE_MASK, protocol)?),
+        linux::AF_NETLINK => Box::new(NetlinkSocket::new(task, kind & TYPE_MASK, protocol)?),
+        _ => inet::open(task, family, kind & TYPE_MASK, protocol)?,
     };
     flags.install(task, SocketFile::new(task, socket))
 }

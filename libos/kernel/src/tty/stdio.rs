@@ -9,6 +9,7 @@ use crate::ipc::host::HostDescriptor;
 use crate::ipc::{progress_or, report_count, signal_broken_pipe};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::sched;
 use crate::vfs::{self, Events, File, Io, Metadata, OpenFlags, Whence};
 
 /// The device of the host's files. No file of the instance has it, so the host cannot make one look like another.
@@ -37,6 +38,7 @@ impl HostFile {
     /// Adds the bytes read to `done`. Those that cannot be stored are left to be read again.
     fn read_seekable(&self, offset: Option<u64>, sink: &mut dyn Sink, done: &mut usize) -> Result<()> {
         while sink.remaining() > 0 {
+            sched::give_way()?;
             let bytes =
                 self.descriptor.fetch(sink.remaining(), offset.map(|start| start.saturating_add(*done as u64)))?;
             let stored = sink.put(&bytes);

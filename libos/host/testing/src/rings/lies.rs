@@ -65,6 +65,8 @@ impl Lie {
             "long" => |_, answer| answer.reply.result = answer.request.length.max(RECEIVE_SIZE) as i32 + 1,
             "one-too-long" => |_, answer| answer.reply.result = answer.request.length as i32 + 1,
             "zero" => |_, answer| answer.reply.result = 0,
+            "put-off" => |_, answer| fail_every_other(answer, libc::EAGAIN),
+            "interrupted" => |_, answer| fail_every_other(answer, libc::EINTR),
             // The LibOS's own ERESTARTSYS.
             "internal-error" => |_, answer| answer.reply.result = -512,
             "lowest-error" => |_, answer| answer.reply.result = i32::MIN,
@@ -82,6 +84,13 @@ impl Lie {
 fn word(address: u64) -> &'static AtomicU64 {
     // SAFETY: every address that a lie uses is an aligned one in the rings or the shared memory, which stay mapped.
     unsafe { AtomicU64::from_ptr(address as *mut u64) }
+}
+
+fn fail_every_other(answer: &mut Answer, errno: i32) {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    if COUNT.fetch_add(1, SeqCst).is_multiple_of(2) {
+        answer.reply.result = -errno;
+    }
 }
 
 fn address_length(Answer { request, .. }: &Answer) -> u64 {

@@ -18,10 +18,12 @@ use super::{Patience, Queues, progress_or};
 use crate::hostio::{self, Fd};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::sched;
 use crate::vfs::{Events, Io};
 
 /// The most bytes in one transfer.
 const MAX_TRANSFER: usize = 256 << 10;
+const PIPE_BUF: usize = 4096;
 /// The most that a read of a stream asks for: what a pipe holds.
 const MAX_STREAM_READ: usize = 64 << 10;
 
@@ -116,8 +118,12 @@ impl HostDescriptor {
 
     /// Writes all of `source` unless something goes wrong, and adds the bytes written to `done`.
     pub fn write(&self, io: &Io, source: &mut dyn Source, done: &mut usize) -> Result<()> {
-        let mut chunk = vec![0; source.remaining().min(MAX_TRANSFER)];
+        // The chunk is held while the write waits. A writer that cannot afford a large one only makes more exits.
+        let wanted = source.remaining().min(MAX_TRANSFER);
+        let charge = (wanted > PIPE_BUF).then(|| io.task.charge(wanted).ok()).flatten();
+        let mut chunk = vec![0; if charge.is_some() { wanted } else { wanted.min(PIPE_BUF) }];
         while source.remaining() > 0 {
+            sched::give_way()?;
             let length = source.take(&mut chunk)?;
             let mut rest = &chunk[..length];
             while !rest.is_empty() {

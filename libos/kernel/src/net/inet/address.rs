@@ -1,7 +1,7 @@
 //! Internet addresses. Those from a SIP and those from the host are both parsed and written anew, so no padding passes
 //! in either direction.
 
-use core::net::{IpAddr, SocketAddr, SocketAddrV6};
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use linux_raw_sys::net as linux;
 
@@ -36,6 +36,18 @@ fn field<const SIZE: usize>(bytes: &[u8], offset: usize) -> [u8; SIZE] {
 }
 
 impl Family {
+    pub fn wildcard(self) -> SocketAddr {
+        if self == Self::V4 { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() }
+    }
+
+    /// A canonical address as a socket of this family shows it.
+    pub fn express(self, address: SocketAddr) -> SocketAddr {
+        match address {
+            SocketAddr::V4(address) if self == Self::V6 => (address.ip().to_ipv6_mapped(), address.port()).into(),
+            _ => address,
+        }
+    }
+
     /// Reads an address as one of this family, whichever it names.
     pub fn parse_fields(self, bytes: &[u8]) -> Result<SocketAddr> {
         let port = || u16::from_be_bytes(field(bytes, 2));
@@ -82,10 +94,10 @@ pub fn encode(address: SocketAddr) -> Address {
     }
 }
 
-/// Whether Linux delivers to `ip` over its loopback interface.
-pub fn is_loopback(ip: IpAddr) -> bool {
-    let ip = ip.to_canonical();
-    ip.is_loopback() || ip.is_unspecified()
+/// An IPv4 address in its own form, also if it was mapped into IPv6.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    let ip = address.ip().to_canonical();
+    if ip.is_ipv4() { (ip, address.port()).into() } else { address }
 }
 
 #[cfg(test)]

@@ -36,7 +36,6 @@ impl Drop for Departure {
 }
 
 /// Notes that the user has asked the run to end. It does not sleep.
-#[allow(dead_code)]
 pub fn hurry() {
     let mut last_moment = LAST_MOMENT.lock();
     *last_moment = last_moment.filter(|moment| !moment.has_passed()).or(Some(Deadline::after(GRACE)));

@@ -5,25 +5,26 @@
 
 use alloc::collections::BTreeSet;
 use core::net::SocketAddr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use linux_raw_sys::errno as linux;
 use occlum_abi::call::Call;
 use occlum_abi::descriptor::CONTROLLING_TERMINAL;
 use occlum_abi::socket::Request;
 use occlum_platform::host;
+use spin::Once;
 
+use super::Protocol;
 use super::address::{self, Family};
+use super::quota::{Owner, Quota, Unit};
 use crate::hostio::{self, Completion, Fd, Op, Ticket};
 use crate::net::syscalls::MAX_ADDRESS;
 use crate::prelude::*;
-use crate::vfs::Events;
-
-/// The ports below this are root's.
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+use crate::time::SECOND;
 
 static OPEN: SpinLock<BTreeSet<u32>> = SpinLock::new(BTreeSet::new());
+/// The ports of closed sockets that the host has yet to close too, each with its descriptor.
+static RETIRING: SpinLock<BTreeSet<(u16, u32)>> = SpinLock::new(BTreeSet::new());
+static RETIRED: WaitQueue = WaitQueue::new();
 
 /// Lets through the errors that a socket can have. One such as `EINTR` or `EBADF` would mislead the program about
 /// matters that are the LibOS's own.
@@ -49,59 +50,60 @@ fn call(request: Request, [first, second, third]: [u64; 3], max: usize) -> Resul
     result.map(|count| count as usize).map_err(|error| check_error(error.into()))
 }
 
+/// The right to one more descriptor of the host's.
+pub fn reserve_descriptor(owner: &Owner) -> Result<Unit> {
+    static DESCRIPTORS: Quota = Quota::new();
+    static LIMIT: Once<usize> = Once::new();
+    // A host that lies only makes sockets run out sooner or later than they need.
+    let limit = *LIMIT.try_call_once(|| call(Request::CountDescriptors, [0; 3], i32::MAX as usize))?;
+    let none_left = ENFILE.because("the host's remaining descriptors are kept for processes that hold fewer");
+    DESCRIPTORS.take(owner, limit).ok_or(none_left)
+}
+
+/// Waits, briefly, for the host to close the closed sockets that had `port`. Returns whether there were any, and it has.
+pub fn await_release(port: u16) -> bool {
+    let is_free = || RETIRING.lock().range((port, 0)..=(port, u32::MAX)).next().is_none().then_some(());
+    is_free().is_none() && RETIRED.wait_uninterruptibly(Deadline::after(SECOND), is_free).is_some()
+}
+
 pub struct HostSocket {
     number: u32,
     pub family: Family,
-    /// How many receives or accepts have been started, and how many have completed.
-    expected: AtomicU64,
-    arrived: AtomicU64,
-    closes_at_once: AtomicBool,
+    /// Given back once the host has closed it.
+    unit: Option<Unit>,
+    retiring_port: Once<u16>,
 }
 
 impl HostSocket {
-    pub fn open(family: Family, kind: u32) -> Result<Arc<Self>> {
-        Self::adopt(call(Request::Open, [family as u64, kind.into(), 0], i32::MAX as usize)?, family)
+    pub fn open(family: Family, protocol: Protocol, owner: &Owner) -> Result<Arc<Self>> {
+        use linux_raw_sys::net::{SOCK_DGRAM, SOCK_STREAM};
+        let (unit, kind) = (reserve_descriptor(owner)?, if protocol == Protocol::Tcp { SOCK_STREAM } else { SOCK_DGRAM });
+        Self::adopt(call(Request::Open, [family as u64, kind.into(), 0], i32::MAX as usize)?, family, unit)
     }
 
     /// Takes over a descriptor that the host says is new.
-    pub fn adopt(number: usize, family: Family) -> Result<Arc<Self>> {
+    pub fn adopt(number: usize, family: Family, unit: Unit) -> Result<Arc<Self>> {
         let is_possible = (CONTROLLING_TERMINAL..=i32::MAX as u64).contains(&(number as u64));
         if is_possible && OPEN.lock().insert(number as u32) {
-            let (expected, arrived, closes_at_once) = Default::default();
-            Ok(Arc::new(Self { number: number as u32, family, expected, arrived, closes_at_once }))
+            Ok(Arc::new(Self { number: number as u32, family, unit: Some(unit), retiring_port: Once::new() }))
         } else {
             Err(EIO.because("the host gave a descriptor that is not new"))
         }
+    }
+
+    /// Opens a descriptor that is good only for polling, and is readable while this socket has room to send.
+    pub fn watch_for_room(&self, owner: &Owner) -> Result<Arc<Self>> {
+        let unit = reserve_descriptor(owner)?;
+        Self::adopt(call(Request::WatchForRoom, [self.number.into(), 0, 0], i32::MAX as usize)?, self.family, unit)
     }
 
     pub fn fd(&self) -> Fd {
         Fd(self.number)
     }
 
-    /// Like [`submit`], for a receive or an accept.
-    pub fn expect(self: &Arc<Self>, op: Op, then: impl FnOnce(Completion) + Send + 'static) -> Ticket {
-        self.expected.fetch_add(1, Relaxed);
-        let socket = self.clone();
-        submit(op, move |done| {
-            then(done);
-            socket.arrived.fetch_add(1, Release);
-        })
-    }
-
-    /// How many receives or accepts have completed, unless none is in flight.
-    pub fn arrivals(&self) -> Option<u64> {
-        Some(self.arrived.load(Acquire)).filter(|&arrived| arrived < self.expected.load(Relaxed))
-    }
-
-    /// Makes the closing an exit of its own, so that it has happened when the socket has been dropped.
-    pub fn close_at_once(&self) {
-        self.closes_at_once.store(true, Relaxed);
-    }
-
-    /// The host's word, which is good only for deciding how to wait.
-    pub fn poll(&self, wanted: Events) -> Events {
-        let found = call(Request::Poll, [self.number.into(), wanted.bits().into(), 0], u16::MAX.into());
-        Events::from_bits_truncate(found.unwrap_or(0) as u32)
+    /// Notes that the program is done with the socket, which has `port`.
+    pub fn retire(&self, port: u16) {
+        RETIRING.lock().insert((*self.retiring_port.call_once(|| port), self.number));
     }
 
     fn tell(&self, request: Request, bytes: &[u8], option: u64) -> Result<()> {
@@ -115,22 +117,8 @@ impl HostSocket {
         Ok(bytes)
     }
 
-    /// The caller must hold no spin lock.
-    pub fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
-        let address = self.family.parse_for_binding(address)?;
-        if (1..FIRST_UNPRIVILEGED_PORT).contains(&address.port()) && !task.process.credentials().is_root() {
-            return Err(EACCES.because("only root may bind to a port below 1024"));
-        }
-        let attempt = || self.tell(Request::Bind, &address::encode(address), 0);
-        match attempt() {
-            // The socket that has the port may be one whose closing is still queued, behind a cancellation.
-            Err(error) if error.errno == EADDRINUSE => {
-                hostio::flush();
-                hostio::flush();
-                attempt()
-            }
-            result => result,
-        }
+    pub fn bind(&self, address: SocketAddr) -> Result<()> {
+        self.tell(Request::Bind, &address::encode(address), 0)
     }
 
     pub fn listen(&self, backlog: usize) -> Result<()> {
@@ -153,10 +141,6 @@ impl HostSocket {
         self.family.check(&self.ask(Request::LocalAddress, MAX_ADDRESS, 0)?)
     }
 
-    pub fn peer_address(&self) -> Result<SocketAddr> {
-        self.family.check(&self.ask(Request::PeerAddress, MAX_ADDRESS, 0)?)
-    }
-
     pub fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
         self.tell(Request::SetOption, value, u64::from(level) << 32 | u64::from(name))
     }
@@ -164,6 +148,19 @@ impl HostSocket {
     /// The value has at most `room` bytes, which are unchecked.
     pub fn get_option(&self, level: u32, name: u32, room: usize) -> Result<Vec<u8>> {
         self.ask(Request::GetOption, room, u64::from(level) << 32 | u64::from(name))
+    }
+
+    /// Decides whether the peer sees a reset or an orderly end when the socket is closed, also by a kill.
+    pub fn reset_on_close(&self, resets: bool) {
+        use linux_raw_sys::net::{SO_LINGER, SOL_SOCKET};
+        // The host can end the connection as it likes anyway.
+        let _ = self.set_option(SOL_SOCKET, SO_LINGER, bytemuck::bytes_of(&[i32::from(resets), 0]));
+    }
+
+    /// Asks the host to make room for `bytes` more.
+    pub fn enlarge_send_buffer(&self, bytes: usize) {
+        // If it does not, they only wait for the peer.
+        let _ = call(Request::EnlargeSendBuffer, [self.number.into(), bytes as u64, 0], 0);
     }
 
     /// Takes the error that the host holds for the socket, if any.
@@ -185,11 +182,12 @@ impl HostSocket {
 impl Drop for HostSocket {
     fn drop(&mut self) {
         OPEN.lock().remove(&self.number);
-        if *self.closes_at_once.get_mut() {
-            // If the host does not, the peer only waits.
-            let _ = call(Request::Close, [self.number.into(), 0, 0], 0);
-        } else {
-            submit(Op::Close { fd: self.fd() }, drop);
-        }
+        let (unit, retiring) = (self.unit.take(), self.retiring_port.get().map(|&port| (port, self.number)));
+        submit(Op::Close { fd: self.fd() }, move |_| {
+            drop(unit);
+            if retiring.is_some_and(|retiring| RETIRING.lock().remove(&retiring)) {
+                RETIRED.notify();
+            }
+        });
     }
 }

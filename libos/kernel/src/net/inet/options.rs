@@ -1,11 +1,16 @@
 //! The options that the host's socket must know of. They are an allowlist: other options hold pointers or descriptors,
 //! which must not cross the boundary, or would break the reading ahead.
+//!
+//! The usual ones are checked and kept here too, so that a socket which stays inside needs none of the host's.
+
+use core::ops::RangeInclusive;
 
 use linux_raw_sys::net as linux;
 use occlum_abi::socket::MAX_OPTION;
 
-use super::host::HostSocket;
-use crate::net::options::{Options, UNKNOWN, UNKNOWN_LEVEL};
+use super::address::Family;
+use super::{Common, Protocol};
+use crate::net::options::{UNKNOWN, UNKNOWN_LEVEL, bytes_of, parse};
 use crate::prelude::*;
 
 pub const IP: u32 = linux::IPPROTO_IP as u32;
@@ -82,6 +87,35 @@ fn shape_of(level: u32, name: u32) -> Result<Shape> {
     })
 }
 
+/// For an option that the enclave can answer by itself: the numbers that it is set to, and Linux's default.
+fn rule_of(level: u32, name: u32) -> Option<(RangeInclusive<i32>, i32)> {
+    use linux::*;
+    const ANY: RangeInclusive<i32> = 0..=i32::MAX;
+    Some(match (level, name) {
+        (SOCKET, SO_REUSEPORT | SO_TIMESTAMP_OLD | SO_TIMESTAMPNS_OLD) => (0..=1, 0),
+        (SOCKET, SO_PRIORITY) => (0..=6, 0),
+
+        (TCP, TCP_NODELAY) => (0..=1, 0),
+        (TCP, TCP_QUICKACK) => (0..=1, 1),
+        (TCP, TCP_KEEPCNT) => (1..=127, 9),
+        (TCP, TCP_SYNCNT) => (1..=127, 6),
+        (TCP, TCP_KEEPIDLE) => (1..=32_767, 7200),
+        (TCP, TCP_KEEPINTVL) => (1..=32_767, 75),
+        (TCP, TCP_MAXSEG) => (88..=32_767, 536),
+        (TCP, TCP_DEFER_ACCEPT | TCP_USER_TIMEOUT | TCP_FASTOPEN | TCP_NOTSENT_LOWAT) => (ANY, 0),
+
+        (IP, IP_PKTINFO | IP_RECVTTL | IP_RECVTOS | IP_FREEBIND | IP_BIND_ADDRESS_NO_PORT) => (0..=1, 0),
+        (IP, IP_TOS) | (IPV6, IPV6_TCLASS) => (0..=255, 0),
+        (IP, IP_TTL) => (1..=255, 64),
+        (IP, IP_MTU_DISCOVER) | (IPV6, IPV6_MTU_DISCOVER) => (0..=5, 1),
+
+        (IPV6, IPV6_V6ONLY | IPV6_RECVPKTINFO | IPV6_RECVHOPLIMIT | IPV6_RECVTCLASS | IPV6_DONTFRAG) => (0..=1, 0),
+        (IPV6, IPV6_UNICAST_HOPS) => (0..=255, 64),
+
+        _ => return None,
+    })
+}
+
 impl Shape {
     /// The most bytes of a SIP's value that mean anything.
     fn meaningful(self, value: &[u8]) -> Result<&[u8]> {
@@ -116,26 +150,78 @@ impl Shape {
     }
 }
 
-impl HostSocket {
-    /// Sets an option in `common`, on the host, or in both.
-    pub fn apply_option(&self, common: &Options, level: u32, name: u32, value: &[u8]) -> Result<()> {
-        match shape_of(level, name) {
-            Ok(shape) => self.set_option(level, name, shape.meaningful(value)?),
-            Err(unknown) if level != SOCKET => Err(unknown),
-            Err(_) => {
-                common.set(name, value)?;
-                if MIRRORED.contains(&name) { self.set_option(level, name, &value[..INT]) } else { Ok(()) }
-            }
-        }
+impl Common {
+    fn is_foreign(&self, level: u32) -> bool {
+        level == TCP && self.protocol != Protocol::Tcp || level == IPV6 && self.family != Family::V6
     }
 
-    /// Reads an option that only the host holds.
+    fn rule(&self, level: u32, name: u32) -> Option<(RangeInclusive<i32>, i32)> {
+        rule_of(level, name).filter(|_| !self.is_foreign(level))
+    }
+
+    /// The value of an option that the enclave keeps.
+    pub fn number(&self, level: u32, name: u32) -> Option<i32> {
+        let (_, default) = self.rule(level, name)?;
+        Some(self.numbers.lock().get(&(level, name)).copied().unwrap_or(default))
+    }
+
+    pub fn has_numbers(&self) -> bool {
+        !self.numbers.lock().is_empty()
+    }
+
+    pub fn is_on(&self, level: u32, name: u32) -> bool {
+        self.number(level, name).is_some_and(|number| number != 0)
+    }
+
+    /// The number that `value` sets an option to, if the enclave keeps that option and Linux would take the number.
+    fn understand(&self, level: u32, name: u32, value: &[u8]) -> Option<i32> {
+        let (range, _) = self.rule(level, name)?;
+        let number = parse(value).ok().or(value.first().filter(|_| level == IP).map(|&byte| byte.into()))?;
+        if range == (0..=1) { Some((number != 0).into()) } else { range.contains(&number).then_some(number) }
+    }
+
+    pub fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
+        let _turn = self.turn.lock();
+        let (value, number) = match shape_of(level, name) {
+            _ if self.is_foreign(level) => return Err(UNKNOWN),
+            Ok(shape) => (shape.meaningful(value)?, self.understand(level, name, value)),
+            Err(unknown) if level != SOCKET => return Err(unknown),
+            Err(_) if !MIRRORED.contains(&name) => return self.options.set(name, value),
+            Err(_) => self.options.set(name, value).map(|()| (&value[..INT], parse(value).ok()))?,
+        };
+        if (level, name) == (IPV6, linux::IPV6_V6ONLY) && self.address().port() != 0 {
+            return Err(EINVAL.because("the socket has a port already"));
+        }
+        // The host judges whatever the enclave does not understand. If that passes, it means the default.
+        let host = if number.is_some() { self.host() } else { Some(self.open_host()?) };
+        host.iter().try_for_each(|host| host.set_option(level, name, value))?;
+        let mut numbers = self.numbers.lock();
+        match number {
+            Some(number) => Arc::make_mut(&mut numbers).insert((level, name), number),
+            None => Arc::make_mut(&mut numbers).remove(&(level, name)),
+        };
+        drop(numbers);
+        if (level, name) == (SOCKET, linux::SO_BINDTODEVICE) {
+            self.set_device(value);
+        }
+        if level == SOCKET {
+            self.update_sharing();
+        }
+        Ok(())
+    }
+
+    /// Reads an option that is not one of [`Options`](crate::net::options::Options).
     pub fn read_option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
         if ![SOCKET, IP, IPV6, TCP, UDP].contains(&level) {
             return Err(UNKNOWN_LEVEL);
         }
         let shape = shape_of(level, name)?;
-        let value = self.get_option(level, name, shape.room()?)?;
+        if let Some(number) = self.number(level, name).filter(|_| self.host().is_none()) {
+            return Ok(bytes_of(number));
+        }
+        let _turn = self.turn.lock();
+        let room = shape.room()?;
+        let value = self.open_host()?.get_option(level, name, room)?;
         if shape.admits(&value) { Ok(value) } else { Err(EIO.because("the host gave an impossible value")) }
     }
 }

@@ -2,9 +2,8 @@
 
 use linux_raw_sys::net::{AF_UNSPEC, SO_PASSCRED};
 
-use super::{Endpoint, Kind, Name, State, UnixSocket};
+use super::{COST, Endpoint, Kind, Name, SPARE_ENTRIES, State, UnixSocket};
 use crate::ipc::Patience;
-use crate::mm;
 use crate::net::NO_CONNECTIONS;
 use crate::net::control::Identity;
 use crate::prelude::*;
@@ -44,7 +43,6 @@ impl Endpoint {
 
     pub(super) fn connect(self: &Arc<Self>, task: &Task, name: &Name, patience: Patience) -> Result<()> {
         self.bind_if_needed(task)?;
-        mm::ensure_available(size_of::<Self>())?;
         let listener = name.find(task, self.kind)?;
         patience.retry(task, &listener.room, || self.try_connect(task, &listener))?;
         listener.account.queues.readable.notify();
@@ -69,7 +67,8 @@ impl Endpoint {
             Some(_) => unconnected?,
         }
         let (name, peer, peer_identity) = (listening.name.clone(), Some(self.clone()), Some(Identity::effective(task)));
-        let server = Self::new(self.kind, State { name, peer, peer_identity, ..State::default() });
+        let charge = Some(task.charge(COST)?);
+        let server = Self::new(self.kind, State { charge, name, peer, peer_identity, ..State::default() });
         if listener.passes_credentials() {
             server.options.turn_on(SO_PASSCRED);
         }
@@ -94,8 +93,13 @@ impl Endpoint {
             } else {
                 EAGAIN.because("nobody has connected")
             };
+            task.process.account.afford(COST)?;
+            if state.connections.len() == 1 {
+                state.connections.shrink_to(SPARE_ENTRIES);
+            }
             state.connections.pop_front().ok_or(none)
         })?;
+        socket.0.state.lock().charge.iter_mut().for_each(|charge| charge.move_to(&task.process.account));
         self.room.notify();
         Ok(socket)
     }

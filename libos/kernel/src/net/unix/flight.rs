@@ -7,6 +7,7 @@ use core::any::Any;
 use super::{Endpoint, UnixSocket};
 use crate::net::socket_of;
 use crate::prelude::*;
+use crate::process::Resource;
 use crate::sched::{self, Strand};
 use crate::vfs::OpenFile;
 
@@ -25,11 +26,13 @@ struct Flight {
 
 struct Flights {
     sockets: BTreeMap<Id, Flight>,
+    /// How many files of any kind each user has in flight, by real id.
+    counts: BTreeMap<u32, usize>,
     has_collector: bool,
 }
 
 /// No file enters or leaves a parcel without this lock, so under it a socket that only parcels refer to stays so.
-static FLIGHTS: Mutex<Flights> = Mutex::new(Flights { sockets: BTreeMap::new(), has_collector: false });
+static FLIGHTS: Mutex<Flights> = Mutex::new(Flights { sockets: BTreeMap::new(), counts: BTreeMap::new(), has_collector: false });
 
 fn id_of(file: &Arc<OpenFile>) -> Id {
     Arc::as_ptr(file).addr()
@@ -40,14 +43,21 @@ fn endpoint_of(file: &OpenFile) -> Option<&Arc<Endpoint>> {
 }
 
 /// The files of one message. It must not be dropped under an endpoint's lock.
-pub struct Parcel(Vec<Arc<OpenFile>>);
+pub struct Parcel {
+    files: Vec<Arc<OpenFile>>,
+    user: u32,
+}
 
 impl Parcel {
-    pub fn pack(files: Vec<Arc<OpenFile>>) -> Result<Option<Arc<Self>>> {
+    pub fn pack(task: &Task, files: Vec<Arc<OpenFile>>) -> Result<Option<Arc<Self>>> {
         if files.is_empty() {
             return Ok(None);
         }
-        let mut flights = FLIGHTS.lock();
+        let (credentials, limit) = (task.process.credentials(), task.process.limit(Resource::NOFILE));
+        let (user, mut flights) = (credentials.user.real, FLIGHTS.lock());
+        if !credentials.is_root() && flights.counts.get(&user).is_some_and(|&count| count as u64 > limit) {
+            return Err(ETOOMANYREFS.because("the user has more descriptors in flight than RLIMIT_NOFILE allows"));
+        }
         for (file, endpoint) in files.iter().filter_map(|file| Some((file, endpoint_of(file)?))) {
             if !flights.has_collector {
                 Strand::spawn(collect_while_needed)?;
@@ -56,25 +66,29 @@ impl Parcel {
             let flight = || Flight { file: Arc::downgrade(file), endpoint: endpoint.clone(), count: 0 };
             flights.sockets.entry(id_of(file)).or_insert_with(flight).count += 1;
         }
-        Ok(Some(Arc::new(Self(files))))
+        *flights.counts.entry(user).or_default() += files.len();
+        Ok(Some(Arc::new(Self { files, user })))
     }
 
     pub fn unpack(&self) -> Vec<Arc<OpenFile>> {
         let _flights = FLIGHTS.lock();
-        self.0.clone()
+        self.files.clone()
     }
 }
 
 impl Drop for Parcel {
     fn drop(&mut self) {
         let mut flights = FLIGHTS.lock();
-        for id in self.0.iter().map(id_of) {
+        if let Some(count @ 1..) = flights.counts.remove(&self.user).map(|count| count - self.files.len()) {
+            flights.counts.insert(self.user, count);
+        }
+        for id in self.files.iter().map(id_of) {
             if let Some(flight) = flights.sockets.remove(&id).filter(|flight| flight.count > 1) {
                 flights.sockets.insert(id, Flight { count: flight.count - 1, ..flight });
             }
         }
         drop(flights);
-        close_without_recursion(core::mem::take(&mut self.0));
+        close_without_recursion(core::mem::take(&mut self.files));
     }
 }
 
@@ -95,6 +109,7 @@ fn close_without_recursion(mut files: Vec<Arc<OpenFile>>) {
         let Some(file) = waiting.as_mut().and_then(Vec::pop) else { break *waiting = None };
         drop(waiting);
         drop(file);
+        let _ = sched::give_way();
     }
 }
 
@@ -107,7 +122,7 @@ impl Endpoint {
     fn queued_files(&self) -> Vec<Id> {
         let state = self.state.lock();
         let parcels = state.messages.iter().filter_map(|message| message.parcel.as_ref());
-        parcels.flat_map(|parcel| &parcel.0).map(id_of).collect()
+        parcels.flat_map(|parcel| &parcel.files).map(id_of).collect()
     }
 }
 
@@ -115,6 +130,7 @@ impl Flights {
     /// The endpoints that only each other's queues keep open.
     fn find_garbage(&self) -> Vec<Arc<Endpoint>> {
         let holdings = |flight: &Flight| -> Vec<Id> {
+            let _ = sched::give_way();
             flight.endpoint.with_connections().iter().flat_map(|endpoint| endpoint.queued_files()).collect()
         };
         let only_in_flight = self.sockets.iter().filter(|(_, flight)| flight.file.strong_count() == flight.count);

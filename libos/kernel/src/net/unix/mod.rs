@@ -19,14 +19,20 @@ use send::{Account, Message};
 
 use super::control::{Ancillary, Identity};
 use super::options::{self, Options, bytes_of, error_number};
-use super::{Address, Received, Socket, Transfer};
+use super::{Address, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::ipc::{Patience, events_if, report_count};
 use crate::mm::{Sink, Source};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::vfs::Events;
 
 const NOT_CONNECTED: Error = ENOTCONN.because("the socket is not connected");
 const NO_URGENT_DATA: Error = EOPNOTSUPP.because("Unix sockets here have no out-of-band data");
+
+/// How many entries an empty queue keeps room for.
+const SPARE_ENTRIES: usize = 8;
+/// What a socket is charged: itself, its name and spare entries, and a peer that it keeps after that one's closing.
+const COST: usize = 2 * size_of::<Endpoint>() + 512 + SPARE_ENTRIES * size_of::<Message>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u32)]
@@ -38,6 +44,8 @@ enum Kind {
 
 #[derive(Default)]
 struct State {
+    /// Until it is closed. For an unaccepted connection the client pays.
+    charge: Option<Charge>,
     name: Name,
     binding: Option<Binding>,
     /// A stream stays connected to a peer that has closed.
@@ -110,7 +118,7 @@ impl Endpoint {
 pub struct UnixSocket(Arc<Endpoint>);
 
 impl UnixSocket {
-    pub fn new(kind: u32, protocol: u32) -> Result<Self> {
+    pub fn new(task: &Task, kind: u32, protocol: u32) -> Result<Self> {
         if ![0, linux::AF_UNIX].contains(&protocol) {
             return Err(EPROTONOSUPPORT.because("Unix sockets have no protocols"));
         }
@@ -120,11 +128,11 @@ impl UnixSocket {
             linux::SOCK_SEQPACKET => Kind::SeqPacket,
             _ => return Err(ESOCKTNOSUPPORT.because("Unix sockets have no such type")),
         };
-        Ok(Self(Endpoint::new(kind, State::default())))
+        Ok(Self(Endpoint::new(kind, State { charge: Some(task.charge(COST)?), ..State::default() })))
     }
 
     pub fn pair(task: &Task, kind: u32, protocol: u32) -> Result<[Self; 2]> {
-        let (first, second) = (Self::new(kind, protocol)?, Self::new(kind, protocol)?);
+        let (first, second) = (Self::new(task, kind, protocol)?, Self::new(task, kind, protocol)?);
         for (socket, peer) in [(&first, &second), (&second, &first)] {
             let mut state = socket.0.state.lock();
             state.peer = Some(peer.0.clone());
@@ -257,7 +265,7 @@ impl Socket for UnixSocket {
         let count = match request {
             FIONREAD => self.0.readable_bytes()?,
             TIOCOUTQ => self.0.account.used.load(SeqCst),
-            _ => return Err(ENOTTY.because("a Unix socket has no such request")),
+            _ => return Err(NO_SUCH_REQUEST),
         };
         report_count(task, argument, count)
     }

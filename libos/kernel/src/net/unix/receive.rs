@@ -1,7 +1,7 @@
 //! Receiving on a Unix socket.
 
 use super::flight::Parcel;
-use super::{Endpoint, Kind, Message, NO_URGENT_DATA, NOT_CONNECTED, State};
+use super::{Endpoint, Kind, Message, NO_URGENT_DATA, NOT_CONNECTED, SPARE_ENTRIES, State};
 use crate::ipc::{expect_whole, progress_or};
 use crate::mm::Sink;
 use crate::net::{MessageFlags, Received, Transfer};
@@ -63,6 +63,16 @@ impl Reception<'_> {
     }
 }
 
+impl State {
+    /// Only the messages in the queue are paid for, and not the room that earlier ones have left.
+    fn shed_spare_entries(&mut self) {
+        let needed = SPARE_ENTRIES.max(2 * self.messages.len());
+        if self.messages.capacity() > 2 * needed {
+            self.messages.shrink_to(needed);
+        }
+    }
+}
+
 impl Endpoint {
     pub(super) fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
         if transfer.flags.contains(MessageFlags::OOB) {
@@ -89,7 +99,9 @@ impl Endpoint {
             if state.peer.is_none() {
                 return Err(EINVAL.because(NOT_CONNECTED.reason));
             }
-            reception.read_stream(&mut state, enough)
+            let result = reception.read_stream(&mut state, enough);
+            state.shed_spare_entries();
+            result
         });
         progress_or(reception.received.length, result).map(drop)
     }
@@ -110,6 +122,7 @@ impl Endpoint {
             reception.received.truncated = message.bytes.len() - copied.unwrap_or(0);
             // As in Linux, a message that cannot be stored is lost.
             taken = state.messages.pop_front_if(|_| !reception.peeks);
+            state.shed_spare_entries();
             copied.map(drop)
         });
         if taken.is_some() {

@@ -6,14 +6,17 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::flight::Parcel;
 use super::{Endpoint, Kind, NO_URGENT_DATA, NOT_CONNECTED, Name, State};
 use crate::ipc::{Queues, expect_whole, progress_or, signal_broken_pipe};
-use crate::mm::{self, Source};
+use crate::mm::Source;
 use crate::net::control::{Ancillary, Identity};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::sched::Observer;
+use crate::process::Charge;
+use crate::sched::{self, Observer};
 
 /// What a message costs its sender beyond its bytes: about as much as in Linux.
 const OVERHEAD: usize = 768;
+/// What keeping track of a file in flight takes.
+const FILE_COST: usize = 128;
 /// The most bytes of a stream in one message.
 const MAX_PIECE: usize = 32 << 10;
 /// How many datagrams wait for a receiver before those who are not its peer must wait too.
@@ -46,6 +49,8 @@ pub struct Message {
     pub identity: Identity,
     pub parcel: Option<Arc<Parcel>>,
     account: Arc<Account>,
+    /// To the sending process.
+    _charge: Charge,
 }
 
 impl Drop for Message {
@@ -117,7 +122,8 @@ impl Endpoint {
             result = self
                 .compose(transfer, source, length, ancillary)
                 .and_then(|message| peer.deliver(self, &mut Some(message)))
-                .map(|()| done += length);
+                .map(|()| done += length)
+                .and_then(|()| sched::give_way());
         }
         progress_or(done, result).inspect_err(|error| {
             if !transfer.flags.contains(MessageFlags::NOSIGNAL) {
@@ -162,13 +168,14 @@ impl Endpoint {
                 _ => Ok(state.name.clone()),
             }
         })?;
-        mm::ensure_available(length + OVERHEAD)?;
+        let cost = length + OVERHEAD + ancillary.files.len() * FILE_COST;
+        let _charge = transfer.task.charge(cost).map_err(|error| ENOBUFS.because(error.reason))?;
         let mut bytes = vec![0; length];
         expect_whole(source.take(&mut bytes), length)?;
-        let parcel = Parcel::pack(core::mem::take(&mut ancillary.files))?;
+        let parcel = Parcel::pack(transfer.task, core::mem::take(&mut ancillary.files))?;
         let identity = ancillary.identity.unwrap_or_else(|| Identity::real(transfer.task));
         self.account.used.fetch_add(length + OVERHEAD, SeqCst);
-        Ok(Message { bytes, consumed: 0, sender, identity, parcel, account: self.account.clone() })
+        Ok(Message { bytes, consumed: 0, sender, identity, parcel, account: self.account.clone(), _charge })
     }
 
     /// Moves `message` to this socket's queue. On failure the caller keeps it.

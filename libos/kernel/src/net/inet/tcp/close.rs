@@ -1,11 +1,9 @@
 //! Shutting down and closing. A closed connection lives on until its outbox is empty.
 
-use linux_raw_sys::net::{SO_LINGER, SOL_SOCKET};
+use occlum_abi::socket::Request;
 
-use super::{Endpoint, Phase};
+use super::{Endpoint, Phase, State};
 use crate::hostio;
-use crate::net::inet::departure::Departure;
-use crate::net::inet::loopback::{self, Delivery};
 use crate::net::inet::{BROKEN, NOT_CONNECTED};
 use crate::prelude::*;
 use crate::sched::Observer;
@@ -14,19 +12,23 @@ use crate::time::{SECOND, Timer};
 /// A closed connection is reset if its peer takes nothing for this long.
 const ORPHAN_TIME: u64 = 60 * SECOND;
 
-/// Looks in on a closed connection that still has this many bytes to send.
-struct Orphan(Weak<Endpoint>, usize);
+/// Looks in on a closed connection that still has this many bytes to deliver, if they have been counted.
+struct Orphan(Weak<Endpoint>, Option<usize>);
 
 impl Observer for Orphan {
     fn notify(self: Arc<Self>) {
         let Some(endpoint) = self.0.upgrade() else { return };
-        let unsent = endpoint.state.lock().outbox.len();
-        if unsent < self.1 { endpoint.watch_orphan() } else { endpoint.abort() }
+        // The host's buffer is large, so a slow peer can read for minutes before the outbox gets any shorter.
+        match (self.1, endpoint.undelivered_bytes()) {
+            _ if endpoint.state.lock().outbox.len() == 0 => {}
+            (earlier, Ok(now)) if earlier.is_none_or(|earlier| now < earlier) => endpoint.watch_orphan(Some(now)),
+            _ => endpoint.abort(),
+        }
     }
 }
 
 impl Endpoint {
-    /// The caller holds the turn that `connect` takes.
+    /// The caller holds the turn.
     pub(super) fn shut_down(self: &Arc<Self>, reading: bool, writing: bool) -> Result<()> {
         let state = self.state.lock();
         let (is_listening, is_connecting) = (state.is_listening(), matches!(state.phase, Phase::Connecting(_)));
@@ -44,57 +46,86 @@ impl Endpoint {
         if !is_connected && !is_connecting {
             return Err(NOT_CONNECTED);
         }
-        self.change(|state| state.inbox.is_shut |= reading);
-        if writing {
-            self.change_and_deliver(|state| (state.outbox.is_shut, state.outbox.is_held) = (true, false));
-        }
+        self.change(|state| {
+            state.inbox.is_shut |= reading;
+            if writing {
+                (state.outbox.is_shut, state.outbox.is_held) = (true, false);
+            }
+        });
         self.queues.notify_both();
         Ok(())
     }
 
-    /// Gives the delivery of the connection's end, which is due once the endpoint has been dropped.
-    pub(super) fn close(self: &Arc<Self>) -> Delivery {
+    pub(super) fn close(self: &Arc<Self>) {
+        self.common.close();
         self.push();
-        let (is_listening, has_unread, has_unsent, twin) = self.change(|state| {
-            (state.is_closed, state.residence) = (true, None);
-            if let Phase::Connecting(ticket) = state.phase {
-                hostio::cancel(ticket);
+        let state = self.state.lock();
+        let (is_listening, is_connecting) = (state.is_listening(), matches!(state.phase, Phase::Connecting(_)));
+        let (is_inside, has_unread) = (state.is_inside(), state.inbox.len() > 0);
+        drop(state);
+        if is_listening {
+            return self.stop_listening();
+        }
+        if is_connecting && self.disconnect().is_ok() {
+            return;
+        }
+        if has_unread || self.common.options.get().resets_on_close() {
+            if !is_inside {
+                // Linux would have sent by now what the host has room for.
+                hostio::flush_sends();
+            }
+            return self.abort();
+        }
+        let has_unsent = self.change(|state| {
+            state.is_closed = true;
+            if state.inbox.close() {
+                self.doom(state);
             }
             let has_unsent = state.outbox.len() > 0;
-            state.outbox.departure = has_unsent.then(Departure::new);
-            (state.is_listening(), state.inbox.close(), has_unsent, state.twin)
+            if has_unsent && !state.is_inside() {
+                state.outbox.host.depart();
+            }
+            has_unsent
         });
-        let delivery = Delivery::to(twin);
-        if is_listening {
-            self.stop_listening();
-        } else if has_unread || self.options.get().resets_on_close() {
-            // Linux would have sent by now what the host has room for.
-            loopback::wait_for(|| !self.state.lock().outbox.is_under_way());
-            self.abort();
-        } else if has_unsent {
-            self.watch_orphan();
-            return Delivery::default();
+        if has_unsent {
+            self.watch_orphan(None);
         }
-        if is_listening || twin.is_some() {
-            loopback::prepare_to_close(self, &self.host);
-        }
-        delivery
     }
 
     /// Makes the peer see a reset, as it does when data for a closed socket goes unread.
-    pub(super) fn reset_on_close(&self) {
-        // Otherwise it sees an orderly end.
-        let _ = self.host.set_option(SOL_SOCKET, SO_LINGER, bytemuck::bytes_of(&[1i32, 0]));
+    pub(super) fn doom(&self, state: &mut State) {
+        state.must_reset = true;
+        if let Some(host) = self.common.host().filter(|_| !state.is_inside()) {
+            host.reset_on_close(true);
+        }
     }
 
-    fn abort(self: &Arc<Self>) {
-        self.reset_on_close();
-        self.change(|state| state.break_off(BROKEN));
+    /// Closes the connection with a reset. It does not sleep.
+    pub(super) fn abort(self: &Arc<Self>) {
+        self.change(|state| {
+            state.is_closed = true;
+            state.inbox.close();
+            self.doom(state);
+            if !state.is_inside() {
+                state.break_off(BROKEN);
+            }
+        });
     }
 
-    fn watch_orphan(self: &Arc<Self>) {
+    /// Most closed connections are gone long before their bytes are first counted, which takes an exit.
+    fn watch_orphan(self: &Arc<Self>, undelivered: Option<usize>) {
         let mut state = self.state.lock();
-        let orphan = Arc::new(Orphan(Arc::downgrade(self), state.outbox.len()));
-        state.orphan_timer = Some(Timer::start(Deadline::after(ORPHAN_TIME), orphan));
+        if state.outbox.len() > 0 {
+            let deadline = Deadline::after(if undelivered.is_some() { ORPHAN_TIME } else { SECOND });
+            state.orphan_timer = Some(Timer::start(deadline, Arc::new(Orphan(Arc::downgrade(self), undelivered))));
+        }
+    }
+
+    /// For `SIOCOUTQ`.
+    pub(super) fn undelivered_bytes(&self) -> Result<usize> {
+        let state = self.state.lock();
+        let (here, host) = (state.outbox.len(), self.common.host().filter(|_| !state.is_inside()));
+        drop(state);
+        Ok(here + host.map_or(Ok(0), |host| host.count(Request::CountUnsent))?)
     }
 }

@@ -3,25 +3,28 @@
 
 mod close;
 mod connect;
+mod inside;
 mod listen;
 mod queue;
 mod receive;
 mod send;
 mod socket;
+mod transmit;
 
 use core::net::SocketAddr;
 
+use connect::Attempt;
 use listen::Backlog;
 use receive::Inbox;
 use send::Outbox;
 pub use socket::TcpSocket;
 
 use super::host::HostSocket;
-use super::loopback::{self, Delivery, Place, Residence};
-use crate::hostio::Ticket;
+use super::{ALLOWANCE, Common, SOCKET_COST};
 use crate::ipc::{Queues, events_if};
 use crate::net::options::Options;
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::time::Timer;
 use crate::vfs::Events;
 
@@ -30,8 +33,7 @@ enum Phase {
     #[default]
     Unconnected,
     Listening(Backlog),
-    /// With the operation that waits for the outcome.
-    Connecting(Ticket),
+    Connecting(Attempt),
     /// An attempt to connect has failed, and no `connect` has said so yet.
     Refused,
     Connected,
@@ -39,34 +41,74 @@ enum Phase {
     Broken,
 }
 
-#[derive(Default)]
+/// Who carries a connection's bytes.
+enum Link {
+    Host,
+    /// With the other end, for as long as anything can pass between them.
+    Inside(Option<Arc<Endpoint>>),
+}
+
 struct State {
     phase: Phase,
+    link: Link,
+    /// For the socket and its queues. Whoever last accepted it or wrote to it pays.
+    charge: Charge,
     /// What `SO_ERROR` or the next transfer reports, once.
     error: Option<Error>,
     inbox: Inbox,
     outbox: Outbox,
-    /// Known for an accepted connection, and otherwise asked for.
+    /// Both are canonical. The host is asked for the local address of a connection that it carries.
     peer: Option<SocketAddr>,
+    local: Option<SocketAddr>,
+    /// It has its port only for the present attempt to connect, or its connection.
+    has_borrowed_port: bool,
     /// The next `connect` succeeds, since none has reported this connection yet.
     owes_success: bool,
-    /// Counts the attempts to connect, so that the outcome of an abandoned one is ignored.
-    attempts: u64,
-    /// Where the peer is, if it seems to be a socket of this instance.
-    twin: Option<Place>,
-    residence: Option<Residence>,
     /// No descriptor refers to it any more.
     is_closed: bool,
+    /// The peer is to see a reset rather than an orderly end.
+    must_reset: bool,
     orphan_timer: Option<Timer>,
 }
 
 impl State {
-    fn take_error(&mut self) -> Result<()> {
-        self.error.take().map_or(Ok(()), Err)
+    fn new(charge: Charge) -> Self {
+        Self {
+            phase: Phase::Unconnected,
+            link: Link::Host,
+            charge,
+            error: None,
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            peer: None,
+            local: None,
+            has_borrowed_port: false,
+            owes_success: false,
+            is_closed: false,
+            must_reset: false,
+            orphan_timer: None,
+        }
     }
 
-    fn place(&self) -> Option<Place> {
-        self.residence.as_ref().map(|residence| residence.place)
+    fn is_inside(&self) -> bool {
+        matches!(self.link, Link::Inside(_))
+    }
+
+    fn bill(&mut self, task: &Task) {
+        if !Arc::ptr_eq(self.charge.account(), &task.process.account) {
+            self.charge.move_to(&task.process.account);
+        }
+    }
+
+    /// Makes the charge follow the queues, which grow only by what their payer was found able to afford.
+    fn update_charge(&mut self) {
+        let extra = [self.inbox.footprint(), self.outbox.footprint()].map(|bytes| bytes.saturating_sub(ALLOWANCE));
+        let is_spent = self.is_closed && self.outbox.len() == 0;
+        self.charge.record(if is_spent { 0 } else { SOCKET_COST + extra[0] + extra[1] });
+    }
+
+    fn take_error(&mut self) -> Result<()> {
+        self.error.take().map_or(Ok(()), Err)
     }
 
     fn is_listening(&self) -> bool {
@@ -82,7 +124,7 @@ impl State {
     fn follow(&mut self, options: &Options) {
         let values = options.get();
         self.inbox.resize(values.receive_buffer, values.low_water);
-        self.outbox.resize(values.send_buffer);
+        self.outbox.resize(values.send_buffer, self.is_inside());
     }
 
     fn events(&self) -> Events {
@@ -115,16 +157,20 @@ impl State {
 
 /// A socket as its operations in flight see it. It outlives the socket's closing until they have completed.
 pub struct Endpoint {
-    host: Arc<HostSocket>,
-    options: Options,
+    common: Common,
     state: SpinLock<State>,
     queues: Queues,
 }
 
 impl Endpoint {
-    fn new(host: Arc<HostSocket>, options: Options, mut state: State) -> Arc<Self> {
-        state.follow(&options);
-        Arc::new(Self { host, options, state: SpinLock::new(state), queues: Queues::default() })
+    fn new(common: Common, mut state: State) -> Arc<Self> {
+        state.follow(&common.options);
+        Arc::new(Self { common, state: SpinLock::new(state), queues: Queues::default() })
+    }
+
+    /// For a socket that has begun to connect or listen through the host.
+    fn host(&self) -> &Arc<HostSocket> {
+        self.common.host().expect("the host's socket is open")
     }
 
     /// It does not sleep, and nor may `change`.
@@ -132,34 +178,36 @@ impl Endpoint {
         let mut state = self.state.lock();
         let before = state.events();
         let result = change(&mut state);
-        match state.phase {
-            Phase::Listening(_) => self.keep_accepting(&mut state),
-            Phase::Connected => {
+        let mut other_end = None;
+        match (&state.phase, &state.link) {
+            (Phase::Listening(_), _) => self.keep_accepting(&mut state),
+            (Phase::Connected, Link::Host) => {
                 self.keep_sending(&mut state);
                 self.keep_receiving(&mut state);
             }
-            Phase::Broken => self.keep_receiving(&mut state),
+            (Phase::Broken, Link::Host) => self.keep_receiving(&mut state),
+            (Phase::Connected, Link::Inside(_)) => other_end = self.other_end_if_due(&mut state),
             _ => {}
         }
+        state.update_charge();
         let news = state.events() - before;
         drop(state);
-        if news.intersects(Events::ERR | Events::HUP | Events::RDHUP) {
-            self.queues.notify_both();
-        } else if news.contains(Events::OUT) {
-            self.queues.writable.notify();
+        self.announce(news);
+        if let Some(other_end) = other_end {
+            self.exchange(&other_end);
         }
         result
     }
 
-    /// Like [`Self::change`], and waits until a peer in this instance has heard of what that sends.
-    fn change_and_deliver<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
-        let Some(twin) = self.state.lock().twin else { return self.change(change) };
-        let delivery = Delivery::to(Some(twin));
-        let result = self.change(change);
-        if self.state.lock().outbox.is_holding_back() {
-            delivery.call_off();
+    fn announce(&self, news: Events) {
+        if news.intersects(Events::ERR | Events::HUP | Events::RDHUP) {
+            return self.queues.notify_both();
         }
-        loopback::wait_for(|| !self.state.lock().outbox.is_under_way());
-        result
+        if news.contains(Events::IN) {
+            self.queues.readable.notify();
+        }
+        if news.contains(Events::OUT) {
+            self.queues.writable.notify();
+        }
     }
 }

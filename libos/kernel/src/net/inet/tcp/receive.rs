@@ -1,19 +1,23 @@
-//! Receiving on a connection: one receive is in flight for as long as the inbox has room.
+//! Receiving on a connection. If the host carries it, one receive is in flight for as long as the inbox has room.
 
 use occlum_abi::socket::Request;
+use occlum_platform::pages;
 
 use super::queue::ByteQueue;
 use super::{Endpoint, Phase, State};
 use crate::hostio::{self, Completion, Op, Ticket};
 use crate::ipc::progress_or;
-use crate::mm::{self, Sink};
-use crate::net::inet::loopback::Delivery;
-use crate::net::inet::{EMPTY, NOT_CONNECTED};
+use crate::mm::Sink;
+use crate::net::inet::{ALLOWANCE, EMPTY, NOT_CONNECTED, host};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
+use crate::process::Charge;
+use crate::sched;
 
 /// The most that one receive asks for.
 const MAX_RECEIVE: usize = 64 << 10;
+/// Enough for a whole request, which simple servers expect from their first read.
+const QUIET_RECEIVE: usize = 16 << 10;
 /// The most that is read ahead unasked, since the host's socket has a buffer too.
 const MAX_AHEAD: usize = 128 << 10;
 /// The most that a low-water mark or a peek can wait for.
@@ -29,7 +33,14 @@ pub struct Inbox {
     awaited: usize,
     low_water: usize,
     in_flight: Option<Ticket>,
-    had_paused: bool,
+    /// The most bytes that it brings.
+    expected: usize,
+    /// The last receive brought so many that the next should be a large one.
+    is_streaming: bool,
+    /// Its payer can afford no more, so what is here must be read first, whatever the low-water mark.
+    is_starved: bool,
+    /// The other end, which is inside, has bytes for which there was no room.
+    pub is_awaited_by_peer: bool,
     /// The peer will send no more.
     pub is_finished: bool,
     pub is_shut: bool,
@@ -41,7 +52,22 @@ impl Inbox {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.len() >= self.low_water
+        self.len() >= self.low_water || self.is_starved && self.len() > 0
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.lent + self.bytes.footprint() + self.expected
+    }
+
+    /// Whether it takes more. An empty one always does.
+    pub fn has_room(&mut self, payer: &Charge) -> bool {
+        let is_wanted = self.len() < self.capacity.max(self.awaited);
+        self.is_starved = is_wanted && self.len() >= ALLOWANCE && payer.account().afford(MAX_RECEIVE).is_err();
+        is_wanted && !self.is_starved
+    }
+
+    pub fn push(&mut self, bytes: Vec<u8>) {
+        self.bytes.push(bytes);
     }
 
     pub fn has_ended(&self) -> bool {
@@ -63,36 +89,42 @@ impl Inbox {
 impl Endpoint {
     pub(super) fn keep_receiving(self: &Arc<Self>, state: &mut State) {
         let inbox = &mut state.inbox;
-        let capacity = inbox.capacity.max(inbox.awaited);
-        // An instance that is short of memory reads only what is waited for.
-        let is_wanted = inbox.len() < inbox.low_water.max(inbox.awaited)
-            || inbox.len() < capacity && mm::has_available(2 * capacity);
-        inbox.had_paused |= !is_wanted;
-        if inbox.in_flight.is_some() || inbox.is_finished || state.is_closed || !is_wanted {
+        if inbox.in_flight.is_some() || inbox.is_finished || state.is_closed || !inbox.has_room(&state.charge) {
             return;
         }
-        let (endpoint, op) = (self.clone(), Op::Recv { fd: self.host.fd(), max: capacity.min(MAX_RECEIVE), flags: 0 });
-        inbox.in_flight = Some(self.host.expect(op, move |done| endpoint.received(done)));
+        // Room is charged for before it is offered, so a process with a crowd of quiet connections offers each little.
+        let account = state.charge.account();
+        let wanted = match inbox.is_streaming {
+            true => MAX_RECEIVE,
+            false if (account.held() as u64) < pages::limit() / 64 => QUIET_RECEIVE,
+            false => ALLOWANCE,
+        };
+        let wanted = wanted.min(inbox.capacity.max(inbox.awaited));
+        inbox.expected = if wanted > ALLOWANCE && account.afford(wanted).is_ok() { wanted } else { ALLOWANCE };
+        let (endpoint, op) = (self.clone(), Op::Recv { fd: self.host().fd(), max: inbox.expected, flags: 0 });
+        inbox.in_flight = Some(host::submit(op, move |done| endpoint.received(done)));
     }
 
     fn received(self: &Arc<Self>, done: Completion) {
-        let has_data = !done.data.is_empty();
-        let is_unwanted = self.change(|state| {
-            state.inbox.in_flight = None;
+        let is_unannounced = self.change(|state| {
+            let inbox = &mut state.inbox;
+            let was_ready = inbox.is_ready();
+            inbox.is_streaming = done.data.len() >= inbox.expected.min(QUIET_RECEIVE);
+            (inbox.in_flight, inbox.expected) = (None, 0);
             match done.result {
-                _ if state.is_closed => return has_data,
-                Ok(0) => state.inbox.is_finished = true,
-                Ok(_) => state.inbox.bytes.push(done.data),
+                Ok(1..) if state.is_closed => self.doom(state),
+                _ if state.is_closed => {}
+                Ok(0) => inbox.is_finished = true,
+                Ok(_) => inbox.bytes.push(done.data),
                 Err(error) => {
-                    state.inbox.is_finished = true;
+                    inbox.is_finished = true;
                     state.break_off(error);
                 }
             }
-            false
+            was_ready || !state.inbox.is_ready()
         });
-        if is_unwanted {
-            self.reset_on_close();
-        } else if has_data {
+        // Each arrival is an edge, but the change announces only the one that makes the socket readable.
+        if is_unannounced {
             self.queues.readable.notify();
         }
     }
@@ -107,18 +139,18 @@ impl Endpoint {
         let flags = transfer.flags;
         let wanted = sink.remaining();
         let mut done = 0;
-        let result = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+        let mut step = || {
             let _turn = turn.lock();
             let (mut bytes, enough) = self.borrow(flags, wanted, done)?;
-            let offered = &bytes.contents()[..bytes.len().min(wanted - done)];
-            let is_premature = flags.contains(MessageFlags::PEEK) && offered.len() < enough && transfer.waits();
+            let offered = bytes.len().min(wanted - done);
+            let is_premature = flags.contains(MessageFlags::PEEK) && offered < enough && transfer.waits();
             let stored = match is_premature {
                 true => Ok(0),
                 // TCP takes this flag to mean that the bytes are not wanted.
-                false if flags.contains(MessageFlags::TRUNC) => Ok(offered.len()),
-                false => sink.put(offered),
+                false if flags.contains(MessageFlags::TRUNC) => Ok(offered),
+                false => store(&bytes, offered, sink),
             };
-            let has_faulted = !is_premature && stored != Ok(offered.len());
+            let has_faulted = !is_premature && stored != Ok(offered);
             if !flags.contains(MessageFlags::PEEK) {
                 bytes.discard(stored.unwrap_or(0));
             }
@@ -128,9 +160,21 @@ impl Endpoint {
                 state.inbox.awaited = if is_premature { enough } else { 0 };
             });
             done += stored?;
-            if done >= enough || has_faulted { Ok(()) } else { Err(EMPTY) }
+            if has_faulted || done == wanted || flags.contains(MessageFlags::PEEK) && !is_premature {
+                return Ok(true);
+            }
+            // Reading has made room, and so may have brought more from an end that is inside.
+            if !is_premature && !self.state.lock().inbox.bytes.is_empty() {
+                return Ok(false);
+            }
+            if done >= enough { Ok(true) } else { Err(EMPTY) }
+        };
+        let result = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+            while !step()? {
+                sched::give_way()?;
+            }
+            Ok(())
         });
-        self.refill_if_internal();
         progress_or(done, result)
     }
 
@@ -138,7 +182,7 @@ impl Endpoint {
     fn borrow(&self, flags: MessageFlags, wanted: usize, done: usize) -> Result<(ByteQueue, usize)> {
         let mut state = self.state.lock();
         let has_ended = match state.phase {
-            Phase::Unconnected | Phase::Listening(_) => return Err(NOT_CONNECTED),
+            Phase::Unconnected | Phase::Listening(_) => return state.take_error().and(Err(NOT_CONNECTED)),
             Phase::Connecting(_) => return Err(EMPTY),
             Phase::Connected | Phase::Broken => state.inbox.has_ended(),
             Phase::Refused => true,
@@ -154,29 +198,34 @@ impl Endpoint {
         }
         let enough = match flags.contains(MessageFlags::WAITALL) {
             _ if has_ended => 0,
-            true if flags.contains(MessageFlags::PEEK) => wanted.min(MAX_AWAITED),
-            true => wanted,
+            true if !flags.contains(MessageFlags::PEEK) => wanted,
+            _ if state.inbox.is_starved => 0,
+            true => wanted.min(MAX_AWAITED),
             false => wanted.min(state.inbox.low_water),
         };
         state.inbox.lent = state.inbox.bytes.len();
         Ok((core::mem::take(&mut state.inbox.bytes), enough))
     }
 
-    /// The host may hold more of what a socket of this instance has sent, if reading ahead had paused.
-    fn refill_if_internal(&self) {
-        let mut state = self.state.lock();
-        if state.twin.is_some() && core::mem::take(&mut state.inbox.had_paused) {
-            let place = state.place();
-            drop(state);
-            drop(Delivery::to(place));
-        }
-    }
-
     /// For `FIONREAD`.
     pub(super) fn readable_bytes(&self) -> Result<usize> {
         let state = self.state.lock();
-        let (here, has_paused) = (state.inbox.len(), state.inbox.in_flight.is_none() && !state.inbox.is_finished);
+        let has_paused = !state.is_inside() && state.inbox.in_flight.is_none() && !state.inbox.is_finished;
+        let (here, host) = (state.inbox.len(), self.common.host().filter(|_| has_paused));
         drop(state);
-        Ok(here + if has_paused { self.host.count(Request::CountUnread)? } else { 0 })
+        Ok(here + host.map_or(Ok(0), |host| host.count(Request::CountUnread))?)
     }
+}
+
+/// Copies the first `count` bytes. A bad address cuts that short, or is an error if it is the first.
+fn store(bytes: &ByteQueue, count: usize, sink: &mut dyn Sink) -> Result<usize> {
+    let mut done = 0;
+    for piece in bytes.pieces(count) {
+        let stored = sink.put(piece);
+        done += stored.unwrap_or(0);
+        if stored != Ok(piece.len()) {
+            return progress_or(done, stored.map(drop));
+        }
+    }
+    Ok(done)
 }

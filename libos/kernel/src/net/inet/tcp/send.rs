@@ -1,50 +1,50 @@
-//! Sending on a connection: a write ends once its bytes are in the outbox, and one send at a time empties that.
-//!
-//! A large send never waits in the host. Once the host's buffer is full, a small one waits for room, so that peers
-//! who do not read cannot use up the memory that is shared with the host.
+//! Sending on a connection: a write ends once its bytes are in the outbox.
 
-use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, SHUT_WR};
+use occlum_platform::pages;
 
 use super::queue::ByteQueue;
-use super::{Endpoint, Phase, State};
-use crate::hostio::{self, Buffer, Completion, Op, Ticket};
+use super::transmit::Transmission;
+use super::{Endpoint, Phase};
 use crate::ipc::{progress_or, signal_broken_pipe};
-use crate::mm::{self, Source};
-use crate::net::inet::departure::Departure;
-use crate::net::inet::{BROKEN, FULL, host};
+use crate::mm::Source;
+use crate::net::inet::{ALLOWANCE, BROKEN, FULL};
+use crate::net::options::DEFAULT_BUFFER;
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::sched::Observer;
+use crate::sched::{self, Observer};
 use crate::time::{SECOND, Timer};
 
-/// The most that an outbox holds, and that one send carries.
-const MAX_BEHIND: usize = 256 << 10;
-const WAITING_SEND: usize = 4 << 10;
+/// The most that an outbox holds if the host's buffer comes after it, and that one send to the host carries.
+pub const MAX_BEHIND: usize = 256 << 10;
+/// What one holds inside unless `SO_SNDBUF` is set: as much as Linux lets a send buffer grow to.
+const GROWN: usize = 4 << 20;
+const MAX_PIECE: usize = 64 << 10;
 /// `TCP_CORK` and `MSG_MORE` hold back fewer bytes than this, for at most as long as Linux does.
 const MAX_HELD: usize = 16 << 10;
 const HOLD_TIME: u64 = SECOND / 5;
-/// How soon a send is tried again that found no shared memory.
-const RETRY_TIME: u64 = SECOND / 500;
+/// Nearly every hold is over within this time.
+const BRIEF_HOLD: u64 = SECOND / 500;
 
 #[derive(Default)]
 pub struct Outbox {
     /// Those of the send in flight are the first.
-    bytes: ByteQueue,
+    pub(super) bytes: ByteQueue,
     capacity: usize,
-    in_flight: Option<Ticket>,
-    /// The host's buffer is full.
-    is_stalled: bool,
+    /// The writer could afford no more, and waits until it is empty.
+    is_starved: bool,
     pub is_corked: bool,
     /// More is about to follow the last bytes.
     pub is_held: bool,
-    /// Ends a hold.
-    timer: Option<Timer>,
+    hold: Option<Hold>,
     pub is_shut: bool,
-    /// The host is being told of that, or has been.
-    is_finishing: bool,
-    is_finished: bool,
-    /// Held from the socket's closing until the outbox is empty.
-    pub departure: Option<Departure>,
+    /// The peer is being told of that, or has been.
+    pub has_finished: bool,
+    pub(super) host: Transmission,
+}
+
+struct Hold {
+    is_long: bool,
+    _timer: Timer,
 }
 
 impl Outbox {
@@ -52,101 +52,71 @@ impl Outbox {
         self.bytes.len()
     }
 
+    pub fn footprint(&self) -> usize {
+        self.bytes.footprint()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.room() >= self.capacity / 2
     }
 
-    /// Whether an operation is in flight that does not wait for the peer.
-    pub fn is_under_way(&self) -> bool {
-        self.in_flight.is_some() && !self.is_stalled || self.is_finishing && !self.is_finished
+    fn is_holding_back(&self) -> bool {
+        self.is_held && (1..MAX_HELD.min(self.capacity / 2)).contains(&self.len()) && !self.is_starved
     }
 
-    pub fn is_holding_back(&self) -> bool {
-        self.timer.is_some()
+    pub fn is_holding_back_for_long(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_long)
+    }
+
+    pub fn has_bytes_due(&self) -> bool {
+        !self.bytes.is_empty() && !self.is_holding_back()
     }
 
     fn room(&self) -> usize {
-        if self.is_stalled { 0 } else { self.capacity.saturating_sub(self.len()) }
+        let is_blocked = self.host.is_stalled || self.is_starved && !self.bytes.is_empty();
+        if is_blocked { 0 } else { self.capacity.saturating_sub(self.len()) }
     }
 
-    pub fn resize(&mut self, buffer: usize) {
-        self.capacity = buffer.min(MAX_BEHIND);
+    pub fn resize(&mut self, buffer: usize, is_inside: bool) {
+        self.capacity = match buffer {
+            DEFAULT_BUFFER if is_inside => GROWN,
+            _ if is_inside => buffer,
+            _ => buffer.min(MAX_BEHIND),
+        };
     }
 
     pub fn abandon(&mut self) {
-        self.in_flight.take().into_iter().for_each(hostio::cancel);
-        (self.bytes, self.timer, self.departure) = Default::default();
+        self.host.abandon();
+        (self.bytes, self.hold) = Default::default();
     }
 }
 
-/// The end of a hold.
+/// The end of a hold's brief part, or of the whole.
 impl Observer for Endpoint {
     fn notify(self: Arc<Self>) {
-        self.change(|state| (state.outbox.is_held, state.outbox.timer) = (false, None));
+        self.change(|state| match state.outbox.hold.take() {
+            Some(Hold { is_long: false, .. }) => state.outbox.hold = Some(self.hold(true)),
+            Some(_) => state.outbox.is_held = false,
+            None => {}
+        });
     }
 }
 
 impl Endpoint {
-    pub(super) fn keep_sending(self: &Arc<Self>, state: &mut State) {
-        let outbox = &mut state.outbox;
-        if outbox.in_flight.is_some() {
-            return;
-        }
-        if outbox.bytes.is_empty() {
-            return self.finish_if_shut(outbox);
-        }
-        if outbox.is_held && !outbox.is_stalled && outbox.len() < MAX_HELD.min(outbox.capacity / 2) {
-            outbox.timer.get_or_insert_with(|| Timer::start(Deadline::after(HOLD_TIME), self.clone()));
-            return;
-        }
-        outbox.timer = None;
-        let (limit, flags) = if outbox.is_stalled { (WAITING_SEND, 0) } else { (MAX_BEHIND, MSG_DONTWAIT) };
-        let length = outbox.len().min(limit);
-        let Ok(data) = Buffer::from_bytes(&outbox.bytes.contents()[..length]) else {
-            outbox.timer = Some(Timer::start(Deadline::after(RETRY_TIME), self.clone()));
-            return;
-        };
-        let op = Op::Send { fd: self.host.fd(), data, range: 0..length, flags: flags | MSG_NOSIGNAL };
-        let endpoint = self.clone();
-        outbox.in_flight = Some(host::submit(op, move |done| endpoint.sent(length, &done)));
+    fn hold(self: &Arc<Self>, is_long: bool) -> Hold {
+        let time = if is_long { HOLD_TIME - BRIEF_HOLD } else { BRIEF_HOLD };
+        Hold { is_long, _timer: Timer::start(Deadline::after(time), self.clone()) }
     }
 
-    fn sent(self: &Arc<Self>, offered: usize, done: &Completion) {
-        // A peer that has closed answers with a reset, and no receive is in flight to notice that.
-        let state = self.state.lock();
-        let is_unwatched = state.inbox.is_finished && !state.is_closed;
-        drop(state);
-        let reset = if is_unwatched { self.host.take_error().err() } else { None };
-        self.change(|state| {
-            let outbox = &mut state.outbox;
-            outbox.in_flight = None;
-            match done.result {
-                _ if !matches!(state.phase, Phase::Connected) => {}
-                Ok(count) => {
-                    outbox.bytes.discard(count);
-                    outbox.is_stalled = count < offered;
-                    outbox.departure.take_if(|_| outbox.bytes.is_empty());
-                }
-                Err(error) if error.errno == EAGAIN => outbox.is_stalled = true,
-                Err(error) => state.break_off(error),
-            }
-            reset.into_iter().for_each(|error| state.break_off(error));
-        });
+    /// Makes sure that a timer runs if, and only if, bytes are held back.
+    pub(super) fn time_hold(self: &Arc<Self>, outbox: &mut Outbox) {
+        outbox.hold = outbox.is_holding_back().then(|| outbox.hold.take().unwrap_or_else(|| self.hold(false)));
     }
 
     /// Sends what is held back.
     pub(super) fn push(self: &Arc<Self>) {
         if self.state.lock().outbox.is_held {
-            self.change_and_deliver(|state| state.outbox.is_held = false);
-        }
-    }
-
-    fn finish_if_shut(self: &Arc<Self>, outbox: &mut Outbox) {
-        if outbox.is_shut && !core::mem::replace(&mut outbox.is_finishing, true) {
-            // It fails only if the connection has ended already.
-            let endpoint = self.clone();
-            let op = Op::Shutdown { fd: self.host.fd(), how: SHUT_WR };
-            host::submit(op, move |_| endpoint.state.lock().outbox.is_finished = true);
+            self.change(|state| state.outbox.is_held = false);
         }
     }
 
@@ -161,11 +131,10 @@ impl Endpoint {
         let result = transfer.patience.retry(transfer.task, &self.queues.writable, || {
             let _turn = turn.lock();
             loop {
-                let length = self.room(done == 0, source.remaining())?;
+                let length = self.room(transfer.task, done == 0, source.remaining())?;
                 if length == 0 {
                     return Ok(());
                 }
-                mm::ensure_available(2 * length)?;
                 let mut bytes = vec![0; length];
                 let count = source.take(&mut bytes)?;
                 bytes.truncate(count);
@@ -174,6 +143,7 @@ impl Endpoint {
                 if count < length || source.remaining() == 0 {
                     return Ok(());
                 }
+                sched::give_way()?;
             }
         });
         progress_or(done, result).inspect_err(|error| {
@@ -184,22 +154,37 @@ impl Endpoint {
     }
 
     /// How many of `wanted` bytes the outbox takes now. A call that has sent some leaves the error for the next.
-    fn room(&self, takes_error: bool, wanted: usize) -> Result<usize> {
+    fn room(self: &Arc<Self>, task: &Task, takes_error: bool, wanted: usize) -> Result<usize> {
         let mut state = self.state.lock();
         if takes_error {
             state.take_error()?;
         }
         match state.phase {
-            Phase::Connecting(_) => Err(FULL),
-            Phase::Connected if state.outbox.is_shut => Err(BROKEN),
-            Phase::Connected if state.outbox.room() == 0 && wanted > 0 => Err(FULL),
-            Phase::Connected => Ok(state.outbox.room().min(wanted)),
-            _ => Err(BROKEN),
+            Phase::Connecting(_) => return Err(FULL),
+            Phase::Connected if state.outbox.is_shut => return Err(BROKEN),
+            Phase::Connected if wanted == 0 => return Ok(0),
+            Phase::Connected if state.outbox.room() == 0 => return Err(FULL),
+            Phase::Connected => state.bill(task),
+            _ => return Err(BROKEN),
         }
+        let (piece, account) = (if state.is_inside() { MAX_PIECE } else { MAX_BEHIND }, &task.process.account);
+        let outbox = &mut state.outbox;
+        let (queued, length) = (outbox.len(), outbox.room().min(wanted).min(piece));
+        // As in Linux, a writer that is short of memory is slowed down, and not refused.
+        let may_grow = || queued < MAX_BEHIND || (account.held() as u64) < pages::limit() / 16;
+        let can_pay = queued + length <= ALLOWANCE || may_grow() && account.afford(length).is_ok();
+        outbox.is_starved = !can_pay && queued > 0;
+        if !outbox.is_starved {
+            return Ok(if can_pay { length } else { ALLOWANCE });
+        }
+        drop(state);
+        // Whatever was held back must leave now.
+        self.change(|_| {});
+        Err(FULL)
     }
 
     fn queue(self: &Arc<Self>, bytes: Vec<u8>, is_partial: bool) -> Result<()> {
-        self.change_and_deliver(|state| {
+        self.change(|state| {
             if !matches!(state.phase, Phase::Connected) || state.outbox.is_shut {
                 return state.take_error().and(Err(BROKEN));
             }

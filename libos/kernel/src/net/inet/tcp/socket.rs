@@ -1,70 +1,112 @@
 //! A TCP socket as the system calls see it.
 
+use core::net::SocketAddr;
+
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net as linux;
-use occlum_abi::socket::Request;
 
-use super::{Endpoint, State};
+use super::{Endpoint, Phase, State};
 use crate::ipc::{Patience, report_count};
 use crate::mm::{Sink, Source};
 use crate::net::control::Ancillary;
-use crate::net::inet::address::{Family, encode};
-use crate::net::inet::host::HostSocket;
-use crate::net::inet::loopback::Delivery;
-use crate::net::inet::options::TCP;
-use crate::net::inet::{NO_SUCH_REQUEST, NO_URGENT_DATA, NOT_CONNECTED};
+use crate::net::inet::address::encode;
+use crate::net::inet::options::{IP, IPV6, TCP};
+use crate::net::inet::{Common, MTU, NO_URGENT_DATA, NOT_CONNECTED};
 use crate::net::options::{Options, bytes_of, error_number, parse};
-use crate::net::{Address, MessageFlags, Received, Socket, Transfer};
+use crate::net::{Address, MessageFlags, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::vfs::Events;
+
+/// The size of a segment on Linux's loopback interface.
+const SEGMENT: u32 = 65_483;
 
 pub struct TcpSocket {
     endpoint: Arc<Endpoint>,
     /// Calls of a kind take turns for the steps that cannot be made under the endpoint's spin lock.
-    setting_up: Mutex<()>,
     sending: Mutex<()>,
     receiving: Mutex<()>,
-    /// Dropped after `endpoint`, and so once the host's socket is closed.
-    farewell: Delivery,
 }
 
 impl Drop for TcpSocket {
     fn drop(&mut self) {
-        self.farewell = self.endpoint.close();
+        self.endpoint.close();
     }
 }
 
 impl TcpSocket {
-    pub fn open(family: Family) -> Result<Self> {
-        let host = HostSocket::open(family, linux::SOCK_STREAM)?;
-        Ok(Self::around(Endpoint::new(host, Options::default(), State::default())))
+    pub fn new(common: Common, charge: Charge) -> Self {
+        Self::around(Endpoint::new(common, State::new(charge)))
     }
 
     fn around(endpoint: Arc<Endpoint>) -> Self {
-        let (setting_up, sending, receiving, farewell) = Default::default();
-        Self { endpoint, setting_up, sending, receiving, farewell }
+        Self { endpoint, sending: Mutex::default(), receiving: Mutex::default() }
     }
 
     fn is_listening(&self) -> bool {
         self.endpoint.state.lock().is_listening()
     }
+
+    fn is_inside(&self) -> bool {
+        self.endpoint.state.lock().is_inside()
+    }
+
+    fn show(&self, address: SocketAddr) -> Address {
+        encode(self.endpoint.common.family.express(address))
+    }
+
+    /// A `tcp_info` for a socket of which the host knows nothing, or not all.
+    fn describe(&self) -> Vec<u8> {
+        const STATE: usize = 0;
+        const RTO: usize = 2;
+        const SND_MSS: usize = 4;
+        const RCV_MSS: usize = 5;
+        const UNACKED: usize = 6;
+        const SACKED: usize = 7;
+        const PMTU: usize = 15;
+        const SND_CWND: usize = 20;
+        const ADVMSS: usize = 21;
+        let mut info = [0u32; 58];
+        (info[RTO], info[PMTU], info[SND_CWND]) = (200_000, MTU - 1, 10);
+        (info[SND_MSS], info[RCV_MSS], info[ADVMSS]) = (SEGMENT, SEGMENT, SEGMENT);
+        let state = self.endpoint.state.lock();
+        let [established, syn_sent, fin_wait2, close, close_wait, listen] = [1, 2, 5, 7, 8, 10];
+        info[STATE] = match (&state.phase, state.inbox.is_finished, state.outbox.is_shut) {
+            (Phase::Listening(backlog), ..) => {
+                (info[UNACKED], info[SACKED]) = (backlog.waiting() as u32, backlog.length as u32);
+                listen
+            }
+            (Phase::Connecting(_), ..) => syn_sent,
+            (Phase::Connected, false, false) => established,
+            (Phase::Connected, false, true) => fin_wait2,
+            (Phase::Connected, true, false) => close_wait,
+            _ => close,
+        };
+        bytemuck::cast_slice(&info).to_vec()
+    }
 }
 
 impl Socket for TcpSocket {
     fn options(&self) -> &Options {
-        &self.endpoint.options
+        &self.endpoint.common.options
     }
 
     fn get_option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
         let endpoint = &self.endpoint;
         Ok(bytes_of(match (level, name) {
             (linux::SOL_SOCKET, linux::SO_TYPE) => linux::SOCK_STREAM,
-            (linux::SOL_SOCKET, linux::SO_DOMAIN) => endpoint.host.family as u32,
+            (linux::SOL_SOCKET, linux::SO_DOMAIN) => endpoint.common.family as u32,
             (linux::SOL_SOCKET, linux::SO_PROTOCOL) => TCP,
             (linux::SOL_SOCKET, linux::SO_ACCEPTCONN) => self.is_listening().into(),
             (linux::SOL_SOCKET, linux::SO_ERROR) => error_number(endpoint.state.lock().take_error()),
             (TCP, linux::TCP_CORK) => endpoint.state.lock().outbox.is_corked.into(),
-            _ => return endpoint.host.read_option(level, name),
+            (TCP, linux::TCP_INFO) if self.is_inside() || self.is_listening() || endpoint.common.host().is_none() => {
+                return Ok(self.describe());
+            }
+            (TCP, linux::TCP_MAXSEG) if self.is_inside() => SEGMENT,
+            (IP, linux::IP_MTU) if self.is_inside() => MTU - 1,
+            (IPV6, linux::IPV6_MTU) if self.is_inside() => MTU,
+            _ => return endpoint.common.read_option(level, name),
         }))
     }
 
@@ -77,8 +119,8 @@ impl Socket for TcpSocket {
                 endpoint.push();
             }
         } else {
-            endpoint.host.apply_option(&endpoint.options, level, name, value)?;
-            endpoint.change(|state| state.follow(&endpoint.options));
+            endpoint.common.set_option(level, name, value)?;
+            endpoint.change(|state| state.follow(&endpoint.common.options));
         }
         match (level, name) {
             (TCP, linux::TCP_NODELAY) => endpoint.push(),
@@ -89,37 +131,46 @@ impl Socket for TcpSocket {
     }
 
     fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
-        self.endpoint.host.bind(task, address)
+        let _turn = self.endpoint.common.turn.lock();
+        if !matches!(self.endpoint.state.lock().phase, Phase::Unconnected) {
+            return Err(EINVAL.because("the socket is connected or listening"));
+        }
+        self.endpoint.common.bind(task, Arc::downgrade(&self.endpoint) as _, address)
     }
 
     fn listen(&self, _task: &Task, backlog: usize) -> Result<()> {
-        let _turn = self.setting_up.lock();
+        let _turn = self.endpoint.common.turn.lock();
         self.endpoint.listen(backlog)
     }
 
     fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()> {
-        self.endpoint.connect(&self.setting_up, task, address, patience)
+        self.endpoint.connect(task, address, patience)
     }
 
     fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
         let (endpoint, peer) = self.endpoint.accept(task, patience)?;
-        Ok((Box::new(Self::around(endpoint)), encode(peer)))
+        Ok((Box::new(Self::around(endpoint)), self.show(peer)))
     }
 
     fn shut_down(&self, reading: bool, writing: bool) -> Result<()> {
-        let _turn = self.setting_up.lock();
+        let _turn = self.endpoint.common.turn.lock();
         self.endpoint.shut_down(reading, writing)
     }
 
     fn local_address(&self) -> Result<Address> {
-        self.endpoint.host.local_address().map(encode)
+        let (common, state) = (&self.endpoint.common, self.endpoint.state.lock());
+        let (inside, host) = (state.local, common.host().filter(|_| state.peer.is_some()));
+        drop(state);
+        match (inside, host) {
+            (Some(address), _) => Ok(self.show(address)),
+            (None, Some(host)) => common.address_on_host(host).map(encode),
+            (None, None) => Ok(encode(common.address())),
+        }
     }
 
     fn peer_address(&self) -> Result<Address> {
         let state = self.endpoint.state.lock();
-        let known = if state.is_connected() { state.peer } else { return Err(NOT_CONNECTED) };
-        drop(state);
-        known.map_or_else(|| self.endpoint.host.peer_address(), Ok).map(encode)
+        state.peer.filter(|_| state.is_connected()).map(|peer| self.show(peer)).ok_or(NOT_CONNECTED)
     }
 
     /// As in Linux, an address and control messages are ignored.
@@ -153,10 +204,7 @@ impl Socket for TcpSocket {
         let count = match request {
             FIONREAD | TIOCOUTQ if self.is_listening() => return Err(EINVAL.because("the socket is listening")),
             FIONREAD => self.endpoint.readable_bytes()?,
-            TIOCOUTQ => {
-                let here = self.endpoint.state.lock().outbox.len();
-                here + self.endpoint.host.count(Request::CountUnsent)?
-            }
+            TIOCOUTQ => self.endpoint.undelivered_bytes()?,
             _ => return Err(NO_SUCH_REQUEST),
         };
         report_count(task, argument, count)

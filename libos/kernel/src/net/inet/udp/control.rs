@@ -1,10 +1,16 @@
-//! The control messages that pass between a UDP socket and the host. Any other could name a descriptor of the host's.
+//! The control messages of UDP. No other passes to or from the host, since it could name a descriptor of the host's.
+
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use linux_raw_sys::net as linux;
 
 use crate::net::control::{self, Message};
+use crate::net::inet::Common;
 use crate::net::inet::options::{IP, IPV6};
+use crate::net::interfaces::INDEX;
+use crate::net::options::{bytes_of, parse};
 use crate::prelude::*;
+use crate::time::{self, Timespec, Timeval};
 
 /// Room for one of each kind.
 pub const MAX_LENGTH: usize = 256;
@@ -43,6 +49,54 @@ pub fn for_host(messages: &[Message]) -> Result<Vec<u8>> {
 pub fn from_host(bytes: &[u8]) -> Result<Vec<Message>> {
     let messages = control::parse(bytes).ok().filter(|messages| messages.iter().all(is_allowed));
     messages.ok_or(EIO.because("the host gave a control message that UDP does not have"))
+}
+
+fn body_of(messages: &[Message], level: u32, kind: u32) -> Option<&[u8]> {
+    messages.iter().rfind(|message| (message.level, message.kind) == (level, kind)).map(|message| &message.body[..])
+}
+
+/// The loopback address that a sender's messages choose as the source of a datagram for `destination`, if any.
+pub fn chosen_source(sent: &[Message], destination: IpAddr) -> Option<IpAddr> {
+    let v4 = body_of(sent, IP, linux::IP_PKTINFO).and_then(|body| parse::<[[u8; 4]; 2]>(body).ok());
+    let v6 = body_of(sent, IPV6, linux::IPV6_PKTINFO).and_then(|body| parse::<[u8; 16]>(body).ok());
+    let source = v4.map(|[_, source]| Ipv4Addr::from(source).into()).or(v6.map(|it| Ipv6Addr::from(it).to_canonical()));
+    source.filter(|source| source.is_loopback() && source.is_ipv4() == destination.is_ipv4())
+}
+
+/// What `receiver` has asked to be told about a datagram that a SIP has sent to `destination`, in Linux's order.
+pub fn describe(sender: &Common, sent: &[Message], destination: IpAddr, receiver: &Common) -> Vec<Message> {
+    use linux::*;
+    let mut messages = Vec::new();
+    if !receiver.has_numbers() {
+        return messages;
+    }
+    let mut add = |level, switch, kind, body: Vec<u8>| {
+        messages.extend(receiver.is_on(level, switch).then_some(Message { level, kind, body }));
+    };
+    let number = |level, kind, option| {
+        let given = body_of(sent, level, kind).map(|body| parse(body).unwrap_or(i32::from(body[0])));
+        given.filter(|&number| number >= 0).or(sender.number(level, option)).unwrap_or(0)
+    };
+    let now = time::realtime();
+    match receiver.is_on(SOL_SOCKET, SO_TIMESTAMPNS_OLD) {
+        true => add(SOL_SOCKET, SO_TIMESTAMPNS_OLD, SO_TIMESTAMPNS_OLD, bytes_of(Timespec::from_nanoseconds(now))),
+        false => add(SOL_SOCKET, SO_TIMESTAMP_OLD, SO_TIMESTAMP_OLD, bytes_of(Timeval::from_nanoseconds(now))),
+    }
+    let index = INDEX.to_ne_bytes();
+    match destination {
+        IpAddr::V4(ip) => {
+            add(IPV6, IPV6_RECVPKTINFO, IPV6_PKTINFO, [&ip.to_ipv6_mapped().octets()[..], &index].concat());
+            add(IP, IP_PKTINFO, IP_PKTINFO, [index, ip.octets(), ip.octets()].concat());
+            add(IP, IP_RECVTTL, IP_TTL, bytes_of(number(IP, IP_TTL, IP_TTL)));
+            add(IP, IP_RECVTOS, IP_TOS, vec![number(IP, IP_TOS, IP_TOS) as u8]);
+        }
+        IpAddr::V6(ip) => {
+            add(IPV6, IPV6_RECVPKTINFO, IPV6_PKTINFO, [&ip.octets()[..], &index].concat());
+            add(IPV6, IPV6_RECVHOPLIMIT, IPV6_HOPLIMIT, bytes_of(number(IPV6, IPV6_HOPLIMIT, IPV6_UNICAST_HOPS)));
+            add(IPV6, IPV6_RECVTCLASS, IPV6_TCLASS, bytes_of(number(IPV6, IPV6_TCLASS, IPV6_TCLASS)));
+        }
+    }
+    messages
 }
 
 #[cfg(test)]

@@ -1,44 +1,46 @@
-//! UDP. Once a socket has a port, several receives are in flight for as long as its queue has room.
+//! UDP. A datagram for a SIP on the loopback goes straight into that one's queue, and any other through the host.
 
 mod control;
 mod receive;
+mod route;
 mod send;
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use core::net::SocketAddr;
 
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net as linux;
 use occlum_abi::socket::Request;
-use receive::Datagram;
+use receive::{Datagram, Round};
 
 use super::address::{Family, encode, family_of};
-use super::host::HostSocket;
-use super::loopback::{self, Place, Residence};
-use super::options::UDP;
-use super::{NO_SUCH_REQUEST, NOT_CONNECTED};
-use crate::hostio::{self, Ticket};
+use super::options::{IP, IPV6, UDP};
+use super::ports::{Role, SocketRef};
+use super::{ALLOWANCE, Common, MTU, NOT_CONNECTED, SOCKET_COST};
+use crate::hostio;
 use crate::ipc::{Patience, Queues, events_if, report_count};
 use crate::mm::{Sink, Source};
 use crate::net::control::Ancillary;
 use crate::net::options::{Options, bytes_of, error_number};
-use crate::net::{Address, NO_CONNECTIONS, Received, Socket, Transfer};
+use crate::net::{Address, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
+use crate::process::Charge;
 use crate::vfs::Events;
 
 #[derive(Default)]
 struct State {
-    /// It has one once it has a port.
-    residence: Option<Residence>,
+    /// In canonical form.
     peer: Option<SocketAddr>,
+    /// The host's socket is connected too, so that it reports refusals.
+    is_connected_on_host: bool,
+    /// The latest ports of the host's loopback that it has sent to, and so expects answers from.
+    asked: VecDeque<u16>,
     /// What `SO_ERROR` or the next transfer reports, once.
     error: Option<Error>,
     datagrams: VecDeque<Arc<Datagram>>,
     /// The memory that they take.
     queued: usize,
-    /// The receives in flight, by their numbers.
-    receives: BTreeMap<u64, Ticket>,
-    receives_started: u64,
+    round: Round,
     /// The memory that the sends in flight take.
     unsent: usize,
     /// How many sends in a row have succeeded.
@@ -51,40 +53,41 @@ struct State {
 }
 
 impl State {
-    fn place(&self) -> Option<Place> {
-        self.residence.as_ref().map(|residence| residence.place)
-    }
-
     fn take_error(&mut self) -> Result<()> {
         self.error.take().map_or(Ok(()), Err)
     }
 }
 
-/// A socket as its operations in flight see it.
+/// A socket as its operations in flight and its senders see it.
 struct Endpoint {
-    host: Arc<HostSocket>,
-    options: Options,
+    common: Common,
     state: SpinLock<State>,
+    /// For the socket and what it has received. Its maker pays.
+    charge: SpinLock<Charge>,
     queues: Queues,
 }
 
 impl Endpoint {
-    /// Starts to receive on the port that the host has given the socket, if it has.
-    fn note_port(self: &Arc<Self>) -> Result<()> {
-        let port = self.host.local_address()?.port();
-        let mut state = self.state.lock();
-        state.residence = (port != 0).then(|| Residence::new(Place::Datagrams(port), &self.host));
-        self.keep_receiving(&mut state);
-        Ok(())
+    fn reference(self: &Arc<Self>) -> SocketRef {
+        Arc::downgrade(self) as _
     }
 
-    /// An IPv6 socket takes IPv4 addresses too.
+    /// Makes the charge cover a queue of that many bytes.
+    fn charge_for(&self, queued: usize) -> Result<()> {
+        self.charge.lock().resize(SOCKET_COST + queued.saturating_sub(ALLOWANCE))
+    }
+
+    /// An IPv6 socket takes IPv4 addresses too. The result is canonical.
     fn parse_destination(&self, address: &[u8]) -> Result<SocketAddr> {
-        match family_of(address)? {
+        self.common.resolve(match family_of(address)? {
             linux::AF_INET => Family::V4.parse(address),
-            linux::AF_UNSPEC if self.host.family == Family::V4 => Family::V4.parse_fields(address),
-            _ => self.host.family.parse(address),
-        }
+            linux::AF_UNSPEC if self.common.family == Family::V4 => Family::V4.parse_fields(address),
+            _ => self.common.family.parse(address),
+        }?)
+    }
+
+    fn has_loopback_peer(&self) -> bool {
+        self.state.lock().peer.is_some_and(|peer| peer.ip().is_loopback())
     }
 }
 
@@ -93,48 +96,50 @@ pub struct UdpSocket {
 }
 
 impl UdpSocket {
-    pub fn open(family: Family) -> Result<Self> {
-        let host = HostSocket::open(family, linux::SOCK_DGRAM)?;
-        let (options, state, queues) = Default::default();
-        Ok(Self { endpoint: Arc::new(Endpoint { host, options, state, queues }) })
+    pub fn new(common: Common, charge: Charge) -> Self {
+        let (state, queues) = Default::default();
+        Self { endpoint: Arc::new(Endpoint { common, state, charge: SpinLock::new(charge), queues }) }
     }
 }
 
 impl Drop for UdpSocket {
     fn drop(&mut self) {
+        self.endpoint.common.close();
         let mut state = self.endpoint.state.lock();
         state.is_closed = true;
-        core::mem::take(&mut state.receives).into_values().for_each(hostio::cancel);
-        state.residence = None;
-        drop(state);
-        loopback::prepare_to_close(&self.endpoint, &self.endpoint.host);
+        state.round.cancel();
     }
 }
 
 impl Socket for UdpSocket {
     fn options(&self) -> &Options {
-        &self.endpoint.options
+        &self.endpoint.common.options
     }
 
     fn get_option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
         let endpoint = &self.endpoint;
         Ok(bytes_of(match (level, name) {
             (linux::SOL_SOCKET, linux::SO_TYPE) => linux::SOCK_DGRAM,
-            (linux::SOL_SOCKET, linux::SO_DOMAIN) => endpoint.host.family as u32,
+            (linux::SOL_SOCKET, linux::SO_DOMAIN) => endpoint.common.family as u32,
             (linux::SOL_SOCKET, linux::SO_PROTOCOL) => UDP,
             (linux::SOL_SOCKET, linux::SO_ACCEPTCONN) => 0,
             (linux::SOL_SOCKET, linux::SO_ERROR) => error_number(endpoint.take_error()),
-            _ => return endpoint.host.read_option(level, name),
+            (IP, linux::IP_MTU) if endpoint.has_loopback_peer() => MTU - 1,
+            (IPV6, linux::IPV6_MTU) if endpoint.has_loopback_peer() => MTU,
+            _ => return endpoint.common.read_option(level, name),
         }))
     }
 
     fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
-        self.endpoint.host.apply_option(&self.endpoint.options, level, name, value)
+        self.endpoint.common.set_option(level, name, value)
     }
 
     fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
-        self.endpoint.host.bind(task, address)?;
-        self.endpoint.note_port()
+        let endpoint = &self.endpoint;
+        let _turn = endpoint.common.turn.lock();
+        endpoint.common.bind(task, endpoint.reference(), address)?;
+        endpoint.keep_receiving(&mut endpoint.state.lock());
+        Ok(())
     }
 
     fn listen(&self, _task: &Task, _backlog: usize) -> Result<()> {
@@ -149,11 +154,20 @@ impl Socket for UdpSocket {
         if endpoint.state.lock().unsent > 0 {
             hostio::flush();
         }
-        peer.map_or_else(|| endpoint.host.disconnect(), |peer| endpoint.host.connect(peer))?;
+        peer.into_iter().try_for_each(|peer| endpoint.ensure_port(peer))?;
+        let outside = peer.and_then(|peer| endpoint.way_out(peer)).map(|way| way.address);
+        let host = outside.map(|_| endpoint.expose()).transpose()?;
+        let _turn = endpoint.common.turn.lock();
+        let was_connected_on_host = endpoint.state.lock().is_connected_on_host;
+        match (host.zip(outside), endpoint.common.host()) {
+            (Some((host, outside)), _) => host.connect(host.family.express(outside))?,
+            (None, Some(host)) if was_connected_on_host => host.disconnect()?,
+            (None, _) => {}
+        }
+        endpoint.common.set_role(peer.map_or(Role::Open, Role::Connected));
         let mut state = endpoint.state.lock();
-        (state.peer, state.successes) = (peer, 0);
-        drop(state);
-        endpoint.note_port()
+        (state.peer, state.is_connected_on_host, state.successes) = (peer, outside.is_some(), 0);
+        Ok(())
     }
 
     fn accept(&self, _task: &Task, _patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
@@ -172,11 +186,17 @@ impl Socket for UdpSocket {
     }
 
     fn local_address(&self) -> Result<Address> {
-        self.endpoint.host.local_address().map(encode)
+        let (common, peer) = (&self.endpoint.common, self.endpoint.state.lock().peer);
+        Ok(encode(match (peer, common.bound_host()) {
+            (Some(peer), _) if peer.ip().is_loopback() => common.family.express(common.address_inside(peer)),
+            (Some(_), Some(host)) => common.address_on_host(host)?,
+            _ => common.address(),
+        }))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        self.endpoint.host.peer_address().map(encode)
+        let peer = self.endpoint.state.lock().peer.ok_or(NOT_CONNECTED)?;
+        Ok(encode(self.endpoint.common.family.express(peer)))
     }
 
     fn send(&self, transfer: Transfer, source: &mut dyn Source, to: &[u8], ancillary: Ancillary) -> Result<usize> {
@@ -206,7 +226,7 @@ impl Socket for UdpSocket {
             FIONREAD => self.endpoint.state.lock().datagrams.front().map_or(0, |first| first.bytes.len()),
             TIOCOUTQ => {
                 let here = self.endpoint.state.lock().unsent;
-                here + self.endpoint.host.count(Request::CountUnsent)?
+                here + self.endpoint.common.host().map_or(Ok(0), |host| host.count(Request::CountUnsent))?
             }
             _ => return Err(NO_SUCH_REQUEST),
         };

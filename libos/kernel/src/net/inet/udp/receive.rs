@@ -1,65 +1,111 @@
-//! Receiving datagrams.
+//! Receiving datagrams. Those from the host come in rounds: several receives that do not wait, and one that does.
+//! io_uring would wake every waiting receive for each datagram, and hand the losers to threads of its own in the end.
 
 use core::net::SocketAddr;
 
+use linux_raw_sys::net::MSG_DONTWAIT;
+
 use super::{Endpoint, State, control};
-use crate::hostio::{Completion, Op};
+use crate::hostio::{self, Completion, Op, Ticket};
 use crate::ipc::expect_whole;
-use crate::mm::{self, Sink};
+use crate::mm::Sink;
 use crate::net::control::{Ancillary, Message};
-use crate::net::inet::EMPTY;
 use crate::net::inet::address::encode;
-use crate::net::inet::loopback::{self, Delivery, Place};
+use crate::net::inet::{EMPTY, host};
 use crate::net::{MessageFlags, Received, Transfer};
 use crate::prelude::*;
 
-const MAX_IN_FLIGHT: usize = 32;
+const MAX_ROUND: usize = 32;
 const MAX_SIZE: usize = 64 << 10;
-/// The most memory that a socket's queue takes, and what each datagram takes beside its bytes.
-const MAX_QUEUED: usize = 256 << 10;
+/// The most memory that reading ahead takes, and what each datagram takes beside its bytes.
+const MAX_AHEAD: usize = 256 << 10;
 pub const OVERHEAD: usize = 512;
 
 pub struct Datagram {
     pub bytes: Vec<u8>,
-    sender: SocketAddr,
-    messages: Vec<Message>,
+    /// In canonical form.
+    pub sender: SocketAddr,
+    pub messages: Vec<Message>,
+}
+
+#[derive(Default)]
+pub struct Round {
+    number: usize,
+    /// Its last receive, until that completes.
+    waiting: Option<Ticket>,
+    arrivals: usize,
+}
+
+impl Round {
+    pub fn cancel(&self) {
+        self.waiting.into_iter().for_each(hostio::cancel);
+    }
 }
 
 impl Endpoint {
     /// Receiving pauses while an error waits to be reported, since it might otherwise recur without end.
     pub(super) fn keep_receiving(self: &Arc<Self>, state: &mut State) {
-        let has_room = state.queued == 0 || state.queued < MAX_QUEUED && mm::has_available(MAX_QUEUED);
-        if state.residence.is_none() || state.is_closed || state.error.is_some() || !has_room {
+        if state.round.waiting.is_some() || state.is_closed || state.error.is_some() || state.queued >= MAX_AHEAD {
             return;
         }
-        // A socket that only ever gets one answer, as a resolver's does, needs few.
-        let wanted = MAX_IN_FLIGHT.min(1 + state.receives_started as usize / 4);
-        while state.receives.len() < wanted {
-            state.receives_started += 1;
-            let (endpoint, number) = (self.clone(), state.receives_started);
-            let op = Op::RecvMsg { fd: self.host.fd(), max: MAX_SIZE, max_control: control::MAX_LENGTH, flags: 0 };
-            state.receives.insert(number, self.host.expect(op, move |done| endpoint.received(number, done)));
-        }
+        let Some(host) = self.common.bound_host() else { return };
+        let receive = |waits: bool| {
+            let (endpoint, flags) = (self.clone(), if waits { 0 } else { MSG_DONTWAIT });
+            let op = Op::RecvMsg { fd: host.fd(), max: MAX_SIZE, max_control: control::MAX_LENGTH, flags };
+            host::submit(op, move |done| endpoint.received(waits, done))
+        };
+        // A socket whose datagrams come one by one only now and then looks whether they have begun to pile up.
+        let Round { number, arrivals, .. } = state.round;
+        let size = if arrivals > 1 { MAX_ROUND.min(2 * arrivals) } else { 1 + usize::from(number % 4 == 3) };
+        (1..size).for_each(|_| _ = receive(false));
+        state.round = Round { number: number + 1, waiting: Some(receive(true)), arrivals: 0 };
     }
 
-    fn received(self: &Arc<Self>, number: u64, done: Completion) {
+    fn received(self: &Arc<Self>, has_waited: bool, done: Completion) {
         let datagram = done.result.and_then(|_| {
-            let (sender, messages) = (self.host.family.check(&done.address)?, control::from_host(&done.control)?);
+            let (sender, messages) = (self.common.family.check(&done.address)?, control::from_host(&done.control)?);
             Ok(Datagram { bytes: done.data, sender, messages })
         });
         let mut state = self.state.lock();
-        state.receives.remove(&number);
-        let has_failed = datagram.is_err();
+        state.round.waiting.take_if(|_| has_waited);
+        let (mut has_arrived, mut has_failed) = (false, false);
         match datagram {
             Ok(datagram) => {
-                state.queued += datagram.bytes.len() + OVERHEAD;
-                state.datagrams.push_back(Arc::new(datagram));
+                state.round.arrivals += 1;
+                let sender = self.admit(&state, datagram.sender);
+                has_arrived = sender.is_some_and(|sender| self.enqueue(&mut state, Datagram { sender, ..datagram }));
             }
-            Err(error) => state.error = Some(error),
+            Err(error) if error.errno == EAGAIN => {}
+            Err(error) => (state.error, has_failed) = (Some(error), true),
         }
         self.keep_receiving(&mut state);
         drop(state);
-        if has_failed { self.queues.notify_both() } else { self.queues.readable.notify() }
+        if has_failed {
+            self.queues.notify_both();
+        } else if has_arrived {
+            self.queues.readable.notify();
+        }
+    }
+
+    /// Drops the datagram if the socket's payer cannot afford it.
+    fn enqueue(&self, state: &mut State, datagram: Datagram) -> bool {
+        let queued = state.queued + datagram.bytes.len() + OVERHEAD;
+        let is_taken = self.charge_for(queued).is_ok();
+        if is_taken {
+            state.queued = queued;
+            state.datagrams.push_back(Arc::new(datagram));
+        }
+        is_taken
+    }
+
+    /// Takes a SIP's datagram, unless the queue is full.
+    pub(super) fn deliver(&self, datagram: Datagram) {
+        let capacity = self.common.options.get().receive_buffer;
+        let mut state = self.state.lock();
+        if state.queued <= capacity && self.enqueue(&mut state, datagram) {
+            drop(state);
+            self.queues.readable.notify();
+        }
     }
 
     pub(super) fn take_error(self: &Arc<Self>) -> Result<()> {
@@ -71,7 +117,6 @@ impl Endpoint {
     }
 
     pub(super) fn receive(self: &Arc<Self>, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
-        let mut refilled = None;
         let datagram = transfer.patience.retry(transfer.task, &self.queues.readable, || {
             self.take_error()?;
             let mut state = self.state.lock();
@@ -79,22 +124,22 @@ impl Endpoint {
                 return if state.reading_shut && transfer.waits() { Ok(None) } else { Err(EMPTY) };
             };
             if !transfer.flags.contains(MessageFlags::PEEK) {
-                refilled = state.place().filter(|_| state.receives.is_empty());
                 state.datagrams.pop_front();
                 state.queued -= datagram.bytes.len() + OVERHEAD;
+                if state.datagrams.capacity() > 4 * MAX_ROUND.max(state.datagrams.len()) {
+                    state.datagrams.shrink_to_fit();
+                }
+                self.charge_for(state.queued)?;
                 self.keep_receiving(&mut state);
             }
             Ok(Some(datagram))
         })?;
         let Some(datagram) = datagram else { return Ok(Received::default()) };
-        // The host may hold more of what a socket of this instance has sent.
-        if refilled.is_some() && loopback::find(Place::Datagrams, datagram.sender).is_some() {
-            drop(Delivery::to(refilled));
-        }
         let length = datagram.bytes.len().min(sink.remaining());
         // As in Linux, a datagram that cannot be stored is lost.
         expect_whole(sink.put(&datagram.bytes), length)?;
         let ancillary = Ancillary { messages: datagram.messages.clone(), ..Ancillary::default() };
-        Ok(Received { length, truncated: datagram.bytes.len() - length, sender: encode(datagram.sender), ancillary })
+        let sender = encode(self.common.family.express(datagram.sender));
+        Ok(Received { length, truncated: datagram.bytes.len() - length, sender, ancillary })
     }
 }

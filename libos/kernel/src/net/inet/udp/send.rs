@@ -1,37 +1,47 @@
 //! Sending datagrams.
 //!
-//! A send waits for the host's answer until the socket has a run of successes behind it, and again after any error.
-//! Otherwise it is only queued, and its error goes to the socket's next call if the socket is connected.
+//! A send to the host waits for its answer until the socket has a run of successes behind it, and again after any
+//! error. Otherwise it is only queued, and its error goes to the socket's next call if the socket is connected.
 
 use core::net::SocketAddr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL};
+use linux_raw_sys::net::MSG_DONTWAIT;
 
-use super::receive::OVERHEAD;
+use super::receive::{Datagram, OVERHEAD};
 use super::{Endpoint, State, control};
 use crate::hostio::{self, Buffer, Op};
 use crate::ipc::expect_whole;
-use crate::mm::{self, Source};
-use crate::net::control::Message;
-use crate::net::inet::address::{encode, is_loopback};
+use crate::mm::Source;
+use crate::net::control::{self as messages, Message};
+use crate::net::inet::address::encode;
 use crate::net::inet::departure::Departure;
-use crate::net::inet::loopback::{self, Delivery, Place};
-use crate::net::inet::{BROKEN, FULL, NO_URGENT_DATA, host};
+use crate::net::inet::ports::{self, Found};
+use crate::net::inet::{ALLOWANCE, BROKEN, FULL, NO_URGENT_DATA, Protocol, host, policy};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
+use crate::process::Charge;
+use crate::syscall::trace;
 
 const SUCCESSES_BEFORE_QUEUEING: usize = 16;
 /// The most memory that a socket's sends in flight take.
 const MAX_UNSENT: usize = 256 << 10;
+/// The most sends in flight of all sockets, so that they leave most of the shared memory and of the rings to others.
+const MAX_QUEUED: usize = 1024;
 /// What fits in a packet after the headers.
 const MAX_V4_SIZE: usize = 65_507;
 const MAX_V6_SIZE: usize = 65_527;
 
+static QUEUED: AtomicUsize = AtomicUsize::new(0);
+
 pub struct Outgoing {
     bytes: Vec<u8>,
-    /// As the call names it.
-    to: Option<SocketAddr>,
+    /// In canonical form.
+    to: SocketAddr,
     control: Vec<u8>,
+    /// For what is beyond the socket's allowance.
+    charge: Charge,
 }
 
 impl State {
@@ -59,20 +69,28 @@ impl Endpoint {
         self.wait_for_room(transfer)?;
 
         let mut state = self.state.lock();
-        let mut outgoing = state.unfinished.take().unwrap_or(Outgoing { bytes: Vec::new(), to, control });
-        let destination = outgoing.to.or(state.peer).ok_or(EDESTADDRREQ.because("the socket has no peer"))?;
+        let (unfinished, peer) = (state.unfinished.take(), state.peer);
         drop(state);
+        let mut outgoing = match unfinished {
+            Some(outgoing) => outgoing,
+            None => {
+                let to = to.or(peer).ok_or(EDESTADDRREQ.because("the socket has no peer"))?;
+                Outgoing { bytes: Vec::new(), to, control, charge: Charge::none(&transfer.task.process.account) }
+            }
+        };
         let (held, length) = (outgoing.bytes.len(), source.remaining());
-        if held + length > if destination.ip().to_canonical().is_ipv4() { MAX_V4_SIZE } else { MAX_V6_SIZE } {
+        if held + length > if outgoing.to.is_ipv4() { MAX_V4_SIZE } else { MAX_V6_SIZE } {
             return Err(EMSGSIZE.because("the datagram does not fit in a packet"));
         }
-        mm::ensure_available(held + length)?;
+        outgoing.charge.resize((held + length).saturating_sub(ALLOWANCE)).map_err(|it| ENOBUFS.because(it.reason))?;
+        outgoing.bytes.reserve_exact(length);
         outgoing.bytes.resize(held + length, 0);
         expect_whole(source.take(&mut outgoing.bytes[held..]), length)?;
+        self.ensure_port(outgoing.to)?;
         if transfer.flags.contains(MessageFlags::MORE) {
             self.state.lock().unfinished = Some(outgoing);
         } else {
-            self.transmit(&outgoing, destination)?;
+            self.dispatch(transfer.task, outgoing)?;
         }
         Ok(length)
     }
@@ -92,49 +110,76 @@ impl Endpoint {
         })
     }
 
-    fn message(&self, outgoing: &Outgoing, flags: u32) -> Result<Op> {
-        Ok(Op::SendMsg {
-            fd: self.host.fd(),
-            data: Buffer::from_bytes(&outgoing.bytes)?,
-            range: 0..outgoing.bytes.len(),
-            address: outgoing.to.map(encode).unwrap_or_default(),
-            control: outgoing.control.clone(),
-            flags: flags | MSG_NOSIGNAL,
-        })
-    }
-
-    fn transmit(self: &Arc<Self>, outgoing: &Outgoing, destination: SocketAddr) -> Result<()> {
-        let receiver = loopback::find(Place::Datagrams, destination);
-        let state = self.state.lock();
-        let is_proven = state.successes >= SUCCESSES_BEFORE_QUEUEING;
-        // If nothing has the port, it is this socket that hears of the datagram.
-        let refused = state.place().filter(|_| state.peer.is_some() && is_loopback(destination.ip()));
-        drop(state);
-        if is_proven && receiver.is_none() {
-            return self.queue(outgoing);
+    fn dispatch(self: &Arc<Self>, task: &Task, outgoing: Outgoing) -> Result<()> {
+        let to = outgoing.to;
+        if to.ip().is_loopback() {
+            let (sent, mut sender) = (messages::parse(&outgoing.control)?, self.common.address_inside(to));
+            control::chosen_source(&sent, to.ip()).into_iter().for_each(|ip| sender.set_ip(ip));
+            match ports::find::<Self>(Protocol::Udp, sender, to) {
+                Found::Socket(receiver) => {
+                    let messages = control::describe(&self.common, &sent, to.ip(), &receiver.common);
+                    receiver.deliver(Datagram { bytes: outgoing.bytes, sender, messages });
+                    return Ok(());
+                }
+                Found::Refusal => return self.refuse(to, ECONNREFUSED.because("the SIP at that port has another peer")),
+                Found::Nothing => {}
+            }
         }
-        let _delivery = Delivery::to(receiver.or(refused));
-        let result = hostio::run(self.message(outgoing, MSG_DONTWAIT)?).result.map_err(host::check_error);
+        let Some(way) = self.way_out(to) else {
+            trace::note(task, format_args!("a datagram for {to} is dropped: {}", policy::NOT_REACHED.reason));
+            return self.refuse(to, policy::NOT_REACHED);
+        };
         let mut state = self.state.lock();
-        state.successes = if result.is_ok() { state.successes + 1 } else { 0 };
-        let has_port = state.residence.is_some();
+        if way.is_reached {
+            state.note_asked(to.port());
+        }
+        let is_proven = state.successes >= SUCCESSES_BEFORE_QUEUEING;
+        let needs_address = !(state.is_connected_on_host && state.peer == Some(to));
         drop(state);
-        if !has_port {
-            self.note_port()?;
-        }
-        match result {
-            Err(error) if error.errno == EAGAIN => self.queue(outgoing),
-            result => result.map(drop),
-        }
+        self.transmit(outgoing, needs_address.then_some(way.address), is_proven)
     }
 
-    fn queue(self: &Arc<Self>, outgoing: &Outgoing) -> Result<()> {
-        let op = self.message(outgoing, 0)?;
-        let (endpoint, departure, size) = (self.clone(), Departure::new(), outgoing.bytes.len() + OVERHEAD);
+    /// As with an ICMP message, the send succeeds, and only a socket that is connected to `destination` hears more.
+    fn refuse(&self, destination: SocketAddr, error: Error) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.peer == Some(destination) {
+            state.error = Some(error);
+            drop(state);
+            self.queues.notify_both();
+        }
+        Ok(())
+    }
+
+    fn transmit(self: &Arc<Self>, mut outgoing: Outgoing, to: Option<SocketAddr>, is_proven: bool) -> Result<()> {
+        let socket = self.expose()?;
+        let (data, size) = (Buffer::from_bytes(&outgoing.bytes)?, outgoing.bytes.len() + OVERHEAD);
+        let message = |flags| Op::SendMsg {
+            fd: socket.fd(),
+            data: data.clone(),
+            range: 0..data.len(),
+            address: to.map(|to| encode(socket.family.express(to))).unwrap_or_default(),
+            control: outgoing.control.clone(),
+            flags,
+        };
+        let may_queue = QUEUED.load(Relaxed) < MAX_QUEUED && outgoing.charge.resize(size).is_ok();
+        if !(is_proven && may_queue) {
+            let result = hostio::run(message(MSG_DONTWAIT)).result.map_err(host::check_error);
+            let mut state = self.state.lock();
+            state.successes = if result.is_ok() { state.successes + 1 } else { 0 };
+            match result {
+                Err(Error { errno: EAGAIN, .. }) if may_queue => {}
+                Err(Error { errno: EAGAIN, .. }) => return Err(ENOBUFS.because("too many datagrams wait to leave")),
+                result => return result.map(drop),
+            }
+        }
+        let (endpoint, op) = (self.clone(), message(0));
+        let held = (Departure::new(), outgoing.charge);
+        QUEUED.fetch_add(1, Relaxed);
         self.state.lock().unsent += size;
         host::submit(op, move |done| {
+            QUEUED.fetch_sub(1, Relaxed);
             endpoint.sent(size, done.result.err());
-            drop(departure);
+            drop(held);
         });
         Ok(())
     }

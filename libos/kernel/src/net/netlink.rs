@@ -1,0 +1,203 @@
+//! Routing netlink, as far as `getifaddrs` and its like need it: the lists of links and of addresses.
+
+use alloc::collections::VecDeque;
+use core::net::{Ipv4Addr, Ipv6Addr};
+
+use linux_raw_sys::net as linux;
+
+use super::control::Ancillary;
+use super::inet::MTU;
+use super::interfaces::{FLAGS, HARDWARE, INDEX, NAME, PREFIX_LENGTH};
+use super::options::{self, Options, bytes_of, parse};
+use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
+use crate::ipc::{Patience, Queues, events_if, expect_whole};
+use crate::mm::{Sink, Source};
+use crate::prelude::*;
+use crate::process::Charge;
+use crate::vfs::Events;
+
+// From <linux/netlink.h> and <linux/rtnetlink.h>.
+const NETLINK_ROUTE: u32 = 0;
+const NLMSG_ERROR: u16 = 2;
+const NLMSG_DONE: u16 = 3;
+const NLM_F_MULTI: u16 = 2;
+const NLM_F_DUMP: u16 = 0x300;
+const RTM_NEWLINK: u16 = 16;
+const RTM_GETLINK: u16 = 18;
+const RTM_NEWADDR: u16 = 20;
+const RTM_GETADDR: u16 = 22;
+const IFLA_ADDRESS: u16 = 1;
+const IFLA_IFNAME: u16 = 3;
+const IFLA_MTU: u16 = 4;
+const IFA_ADDRESS: u16 = 1;
+const IFA_LOCAL: u16 = 2;
+const IFA_LABEL: u16 = 3;
+const IFA_F_PERMANENT: u8 = 0x80;
+const RT_SCOPE_HOST: u8 = 254;
+
+/// The most replies that wait to be read, and what the socket is charged for them.
+const MAX_REPLIES: usize = 16;
+const COST: usize = MAX_REPLIES * 256;
+
+/// An `nlmsghdr`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    length: u32,
+    kind: u16,
+    flags: u16,
+    sequence: u32,
+    port: u32,
+}
+
+pub struct NetlinkSocket {
+    kind: u32,
+    port: u32,
+    options: Options,
+    replies: SpinLock<VecDeque<Vec<u8>>>,
+    queues: Queues,
+    _charge: Charge,
+}
+
+fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [&bytes_of([4 + value.len() as u16, kind]), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+fn link() -> Vec<u8> {
+    let info = [bytes_of([0, HARDWARE]), bytes_of([INDEX, FLAGS.into(), 0])].concat();
+    [info, attribute(IFLA_IFNAME, NAME), attribute(IFLA_MTU, &bytes_of(MTU)), attribute(IFLA_ADDRESS, &[0; 6])].concat()
+}
+
+fn addresses(family: u8) -> impl Iterator<Item = Vec<u8>> {
+    let info = |family: u32, prefix| [[family as u8, prefix, IFA_F_PERMANENT, RT_SCOPE_HOST], INDEX.to_ne_bytes()].concat();
+    let (v4, v6) = (Ipv4Addr::LOCALHOST.octets(), Ipv6Addr::LOCALHOST.octets());
+    let names = [attribute(IFA_ADDRESS, &v4), attribute(IFA_LOCAL, &v4), attribute(IFA_LABEL, NAME)].concat();
+    let all = [[info(linux::AF_INET, PREFIX_LENGTH), names], [info(linux::AF_INET6, 128), attribute(IFA_ADDRESS, &v6)]];
+    all.into_iter().map(|parts| parts.concat()).filter(move |address| [0, address[0]].contains(&family))
+}
+
+fn address_of(port: u32) -> Address {
+    bytes_of([linux::AF_NETLINK, port, 0])
+}
+
+fn check_address(address: &[u8]) -> Result<()> {
+    let is_netlink = parse::<[u16; 6]>(address).is_ok_and(|fields| u32::from(fields[0]) == linux::AF_NETLINK);
+    is_netlink.then_some(()).ok_or(EINVAL.because("that is not a netlink address"))
+}
+
+impl NetlinkSocket {
+    pub fn new(task: &Task, kind: u32, protocol: u32) -> Result<Self> {
+        if ![linux::SOCK_RAW, linux::SOCK_DGRAM].contains(&kind) {
+            return Err(ESOCKTNOSUPPORT.because("netlink has only datagrams"));
+        }
+        if protocol != NETLINK_ROUTE {
+            return Err(EPROTONOSUPPORT.because("the only netlink protocol is NETLINK_ROUTE"));
+        }
+        let (options, replies, queues) = Default::default();
+        Ok(Self { kind, port: task.process.id as u32, options, replies, queues, _charge: task.charge(COST)? })
+    }
+
+    fn answer(&self, request: Header, family: u8) -> Vec<u8> {
+        let message = |kind, flags, body: Vec<u8>| {
+            let length = (size_of::<Header>() + body.len()) as u32;
+            [bytes_of(Header { length, kind, flags, port: self.port, ..request }), body].concat()
+        };
+        let part = |kind, body| message(kind, NLM_F_MULTI, body);
+        let parts = match (request.kind, request.flags & NLM_F_DUMP != 0) {
+            (RTM_GETLINK, true) => part(RTM_NEWLINK, link()),
+            (RTM_GETADDR, true) => addresses(family).flat_map(|address| part(RTM_NEWADDR, address)).collect(),
+            _ => return message(NLMSG_ERROR, 0, [bytes_of(-i32::from(EOPNOTSUPP.0)), bytes_of(request)].concat()),
+        };
+        [parts, part(NLMSG_DONE, bytes_of(0u32))].concat()
+    }
+}
+
+impl Socket for NetlinkSocket {
+    fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn get_option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
+        Ok(bytes_of(match (level, name) {
+            (linux::SOL_SOCKET, linux::SO_TYPE) => self.kind,
+            (linux::SOL_SOCKET, linux::SO_DOMAIN) => linux::AF_NETLINK,
+            (linux::SOL_SOCKET, linux::SO_PROTOCOL) => NETLINK_ROUTE,
+            (linux::SOL_SOCKET, linux::SO_ERROR | linux::SO_ACCEPTCONN) => 0,
+            _ => return Err(options::UNKNOWN),
+        }))
+    }
+
+    fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
+        if level == linux::SOL_SOCKET { self.options.set(name, value) } else { Err(options::UNKNOWN) }
+    }
+
+    /// The groups that it joins have nothing to announce, since `lo` never changes.
+    fn bind(&self, _task: &Task, address: &[u8]) -> Result<()> {
+        check_address(address)
+    }
+
+    fn listen(&self, _task: &Task, _backlog: usize) -> Result<()> {
+        Err(NO_CONNECTIONS)
+    }
+
+    fn connect(&self, _task: &Task, address: &[u8], _patience: Patience) -> Result<()> {
+        check_address(address)
+    }
+
+    fn accept(&self, _task: &Task, _patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
+        Err(NO_CONNECTIONS)
+    }
+
+    fn shut_down(&self, _reading: bool, _writing: bool) -> Result<()> {
+        Err(NO_CONNECTIONS)
+    }
+
+    fn local_address(&self) -> Result<Address> {
+        Ok(address_of(self.port))
+    }
+
+    fn peer_address(&self) -> Result<Address> {
+        Ok(address_of(0))
+    }
+
+    /// Only the first request of a datagram is answered.
+    fn send(&self, _transfer: Transfer, source: &mut dyn Source, _to: &[u8], _ancillary: Ancillary) -> Result<usize> {
+        let (length, mut bytes) = (source.remaining(), [0; size_of::<Header>() + 1]);
+        let wanted = length.min(bytes.len());
+        expect_whole(source.take(&mut bytes), wanted)?;
+        let reply = self.answer(parse(&bytes[..wanted])?, bytes[size_of::<Header>()]);
+        let mut replies = self.replies.lock();
+        if replies.len() == MAX_REPLIES {
+            return Err(ENOBUFS.because("too many replies are unread"));
+        }
+        replies.push_back(reply);
+        drop(replies);
+        self.queues.readable.notify();
+        Ok(length)
+    }
+
+    fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
+        let reply = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+            let mut replies = self.replies.lock();
+            let reply = if transfer.flags.contains(MessageFlags::PEEK) { replies.front().cloned() } else { replies.pop_front() };
+            reply.ok_or(EAGAIN.because("there is nothing to receive"))
+        })?;
+        let length = reply.len().min(sink.remaining());
+        expect_whole(sink.put(&reply), length)?;
+        Ok(Received { length, truncated: reply.len() - length, sender: address_of(0), ..Received::default() })
+    }
+
+    fn poll(&self) -> Events {
+        Events::WRITABLE | events_if(!self.replies.lock().is_empty(), Events::READABLE)
+    }
+
+    fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2] {
+        self.queues.select(interest)
+    }
+
+    fn ioctl(&self, _task: &Task, _request: u32, _argument: u64) -> Result<usize> {
+        Err(NO_SUCH_REQUEST)
+    }
+}
