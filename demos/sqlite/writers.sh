@@ -8,8 +8,6 @@ set -eu
 # The table of accounts and the table of transfers must agree, so half a transaction would show.
 transfers() {
     echo ".timeout 60000"
-    # A commit is the removal of the journal, which only EXTRA syncs. Killing the enclave is like cutting the power.
-    echo "PRAGMA synchronous = EXTRA;"
     for amount in $(seq "$2"); do
         echo "BEGIN IMMEDIATE;
               INSERT INTO transfer(writer, amount, memo) VALUES ('$1', $amount, hex(randomblob(300)));

@@ -106,7 +106,8 @@ pub fn back_up(volume: &Path, key: Option<&Key>, mut to: &File, progress: Progre
         hasher.update(chunk);
         Ok(())
     })?;
-    let trailer = Trailer { volume_len, log_len: log.len() as u64, checksum: hasher.chain_update(&log).finalize().into() };
+    let trailer =
+        Trailer { volume_len, log_len: log.len() as u64, checksum: hasher.chain_update(&log).finalize().into() };
     to.seek(SeekFrom::Start(volume_len))?;
     Ok(to.write_all(&[log, trailer.encode()].concat())?)
 }

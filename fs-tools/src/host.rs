@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use occlum_cryptfs::{
-    BLOCK_SIZE, Block, BlockDevice, BlockFile, Blocking, BlockingFile, Errno, Error, LOG_SIZE, LogFile, Random, Result, Run, Timestamp,
+    BLOCK_SIZE, Block, BlockDevice, BlockFile, Blocking, BlockingFile, Errno, Error, LOG_SIZE, LogFile, Random, Result,
+    Run, Timestamp,
 };
 use rustix::fs::FallocateFlags;
 use rustix::process::{Flock, FlockType, fcntl_getlk};

@@ -51,6 +51,7 @@ static void *sleep_for_ever(void *unused) {
 static void await_signals(void (*handler)(int)) {
   signal(SIGINT, handler);
   signal(SIGTERM, handler);
+  signal(SIGALRM, handler);
   dprintf(STDOUT_FILENO, "ready\n");
   sleep_for_ever(NULL);
 }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from support.service import started
@@ -102,3 +103,11 @@ def test_a_production_enclave_starts_nothing_that_the_host_has_written(app, refu
     refused(app.occlum("build"), 1, "/host lies in a hostfs mount")
     app.configure({"entry_points": ["/bin"]})
     refused(app.build().run("/bin/link"), 125, "no program from a hostfs mount")
+
+
+def test_the_host_cannot_feign_the_programs_timer(app, start):
+    app.configure({**PRODUCTION, "command": ["/bin/probe", "exit-on-signal"]})
+    app.build()
+    process = start()
+    process.send_signal(signal.SIGALRM)
+    assert process.wait(10) == -signal.SIGALRM

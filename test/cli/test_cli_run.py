@@ -59,13 +59,13 @@ def test_root_is_the_first_directory_and_lasts_while_tmp_does_not(app):
 
 def test_trace_and_stats_go_to_standard_error(app):
     result = app.run("/bin/probe", "get", "/etc/group", options=["--trace", "--stats"]).check()
-    assert result.stdout == "root:x:0:\n"
+    assert result.stdout == "root:x:0:\nnogroup:x:65534:\n"
     assert re.search(r'open\("/etc/group", .*\) += 3', result.stderr)
     figures = dict(re.findall(r"^occlum: ([a-z ]+): (\d+)", result.stderr, re.MULTILINE))
     assert all(int(figures[name]) > 0 for name in ("system calls", "exits", "peak memory"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGALRM])
 def test_a_signal_to_occlum_reaches_the_program(start, number):
     for action, status in (("exit-on-signal", number), ("wait", -number)):
         process = start("/bin/probe", action)

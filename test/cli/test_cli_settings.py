@@ -78,7 +78,7 @@ def test_forms_that_mean_the_same(app, contents):
         ('{"mount": [{"target": "/", "type": "unionfs", "options": {"layers": [{"sorce": ""}]}}]}', '"source"?'),
         ('{"mount": [{"target": "/usr/data", "type": "sefs"}]}', "lies in /usr, which is read-only"),
         ('{"mount": [{"target": "/tmp", "type": "sefs"}]}', "lies in /tmp, which is not on the volume"),
-        ('{"process": {"default_stack_size": "64KB"}}', "must be at least 128"),
+        ('{"process": {"default_stack_size": "32KB"}}', "must be at least 64"),
         ('{"env": {"untrusted": ["*"]}}', 'as in "APP_*"'),
         ('{"env": {"untrusted": ["*_LEVEL"]}}', 'as in "APP_*"'),
         ('{"command": "/bin/probe exit 0"}', 'must be an object such as {"program"'),
@@ -167,6 +167,11 @@ def test_entry_points(app, refused, program):
     app.configure({"entry_points": ["/bin/pro"]})
     app.build().run("/bin/pro/allowed", "exit", "0").check()
     refused(app.run(program, "exit", "0"), 126, "entry_points")
+
+
+def test_a_stack_that_is_raised_is_reported(app):
+    app.configure({"process": {"default_stack_size": "64KB"}})
+    assert "default_stack_size is raised to 128" in app.occlum("build").check().stderr
 
 
 def test_stack_size_and_cpus(app):

@@ -67,7 +67,7 @@ def test_gcc(demo):
     assert "Lua 5.4 says that 2^40 is 1099511627776" in printed
 
 
-@pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [10, pytest.param(200, marks=pytest.mark.slow)])
 def test_sqlite(demo, kills):
     printed = demo("sqlite", str(kills))
     assert "all 200 acknowledged commits are among the 200 present" in printed

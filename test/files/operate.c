@@ -40,6 +40,21 @@ static int fill(const char *path, const char *kibibytes) {
   return close(fd);
 }
 
+/* Makes that many writes of a little less than a block. */
+static int append_lines(const char *path, const char *count) {
+  static const char line[4000];
+  int fd = open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
+  for (long left = atol(count); left > 0; left--)
+    if (write(fd, line, sizeof line) != sizeof line)
+      return -1;
+  return close(fd);
+}
+
+static int print_size(const char *path, const char *unused) {
+  struct stat s;
+  return stat(path, &s) ?: printf("%ld", (long)s.st_size);
+}
+
 /* Reads the pattern back, and prints its KiB. Wrong data ends the program. */
 static int verify(const char *path, const char *unused) {
   static uint64_t expected[CHUNK / 8], seen[CHUNK / 8];
@@ -136,6 +151,8 @@ static const struct {
     {"write", write_text},
     {"cat", print_text},
     {"fill", fill},
+    {"append", append_lines},
+    {"size", print_size},
     {"verify", verify},
     {"store", store},
     {"ls", list},

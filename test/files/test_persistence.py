@@ -2,23 +2,12 @@
 
 import os
 import random
-import time
 
 import pytest
 from support import OCCLUM, run
+from support.service import wait_until
 
 BLOCK = 4096
-
-
-@pytest.fixture(scope="module")
-def shared_operator(make_operator):
-    return make_operator()
-
-
-@pytest.fixture
-def operate(shared_operator):
-    shared_operator.instance.discard_volume()
-    return shared_operator
 
 
 def test_names_and_attributes_last_while_memory_does_not(operate):
@@ -57,25 +46,11 @@ def test_the_first_program_starts_at_the_top_if_its_home_is_gone(operate):
     ids=["fsync", "O_SYNC", "mapping"],
 )
 @pytest.mark.usefixtures("io_path")
-def test_what_is_synced_survives_a_kill(operate, operations):
+def test_what_is_synced_survives_a_power_cut(operate, operations):
     with operate.paused_after(*operations):
         pass
+    operate.instance.log.unlink()
     assert operate("cat a") == ["kept"]
-
-
-def test_a_timer_commits(operate):
-    def roots():
-        with operate.instance.volume.open("rb") as volume:
-            return volume.read(4 * BLOCK)
-
-    operate("write a old")
-    before = roots()
-    with operate.paused_after("write a new"):
-        deadline = time.monotonic() + 60
-        while roots() == before:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-    assert operate("cat a") == ["new"]
 
 
 def test_a_removed_file_that_was_open_at_a_kill_takes_no_space(operate):
@@ -128,7 +103,7 @@ def test_a_large_file_streams_from_the_hosts_cache_and_from_its_disk(operate):
 @pytest.mark.usefixtures("io_path")
 def test_a_full_host_disk_gives_enospc_and_loses_nothing(operate):
     def operate_on_12_mib(*operations):
-        limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 12288; exec "$@"', "bash", OCCLUM]
+        limited = ["prlimit", f"--fsize={12 << 20}", OCCLUM]
         result = run(*limited, "run", "/bin/operate", *operations, cwd=operate.instance.directory)
         return operate.results(result.check().stdout)
 
@@ -137,3 +112,13 @@ def test_a_full_host_disk_gives_enospc_and_loses_nothing(operate):
     assert first == "1024"
     assert int(big) > 2048
     assert operate_on_12_mib("rm big", "fill second 2048", "verify second") == ["", "", "2048"]
+
+
+def test_an_emptied_volume_gives_its_space_back(operate):
+    operate("fill big 65536", "fill kept 1024")
+    assert operate.instance.volume.stat().st_size > 64 << 20
+    with operate.paused_after("rm big"):
+        wait_until(lambda: operate.instance.volume.stat().st_size < 4 << 20)
+    assert operate("fill big 65536", "fill last 64", "rm big", "verify kept", "verify last")[-2:] == ["1024", "64"]
+    assert operate.instance.volume.stat().st_size < 4 << 20
+    operate.instance.occlum("fs", "check").check()

@@ -1,6 +1,9 @@
 """Verified but hostile programs run beside victims. Each checks its own outcome; programs/ says what each tries."""
 
+import re
+
 import pytest
+from support import OCCLUM, run
 
 # No host mounts, and a bound on what wild calls can take from the machine.
 SETTINGS = {"mount": [], "resource_limits": {"user_space_max_size": "1GB"}}
@@ -41,4 +44,14 @@ def test_system_call_fuzzer(seed, seconds, instance):
     instance.discard_volume()
     result = instance.run("/bin/fuzz_syscalls", str(seed), str(seconds), timeout=seconds + 120)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout.splitlines()[-2:]
+    instance.occlum("fs", "check").check()
+
+
+@pytest.mark.parametrize(("seed", "seconds"), [(2, 20), pytest.param(2_000_000, 300, marks=pytest.mark.slow)])
+def test_system_call_fuzzer_with_nearly_nothing_left(seed, seconds, hostile_programs, make_instance):
+    instance = make_instance(hostile_programs["fuzz_syscalls"], resource_limits={"user_space_max_size": "512MB"})
+    command = [OCCLUM, "run", "/bin/fuzz_syscalls", str(seed), str(seconds), "exhausted"]
+    result = run("prlimit", f"--fsize={16 << 20}", *command, cwd=instance.directory, timeout=seconds + 180)
+    others = re.sub(r"occlum: out of memory: killed .* of user 6553[34], .*\n", "", result.stderr)
+    assert (result.returncode, others) == (0, ""), result.stdout.splitlines()[-2:]
     instance.occlum("fs", "check").check()

@@ -41,6 +41,7 @@ class Instance:
         self.signing_key = directory / "keys/enclave.pem"
         self.image_key = directory / "keys/image.key"
         self.volume = directory / "run/volume"
+        self.log = directory / "run/volume.log"
 
     @classmethod
     def new(

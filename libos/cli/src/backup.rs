@@ -12,15 +12,18 @@ use occlum_fs_tools::volume_opens_with;
 
 use crate::build::progress;
 use crate::files::PathContext;
-use crate::instance::{Access, Instance};
-use crate::keys::ImageKey;
+use crate::instance::Instance;
+use crate::keys::{ImageKey, rekey};
+use crate::package;
 use crate::record::Record;
 use crate::text::quoted;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write an encrypted copy of the volume as it is now, also while the enclave runs
-    #[command(after_help = "Examples:\n  occlum backup ~/app.backup\n  occlum backup --image-key ~/app.key ~/app.backup")]
+    #[command(
+        after_help = "Examples:\n  occlum backup ~/app.backup\n  occlum backup --image-key ~/app.key ~/app.backup"
+    )]
     Backup(Options),
 
     /// Put a backup in the place of the volume, which is kept as run/volume.replaced
@@ -41,6 +44,9 @@ pub struct Options {
 impl Command {
     pub fn execute(&self, instance: &Instance) -> Result<()> {
         let (Self::Backup(options) | Self::Restore(options)) = self;
+        if let Self::Backup(_) = self {
+            package::data::unpack(instance)?;
+        }
         let key = find_key(instance, options.image_key.as_deref())?;
         match self {
             Self::Backup(_) => write(instance, &options.file, key),
@@ -51,16 +57,19 @@ impl Command {
 
 /// A host that runs a package may have no key at all.
 fn find_key(instance: &Instance, file: Option<&Path>) -> Result<Option<ImageKey>> {
-    let _lock = instance.lock_build(Access::Read)?;
+    let found = ImageKey::find(instance, file)?;
     if file.is_some() {
-        return ImageKey::load(instance, file).map(Some);
+        return Ok(found);
     }
-    // Saving the data never depends on a build.
-    let config = Config::load(&instance.config_file()).unwrap_or(None);
-    match ImageKey::for_storage(instance, None, config.as_ref(), Access::Read) {
-        Ok(key) if volume_opens_with(&instance.volume_file(), &key.key)? => Ok(Some(key)),
-        _ => Ok(None),
+    if let Some(key) = rekey::default_key_in_use(instance)? {
+        return Ok(Some(ImageKey { key, file: None }));
     }
+    let Some(own) = found else { return Ok(None) };
+    let is_the_key = match instance.has_data() {
+        true => volume_opens_with(&instance.volume_file(), &own.key)?,
+        false => Config::load(&instance.config_file())?.is_none_or(|config| own.is_for(&config)),
+    };
+    Ok(is_the_key.then_some(own))
 }
 
 fn errno_of(error: &anyhow::Error) -> Option<Errno> {
@@ -77,7 +86,9 @@ fn write(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result<()> 
     let bar = progress::bytes_without_total("Backing up");
     back_up(&instance.volume_file(), key.as_ref().map(|key| &key.key), new.file(), &|bytes| bar.inc(bytes))
         .map_err(|error| match (errno_of(&error), &key) {
-            (Some(Errno::EIO), _) => anyhow!("{error:#}; `occlum fs check` finds damage, and `occlum fs export` saves the rest"),
+            (Some(Errno::EIO), _) => {
+                anyhow!("{error:#}; `occlum fs check` finds damage, and `occlum fs export` saves the rest")
+            }
             (_, Some(key)) => key.explain(error),
             (_, None) => error,
         })
@@ -86,7 +97,9 @@ fn write(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result<()> 
     let size = BinaryBytes(new.file().metadata().cannot("read", file)?.len());
     new.replace().cannot("write", file)?;
     match key {
-        Some(_) => eprintln!("Wrote {} ({size}). It opens with the volume's key, so keep a copy of that too.", quoted(file)),
+        Some(_) => {
+            eprintln!("Wrote {} ({size}). It opens with the volume's key, so keep a copy of that too.", quoted(file))
+        }
         None => eprintln!(
             "Wrote {} ({size}). The volume's key is not here, so its unused blocks are in the copy too; \
              --image-key leaves them out.",
@@ -108,7 +121,9 @@ fn bring_back(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result
         .with_context(|| format!("cannot restore {}", quoted(file)))?;
     drop(bar);
     match kept {
-        Some(kept) => eprintln!("Restored the volume. The one before is now {}; remove it when you are sure.", quoted(kept)),
+        Some(kept) => {
+            eprintln!("Restored the volume. The one before is now {}; remove it when you are sure.", quoted(kept))
+        }
         None => eprintln!("Restored the volume"),
     }
     Ok(())

@@ -29,15 +29,6 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Replaces the file at `path`. Whoever has the old file open keeps it.
-pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    staged(path, contents, 0o666).and_then(NewFile::replace).cannot("write", path)
-}
-
-pub fn replace_private(path: &Path, contents: &[u8]) -> Result<()> {
-    staged(path, contents, 0o600).and_then(NewFile::replace).cannot("write", path)
-}
-
 /// Creates a file that only its owner can read. Never overwrites: a lost key is lost data.
 pub fn create_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
+use occlum_fs_tools::atomic::NewFile;
 use occlum_fs_tools::atomic::is_scratch;
 use occlum_fs_tools::{SourceDateEpoch, read_blocks};
 use serde::{Deserialize, Serialize};
@@ -45,14 +46,13 @@ impl Record for Manifest {
 
 impl Manifest {
     /// The first way in which `image/` differs from what was built. Files that had to be read are remembered.
-    #[allow(dead_code)]
     pub fn first_change(&self, instance: &Instance) -> Result<Option<Change>> {
         let path = instance.build_directory().join("touched");
         let mut touched = Tree::load(&path).ok().flatten().unwrap_or_default();
         let (change, has_read) = self.tree.compare(&instance.image_directory(), &mut touched)?;
         if has_read {
             // It only saves time, and the instance may be read-only.
-            let _ = touched.store(&path);
+            let _ = touched.staged(&path).map(NewFile::replace);
         }
         Ok(change)
     }
@@ -92,7 +92,6 @@ pub struct Stamp {
 
 impl Stamp {
     /// Whether the file has been neither written nor replaced. Unlike `==`, it overlooks a change of name.
-    #[allow(dead_code)]
     pub fn has_same_contents(&self, other: &Self) -> bool {
         (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
     }

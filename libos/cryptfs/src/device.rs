@@ -12,7 +12,8 @@ pub(crate) const WAITING_BUFFER: usize = 0;
 /// The buffers in which blocks are gathered for writing.
 pub const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
 /// A log starts with room for those, and never grows beyond `LOG_SIZE`.
-pub const LOGGED_BUFFERS_SIZE: u64 = ((OUTGOING_BUFFERS.end - OUTGOING_BUFFERS.start) * MAX_TRANSFER * BLOCK_SIZE) as u64;
+pub const LOGGED_BUFFERS_SIZE: u64 =
+    ((OUTGOING_BUFFERS.end - OUTGOING_BUFFERS.start) * MAX_TRANSFER * BLOCK_SIZE) as u64;
 pub const LOG_SIZE: u64 = 32 << 20;
 
 /// Consecutive blocks of a device.

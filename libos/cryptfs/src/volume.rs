@@ -40,7 +40,9 @@ impl Volume {
         }
         let source = KeySource::fresh(options.random);
         let Some(block) = newest else {
-            return Disk::create(device, Role::Volume, keys, source, options.cache_bytes)?.start_logging(false).map(Self);
+            return Disk::create(device, Role::Volume, keys, source, options.cache_bytes)?
+                .start_logging(false)
+                .map(Self);
         };
         let root = block.decode(Role::Volume, keys)?;
         if file_blocks < root.size {

@@ -28,7 +28,6 @@ pub struct Machine {
     pub image: File,
     pub volume: File,
     /// Where the volume's intent log is, or is to be made.
-    #[allow(dead_code)]
     pub volume_log: Option<std::path::PathBuf>,
     pub attestation: Attestation,
     pub mounts: HostMounts,

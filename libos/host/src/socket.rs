@@ -69,7 +69,9 @@ fn enlarge_send_buffer(socket: i32, extra: i32) -> io::Result<u64> {
     let wanted = (size / 2).saturating_add(extra);
     match size / 2 < limit {
         // SAFETY: as above.
-        true => system_call(|| unsafe { libc::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, (&raw const wanted).cast(), length) }),
+        true => system_call(|| unsafe {
+            libc::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, (&raw const wanted).cast(), length)
+        }),
         false => Ok(0),
     }
 }

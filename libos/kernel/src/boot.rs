@@ -10,7 +10,7 @@ use spin::Once;
 
 use crate::command::{self, Command, Program};
 use crate::prelude::*;
-use crate::{identity, loader, net, process, sched, syscall, vfs};
+use crate::{identity, loader, mm, net, process, sched, syscall, vfs};
 
 /// What every virtual CPU runs.
 pub fn main() -> ! {
@@ -95,6 +95,8 @@ fn report_loopback() {
 
 /// Saves what the processes, which have all ended, leave behind.
 fn commit(outcome: Outcome) -> Outcome {
+    // One that is stuck in the host has not written back its own.
+    mm::write_back_all();
     match vfs::shutdown() {
         Ok(()) => outcome,
         Err(error) => Outcome::Failed(format!("the volume's last changes could not be saved: {}", error.reason)),

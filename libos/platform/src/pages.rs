@@ -57,9 +57,18 @@ pub fn set_limit(bytes: u64) {
     LIMIT.store(bytes, Relaxed);
 }
 
+fn limit_for_pages() -> u64 {
+    limit() - limit() / HEAP_RESERVE
+}
+
+/// Whether the limit allows `bytes` more of pages.
+pub fn has_room(bytes: u64) -> bool {
+    used() + bytes <= limit_for_pages()
+}
+
 pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     let total = USED.fetch_add(bytes, Relaxed) + bytes + HEAP_USED.load(Relaxed);
-    if total > limit() - limit() / HEAP_RESERVE {
+    if total > limit_for_pages() {
         refund(bytes);
         return Err(OutOfMemory);
     }
@@ -67,9 +76,8 @@ pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     Ok(())
 }
 
-/// Called when the heap has handed out more.
+/// Called when the heap is at a peak of its own.
 #[inline]
-#[allow(dead_code)]
 pub(crate) fn note_peak() {
     let total = used();
     if total > PEAK.load(Relaxed) {

@@ -1,10 +1,11 @@
 // Random system calls from several threads must not panic or hang the LibOS, or disturb a victim.
 //
-//     fuzz_syscalls FIRST_SEED SECONDS
+//     fuzz_syscalls FIRST_SEED SECONDS [exhausted]
 //
 // Each seed gets a fresh, unprivileged process, which may well wreck itself. The seed fixes each thread's choices but
 // not how the threads interleave. It is printed first, so the last line names the one that was running.
 #include "openings.h"
+#include "pressure.h"
 
 #include <pthread.h>
 #include <sys/stat.h>
@@ -225,11 +226,14 @@ static void find_system_calls(void) {
 }
 
 int main(int count, char **arguments) {
-  CHECK(count == 3);
+  CHECK(count >= 3);
+  bool is_exhausted = count > 3;
   start_victims();
   find_system_calls();
   umask(0);
   CHECK(mkdir("/tmp/fuzz", 0777) == 0 && mkdir("/root/fuzz", 0777) == 0 && chmod("/root", 0755) == 0);
+  if (is_exhausted)
+    start_pressure();
 
   uint64_t deadline = milliseconds_on(CLOCK_MONOTONIC) + 1000 * atol(arguments[2]), finished = 0,
            first = atol(arguments[1]), seed;
@@ -237,7 +241,11 @@ int main(int count, char **arguments) {
     dprintf(1, "seed %lu\n", seed);
     finished += wait_at_most(start_child(fuzz, seed), MILLISECONDS_PER_SEED) == 0;
     kill_nobodies();
+    if (is_exhausted)
+      keep_up_pressure();
   }
+  if (is_exhausted)
+    end_pressure();
   check_victims();
   printf("%zu system calls, %lu seeds, %lu ran to their end\n", calls.count, seed - first, finished);
   CHECK_CASE(finished > 0, "the fuzzer never got far");

@@ -33,7 +33,7 @@ use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::{self, ImageKey, Key, rekey};
 use crate::manifest::{Digest, Manifest, Stamp, Tree, shown_path};
 use crate::record::Record;
-use crate::settings::Settings;
+use crate::settings::{LEAST_STACK, Settings};
 use crate::signature::{self, Enclave};
 use crate::text::{counted, quoted};
 
@@ -160,6 +160,9 @@ fn warn_about(instance: &Instance, settings: &Settings) {
              written once its other keys are gone from resource_limits",
             settings.raised.join(", ")
         );
+    }
+    if settings.stack_size < LEAST_STACK {
+        eprintln!("occlum: note: process.default_stack_size is raised to {}, the least", BinaryBytes(LEAST_STACK));
     }
     for target in settings.on_volume.iter().map(|target| shown_path(Path::new(&target[1..]))) {
         if !instance.root().join(&target).is_dir() {

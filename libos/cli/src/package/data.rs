@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use occlum_fs_tools::atomic::NewFile;
+use occlum_fs_tools::backup::{back_up, restore};
 
+use crate::build::progress;
 use crate::built::Built;
 use crate::files::PathContext;
 use crate::instance::Instance;
@@ -27,7 +29,8 @@ pub fn copy(instance: &Instance, built: &Built, key_file: Option<&Path>) -> Resu
         eprintln!("occlum: note: without --image-key, the volume's unused blocks are packed too");
     }
     let new = NewFile::create(&instance.packaged_data_file(), 0o600).cannot("copy", &volume)?;
-    std::io::copy(&mut occlum_fs_tools::lock_volume(&volume)?, &mut new.file())?;
+    let bar = progress::bytes_without_total("Backing up");
+    back_up(&volume, key.as_ref(), new.file(), &|bytes| bar.inc(bytes)).context("cannot copy the volume")?;
     Ok(new.file().try_clone()?)
 }
 
@@ -35,8 +38,10 @@ pub fn copy(instance: &Instance, built: &Built, key_file: Option<&Path>) -> Resu
 pub fn unpack(instance: &Instance) -> Result<()> {
     let packaged = instance.packaged_data_file();
     if packaged.exists() && !instance.has_data() {
-        let _lock = occlum_fs_tools::lock_volume(&instance.volume_file())?;
-        fs::rename(&packaged, instance.volume_file()).cannot("rename", &packaged)?;
+        let bar = progress::bytes("Unpacking the data", packaged.metadata().cannot("read", &packaged)?.len());
+        restore(&packaged, &instance.volume_file(), None, &|bytes| bar.inc(bytes))
+            .context("cannot unpack run/packaged-data")?;
+        fs::remove_file(&packaged).cannot("remove", &packaged)?;
     }
     Ok(())
 }

@@ -16,8 +16,9 @@ use crate::document::{Document, Node, Object};
 use crate::instance::SETTINGS_FILE;
 
 const MIN_MEMORY: u64 = 16 << 20;
-/// The LibOS makes no smaller one.
-const MIN_STACK: u64 = 128 << 10;
+const MIN_STACK: u64 = 64 << 10;
+/// The LibOS makes no smaller one, since a program's arguments alone may take this much.
+pub const LEAST_STACK: u64 = 128 << 10;
 pub const DEFAULT_HOME: &str = "HOME=/root";
 const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", DEFAULT_HOME, "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
 

@@ -15,7 +15,6 @@ use occlum_abi::Config;
 use occlum_cryptfs::{Image, OverlayFs, Volume};
 use occlum_fs_tools::{empty_image, open_image, open_volume, salvage_volume, system_time};
 
-#[allow(unused_imports)]
 pub use self::mount::wait_for_mounts;
 pub use self::mount::{MountOptions, mount};
 use crate::files::PathContext;

@@ -88,7 +88,7 @@ fn a_kept_key_is_for_its_enclave_alone_until_the_volume_is_unsealed() {
     let kept = |cpu: &mut Cpu| Volume::locks(&mut device.clone()).unwrap().unwrap().kept_key(cpu).unwrap();
     assert_eq!(kept(&mut keeper), Some(KEY));
     assert_eq!(kept(&mut Cpu { secret: 1, version: 1 }), None);
-    assert!(!device.contents().as_flattened().windows(KEY.len()).any(|bytes| bytes == KEY));
+    assert!(!device.contents().concat().windows(KEY.len()).any(|bytes| bytes == KEY));
     open_volume(&device).unwrap().rewrap(&mut Keys::image_key(&KEY)).unwrap();
     assert_eq!(kept(&mut keeper), None);
 }

@@ -100,7 +100,10 @@ fn a_power_cut_leaves_the_last_sync_and_some_of_the_changes_after_it_in_order() 
         let events = device.state().log.take().unwrap();
         let mut fs = image.mount(&Device::after_power_cut(&events, &mut rng).with_log(log));
         let kept = fs.get("file").unwrap();
-        assert!(kept.len() >= 20 * SIZE && kept.len().is_multiple_of(SIZE) && contents.starts_with(&kept), "seed {seed}");
+        assert!(
+            kept.len() >= 20 * SIZE && kept.len().is_multiple_of(SIZE) && contents.starts_with(&kept),
+            "seed {seed}"
+        );
         reached.insert(kept.len());
         assert_sound(fs);
     }

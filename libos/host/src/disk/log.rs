@@ -35,7 +35,8 @@ fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io:
         return Err(invalid());
     }
     reserve(file, *mapped, length - *mapped)?;
-    let (address, size) = ((shared.address() + shared::LOG + *mapped) as *mut libc::c_void, (length - *mapped) as usize);
+    let (address, size) =
+        ((shared.address() + shared::LOG + *mapped) as *mut libc::c_void, (length - *mapped) as usize);
     let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
     // SAFETY: the range lies in the log's part of the shared memory, to which nothing in this process refers.
     if unsafe { libc::mmap(address, size, rights, flags, file.as_raw_fd(), *mapped as i64) } == libc::MAP_FAILED {

@@ -34,10 +34,6 @@ struct HostMount {
 }
 
 impl HostMounts {
-    pub fn new(mounts: &[Mount], instance: &Path) -> Self {
-        Self::open(mounts, instance, &[]).expect("no mount lies in the instance's own files")
-    }
-
     /// A relative source starts at `instance`.
     pub fn open(mounts: &[Mount], instance: &Path, key_files: &[PathBuf]) -> io::Result<Self> {
         let instance = std::path::absolute(instance)?;

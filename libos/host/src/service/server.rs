@@ -146,10 +146,12 @@ impl Server {
 
     /// Acts on the signals that this process has received, which are given as event bits.
     pub fn signalled(&self, machine: &Machine, events: u64) {
+        use libc::{SIGALRM, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGVTALRM, SIGXCPU};
+        let ending = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR];
         let has = |signal: i32| (events | events >> event::FOREGROUND_SHIFT) >> signal & 1 != 0;
         if has(libc::SIGKILL) {
             self.stop(machine, 0, None);
-        } else if [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter().any(has) {
+        } else if ending.into_iter().any(has) {
             self.stop(machine, DEFAULT_GRACE, None);
         }
     }

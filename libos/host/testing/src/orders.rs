@@ -18,7 +18,7 @@ const VICTIM: u64 = FIRST_COMMAND + 2;
 fn lie(tactic: &str, order: Order) -> Option<Vec<u8>> {
     let changed = match (tactic, order) {
         ("signals", Order::Signal { command, events }) => {
-            let forged = [libc::SIGILL, libc::SIGSEGV, libc::SIGALRM, libc::SIGCHLD, libc::SIGSTOP, libc::SIGSYS];
+            let forged = [libc::SIGILL, libc::SIGSEGV, libc::SIGPIPE, libc::SIGCHLD, libc::SIGSTOP, libc::SIGSYS];
             let forged = forged.into_iter().fold(1, |bits, signal| bits | 1 << signal);
             Order::Signal { command, events: events | forged | forged << FOREGROUND_SHIFT }
         }

@@ -128,7 +128,6 @@ pub fn process_ended(process: &Process, status: ExitStatus) {
 
 /// Tells the user something about `process`: on the host's standard error, and on that of its `occlum exec`. `line`
 /// ends with a newline. It does not sleep.
-#[allow(dead_code)]
 pub fn warn(process: &Process, line: &str) {
     occlum_platform::host::log(line.as_bytes());
     service::warn_client(process, line);

@@ -10,7 +10,6 @@ use core::sync::atomic::Ordering::SeqCst;
 use occlum_abi::call::Call;
 use occlum_abi::service::{FIRST_COMMAND, LAST_COMMAND, Notice, Order, ProcessSummary, Step};
 use occlum_abi::{Config, Outcome, StartError, shared};
-use occlum_platform::fiber::Fiber;
 use occlum_platform::host;
 
 use super::{Command, EXIT_TIME, PROCESS_ENDED, Program, no_room};
@@ -126,7 +125,7 @@ fn start(config: &Config, number: u64, program: Program) -> core::result::Result
     if COMMANDS.lock().len() >= config.max_threads as usize {
         return Err(no_room(EAGAIN.because("it has as many commands as Occlum.json allows threads")));
     }
-    let fiber = crate::mm::retry(|| Ok(Fiber::new()?)).map_err(no_room)?;
+    let fiber = crate::mm::new_fiber(None).map_err(no_room)?;
     let command = Command::start(number, config, program)?;
     COMMANDS.lock().insert(number, command.clone());
     Strand::new().start(fiber, move || {

@@ -1,11 +1,10 @@
 //! Signals between a command and the host's process that stands for it: those that the latter receives go in, and a
 //! stop of the command's first process goes out.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use linux_raw_sys::general as linux;
-use occlum_abi::Outcome;
 use occlum_abi::call::Call;
 use occlum_abi::service::{Notice, Step};
 use occlum_abi::shared::event;
@@ -17,16 +16,21 @@ use crate::process::{self, ExitStatus, Process, Recipients};
 use crate::sched::{self, Strand};
 use crate::signal::{Info, Signal};
 use crate::time::SECOND;
-use crate::{ipc, tty};
+use crate::{debug, mm, net, tty};
 
-/// The signals that a user's shell, terminal, timer or limit sends. The host may send no others, so it cannot feign a
-/// fault or a child's exit.
-const ALLOWED: [u32; 16] = {
+/// The signals that a user's shell or terminal sends. The host cannot feign a fault or a child's exit.
+const FROM_USER: [u32; 10] = {
     use linux::*;
-    [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR]
+    [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGTSTP, SIGCONT, SIGWINCH]
 };
 
-/// Those of them that end a program which does not handle them.
+/// Those of the host's timers and limits. A program takes these for its own, so in production they run no handler.
+const FROM_SYSTEM: [u32; 6] = {
+    use linux::*;
+    [SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR]
+};
+
+/// Those by which a user asks for the end of a run.
 const ENDING: [u32; 5] = [linux::SIGHUP, linux::SIGINT, linux::SIGQUIT, linux::SIGKILL, linux::SIGTERM];
 
 /// Nanoseconds between looks at a first process that is stopped.
@@ -36,9 +40,6 @@ const STOP_CHECK_INTERVAL: u64 = SECOND / 50;
 pub(super) struct Relay {
     /// Until when a stop of the first process is the answer to the host's `SIGTSTP`.
     stop_expected_until: SpinLock<Option<Deadline>>,
-    /// The last of the [`ENDING`] signals that the host sent, or zero.
-    last_ending: AtomicU32,
-    is_abandoned: AtomicBool,
     stops: AtomicU64,
     /// How often the host has sent `SIGCONT`.
     continues: AtomicU64,
@@ -78,12 +79,14 @@ impl Command {
     /// Sends the signals that `events` ask for. It does not sleep.
     pub(super) fn forward(&self, events: u64) {
         let (for_first, for_foreground) = (events, events >> event::FOREGROUND_SHIFT);
-        if let Some(number) = ENDING.into_iter().find(|&number| (for_first | for_foreground) >> number & 1 != 0) {
-            self.relay.last_ending.store(number, SeqCst);
-            ipc::host::OUTPUT_PROGRESS.notify();
+        if self.is_the_run() && ENDING.into_iter().any(|number| (for_first | for_foreground) >> number & 1 != 0) {
+            net::hurry();
         }
         let Some(first) = self.first() else { return };
-        let allowed = ALLOWED.into_iter().filter_map(|number| Some((number, Signal::new(number as i32).ok()?)));
+        let allowed = FROM_USER
+            .into_iter()
+            .chain(FROM_SYSTEM)
+            .filter_map(|number| Some((number, Signal::new(number as i32).ok()?)));
         for (number, signal) in allowed {
             if for_first >> number & 1 != 0 {
                 match signal {
@@ -116,6 +119,9 @@ impl Command {
         match signal {
             // This is the user's way out after a second Ctrl-C, and shells must see it as one.
             Signal::KILL => process.state.lock().end(ExitStatus::Killed(Signal::INT)),
+            _ if FROM_SYSTEM.contains(&(signal.number() as u32)) && !debug::is_debuggable() => {
+                process.state.lock().end(ExitStatus::Killed(signal));
+            }
             _ => {
                 // Only real-time signals can overflow a queue.
                 let _ = process.send(Info::from_kernel(signal));
@@ -123,10 +129,8 @@ impl Command {
         }
     }
 
-    /// Kills the first process and the rest of its session, unless it has ended, and gives up on their output.
+    /// Kills the first process and the rest of its session, unless it has ended.
     pub(super) fn abandon(&self) {
-        self.relay.is_abandoned.store(true, SeqCst);
-        ipc::host::OUTPUT_PROGRESS.notify();
         let Some(first) = self.first() else { return };
         let is_own = |process: &Process, session| match process.id == first.id || session == self.group {
             true => Ok(()),
@@ -134,23 +138,6 @@ impl Command {
         };
         // They may all have ended by now.
         let _ = process::signal_all(Recipients::AllBut(process::INIT), Some(Info::from_kernel(Signal::KILL)), is_own);
-    }
-
-    /// Waits until the host's pipes have taken what was written to them. On Linux the writer would still be waiting, so
-    /// a signal from the user ends the command as it would have ended the writer.
-    pub fn finish_output(&self, outcome: Outcome) -> Outcome {
-        let is_written = self.streams.backlog();
-        ipc::host::push_output(None);
-        if self.relay.last_ending.swap(0, SeqCst) != 0 && matches!(outcome, Outcome::Killed(_)) {
-            return outcome;
-        }
-        let ended = || match self.relay.last_ending.load(SeqCst) {
-            _ if is_written() => Some(outcome.clone()),
-            _ if self.relay.is_abandoned.load(SeqCst) => Some(Outcome::Killed(linux::SIGKILL as u8)),
-            0 => None,
-            signal => Some(Outcome::Killed(signal as u8)),
-        };
-        ipc::host::OUTPUT_PROGRESS.wait_uninterruptibly(Deadline::NEVER, ended).expect("there is no deadline")
     }
 
     /// Stops the host's process along with the first process, so that the user's shell takes over. It does not sleep.
@@ -166,7 +153,8 @@ impl Command {
             while !is_expected && still_stopped().is_some() && !command.is_at_rest() {
                 sched::sleep_until(Deadline::after(STOP_CHECK_INTERVAL));
             }
-            ipc::host::push_output(None);
+            // No timer runs while the host's process is stopped, and it may be killed meanwhile.
+            mm::write_back_all();
             if still_stopped().is_none() {
                 return;
             }

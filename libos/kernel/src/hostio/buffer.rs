@@ -66,7 +66,6 @@ impl Buffer {
     }
 
     /// A buffer outside the pool.
-    #[allow(dead_code)]
     pub fn over(area: Area) -> Self {
         Self(Arc::new(Lease { home: None, length: area.size() as usize, area }))
     }

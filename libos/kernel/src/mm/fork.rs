@@ -4,7 +4,7 @@
 use core::ops::Range;
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window, pages, pool};
+use occlum_platform::{Page, Window, pool};
 
 use super::region::{InChild, Kind};
 use super::space::Space;
@@ -22,9 +22,9 @@ impl Memory {
                 "with MPX guards pointers are absolute, so there is no fork; use posix_spawn, or build with window guards",
             ));
         }
-        // Otherwise a fork bomb would leave nothing for the page faults of the SIPs that exist, and get them killed.
-        pressure::ensure_available((pages::limit() / 8) as usize)?;
-        let child = Self::around(pressure::retry(|| self.space.lock().fork(account))?);
+        pressure::check_room_to_fork(self, account.user())?;
+        let size = || self.sizes().resident;
+        let child = Self::around(pressure::insist(Some(self), size, || self.space.lock().fork(account))?);
         child.shared_views(EVERYWHERE).iter().for_each(|(_, view)| view.register(&child));
         Ok(child)
     }

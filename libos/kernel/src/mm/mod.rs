@@ -32,7 +32,7 @@ use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_abi::sgx::Rights;
 use occlum_platform::{Domain, Inaccessible, ResumePoint, STEP, Window};
 use pause::Threads;
-pub use pressure::{ensure_available, has_available, retry};
+pub use pressure::{ensure_available, insist, new_fiber, retry};
 pub use region::{Kind, Region};
 use space::Space;
 pub use sweep::watch_heap;
@@ -99,7 +99,7 @@ impl Memory {
     /// The memory that `program` starts with.
     pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Arc<Self>> {
         let load = if occlum_platform::pool::is_used() { Space::load_in_pool } else { Space::load };
-        pressure::retry(|| load(program, stack_size)).map(Self::around)
+        load(program, stack_size).map(Self::around)
     }
 
     fn around(mut space: Space) -> Arc<Self> {

@@ -4,9 +4,10 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 
-use occlum_platform::{fiber, pages};
+use occlum_platform::fiber::{self, Fiber};
+use occlum_platform::{OutOfMemory, pages};
 
-use super::{Memory, warm};
+use super::{Memory, give_way, spare, warm};
 use crate::prelude::*;
 use crate::process::Process;
 use crate::signal::{Info, Signal};
@@ -15,48 +16,94 @@ use crate::{command, debug, loader, process, sched};
 /// Nanoseconds between looks at memory that is being freed, and after which it is given up on.
 const PAUSE: u64 = 1_000_000;
 const PATIENCE: u64 = 2_000_000_000;
+/// What a fault must free before it is tried again. One instruction can need several pages, and with less it might
+/// only ever trade each for the next.
+const MARGIN: u64 = 1 << 20;
 
-/// Frees memory that is kept only for speed. Returns whether there was any.
-fn drop_caches() -> bool {
-    warm::evict_all() | loader::forget_programs() | fiber::free_unused_stacks()
-}
-
-/// Whether `bytes` more are within the limit as things stand. This is quick enough to ask under a spin lock.
-pub fn has_available(bytes: usize) -> bool {
-    pages::used().saturating_add(bytes as u64) <= pages::limit()
+/// Frees some of the memory that is kept only for speed. Returns whether there was any. It does not sleep.
+fn drop_some_cache() -> bool {
+    spare::give_back_some() || loader::forget_programs() | fiber::free_unused_stacks()
 }
 
 /// Checks that the instance can afford `bytes` more. An allocation cannot fail, so whatever allocates as much, or as
 /// often, as a SIP likes must ask first. It does not sleep.
 pub fn ensure_available(bytes: usize) -> Result<()> {
-    if has_available(bytes) || (drop_caches() && has_available(bytes)) {
-        Ok(())
-    } else {
-        Err(occlum_platform::OutOfMemory.into())
+    let room = pages::limit().checked_sub(bytes as u64).ok_or(OutOfMemory)?;
+    while pages::used() > room {
+        drop_some_cache().then_some(()).ok_or(OutOfMemory)?;
     }
+    Ok(())
 }
 
 /// Tries `attempt` again if it lacked memory that could be freed.
 pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let result = attempt();
+    let drop_caches = || core::iter::from_fn(|| drop_some_cache().then(give_way)).count() > 0;
     if result.as_ref().is_err_and(|error| error.errno == ENOMEM) && drop_caches() { attempt() } else { result }
+}
+
+/// Like [`retry`], for a call that adds about `size` bytes of pages. If that is little, the call does not fail because
+/// another SIP has taken every page: that one is killed, as it would be for a fault.
+pub fn insist<T>(caller: Option<&Memory>, size: impl Fn() -> u64, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Another call may have held the pages for a moment only.
+    const SPARE_ATTEMPTS: u32 = 2;
+
+    let mut spare_attempts = SPARE_ATTEMPTS;
+    loop {
+        let result = retry(&mut attempt);
+        let lacks_memory = result.as_ref().is_err_and(|error| error.errno == ENOMEM);
+        let Some(size) = lacks_memory.then(&size).filter(|&size| size <= pages::limit() / 64) else { return result };
+        if pages::has_room(size) && spare_attempts > 0 {
+            spare_attempts -= 1;
+        } else if pages::has_room(size) || !make_room(caller, false) {
+            return result;
+        }
+    }
+}
+
+/// The kernel stack for a new thread.
+pub fn new_fiber(caller: Option<&Memory>) -> Result<Fiber> {
+    insist(caller, || fiber::STACK_SIZE, || Ok(Fiber::new()?))
+}
+
+/// Checks that `user` may have another copy of `memory`. The more that user's processes hold, the largest aside, the
+/// more must stay free. So a fork bomb leaves room for the page faults of the others, and gets none of them killed.
+pub(super) fn check_room_to_fork(memory: &Memory, user: u32) -> Result<()> {
+    let most = pages::limit() / 8;
+    ensure_available(most as usize).or_else(|_| {
+        let own = by_memory().into_values().filter(|(_, owners)| owners[0].account.user() == user);
+        let sizes: Vec<_> = own.map(|(memory, _)| memory.sizes().resident).collect();
+        let crowd = sizes.iter().sum::<u64>() - sizes.iter().max().unwrap_or(&0);
+        ensure_available((3 * crowd + memory.sizes().resident).min(most) as usize)
+    })
 }
 
 /// Frees memory for a fault in `memory`, which is not locked. Returns false if its SIP is the one to go, or if it has
 /// none yet.
 pub(super) fn make_room_for(memory: &Memory) -> bool {
+    make_room(Some(memory), true)
+}
+
+fn make_room(caller: Option<&Memory>, may_kill_caller: bool) -> bool {
     static KILLS: Mutex<u64> = Mutex::new(0);
 
-    let (before, kills_before) = (pages::used(), *KILLS.lock());
+    let (used, removed, kills_before) = (pages::used(), pages::removed(), *KILLS.lock());
+    // Others may take what is freed at once.
+    let is_enough = || pages::used() + MARGIN <= used || pages::removed() >= removed + MARGIN;
+    let free_by = |free_some: &dyn Fn() -> bool| {
+        while !is_enough() && free_some() {
+            give_way();
+        }
+    };
     let patience = Deadline::after(PATIENCE);
     let sips = loop {
-        drop_caches();
+        free_by(&drop_some_cache);
         let sips = by_memory();
-        sips.values().for_each(|(memory, _)| memory.space.lock().remove_hidden());
-        if pages::used() < before {
+        sips.values().for_each(|(memory, _)| free_by(&|| memory.give_back_some()));
+        if is_enough() {
             return true;
         }
-        if sips.get(&core::ptr::from_ref(memory)).is_none_or(|(_, owners)| is_dying(owners)) {
+        if caller.is_some_and(|own| sips.get(&core::ptr::from_ref(own)).is_none_or(|(_, owners)| is_dying(owners))) {
             return false;
         }
         // A window that no process has is most likely being taken apart, which may make killing needless.
@@ -78,13 +125,17 @@ pub(super) fn make_room_for(memory: &Memory) -> bool {
     let claims: Vec<_> = living.iter().map(|sip| Claim::of(sip)).collect();
     let Some(victim) = choose_victim(&claims) else { return false };
     let (doomed, owners) = living[victim];
+    let is_caller = caller.is_some_and(|caller| core::ptr::eq(&**doomed, caller));
+    if is_caller && !may_kill_caller {
+        return false;
+    }
     for process in owners {
         command::warn(process, &explain(process, &claims[victim]));
         let _ = process.send(Info::from_kernel(Signal::KILL));
     }
     *kills += 1;
     drop(kills);
-    if core::ptr::eq(&**doomed, memory) {
+    if is_caller {
         return false;
     }
     // It may be waiting for a lock that the caller holds, so its pages are taken instead of awaited.

@@ -374,9 +374,3 @@ impl Space {
         top - page_down(size.clamp(MIN_STACK, top - self.mappings_top - STACK_GAP))..top
     }
 }
-
-impl Space {
-    pub fn remove_hidden(&mut self) {
-        while self.give_back_some() {}
-    }
-}

@@ -89,10 +89,6 @@ pub(super) fn give_back_some() -> bool {
     true
 }
 
-pub(super) fn evict_all() -> bool {
-    core::iter::from_fn(|| super::spare::give_back_some().then_some(())).count() > 0
-}
-
 /// Evicts the surplus windows that no SIP has used since the last sweep.
 pub(super) fn sweep() {
     evict(|pool| pool.has_surplus() && pool.windows[0].0.is_stale);

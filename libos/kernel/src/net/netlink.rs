@@ -71,7 +71,8 @@ fn link() -> Vec<u8> {
 }
 
 fn addresses(family: u8) -> impl Iterator<Item = Vec<u8>> {
-    let info = |family: u32, prefix| [[family as u8, prefix, IFA_F_PERMANENT, RT_SCOPE_HOST], INDEX.to_ne_bytes()].concat();
+    let info =
+        |family: u32, prefix| [[family as u8, prefix, IFA_F_PERMANENT, RT_SCOPE_HOST], INDEX.to_ne_bytes()].concat();
     let (v4, v6) = (Ipv4Addr::LOCALHOST.octets(), Ipv6Addr::LOCALHOST.octets());
     let names = [attribute(IFA_ADDRESS, &v4), attribute(IFA_LOCAL, &v4), attribute(IFA_LABEL, NAME)].concat();
     let all = [[info(linux::AF_INET, PREFIX_LENGTH), names], [info(linux::AF_INET6, 128), attribute(IFA_ADDRESS, &v6)]];
@@ -181,7 +182,11 @@ impl Socket for NetlinkSocket {
     fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
         let reply = transfer.patience.retry(transfer.task, &self.queues.readable, || {
             let mut replies = self.replies.lock();
-            let reply = if transfer.flags.contains(MessageFlags::PEEK) { replies.front().cloned() } else { replies.pop_front() };
+            let reply = if transfer.flags.contains(MessageFlags::PEEK) {
+                replies.front().cloned()
+            } else {
+                replies.pop_front()
+            };
             reply.ok_or(EAGAIN.because("there is nothing to receive"))
         })?;
         let length = reply.len().min(sink.remaining());

@@ -157,14 +157,6 @@ impl Charge {
         self.account.adjust(core::mem::replace(&mut self.bytes, bytes), bytes);
     }
 
-    pub fn grow(&mut self, bytes: usize) -> Result<()> {
-        self.resize(self.bytes.saturating_add(bytes))
-    }
-
-    pub fn shrink(&mut self, bytes: usize) {
-        self.record(self.bytes.saturating_sub(bytes));
-    }
-
     /// Makes `account` pay from now on, whether or not it can afford to.
     pub fn move_to(&mut self, account: &Arc<Account>) {
         account.adjust(0, self.bytes);
@@ -209,7 +201,7 @@ mod tests {
         let (first, second) = (Account::new(1001), Account::new(1002));
         let mut charge = first.record(100);
         first.set_user(1002);
-        charge.shrink(30);
+        charge.record(70);
         assert_eq!((first.held(), second.held(), second.held_by_user()), (70, 0, 70));
         assert_eq!(Account::new(1001).held_by_user(), 0);
         drop(first);

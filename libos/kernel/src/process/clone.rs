@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general as linux;
-use occlum_platform::fiber::Fiber;
 use occlum_platform::{Context, ResumePoint};
 
 use super::tree::{NewId, TREE};
@@ -80,7 +79,7 @@ pub fn sys_clone(
         return Err(ERESTARTNOINTR.because("a signal that came first must not miss the child"));
     }
     // Whatever can fail comes before anything that would need undoing.
-    let fiber = mm::retry(|| Ok(Fiber::new()?))?;
+    let fiber = mm::new_fiber(Some(&task.memory()))?;
     let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, flags)?) };
 
     let mut context = task.context.borrow().clone();
@@ -180,7 +179,7 @@ pub fn start_first(
     prepare: impl FnOnce(&Task) -> bool + Send + 'static,
 ) -> Result<Arc<Process>> {
     let attributes = Attributes::initial(stack_size);
-    let (fiber, directories) = (mm::retry(|| Ok(Fiber::new()?))?, Directories::initial()?);
+    let (fiber, directories) = (mm::new_fiber(None)?, Directories::initial()?);
     let id = NewId::take(group, false)?.keep();
     let process = Arc::new(Process::new(id, FileTable::new(), directories, Actions::default(), attributes));
     let thread = Thread::new(id, ThreadSignals::default(), [0; 16]);

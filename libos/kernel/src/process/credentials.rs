@@ -100,7 +100,6 @@ impl Ids {
 
 impl Process {
     /// For the first process of a command, before it runs anything.
-    #[allow(dead_code)]
     pub fn set_credentials(&self, user: u32, group: u32, supplementary: Vec<u32>) {
         let all = |id| Ids { real: id, effective: id, saved: id };
         self.attributes.lock().credentials =

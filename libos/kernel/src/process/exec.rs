@@ -9,7 +9,7 @@ use super::tree::TREE;
 use super::{Image, Resource};
 use crate::loader::stack::{self, Strings};
 use crate::loader::{self, Program};
-use crate::mm::Memory;
+use crate::mm::{self, Memory};
 use crate::prelude::*;
 use crate::vfs::Executable;
 
@@ -104,8 +104,12 @@ impl Task {
         }
         // Building the stack takes copies of them.
         let _charge = self.charge(2 * (args.size() + env.size()))?;
-        let memory = Memory::load(&program, stack_size)?;
-        let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
+        let size = || program.end() + (args.size() + env.size()) as u64;
+        let (memory, stack) = mm::insist(self.process.memory().as_deref(), size, || {
+            let memory = Memory::load(&program, stack_size)?;
+            let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
+            Ok((memory, stack))
+        })?;
         let (entry, stack_pointer) = (memory.entry, stack.pointer);
 
         self.become_only_thread()?;

@@ -4,7 +4,6 @@
 //! strand has. The locks nest in this order: the [tree], a process's `state`, then a queue of signals.
 
 // Not every part of the LibOS charges yet.
-#[allow(dead_code)]
 mod account;
 pub mod clone;
 pub mod control;
@@ -27,7 +26,6 @@ pub mod wait;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
-#[allow(unused_imports)]
 pub use account::{Account, Charge, charge_caller};
 pub use credentials::Credentials;
 pub use exit::ExitStatus;

@@ -119,7 +119,7 @@ impl Task {
 
             let trap = match self.repeats_call.replace(false) {
                 true => Trap::Gate,
-                false => self.context.borrow_mut().run(&self.memory().domain),
+                false => self.memory().run(&mut self.context.borrow_mut()),
             };
             interrupted_call = None;
             match trap {

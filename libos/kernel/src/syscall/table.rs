@@ -156,8 +156,8 @@ table! {
     dup => vfs::syscalls::sys_dup;
     dup2 => vfs::syscalls::sys_dup2;
     dup3 => vfs::syscalls::sys_dup3;
-    fcntl => vfs::syscalls::sys_fcntl, partial "No signal-driven I/O, leases or `F_NOTIFY`.";
-    ioctl => vfs::syscalls::sys_ioctl, partial "The generic requests but `FIOASYNC`, and those of terminals and sockets.";
+    fcntl => vfs::syscalls::sys_fcntl, partial "No leases or `F_NOTIFY`.";
+    ioctl => vfs::syscalls::sys_ioctl, partial "The generic requests, and those of terminals and sockets.";
     flock => vfs::syscalls::sys_flock;
     read => vfs::syscalls::sys_read;
     write => vfs::syscalls::sys_write;
@@ -268,7 +268,7 @@ table! {
     signalfd4 => ipc::signalfd::sys_signalfd4;
 
     // Sockets
-    socket => net::syscalls::sys_socket, partial "Unix sockets, TCP and UDP.";
+    socket => net::syscalls::sys_socket, partial "Unix sockets, TCP, UDP, and routing netlink's lists of links and addresses.";
     socketpair => net::syscalls::sys_socketpair;
     bind => net::syscalls::sys_bind;
     listen => net::syscalls::sys_listen;

@@ -9,24 +9,15 @@ use super::Terminal;
 use super::host::HostTerminal;
 use super::stdio::{HostFile, flags_of};
 use crate::command::Command;
-use crate::ipc;
 use crate::prelude::*;
 use crate::vfs::{OpenFile, OpenFlags};
 
 #[derive(Default)]
 pub struct Streams {
-    /// The identities of those that are open for writing.
-    outputs: SpinLock<Vec<u64>>,
     terminals: SpinLock<Vec<Arc<Terminal>>>,
 }
 
 impl Streams {
-    /// Returns a test of whether the host has all that has been written so far.
-    pub fn backlog(&self) -> impl Fn() -> bool + use<> {
-        let outputs: Vec<_> = self.outputs.lock().iter().copied().map(ipc::host::backlog).collect();
-        move || outputs.iter().all(|is_written| is_written())
-    }
-
     /// The terminals last only while a process has them open.
     pub fn release(&self) {
         let terminals = core::mem::take(&mut *self.terminals.lock());
@@ -77,9 +68,6 @@ pub fn attach_stdio(task: &Task, command: &Arc<Command>) -> Result<()> {
             break;
         }
         let flags = flags_of(&file.description);
-        if flags.is_writable() {
-            command.streams.outputs.lock().push(identity);
-        }
         let opened = match terminals.get(&identity).filter(|_| is_terminal) {
             Some(terminal) => OpenFile::at_terminal(terminal.index, terminal.open(task, OpenFlags::O_NOCTTY)?, flags)?,
             None => OpenFile::new(file.clone(), flags),

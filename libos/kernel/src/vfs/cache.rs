@@ -89,7 +89,6 @@ impl NameCache {
     }
 
     /// Drops the entries that nothing refers to. Returns whether there were any.
-    #[allow(dead_code)]
     pub fn drop_unused(&self) -> bool {
         let is_unused = |_: &_, cached: &mut Cached| Arc::strong_count(&cached.entry) == 1;
         let evicted: Vec<_> = self.0.lock().entries.extract_if(is_unused).collect();

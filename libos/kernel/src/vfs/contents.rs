@@ -12,7 +12,7 @@ use super::bounce::{Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
 use super::mount::{Locked, Medium};
 use super::{Entry, Inode};
-use crate::mm::{Sink, Source};
+use crate::mm::{self, Sink, Source};
 use crate::prelude::*;
 use crate::process::Resource;
 use crate::sched;
@@ -57,15 +57,12 @@ impl Inode {
         })
     }
 
-    /// Locks the file system for a change to the content that may add `bytes` to it.
-    pub(super) fn begin_change(&self, bytes: u64) -> Result<Locked> {
-        if bytes > 0 {
-            self.mount.check_room(bytes)?;
-        }
+    /// Locks the file system for a change to the content.
+    pub(super) fn begin_change(&self) -> Locked {
         let fs = self.mount.lock();
         fs.will_change(self);
         self.content_changed();
-        Ok(fs)
+        fs
     }
 
     pub(super) fn sync(&self) -> Result<()> {
@@ -89,7 +86,10 @@ impl Inode {
         if missing / BLOCK_SIZE as u64 > self.mount.lock().statfs()?.free_blocks {
             return Err(ENOSPC.because("there is not that much free space"));
         }
-        self.mount.check_room(missing)
+        match self.mount.medium {
+            Medium::Memory => mm::ensure_available(missing as usize).map_err(|error| ENOSPC.because(error.reason)),
+            _ => Ok(()),
+        }
     }
 
     fn check_unsealed(&self) -> Result<()> {
@@ -117,7 +117,7 @@ impl Entry {
             let offset = start + done as u64;
             let part = bounce.part(offset, length - done);
             let taken = source.take(part)?;
-            let write = || Ok(inode.begin_change(taken as u64)?.write(inode.ino, offset, &part[..taken])?);
+            let write = || Ok(inode.begin_change().write(inode.ino, offset, &part[..taken])?);
             let count = inode.mappings.write(offset, &part[..taken], write)?;
             Ok(Step { count, last: count < part.len() || done + count == length })
         })?;
@@ -135,7 +135,7 @@ impl Entry {
         let resize = SetAttr { size: Some(size), ..SetAttr::default() };
         inode
             .mappings
-            .discard(size..u64::MAX, || Ok(inode.begin_change(0)?.set_attr(inode.ino, &resize).map(drop)?))?;
+            .discard(size..u64::MAX, || Ok(inode.begin_change().set_attr(inode.ino, &resize).map(drop)?))?;
         inotify::report(self, Mask::IN_MODIFY);
         Ok(())
     }
@@ -163,8 +163,7 @@ impl Entry {
         for start in (offset..end).step_by(step as usize) {
             sched::give_way()?;
             let length = step.min(end - start);
-            let added = if mode == Fallocate::PunchHole { 0 } else { length };
-            let allocate = || Ok(inode.begin_change(added)?.fallocate(inode.ino, start, length, mode)?);
+            let allocate = || Ok(inode.begin_change().fallocate(inode.ino, start, length, mode)?);
             if zeroes { inode.mappings.discard(start..start + length, allocate) } else { allocate() }?;
             sched::yield_now(task.strand());
         }

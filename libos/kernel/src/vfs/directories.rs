@@ -60,7 +60,6 @@ impl Directories {
     }
 
     /// `chdir`, with a path of the LibOS's own.
-    #[allow(dead_code)]
     pub fn enter(&self, task: &Task, path: &[u8]) -> Result<()> {
         self.change_current(task, resolve(task, DirFd::CWD, path, AtFlags::empty())?)
     }

@@ -39,7 +39,6 @@ impl Executable {
         (self.entry.mount().device, self.entry.inode.ino, self.version)
     }
 
-    #[allow(dead_code)]
     pub fn is_on_host(&self) -> bool {
         self.entry.mount().medium == Medium::Host
     }

@@ -8,13 +8,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use hashbrown::HashMap;
-use occlum_abi::PAGE;
 use occlum_cryptfs::{Attr, FileSystem, Ino};
-use occlum_platform::pages;
 
 use super::cache::NameCache;
 use super::{Inode, commit, device_number};
-use crate::mm;
 use crate::prelude::*;
 use crate::sched::MutexGuard;
 
@@ -117,12 +114,6 @@ impl Mount {
         if self.read_only { Err(EROFS.because("the mount is read-only")) } else { Ok(()) }
     }
 
-    /// Checks that `bytes` of data or names can be added without exhausting the LibOS's heap.
-    pub fn check_room(&self, bytes: u64) -> Result<()> {
-        // Each block has its bookkeeping.
-        if self.medium == Medium::Memory { check_lasting_memory(bytes.saturating_add(bytes / 32)) } else { Ok(()) }
-    }
-
     /// Called when the [`Inode`] for `ino` is dropped.
     pub(super) fn forget(&self, ino: Ino, pinned: bool) {
         let mut inodes = self.inodes.lock();
@@ -135,18 +126,6 @@ impl Mount {
             self.abandoned.lock().push(ino);
             self.has_abandoned.store(true, Release);
         }
-    }
-}
-
-/// Checks that files may take `bytes` more of the instance's memory. That does not come back when a SIP exits, so a
-/// quarter is always left to programs, such as the one that removes the files.
-pub(super) fn check_lasting_memory(bytes: u64) -> Result<()> {
-    // Each end of the data may start a block.
-    let needed = bytes.saturating_add(2 * PAGE);
-    let is_within_share = pages::heap_used().saturating_add(needed) <= pages::limit() / 4 * 3;
-    match is_within_share && mm::ensure_available(needed as usize).is_ok() {
-        true => Ok(()),
-        false => Err(ENOSPC.because("the instance has no memory left for files")),
     }
 }
 

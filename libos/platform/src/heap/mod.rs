@@ -77,6 +77,7 @@ fn count(added: usize, removed: usize) {
     HEAP_USED.store(used, Relaxed);
     if used > PEAK.load(Relaxed) {
         PEAK.store(used, Relaxed);
+        pages::note_peak();
     }
 }
 

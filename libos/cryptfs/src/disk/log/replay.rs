@@ -21,8 +21,13 @@ const DAMAGED: Error = EIO.because(
      removing run/volume.log",
 );
 
+/// The address and the contents of a block that only the log's buffers have.
+type Unwritten = (u64, Box<Block>);
+
 fn pointers<'a>(steps: &'a [Step]) -> impl Iterator<Item = (Pointer, u16)> + 'a {
-    steps.iter().filter_map(|step| if let Step::Block { pointer, slot, .. } = step { Some((*pointer, *slot)) } else { None })
+    steps
+        .iter()
+        .filter_map(|step| if let Step::Block { pointer, slot, .. } = step { Some((*pointer, *slot)) } else { None })
 }
 
 impl Disk {
@@ -81,8 +86,8 @@ impl Disk {
         Ok(())
     }
 
-    /// Returns the addresses and contents of the blocks that only the log's buffers have, or `None` if one is nowhere.
-    fn check_blocks(&mut self, steps: &[Step]) -> Result<Option<Vec<(u64, Box<Block>)>>> {
+    /// Returns the blocks that the volume lacks, or `None` if one is nowhere.
+    fn check_blocks(&mut self, steps: &[Step]) -> Result<Option<Vec<Unwritten>>> {
         self.blocks().prefetch(pointers(steps).map(|(pointer, _)| pointer));
         let (mut block, mut unwritten) = (Box::new([0; BLOCK_SIZE]), Vec::new());
         for (pointer, slot) in pointers(steps) {
@@ -100,7 +105,7 @@ impl Disk {
         Ok(Some(unwritten))
     }
 
-    fn apply(&mut self, step: Step, unwritten: &[(u64, Box<Block>)]) -> Result<()> {
+    fn apply(&mut self, step: Step, unwritten: &[Unwritten]) -> Result<()> {
         match step {
             Step::AddInode(ino, value) => {
                 self.set_next_ino(ino);

@@ -19,9 +19,19 @@ pub enum Step<'a> {
     PutItem(ItemKey, &'a [u8]),
     RemoveItem(ItemKey),
     /// Bytes within one block of a file.
-    Write { ino: Ino, block: u64, start: usize, bytes: &'a [u8] },
+    Write {
+        ino: Ino,
+        block: u64,
+        start: usize,
+        bytes: &'a [u8],
+    },
     /// A whole block, which is in the volume or else still in this slot of the outgoing buffers.
-    Block { ino: Ino, block: u64, pointer: Pointer, slot: u16 },
+    Block {
+        ino: Ino,
+        block: u64,
+        pointer: Pointer,
+        slot: u16,
+    },
     Discard(Ino, Range<u64>),
 }
 

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use occlum_cryptfs::{BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run};
+use occlum_cryptfs::{
+    BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run,
+};
 
 const SECTOR: usize = 512;
 pub type Block = Arc<[u8]>;
@@ -302,7 +304,10 @@ impl IntentLog {
         while done < len {
             let (number, start) = ((offset as usize + done) / BLOCK_SIZE, (offset as usize + done) % BLOCK_SIZE);
             let count = (BLOCK_SIZE - start).min(len - done);
-            visit(&mut self.pages.entry(number).or_insert_with(|| vec![0; BLOCK_SIZE])[start..][..count], done..done + count);
+            visit(
+                &mut self.pages.entry(number).or_insert_with(|| vec![0; BLOCK_SIZE])[start..][..count],
+                done..done + count,
+            );
             done += count;
         }
     }

@@ -4,14 +4,12 @@
 //! checked against what was asked. A write ends only when the host has its bytes, so that no kill can lose them.
 
 mod channel;
-mod outbox;
 mod watch;
 
 use channel::Channel;
 use occlum_abi::call::Call;
 use occlum_abi::descriptor::{CONTROL_SIZE, Description, MAX_DESCRIPTION, Transport};
 use occlum_platform::host;
-pub use outbox::{PROGRESS as OUTPUT_PROGRESS, backlog, push_output};
 use watch::Watch;
 
 use super::{Patience, Queues, progress_or};

@@ -200,7 +200,11 @@ impl Common {
     /// Gives the socket a port at which anyone can reach it, unless it has one. The caller holds the turn.
     pub fn ensure_port(&self, socket: SocketRef) -> Result<()> {
         let address = self.address();
-        if address.port() != 0 { Ok(()) } else { self.take_port(socket, address, self.first_role(), needs_host(address)) }
+        if address.port() != 0 {
+            Ok(())
+        } else {
+            self.take_port(socket, address, self.first_role(), needs_host(address))
+        }
     }
 
     /// Like [`Self::ensure_port`], for a socket that is about to speak to a SIP. Returns whether it had none.

@@ -77,7 +77,8 @@ pub struct HostSocket {
 impl HostSocket {
     pub fn open(family: Family, protocol: Protocol, owner: &Owner) -> Result<Arc<Self>> {
         use linux_raw_sys::net::{SOCK_DGRAM, SOCK_STREAM};
-        let (unit, kind) = (reserve_descriptor(owner)?, if protocol == Protocol::Tcp { SOCK_STREAM } else { SOCK_DGRAM });
+        let (unit, kind) =
+            (reserve_descriptor(owner)?, if protocol == Protocol::Tcp { SOCK_STREAM } else { SOCK_DGRAM });
         Self::adopt(call(Request::Open, [family as u64, kind.into(), 0], i32::MAX as usize)?, family, unit)
     }
 

@@ -32,7 +32,8 @@ struct Flights {
 }
 
 /// No file enters or leaves a parcel without this lock, so under it a socket that only parcels refer to stays so.
-static FLIGHTS: Mutex<Flights> = Mutex::new(Flights { sockets: BTreeMap::new(), counts: BTreeMap::new(), has_collector: false });
+static FLIGHTS: Mutex<Flights> =
+    Mutex::new(Flights { sockets: BTreeMap::new(), counts: BTreeMap::new(), has_collector: false });
 
 fn id_of(file: &Arc<OpenFile>) -> Id {
     Arc::as_ptr(file).addr()

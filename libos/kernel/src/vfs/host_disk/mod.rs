@@ -7,8 +7,8 @@ use core::ops::Range;
 
 use occlum_abi::call::{Call, Disk};
 use occlum_cryptfs::{
-    self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher,
-    LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Run,
+    self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher, LogFile,
+    MAX_TRANSFER, OUTGOING_BUFFERS, Run,
 };
 use occlum_platform::gcm::WideGcm;
 use occlum_platform::host;

@@ -33,7 +33,10 @@ pub struct Attempt {
 
 enum Wait {
     Host(Ticket),
-    Listener { listener: Weak<Endpoint>, _timer: Timer },
+    Listener {
+        listener: Weak<Endpoint>,
+        _timer: Timer,
+    },
     /// It is about to be refused.
     None,
 }
@@ -134,7 +137,9 @@ impl Endpoint {
             (state.error, state.owes_success) = (None, true);
         });
         match call {
-            Ok((listener, charge)) => listener.hear(number, Caller { client: self.clone(), from: local, to: peer, charge }),
+            Ok((listener, charge)) => {
+                listener.hear(number, Caller { client: self.clone(), from: local, to: peer, charge })
+            }
             Err(error) => self.fail(number, error),
         }
         Ok(())
@@ -183,7 +188,8 @@ impl Endpoint {
     }
 
     pub(super) fn fail(self: &Arc<Self>, number: u64, error: Error) {
-        let attempt = self.change(|state| state.conclude(number, Phase::Refused).inspect(|_| state.error = Some(error)));
+        let attempt =
+            self.change(|state| state.conclude(number, Phase::Refused).inspect(|_| state.error = Some(error)));
         attempt.into_iter().for_each(Attempt::withdraw);
     }
 

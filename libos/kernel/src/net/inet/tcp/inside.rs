@@ -56,7 +56,8 @@ impl Endpoint {
     /// The other end, if an exchange with it may get something done.
     pub(super) fn other_end_if_due(self: &Arc<Self>, state: &mut State) -> Option<Arc<Self>> {
         self.time_hold(&mut state.outbox);
-        let is_due = state.outbox.has_bytes_due() || state.inbox.is_awaited_by_peer || state.owes_end() || state.is_closed;
+        let is_due =
+            state.outbox.has_bytes_due() || state.inbox.is_awaited_by_peer || state.owes_end() || state.is_closed;
         match &state.link {
             Link::Inside(other_end) if is_due => other_end.clone(),
             _ => None,

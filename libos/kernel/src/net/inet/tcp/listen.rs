@@ -140,7 +140,9 @@ impl Endpoint {
             let charge = state.charge.account().charge(SOCKET_COST);
             let reserved = match charge.and_then(|charge| Ok((charge, host::reserve_descriptor(&self.common.owner)?))) {
                 Ok(reserved) => reserved,
-                Err(error) => return backlog.error = (backlog.in_flight.len() + backlog.from_host == 0).then_some(error),
+                Err(error) => {
+                    return backlog.error = (backlog.in_flight.len() + backlog.from_host == 0).then_some(error);
+                }
             };
             let (listener, number) = (self.clone(), next_number());
             let accepted = move |done| listener.accepted(number, reserved, &done);

@@ -68,7 +68,8 @@ impl Endpoint {
             socket.reset_on_close(resets);
         }
         // If the host takes the rest, it delivers that by itself, and the run can end as a Linux process would.
-        if outbox.host.is_stalled && state.is_closed && !core::mem::replace(&mut outbox.host.has_enlarged_buffer, true) {
+        if outbox.host.is_stalled && state.is_closed && !core::mem::replace(&mut outbox.host.has_enlarged_buffer, true)
+        {
             socket.enlarge_send_buffer(2 * MAX_BEHIND);
             outbox.host.is_stalled = false;
         }

@@ -121,7 +121,9 @@ impl Endpoint {
                     receiver.deliver(Datagram { bytes: outgoing.bytes, sender, messages });
                     return Ok(());
                 }
-                Found::Refusal => return self.refuse(to, ECONNREFUSED.because("the SIP at that port has another peer")),
+                Found::Refusal => {
+                    return self.refuse(to, ECONNREFUSED.because("the SIP at that port has another peer"));
+                }
                 Found::Nothing => {}
             }
         }
