@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support import run
-from support.tools import ENCLAVE
+from support.tools import ENCLAVE, OCCLUM
 
 ILLEGAL = re.compile(
     r"cpuid|syscall|sysenter|int|iret.?|(in|out)s?[bwl]?|rdpmc|s[gil]dt.?|str[wlq]?|vmcall|l(call|jmp|ret).?"
@@ -12,9 +12,13 @@ ILLEGAL = re.compile(
 FLOATING_POINT = re.compile(r"v?((add|sub|mul|div|sqrt|min|max|u?comi)[sp][sd]|cvt\w+)|f(?!x(save|rstor))\w+")
 
 
+def disassemble(program):
+    return run("llvm-objdump-22", "--disassemble", "--no-show-raw-insn", program).check().stdout
+
+
 @pytest.fixture(scope="module")
 def listing():
-    return run("llvm-objdump-22", "--disassemble", "--no-show-raw-insn", ENCLAVE).check().stdout
+    return disassemble(ENCLAVE)
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +45,12 @@ def test_it_needs_nothing_from_outside():
     report = run("llvm-readelf-22", "--program-headers", "--relocations", "--dynamic", ENCLAVE).check().stdout
     assert not re.search(r"INTERP|NEEDED|\bTLS\b", report)
     assert set(re.findall(r"R_X86_64_\w+", report)) == {"R_X86_64_RELATIVE"}
+
+
+@pytest.mark.parametrize("program", [ENCLAVE, OCCLUM], ids=["enclave", "occlum"])
+def test_no_function_leaves_a_frame_that_it_has_not_entered(program):
+    """LLVM makes such functions when it shrink-wraps one whose stack is aligned to a page."""
+    functions = re.findall(r"^[0-9a-f]+ <_(?:ZN|R).*\n(?:.+\n)+", disassemble(program), re.MULTILINE)
+    leaving = [text for text in functions if re.search(r"leaq\t-0x\w+\(%rbp\), %rsp|movq\t%rbp, %rsp", text)]
+    assert leaving
+    assert not [text.split("\n")[0] for text in leaving if "movq\t%rsp, %rbp" not in text]

@@ -21,7 +21,7 @@ use crate::text::quoted;
 
 pub struct Built {
     pub config: Config,
-    pub signature: Sigstruct,
+    pub signature: Box<Sigstruct>,
     /// Stays the image of `config`, whatever is built later.
     pub image: File,
     /// The key files that the build was given, which no mount may show.

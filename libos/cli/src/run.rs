@@ -128,7 +128,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
     Ok(Run {
         enclave: installation::enclave()?,
         config: built.config,
-        signature: built.signature,
+        signature: *built.signature,
         launch: Launch {
             trace: options.trace,
             owner_key,

@@ -73,14 +73,17 @@ impl Enclave {
 }
 
 /// The build's signature, unchecked. Gives nothing if it is missing or damaged.
-pub fn read(instance: &Instance) -> Result<Option<Sigstruct>> {
+///
+/// It is boxed since it is aligned to a page: LLVM can leave out the prologue of a function that has such a value on
+/// its stack on only one path. `test_enclave_image.py` looks for that.
+pub fn read(instance: &Instance) -> Result<Option<Box<Sigstruct>>> {
     let (path, mut bytes) = (instance.signature_file(), Vec::new());
     let read = File::open(&path).and_then(|file| file.take(size_of::<Sigstruct>() as u64 + 1).read_to_end(&mut bytes));
-    Ok(if_exists(read).cannot("read", &path)?.and_then(|_| Sigstruct::try_copy_from(&bytes)))
+    Ok(if_exists(read).cannot("read", &path)?.and_then(|_| Sigstruct::try_copy_from(&bytes)).map(Box::new))
 }
 
 /// Reads the build's signature, and checks it as `EINIT` does. `rebuild` says how to get a new one.
-pub fn load(instance: &Instance, config: &Config, rebuild: &str) -> Result<Sigstruct> {
+pub fn load(instance: &Instance, config: &Config, rebuild: &str) -> Result<Box<Sigstruct>> {
     let signature = read(instance)?.with_context(|| format!("build/signature is missing or damaged; {rebuild}"))?;
     if Checked::load(&instance.checked_file())? == Some(Checked::of(&Enclave::stamp()?, config, &signature)) {
         return Ok(signature);

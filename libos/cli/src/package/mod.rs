@@ -102,7 +102,7 @@ fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
     members.extend([
         of_instance(instance.settings_file())?,
         of_instance(instance.config_file())?.holding(built.config.to_bytes()),
-        of_instance(instance.signature_file())?.holding(AsRef::<[u8]>::as_ref(&built.signature).to_vec()),
+        of_instance(instance.signature_file())?.holding(AsRef::<[u8]>::as_ref(&*built.signature).to_vec()),
         Member::open_file(instance.image_file().strip_prefix(instance.root())?, 0o644, built.image.try_clone()?)?,
     ]);
     Ok(members)

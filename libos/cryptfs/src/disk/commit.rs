@@ -40,13 +40,10 @@ impl Disk {
     pub(super) fn begin_change(&mut self, need: Need) -> Result<()> {
         self.start_writing()?;
         let data_blocks = if let Need::Data { offset, len, .. } = need { pieces(offset, len).count() } else { 0 };
-        match self.make_ready(need, data_blocks as u64) {
-            // The next commit gives back what an overwrite takes, so it may borrow the blocks kept for removals.
-            Err(error) if error.errno == ENOSPC && self.only_overwrites(need)? => {
-                self.make_ready(Need::Nothing, data_blocks as u64)?;
-            }
-            result => result?,
-        }
+        // The next commit gives back what an overwrite takes, so it may borrow the blocks kept for removals.
+        let is_short = self.shortfall(CHANGE_BLOCKS + REMOVAL_BLOCKS + data_blocks as u64) > 0;
+        let need = if is_short && self.only_overwrites(need)? { Need::Nothing } else { need };
+        self.make_ready(need, data_blocks as u64)?;
         self.begin_record(data_blocks)?;
         self.edits_at_begin = self.tree.pager.edits;
         Ok(())
