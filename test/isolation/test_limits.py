@@ -9,9 +9,11 @@ PROGRAMS = Path(__file__).parent / "limits"
 LIMIT_MIB = 32
 NOBODY = "65534"
 # Killing the hog frees these.
-OWN_KINDS = ["pipes", "sockets", "descriptions", "terminals", "snapshots", "interests", "watches", "locks", "timers"]
-OWN_KINDS += ["unnamed-files", "splices", "polls", "leftovers"]
-KINDS = [*OWN_KINDS, "events", "signals", "file-names", "directories", "clones"]
+OWN_KINDS = ["pipes", "sockets", "terminals", "snapshots", "interests", "locks", "timers", "unnamed-files"]
+OWN_KINDS += ["splices", "polls", "leftovers"]
+# The hog is charged for several times what these take, so memory runs out only once its parent is rightly the largest.
+LIGHT_KINDS = ["descriptions", "watches"]
+KINDS = [*OWN_KINDS, *LIGHT_KINDS, "events", "signals", "file-names", "directories", "clones"]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,7 @@ def test_a_hog_is_refused_while_others_go_on(small, kind):
 @pytest.mark.parametrize("kind", OWN_KINDS)
 def test_a_hog_of_the_same_user_is_the_one_to_be_killed(small, kind):
     small.discard_volume()
-    result = small.run("/bin/hoarding", kind, "0", "8").check()
+    result = small.run("/bin/hoarding", kind, "0", "20").check()
     assert result.stderr.startswith(
         f"occlum: out of memory: killed process {result.stdout.strip()} (hoarding) of user 0"
     )

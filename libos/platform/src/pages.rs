@@ -5,7 +5,7 @@
 
 use core::arch::asm;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use occlum_abi::PAGE;
 use occlum_abi::call::Call;
@@ -25,6 +25,7 @@ static USED: AtomicU64 = AtomicU64::new(0);
 static PEAK: AtomicU64 = AtomicU64::new(0);
 static REMOVED: AtomicU64 = AtomicU64::new(0);
 static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+static HOST_IS_SHORT: AtomicBool = AtomicBool::new(false);
 
 /// Bytes that the LibOS's heap has handed out. Its lock orders the writes.
 pub(crate) static HEAP_USED: AtomicU64 = AtomicU64::new(0);
@@ -66,11 +67,21 @@ pub fn has_room(bytes: u64) -> bool {
     used() + bytes <= limit_for_pages()
 }
 
+/// Whether it was the host, and not the limit, that last refused a page.
+pub fn host_is_short() -> bool {
+    HOST_IS_SHORT.load(Relaxed)
+}
+
+fn refusal(is_hosts: bool) -> OutOfMemory {
+    HOST_IS_SHORT.store(is_hosts, Relaxed);
+    OutOfMemory
+}
+
 pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     let total = USED.fetch_add(bytes, Relaxed) + bytes + HEAP_USED.load(Relaxed);
     if total > limit_for_pages() {
         refund(bytes);
-        return Err(OutOfMemory);
+        return Err(refusal(false));
     }
     PEAK.fetch_max(total, Relaxed);
     Ok(())
@@ -142,7 +153,7 @@ pub(crate) unsafe fn add_zeroed(range: Range<u64>) -> Result<(), OutOfMemory> {
         Some(missing) => {
             // SAFETY: nothing has used these pages.
             unsafe { remove(range.start..missing) };
-            Err(OutOfMemory)
+            Err(refusal(true))
         }
     }
 }
@@ -155,7 +166,8 @@ pub(crate) unsafe fn add_zeroed(range: Range<u64>) -> Result<(), OutOfMemory> {
 pub(crate) unsafe fn add_copy(page: u64, contents: &PageBuffer, rights: Rights) -> Result<(), OutOfMemory> {
     let flags = secinfo::TYPE_REGULAR | rights.bits();
     // SAFETY: the page does not exist yet, and the source is an aligned page of the enclave.
-    unsafe { on_page(leaf::EACCEPTCOPY, flags, page, contents.0.as_ptr() as u64) }.then_some(()).ok_or(OutOfMemory)
+    let is_added = unsafe { on_page(leaf::EACCEPTCOPY, flags, page, contents.0.as_ptr() as u64) };
+    is_added.then_some(()).ok_or_else(|| refusal(true))
 }
 
 /// Gives pages more rights.

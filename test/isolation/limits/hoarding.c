@@ -3,7 +3,7 @@
 //
 //     hoarding KIND USER [MIB]
 //
-// With MIB, the parent goes on to touch that much memory, for which the hog must be killed.
+// With MIB, the parent goes on to touch up to that much memory, for which the hog must be killed.
 #include "../../support/check.h"
 
 #include <fcntl.h>
@@ -75,8 +75,7 @@ static void watches(void) {
 static void events(void) {
   for (int i = 0; i < 100; i++)
     CHECK(inotify_add_watch(ends[0] = inotify_init(), "/tmp", IN_CREATE) > 0);
-  for (int i = 0; i < 10000; i++)
-    CHECK(close(creat(next_name("/tmp"), 0600)) == 0 && unlink(name) == 0);
+  UNTIL_REFUSED((ends[0] = creat(next_name("/tmp"), 0600)) >= 0 && close(ends[0]) == 0 && unlink(name) == 0, ENOMEM);
 }
 
 static void locks(void) {
@@ -222,7 +221,9 @@ int main(int count, char **arguments) {
   CHECK(waitpid(hog, NULL, WNOHANG) == 0);
 
   if (count > 3) {
-    touch(atol(arguments[3]) * MIB);
+    // The hog's end closes the pipe.
+    for (long left = atol(arguments[3]); poll(&(struct pollfd){done[0], POLLIN}, 1, 1) == 0; touch(MIB))
+      CHECK(left-- > 0);
     CHECK(end_of(hog) == -SIGKILL);
     printf("%d\n", hog);
   }

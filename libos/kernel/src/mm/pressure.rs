@@ -13,7 +13,7 @@ use crate::process::Process;
 use crate::signal::{Info, Signal};
 use crate::{command, debug, loader, process, sched};
 
-/// Nanoseconds between looks at memory that is being freed, and after which it is given up on.
+/// Nanoseconds between looks at memory that is being freed, and after which it is given up on if none has been.
 const PAUSE: u64 = 1_000_000;
 const PATIENCE: u64 = 2_000_000_000;
 /// What a fault must free before it is tried again. One instruction can need several pages, and with less it might
@@ -55,7 +55,7 @@ pub fn insist<T>(caller: Option<&Memory>, size: impl Fn() -> u64, mut attempt: i
         let Some(size) = lacks_memory.then(&size).filter(|&size| size <= pages::limit() / 64) else { return result };
         if pages::has_room(size) && spare_attempts > 0 {
             spare_attempts -= 1;
-        } else if pages::has_room(size) || !make_room(caller, false) {
+        } else if pages::has_room(size) || !make_room(size, caller, false) {
             return result;
         }
     }
@@ -81,24 +81,30 @@ pub(super) fn check_room_to_fork(memory: &Memory, user: u32) -> Result<()> {
 /// Frees memory for a fault in `memory`, which is not locked. Returns false if its SIP is the one to go, or if it has
 /// none yet.
 pub(super) fn make_room_for(memory: &Memory) -> bool {
-    make_room(Some(memory), true)
+    make_room(0, Some(memory), true)
 }
 
-fn make_room(caller: Option<&Memory>, may_kill_caller: bool) -> bool {
+fn make_room(size: u64, caller: Option<&Memory>, may_kill_caller: bool) -> bool {
     static KILLS: Mutex<u64> = Mutex::new(0);
 
     let (used, removed, kills_before) = (pages::used(), pages::removed(), *KILLS.lock());
-    // Others may take what is freed at once.
-    let is_enough = || pages::used() + MARGIN <= used || pages::removed() >= removed + MARGIN;
+    // Memory may have been freed since the caller failed, and others may take what is freed at once.
+    let is_enough = || {
+        (pages::has_room(size.max(MARGIN)) && !pages::host_is_short())
+            || pages::used() + MARGIN <= used
+            || pages::removed() >= removed + MARGIN
+    };
     let free_by = |free_some: &dyn Fn() -> bool| {
         while !is_enough() && free_some() {
             give_way();
         }
     };
-    let patience = Deadline::after(PATIENCE);
+    let (mut lowest, mut patience) = (used, Deadline::after(PATIENCE));
     let sips = loop {
-        free_by(&drop_some_cache);
+        // A window that no process has is most likely being taken apart, which may make killing needless.
         let sips = by_memory();
+        let is_freeing = warm::leases() > sips.len() || process::any_is_exiting();
+        free_by(&drop_some_cache);
         sips.values().for_each(|(memory, _)| free_by(&|| memory.give_back_some()));
         if is_enough() {
             return true;
@@ -106,8 +112,9 @@ fn make_room(caller: Option<&Memory>, may_kill_caller: bool) -> bool {
         if caller.is_some_and(|own| sips.get(&core::ptr::from_ref(own)).is_none_or(|(_, owners)| is_dying(owners))) {
             return false;
         }
-        // A window that no process has is most likely being taken apart, which may make killing needless.
-        let is_freeing = warm::leases() > sips.len() || process::any_is_exiting();
+        if pages::used() < lowest {
+            (lowest, patience) = (pages::used(), Deadline::after(PATIENCE));
+        }
         if !is_freeing || patience.has_passed() {
             break sips;
         }
@@ -187,7 +194,7 @@ fn explain(process: &Process, claim: &Claim) -> String {
         format!(" ({})", name.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii())
     });
     let (used, limit) = (pages::used(), pages::limit());
-    let cause = match used < limit / 4 * 3 {
+    let cause = match pages::host_is_short() {
         true => format!("The host gives no more pages, with {} MiB in use", used >> 20),
         false => format!(
             "The instance may use {} MiB; raise resource_limits.user_space_max_size in Occlum.json",

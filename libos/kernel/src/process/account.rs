@@ -40,6 +40,11 @@ fn headroom(own: usize, users: usize, limit: usize) -> usize {
     limit / 128 + own.saturating_mul(4).min(limit / 8) + users.min(limit / 8)
 }
 
+/// Less than that, but a hog still leaves more than a small process of its user needs.
+fn essential_headroom(own: usize, users: usize, limit: usize) -> usize {
+    headroom(own, users, limit) - (headroom(own, users, limit) / 2).min(limit / 16)
+}
+
 impl Account {
     pub fn new(user: u32) -> Arc<Self> {
         Arc::new(Self(SpinLock::new(Balance { held: 0, user, user_total: total_of(user) })))
@@ -106,7 +111,7 @@ impl Account {
 
     /// For what a process needs in order to wind down, so it succeeds for a while after other charges have failed.
     pub fn charge_essential(self: &Arc<Self>, bytes: usize) -> Result<Charge> {
-        self.afford_leaving(bytes, |own, users, limit| headroom(own, users, limit) / 2).map(|()| self.record(bytes))
+        self.afford_leaving(bytes, essential_headroom).map(|()| self.record(bytes))
     }
 
     /// A charge for memory that is held already and cannot be refused. The caller must have bounded it.
@@ -192,6 +197,7 @@ mod tests {
     fn whoever_holds_more_must_leave_more() {
         let (newcomer, peer, hog) = (headroom(0, 0, LIMIT), headroom(0, LIMIT, LIMIT), headroom(LIMIT, LIMIT, LIMIT));
         assert!(0 < newcomer && newcomer < peer && peer < hog && hog < LIMIT / 3);
+        assert!((peer + 1..hog).contains(&essential_headroom(LIMIT, LIMIT, LIMIT)));
         // A page fault fails in the last thirty-second.
         assert!(newcomer < LIMIT / 32 && peer / 2 > LIMIT / 32);
     }

@@ -271,7 +271,10 @@ impl FileTable {
         let mut unseen = 0;
         let take_next = || {
             let mut table = self.0.lock();
-            let is_chosen = |&index: &usize| matches!(table.slots[index], Slot::Open { close_on_exec, .. } if chosen(index, close_on_exec));
+            let is_chosen = |&index: &usize| match table.slots[index] {
+                Slot::Open { close_on_exec, .. } => chosen(index, close_on_exec),
+                _ => false,
+            };
             let index = (unseen..table.slots.len()).find(is_chosen)?;
             unseen = index + 1;
             Some(table.free(index))
