@@ -237,7 +237,8 @@ def test_includes(copy, image, tmp_path):
 def test_the_built_in_base_replaces_no_file(copy, image, tmp_path):
     write(tmp_path, {"hosts": "copied", "image/etc/passwd": "there"})
     copy("includes: [base.yaml]\n" + target("copy: [{files: [hosts]}]", "/etc")).check()
-    assert listing(image) == {"etc/hosts": "copied", "etc/passwd": "there", "etc/group": "root:x:0:\n"}
+    groups = "root:x:0:\nnogroup:x:65534:\n"
+    assert listing(image) == {"etc/hosts": "copied", "etc/passwd": "there", "etc/group": groups}
 
 
 def test_modes_and_times_are_kept_and_only_changes_are_copied(copy, image, tmp_path):

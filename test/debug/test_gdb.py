@@ -121,7 +121,11 @@ def test_no_thread_misses_a_breakpoint(app, program):
 
 def test_the_program_reads_standard_input_and_outlives_a_detach(app):
     result = gdb(app, ["break describe", "start", "detach"], "/bin/subject", "echo", stdin="a line\n")
-    assert "got a line\ntotal 15\n" in result.stdout
+    # What gdb says of the detach may come between the two.
+    assert [line for line in result.stdout.splitlines() if line.startswith(("got", "total"))] == [
+        "got a line",
+        "total 15",
+    ]
     assert result.returncode == 15
 
 
@@ -140,7 +144,7 @@ def test_ctrl_c_stops_the_program_in_gdb_whose_channel_is_private(app, tmp_path_
     ) as process:
         try:
             assert "spinning\n" in iter(process.stdout.readline, "")
-            assert sorted(stat.S_IMODE(path.stat().st_mode) for path in temporary.iterdir()) == [0o600, 0o700]
+            assert {stat.S_IMODE(path.stat().st_mode) for path in temporary.iterdir()} == {0o700}
             os.killpg(process.pid, signal.SIGINT)
             output, _ = process.communicate(timeout=60)
         finally:

@@ -99,7 +99,9 @@ def test_a_backup_of_a_running_enclave_is_of_one_moment(cc, tmp_path, has_key):
     source = Instance.new(tmp_path / "app", [cc(CHURN, name="churn")]).build()
     instance, key = (source if has_key else deploy(source, tmp_path)), ["--image-key", source.image_key]
     backups = [tmp_path / f"backup-{number}" for number in range(6)]
-    with subprocess.Popen([OCCLUM, "run", *key, "/bin/churn"], cwd=instance.directory, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        [OCCLUM, "run", *key, "/bin/churn"], cwd=instance.directory, stdout=subprocess.PIPE
+    ) as server:
         try:
             assert server.stdout.readline() == b"ready\n"
             for backup in backups:
@@ -161,6 +163,7 @@ def test_a_backup_that_does_not_fit_leaves_the_last_one(instance, tmp_path):
 
 def test_the_samples_of_a_backup_and_of_a_log_open(instance, tmp_path):
     key = ["--image-key", SAMPLES / "image.key"]
+    instance.build(*key)
     for name in "v1.backup", "v1-with-log.backup":
         (tmp_path / name).write_bytes(gzip.decompress((SAMPLES / f"{name}.gz").read_bytes()))
         instance.occlum("restore", *key, tmp_path / name).check()

@@ -133,7 +133,7 @@ def test_an_owners_key_is_needed_and_a_wrong_one_says_so(instance, tmp_path):
     instance.build("--image-key", key)
     assert "wrong key" in fails(instance, "import", key, "/root")
     put(instance, "/root/file", b"data", "--image-key", key)
-    assert "pass the owner's key with --image-key" in fails(instance, "check")
+    assert "pass the right one with --image-key" in fails(instance, "check")
     assert "wrong key" in fails(instance, "export", "--image-key", other, "/root/file", "-")
     assert get(instance, "/root/file", "--image-key", key) == b"data"
 

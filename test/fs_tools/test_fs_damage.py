@@ -47,7 +47,7 @@ def large(tmp_path_factory):
 
 def without_reported_losses(message):
     expected = bytearray(LARGE)
-    for first, last in re.findall(r"(\d+) to (\d+)", "".join(re.findall("bytes (.*) are lost", message))):
+    for first, last in re.findall(r"(\d+) to (\d+)", "".join(re.findall("large whole: bytes (.*) are lost", message))):
         expected[int(first) : int(last) + 1] = bytes(int(last) + 1 - int(first))
     return expected
 

@@ -138,8 +138,8 @@ int main(int argc, char **argv) {
   const struct {
     const char *name;
     void (*run)(void);
-  } actions[] = {ACTION(streams), ACTION(write_file), ACTION(read_file), ACTION(keep_file),
-                 ACTION(tcp),     ACTION(udp),        ACTION(clocks),    ACTION(spill), ACTION(loopback)};
+  } actions[] = {ACTION(streams), ACTION(write_file), ACTION(read_file), ACTION(keep_file), ACTION(tcp),
+                 ACTION(udp),     ACTION(clocks),     ACTION(spill),     ACTION(loopback)};
   memset(&fenced, FENCE, sizeof fenced);
   for (size_t i = 0; i < sizeof secrets; i++)
     secrets[i] = "top secret"[i % 10];

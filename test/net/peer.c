@@ -167,8 +167,7 @@ int main(int, char **arguments) {
     PUT(fd, "two");
     for (dprintf(STDOUT_FILENO, "6\n");;)
       __asm__ volatile("");
-  }
-  else if (strcmp(action, "send-and-exit") == 0)
+  } else if (strcmp(action, "send-and-exit") == 0)
     send_and_exit(fd, atoi(arguments[3]));
   else if (strcmp(action, "reject") == 0)
     reject(fd);

@@ -55,7 +55,9 @@ def test_a_program_that_is_run_on_linux_says_how_to_run_it(project, guards):
 def test_a_program_that_reaches_the_stub_for_linux_is_rejected(project, jump):
     project.write("answer.s", f".globl answer\nanswer: {jump}\nret\n")
     project.gcc("main.c", "answer.s", "-o", "program").check()
-    assert "forbidden-instruction" in project.run(OCCLUM_VERIFY, "program").stderr
+    result = project.run(OCCLUM_VERIFY, "program")
+    assert result.returncode == 1 and "rule invalid-instruction" in result.stderr
+    assert "<__occlum_host_entry+" in result.stderr
 
 
 @pytest.mark.parametrize("guards", ["window", "mpx"])

@@ -10,7 +10,8 @@ static void the_list_of_addresses(void) {
   int found = 0;
   CHECK(getifaddrs(&list) == 0);
   for (struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-    if (entry->ifa_addr && entry->ifa_addr->sa_family == family && memcmp(entry->ifa_addr, &wanted, address_size()) == 0) {
+    if (entry->ifa_addr && entry->ifa_addr->sa_family == family &&
+        memcmp(entry->ifa_addr, &wanted, address_size()) == 0) {
       CHECK(strcmp(entry->ifa_name, "lo") == 0 && entry->ifa_flags & IFF_LOOPBACK && entry->ifa_flags & IFF_UP);
       found++;
     }
