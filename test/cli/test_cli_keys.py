@@ -7,7 +7,7 @@ import stat
 import pytest
 from support import ROOT
 
-SAMPLE_KEY = ROOT / "libos/cli/samples/image-key-v1"
+SAMPLE_KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
 
 
 @pytest.fixture

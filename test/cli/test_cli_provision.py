@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from support import OCCLUM, ROOT, Instance, run
 from support.tools import TEST_HOST
 
-KEY = ROOT / "libos/cli/samples/image-key-v1"
+KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
 GREETING = b"occlum-key-request v1\n"
 TAG = b"occlum asks for the owner's key1"
 REPORT_DATA, PUBLIC_KEY, REPLY_SIZE = 368, 400, 113

@@ -16,7 +16,7 @@ from support import OCCLUM, ROOT, Instance, run
 from support.service import server_of, started, wait_until
 from support.users import NOBODY, home_directory, run_as_user
 
-KEY = ROOT / "libos/cli/samples/image-key-v1"
+KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
 GREETING = b"occlum-service v1\n"
 
 needs_two_users = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become a second user")

@@ -28,7 +28,7 @@ def released(probe, tmp_path):
         for key in OLD_KEY, SAMPLES / "enclave.pem":
             shutil.copy(key, app.directory / "keys")
         (app.directory / "build").mkdir()
-        shutil.copy(ROOT / "libos/cli/samples/config-v2", app.directory / "build/config")
+        shutil.copy(ROOT / "libos/untrusted/cli/samples/config-v2", app.directory / "build/config")
         put_volume(app, name)
         return app
 

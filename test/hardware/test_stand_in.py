@@ -1,4 +1,4 @@
-"""Hardware builds, through the real `sgx` back end, on a stand-in for the driver and the vDSO (libos/host/testing)."""
+"""Hardware builds, through the real `sgx` back end, on a stand-in for the driver and the vDSO (libos/untrusted/test-host)."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Hostile hosts are part of a build of the `occlum` command that only tests have: see libos/host/testing."""
+"""Hostile hosts are part of a build of the `occlum` command that only tests have: see libos/untrusted/test-host."""
 
 from pathlib import Path
 

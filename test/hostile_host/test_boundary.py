@@ -1,4 +1,4 @@
-"""The real enclave image against hosts that attack its entry and exit code (libos/host/testing/src/boundary).
+"""The real enclave image against hosts that attack its entry and exit code (libos/untrusted/test-host/src/boundary).
 
 Each of them enters with garbage in every register, and ends the run if an exit leaves anything behind.
 """

@@ -1,4 +1,4 @@
-"""The real enclave image as a service, under a host that changes its orders (libos/host/testing/src/orders.rs)."""
+"""The real enclave image as a service, under a host that changes its orders (libos/untrusted/test-host/src/orders.rs)."""
 
 import shutil
 import signal

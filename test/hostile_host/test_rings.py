@@ -1,4 +1,4 @@
-"""The real enclave image against a host that lies in the I/O rings (libos/host/testing/src/rings), on both paths.
+"""The real enclave image against a host that lies in the I/O rings (libos/untrusted/test-host/src/rings), on both paths.
 
 After every run the host searches the shared memory for the program's secrets and for the enclave's addresses.
 """

@@ -1,4 +1,4 @@
-"""Serves stage 0 to the loader's fuzzer, libos/kernel/src/loader/fuzzing.rs, which compares the two.
+"""Serves stage 0 to the loader's fuzzer, libos/trusted/kernel/src/loader/fuzzing.rs, which compares the two.
 
 Each message is a 32-bit length and that many bytes. First come example files, and an empty message. Then each file on
 stdin gets a reply: how the verifier takes it to be laid out, or "refused" and why.

@@ -34,5 +34,5 @@ def test_loader_agrees_on_what_either_fuzzer_reaches(corpus):
     """The verifier's coverage guides the first run, and the loader's the others."""
     fuzz(sys.executable, HERE / "fuzz_elf.py", corpus, runs=50_000, corpus=corpus)
     for target, runs in (("load", 500_000), ("agree", 100_000)):
-        command = ("cargo", "fuzz", "run", "-s", "none", "--fuzz-dir", "libos/kernel/fuzz", target, corpus, "--")
+        command = ("cargo", "fuzz", "run", "-s", "none", "--fuzz-dir", "libos/trusted/kernel/fuzz", target, corpus, "--")
         fuzz(*command, runs=runs, corpus=corpus)

@@ -1,0 +1,13 @@
+//! Keys, digests and sizes that images and volumes have in common.
+
+/// An image key: the owner's, or an instance's default one.
+pub type Key = [u8; 32];
+/// The SHA-256 of a root block, which identifies one state of an image or a volume.
+pub type Digest = [u8; 32];
+
+/// The most blocks in one transfer of a [`BlockDevice`](crate::BlockDevice).
+pub const MAX_TRANSFER: usize = 256;
+/// How many buffers such a device has.
+pub const BUFFERS: usize = 14;
+/// A bound on the memory that caches an image or a volume. Only data that is read again fills it.
+pub const DEFAULT_CACHE_BYTES: usize = 256 << 20;

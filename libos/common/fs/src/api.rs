@@ -1,0 +1,94 @@
+//! The interface of every file system.
+
+use alloc::vec::Vec;
+
+use crate::{Attr, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs};
+
+/// A file system, addressed by inode number, whose root is [`ROOT`](crate::ROOT).
+///
+/// Results and errors are Linux's. Paths, permission checks, locks, notification, and I/O on FIFOs, sockets and devices
+/// are the caller's. A name is any bytes but `/` and NUL. An inode that is gone gives `ENOENT`. Reading leaves `atime`
+/// alone, as under `noatime`.
+pub trait FileSystem: Send {
+    /// Finds a name, which may be `.` or `..`. The root is its own parent.
+    fn lookup(&mut self, dir: Ino, name: &[u8]) -> Result<Attr>;
+
+    fn attr(&mut self, ino: Ino) -> Result<Attr>;
+
+    fn set_attr(&mut self, ino: Ino, changes: &SetAttr) -> Result<Attr>;
+
+    /// Reads from a regular file. The count is short only at its end.
+    fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Reads likewise, but may leave out of the buffer the first bytes, as far as `direct` takes them. It may have taken
+    /// some even if the read fails.
+    fn read_direct(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], _direct: &mut DirectSink) -> Result<usize> {
+        self.read(ino, offset, buffer)
+    }
+
+    /// Writes to a regular file. The count is short only if an error stops the write part-way.
+    fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<usize>;
+
+    /// Writes all of `data`, or gives the error that stopped it.
+    fn write_all(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<()> {
+        let mut done = 0;
+        while done < data.len() {
+            done += self.write(ino, offset + done as u64, &data[done..])?;
+        }
+        Ok(())
+    }
+
+    fn fallocate(&mut self, ino: Ino, offset: u64, len: u64, mode: Fallocate) -> Result<()>;
+
+    /// The first offset from `offset` on that lies in data, or in a hole.
+    fn seek(&mut self, ino: Ino, offset: u64, target: Seek) -> Result<u64>;
+
+    /// Creates a file of any kind. A set-group-ID directory passes its group on.
+    fn create(&mut self, dir: Ino, name: &[u8], node: &NewNode) -> Result<Attr>;
+
+    /// Creates a regular file with no name, already [opened](Self::open) once (`O_TMPFILE`, `memfd_create`).
+    fn create_unnamed(&mut self, node: &NewNode) -> Result<Attr>;
+
+    /// Gives a file another name. Whether one with no name may get one is the caller's decision.
+    fn link(&mut self, ino: Ino, dir: Ino, name: &[u8]) -> Result<Attr>;
+
+    fn unlink(&mut self, dir: Ino, name: &[u8]) -> Result<()>;
+
+    fn rmdir(&mut self, dir: Ino, name: &[u8]) -> Result<()>;
+
+    fn rename(&mut self, dir: Ino, name: &[u8], new_dir: Ino, new_name: &[u8], mode: RenameMode) -> Result<()>;
+
+    fn read_link(&mut self, ino: Ino) -> Result<Vec<u8>>;
+
+    /// Lists a directory, `.` and `..` first, from `cookie` (0 is the start) until `emit` returns false.
+    /// An entry that exists throughout a listing appears exactly once, whatever else is added or removed.
+    fn read_dir(&mut self, dir: Ino, cookie: u64, emit: &mut dyn FnMut(DirEntry) -> bool) -> Result<()>;
+
+    /// Keeps an inode of any kind alive, even without a name, until the matching [`release`](Self::release).
+    fn open(&mut self, ino: Ino);
+
+    fn release(&mut self, ino: Ino) -> Result<()>;
+
+    /// Fails with `EROFS` if the inode can never be changed. For `open` with write access, and `access(W_OK)`.
+    fn check_writable(&mut self, ino: Ino) -> Result<()>;
+
+    fn statfs(&mut self) -> Result<StatFs>;
+
+    /// Makes every change so far durable. It costs nothing if there is none.
+    fn sync(&mut self) -> Result<()>;
+
+    /// Makes at least this file durable as it is now, even if an earlier run wrote it and was killed (`fsync`).
+    fn sync_file(&mut self, _ino: Ino) -> Result<()> {
+        self.sync()
+    }
+
+    /// Syncs, and takes a short step towards giving unused space back. Returns whether there are more steps to take.
+    fn maintain(&mut self) -> Result<bool> {
+        self.sync().map(|()| false)
+    }
+
+    /// Syncs, gives unused space back, and removes what only a crash would need. For the end of its use.
+    fn close(&mut self) -> Result<()> {
+        self.sync()
+    }
+}

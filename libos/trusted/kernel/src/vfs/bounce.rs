@@ -1,0 +1,105 @@
+//! Buffers that carry data between a SIP and a file system, whose lock cannot be held while a SIP's page is brought
+//! in.
+//!
+//! They are reused without being cleared, so their users pass on only the bytes that they have put there.
+
+use core::ops::{Deref, DerefMut};
+
+use occlum_fs::BLOCK_SIZE;
+
+use crate::prelude::*;
+use crate::process::{Charge, charge_caller};
+use crate::sched;
+
+/// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
+pub(super) const SIZE: usize = 256 << 10;
+
+/// The buffers for which nobody pays. There are at most two for each virtual CPU.
+struct Shared {
+    idle: Vec<Box<[u8]>>,
+    count: u32,
+}
+
+static SHARED: SpinLock<Shared> = SpinLock::new(Shared { idle: Vec::new(), count: 0 });
+
+enum Payer {
+    /// The buffer is a shared one.
+    Nobody,
+    /// A single block is part of what its thread has paid for.
+    Caller { _charge: Option<Charge> },
+}
+
+pub(super) struct Bounce(Box<[u8]>, Payer);
+
+impl Bounce {
+    /// A buffer of [`SIZE`] bytes or, if memory is short, of one block: a full instance can still read and write.
+    #[inline]
+    pub fn new() -> Self {
+        let idle = SHARED.lock().idle.pop();
+        idle.map_or_else(Self::allocate, |bytes| Self(bytes, Payer::Nobody))
+    }
+
+    #[cold]
+    fn allocate() -> Self {
+        let Ok(_charge) = charge_caller(SIZE) else {
+            return Self(vec![0; BLOCK_SIZE].into(), Payer::Caller { _charge: None });
+        };
+        let mut shared = SHARED.lock();
+        let is_shared = shared.count < 2 * sched::cpu_count();
+        shared.count += u32::from(is_shared);
+        drop(shared);
+        Self(vec![0; SIZE].into(), if is_shared { Payer::Nobody } else { Payer::Caller { _charge } })
+    }
+
+    /// Room for as many of the `wanted` bytes at `offset` as fit. If more follow, they start at a block's start.
+    pub fn part(&mut self, offset: u64, wanted: usize) -> &mut [u8] {
+        let length = if wanted <= self.len() { wanted } else { self.len() - offset as usize % BLOCK_SIZE };
+        &mut self[..length]
+    }
+}
+
+impl Drop for Bounce {
+    fn drop(&mut self) {
+        if matches!(self.1, Payer::Nobody) {
+            SHARED.lock().idle.push(core::mem::take(&mut self.0));
+        }
+    }
+}
+
+impl Deref for Bounce {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Bounce {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+/// Calls `step` with the count so far until it says that it is the last, and returns the sum of its counts. An error
+/// after some progress only ends the transfer, as it does for `read` and `write`.
+pub(super) fn in_steps(mut step: impl FnMut(usize) -> Result<Step>) -> Result<usize> {
+    let mut done = 0;
+    loop {
+        match step(done) {
+            Ok(Step { count, last: false }) => done += count,
+            Ok(Step { count, last: true }) => return Ok(done + count),
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => return Ok(done),
+        }
+        // One call can move 2 GiB. Whoever has waited for the file system's lock gets its turn at once.
+        if sched::give_way().is_err() {
+            return Ok(done);
+        }
+        sched::yield_now(&sched::current());
+    }
+}
+
+pub(super) struct Step {
+    pub count: usize,
+    pub last: bool,
+}

@@ -1,0 +1,86 @@
+//! An open directory.
+
+use occlum_fs::DirEntry;
+
+use super::bounce::Bounce;
+use super::inotify::{self, Mask};
+use super::mount::Medium;
+use super::{Entry, File, Io, Whence, proc};
+use crate::mm::Sink;
+use crate::prelude::*;
+
+/// The bytes of a `linux_dirent64` before its name.
+const HEADER_SIZE: usize = 19;
+
+pub(super) struct Directory {
+    entry: Arc<Entry>,
+    cookie: Mutex<u64>,
+}
+
+impl Directory {
+    pub fn new(entry: Arc<Entry>) -> Self {
+        Self { entry, cookie: Mutex::new(0) }
+    }
+
+    /// Gives `sink` as many of the next entries as fit, as `getdents64` does.
+    pub fn list(&self, task: &Task, sink: &mut dyn Sink) -> Result<usize> {
+        let inode = &self.entry.inode;
+        if self.entry.is_removed() {
+            return Err(ENOENT.because("the directory has been removed"));
+        }
+        if inode.mount.medium == Medium::Proc {
+            proc::check_access(task, inode.ino)?;
+        }
+        let mut cookie = self.cookie.lock();
+        let mut bounce = Bounce::new();
+        let records = bounce.part(0, sink.remaining());
+        let (mut length, mut next, mut full) = (0, *cookie, false);
+        let listed = inode.mount.lock().read_dir(inode.ino, *cookie, &mut |entry| {
+            match encode(&entry, &mut records[length..]) {
+                Some(size) => (length, next) = (length + size, entry.next),
+                None => full = true,
+            }
+            !full
+        });
+        if length == 0 {
+            listed?;
+            if full {
+                return Err(EINVAL.because("the buffer is too small for the next entry"));
+            }
+        }
+        if sink.put(&records[..length])? < length {
+            return Err(EFAULT.because("the buffer runs into memory that cannot be written"));
+        }
+        *cookie = next;
+        inotify::report(&self.entry, Mask::IN_ACCESS);
+        Ok(length)
+    }
+}
+
+/// Writes a `linux_dirent64` at the start of `room` if it fits, and returns its size.
+fn encode(entry: &DirEntry, room: &mut [u8]) -> Option<usize> {
+    let size = (HEADER_SIZE + entry.name.len() + 1).next_multiple_of(8);
+    let (header, rest) = room.get_mut(..size)?.split_at_mut(HEADER_SIZE);
+    header[..8].copy_from_slice(&entry.ino.to_ne_bytes());
+    header[8..16].copy_from_slice(&entry.next.to_ne_bytes());
+    header[16..18].copy_from_slice(&(size as u16).to_ne_bytes());
+    header[18] = entry.kind as u8;
+    let (name, padding) = rest.split_at_mut(entry.name.len());
+    name.copy_from_slice(entry.name);
+    padding.fill(0);
+    Some(size)
+}
+
+impl File for Directory {
+    fn read(&self, _io: &Io, _sink: &mut dyn Sink) -> Result<usize> {
+        Err(EISDIR.because("a directory is read with getdents64"))
+    }
+
+    fn is_seekable(&self) -> bool {
+        true
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        whence.move_without_end(&mut self.cookie.lock(), offset)
+    }
+}

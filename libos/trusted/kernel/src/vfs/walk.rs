@@ -1,0 +1,271 @@
+//! From a path to a file.
+//!
+//! A symbolic link's target is spliced into the path, so nested links take no stack. `..` follows the tree of entries,
+//! and is never shown to a file system: nothing that the host says can lead out of a mount. Once a walk has
+//! followed a link of the host's, the rest of it stays in that link's mount.
+
+use alloc::borrow::Cow;
+use core::ops::Range;
+
+use linux_raw_sys::general as linux;
+use occlum_fs::Kind;
+
+use super::hostfs::{links, quota};
+use super::mount::{Medium, Mount};
+use super::permission::{Access, Identity};
+use super::{DirFd, Entry, Fd, Metadata, OpenFile, proc};
+use crate::prelude::*;
+use crate::syscall::flags;
+
+const MAX_LINKS: u32 = 40;
+
+flags! {
+    pub struct AtFlags {
+        const AT_SYMLINK_NOFOLLOW = linux::AT_SYMLINK_NOFOLLOW;
+        const AT_SYMLINK_FOLLOW = linux::AT_SYMLINK_FOLLOW;
+        const AT_NO_AUTOMOUNT = linux::AT_NO_AUTOMOUNT;
+        const AT_EMPTY_PATH = linux::AT_EMPTY_PATH;
+        const AT_STATX_FORCE_SYNC = linux::AT_STATX_FORCE_SYNC;
+        const AT_STATX_DONT_SYNC = linux::AT_STATX_DONT_SYNC;
+    }
+}
+
+impl AtFlags {
+    /// Those that [`resolve`] heeds.
+    pub const LOOKUP: Self = Self::AT_SYMLINK_NOFOLLOW.union(Self::AT_EMPTY_PATH);
+
+    pub fn allow(self, allowed: Self) -> Result<Self> {
+        if allowed.contains(self) { Ok(self) } else { Err(EINVAL.because("unknown flags")) }
+    }
+}
+
+/// Where a path or a descriptor leads.
+#[derive(Clone)]
+pub enum Target {
+    Entry(Arc<Entry>),
+    /// A pipe, a socket or the like, which a path reaches only through `/proc/self/fd`.
+    Anonymous(Arc<OpenFile>),
+}
+
+impl Target {
+    pub fn of(file: Arc<OpenFile>) -> Self {
+        file.entry().cloned().map_or(Self::Anonymous(file), Self::Entry)
+    }
+
+    pub fn metadata(&self) -> Result<Metadata> {
+        match self {
+            Self::Entry(entry) => entry.metadata(),
+            Self::Anonymous(file) => file.metadata(),
+        }
+    }
+
+    /// The entry, or `otherwise` for a file that is in no file system.
+    pub fn entry_or(self, otherwise: Errno) -> Result<Arc<Entry>> {
+        match self {
+            Self::Entry(entry) => Ok(entry),
+            Self::Anonymous(_) => Err(otherwise.because("the file is in no file system")),
+        }
+    }
+
+    pub fn directory(self) -> Result<Arc<Entry>> {
+        let entry = self.entry_or(ENOTDIR)?;
+        entry.check_directory().and(Ok(entry))
+    }
+}
+
+/// What a symbolic link holds.
+pub(super) enum Link {
+    Path(Vec<u8>),
+    /// One of those in /proc, which lead straight to a file.
+    Direct(Target),
+}
+
+/// Finds what `path` names.
+pub fn resolve(task: &Task, dir: DirFd, path: &[u8], flags: AtFlags) -> Result<Target> {
+    resolve_as(task, Identity::effective(task), dir, path, flags)
+}
+
+pub(super) fn resolve_as(task: &Task, who: Identity, dir: DirFd, path: &[u8], flags: AtFlags) -> Result<Target> {
+    if path.is_empty() && flags.contains(AtFlags::AT_EMPTY_PATH) {
+        return start(task, dir);
+    }
+    Walk::new_as(task, who, dir, path)?.finish(!flags.contains(AtFlags::AT_SYMLINK_NOFOLLOW))
+}
+
+fn start(task: &Task, dir: DirFd) -> Result<Target> {
+    match dir {
+        DirFd::CWD => task.process.directories.current().map(Target::Entry),
+        DirFd(fd) => task.files().get_any(Fd(fd)).map(Target::of),
+    }
+}
+
+/// A walk that stands before the last name of its path.
+pub(super) struct Walk<'a> {
+    pub task: &'a Task,
+    pub who: Identity,
+    /// The directory that holds the last name. If there is no name left, it is the result, and can be any file.
+    pub dir: Arc<Entry>,
+    path: Cow<'a, [u8]>,
+    name: Range<usize>,
+    links: u32,
+    /// The `hostfs` mount whose link the walk has followed.
+    confined: Option<&'static Mount>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(task: &'a Task, dir: DirFd, path: &'a [u8]) -> Result<Self> {
+        Self::new_as(task, Identity::effective(task), dir, path)
+    }
+
+    fn new_as(task: &'a Task, who: Identity, dir: DirFd, path: &'a [u8]) -> Result<Self> {
+        let dir = match path.first() {
+            None => return Err(ENOENT.because("the path is empty")),
+            Some(b'/') => task.process.directories.root()?,
+            Some(_) => start(task, dir)?.directory()?,
+        };
+        let mut walk = Self { task, who, dir, path: Cow::Borrowed(path), name: 0..0, links: 0, confined: None };
+        walk.advance()?;
+        Ok(walk)
+    }
+
+    /// The last name. It is empty for a path such as `/`.
+    pub fn name(&self) -> &[u8] {
+        &self.path[self.name.clone()]
+    }
+
+    /// Whether the last name is one that can be created or removed.
+    pub fn has_ordinary_name(&self) -> bool {
+        !matches!(self.name(), b"" | b"." | b"..")
+    }
+
+    pub fn has_trailing_slash(&self) -> bool {
+        self.name.end < self.path.len()
+    }
+
+    /// The file that the current name stands for.
+    pub fn step(&self) -> Result<Arc<Entry>> {
+        let entry = match self.name() {
+            b"" | b"." => self.dir.clone(),
+            b".." if Arc::ptr_eq(&self.dir, &self.task.process.directories.root()?) => self.dir.clone(),
+            b".." => self.dir.parent().unwrap_or_else(|| self.dir.clone()),
+            name => self.dir.child(name)?,
+        };
+        if self.confined.is_none_or(|mount| mount.is(entry.mount())) { Ok(entry) } else { Err(links::LEAVES_MOUNT) }
+    }
+
+    pub fn finish(mut self, follow: bool) -> Result<Target> {
+        loop {
+            let entry = self.step()?;
+            if let Some(target) = self.arrive(entry, follow)? {
+                return Ok(target);
+            }
+        }
+    }
+
+    /// Takes `entry` as the file of the last name. Returns `None` if it is a link that has given a new last name.
+    pub fn arrive(&mut self, entry: Arc<Entry>, follow: bool) -> Result<Option<Target>> {
+        let wants_directory = self.has_trailing_slash();
+        if entry.kind() == Kind::Symlink && !self.name.is_empty() && (follow || wants_directory) {
+            return match self.enter_link(&entry)? {
+                None => self.advance().and(Ok(None)),
+                anonymous => Ok(anonymous),
+            };
+        }
+        if wants_directory {
+            entry.check_directory()?;
+        }
+        Ok(Some(Target::Entry(entry)))
+    }
+
+    /// Goes on from the end of the current name to the last one.
+    fn advance(&mut self) -> Result<()> {
+        loop {
+            let start = self.find_from(self.name.end, |byte| byte != b'/');
+            if start == self.path.len() {
+                return Ok(());
+            }
+            self.name = start..self.find_from(start, |byte| byte == b'/');
+            self.dir.check_directory()?;
+            self.check_search()?;
+            if self.dir.mount().medium == Medium::Host {
+                quota::make_room();
+            }
+            if self.find_from(self.name.end, |byte| byte != b'/') == self.path.len() {
+                return Ok(());
+            }
+            let entry = self.step()?;
+            if entry.kind() == Kind::Symlink {
+                self.enter_link(&entry)?;
+            } else {
+                self.dir = entry;
+            }
+        }
+    }
+
+    fn find_from(&self, start: usize, wanted: impl Fn(u8) -> bool) -> usize {
+        self.path[start..].iter().position(|&byte| wanted(byte)).map_or(self.path.len(), |offset| start + offset)
+    }
+
+    fn check_search(&self) -> Result<()> {
+        if self.dir.mount().medium == Medium::Proc {
+            proc::check_access(self.task, self.dir.inode.ino)?;
+        }
+        if self.who.is_root() { Ok(()) } else { self.who.check(&self.dir.inode.attr()?, Access::X_OK) }
+    }
+
+    /// Replaces the path so far by what `link` holds. If that is a file with no entry, it ends the walk and is
+    /// returned.
+    fn enter_link(&mut self, link: &Arc<Entry>) -> Result<Option<Target>> {
+        self.links += 1;
+        if self.links > MAX_LINKS {
+            return Err(ELOOP.because("the path leads through more than 40 symbolic links"));
+        }
+        let link = match link.mount().medium {
+            Medium::Proc => proc::follow(self.task, link.inode.ino)?,
+            Medium::Host => Link::Path(self.enter_host_link(link)?),
+            _ => Link::Path(link.mount().lock().read_link(link.inode.ino)?),
+        };
+        let rest = &self.path[self.name.end..];
+        let mut path = match link {
+            Link::Path(path) if path.starts_with(b"/") => {
+                self.dir = self.task.process.directories.root()?;
+                path
+            }
+            Link::Path(path) => path,
+            Link::Direct(target @ Target::Anonymous(_)) if rest.is_empty() => return Ok(Some(target)),
+            Link::Direct(target) => {
+                self.dir = target.entry_or(ENOTDIR)?;
+                Vec::new()
+            }
+        };
+        self.task.process.account.afford(path.len() + rest.len())?;
+        path.extend_from_slice(rest);
+        self.path = Cow::Owned(path);
+        self.name = 0..0;
+        Ok(None)
+    }
+
+    /// Confines the walk to the link's mount, and gives the target as a path from `dir`.
+    fn enter_host_link(&mut self, link: &Arc<Entry>) -> Result<Vec<u8>> {
+        self.confined = Some(link.mount());
+        let target = link.mount().lock().read_link(link.inode.ino)?;
+        if !target.starts_with(b"/") {
+            return Ok(target);
+        }
+        let (dir, rest) = links::enter(link, &target, &self.task.process.directories.root()?)?;
+        self.dir = dir;
+        Ok(rest.iter().copied().skip_while(|&byte| byte == b'/').collect())
+    }
+}
+
+/// The text of a symbolic link.
+pub(super) fn read_link(task: &Task, link: &Arc<Entry>) -> Result<Vec<u8>> {
+    match link.mount().medium {
+        Medium::Proc => proc::read_link(task, link.inode.ino),
+        Medium::Host => {
+            let target = link.mount().lock().read_link(link.inode.ino)?;
+            links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
+        }
+        _ => Ok(link.mount().lock().read_link(link.inode.ino)?),
+    }
+}
