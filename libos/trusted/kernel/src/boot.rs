@@ -4,13 +4,14 @@ use alloc::format;
 
 use occlum_abi::call::Call;
 use occlum_abi::service::FIRST_COMMAND;
-use occlum_abi::{Config, Launch, Loopback, Outcome, Ports, Report, StartError, shared};
-use occlum_platform::{cpu, host, pages};
+use occlum_abi::{Config, Launch, Loopback, Outcome, Ports, StartError, shared};
+use occlum_platform::{backend, cpu, fiber, host, pages};
 use spin::Once;
 
 use crate::command::{self, Command, Program};
 use crate::prelude::*;
-use crate::{identity, loader, mm, net, process, sched, syscall, vfs};
+use crate::sched::{self, EventSource};
+use crate::{account, debug, fs, hostio, identity, instance, ipc, loader, mm, net, process, tty, vfs};
 
 /// What every virtual CPU runs.
 pub fn main() -> ! {
@@ -18,11 +19,44 @@ pub fn main() -> ! {
     let config =
         CONFIG.call_once(|| occlum_abi::decode(occlum_platform::config()).expect("the configuration is malformed"));
     let cpus = host::read_word(shared::CPUS).check(|count| (1..=config.cpus.into()).contains(count));
-    sched::run(cpus.expect("the host gave an impossible number of virtual CPUs") as u32, || {
-        let outcome = run(config).unwrap_or_else(Outcome::NotStarted);
-        let (system_calls, peak_memory) = if config.debuggable { (syscall::count(), pages::peak()) } else { (0, 0) };
-        host::finish(&occlum_abi::encode(&Report { outcome, system_calls, peak_memory }))
+    sched::run(cpus.expect("the host gave an impossible number of virtual CPUs") as u32, &HostEvents, || {
+        instance::finish(run(config).unwrap_or_else(Outcome::NotStarted))
     })
+}
+
+pub(crate) struct HostEvents;
+
+impl EventSource for HostEvents {
+    fn poll(&self) {
+        hostio::keep_moving();
+        match host::take_events().hint() {
+            0 => {}
+            events => command::host_events(events),
+        }
+    }
+
+    fn tidy(&self) {
+        mm::watch_heap();
+    }
+
+    fn wants_exit(&self) -> bool {
+        hostio::has_news_for_host()
+    }
+
+    fn idle(&self, deadline: u64) {
+        hostio::idle(deadline);
+    }
+}
+
+/// Gives the lower layers what they need of those above.
+pub(crate) fn register() {
+    account::register_shrinkers(&[mm::give_back_some, loader::forget_programs, fiber::free_unused_stacks]);
+    mm::register_oom_killer(process::oom::make_room_for);
+    process::oom::register_reporter(command::service::warn_client);
+    vfs::register_fifos(ipc::pipe::open_fifo);
+    vfs::devices::register_memory_devices();
+    tty::register_drivers();
+    identity::register_driver();
 }
 
 fn read_launch() -> Option<Launch> {
@@ -32,17 +66,20 @@ fn read_launch() -> Option<Launch> {
 }
 
 fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
+    if config.debuggable {
+        instance::make_debuggable();
+    }
     let mut launch =
         read_launch().ok_or_else(|| StartError::CannotExecute("the host's request is malformed".into()))?;
     pages::set_limit(memory_limit(config));
     process::set_max_threads(config.max_threads);
     cpu::choose_instructions();
-    loader::set_verifier_key(config.verifier_key);
+    register();
     net::configure(&config.loopback);
     if !identity::matches(config) {
         return Err(StartError::Refused("the enclave's signature does not match its configuration".into()));
     }
-    if config.pool.is_some() && !occlum_platform::mpx::is_enforced() {
+    if !backend::guards().are_enforced() {
         return Err(StartError::Refused(
             "this CPU does not trap on a failed bound check, so MPX guards would confine nothing; use a CPU or a QEMU \
              that has MPX, or compile the programs with window guards"
@@ -52,9 +89,9 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     if launch.trace && !config.debuggable {
         return Err(StartError::Refused("a production enclave gives no trace; drop --trace".into()));
     }
-    crate::debug::attach(config, launch.debugger)?;
+    debug::attach(config, launch.debugger)?;
     if launch.trace {
-        syscall::trace::turn_on();
+        process::trace::turn_on();
     }
     if launch.is_service && !config.allow_exec {
         return Err(StartError::Refused(
@@ -65,7 +102,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     }
     let args = core::mem::take(&mut launch.args);
     let program = (!launch.is_service).then(|| Program::check(config, args, &launch.env)).transpose()?;
-    vfs::mount_all(config, &launch).map_err(StartError::Storage)?;
+    fs::mount_all(config, &launch).map_err(StartError::Storage)?;
     process::start_init(config.stack_size);
 
     let outcome = commit(match program {

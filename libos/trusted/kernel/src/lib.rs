@@ -2,49 +2,72 @@
 //!
 //! No argument of a system call may make this crate panic, since a panic stops every SIP. It also does no
 //! floating-point arithmetic, which would run under the calling SIP's exception masks.
+//!
+//! The modules are in layers, from the bottom up, and each may use only those of earlier layers. What a lower layer
+//! needs from a higher one is registered with it at [boot]. `scripts/check-layers` reads the comments below.
+//! docs/internals/kernel.md is the map.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
-mod boot;
-mod command;
-mod debug;
+// Layer: errors.
 mod error;
+
+// Layer: the names that all others use.
+mod base;
+
+// Layer: arguments, and what needs no lock that sleeps.
+mod account;
+mod arg;
+mod instance;
+mod random;
+
+// Layer: clocks.
+mod time;
+
+// Layer: scheduling.
+mod sched;
+
+// Layer: the host's I/O, and verified programs.
 mod hostio;
+mod loader;
+
+// Layer: memory.
+mod mm;
+
+// Knot: the task core, whose modules use each other.
+mod prelude;
+mod process;
+mod signal;
+mod vfs;
+
+// Layer: kinds of files, and other services.
+mod debug;
 mod identity;
 mod ipc;
-mod loader;
-mod mm;
 mod net;
-mod process;
-mod random;
-mod sched;
-mod signal;
-mod syscall;
+mod poll;
 mod system;
-mod time;
 mod tty;
-mod vfs;
+
+// Layer: file systems.
+mod fs;
+
+// Layer: system calls.
+mod syscall;
+
+// Layer: the programs that the host asks for.
+mod command;
+
+// Layer: boot.
+mod boot;
+
+// Layer: the machine on which unit tests run.
+#[cfg(test)]
+mod testing;
 
 pub use boot::main;
 #[cfg(feature = "fuzzing")]
 pub use loader::fuzzing;
-
-/// What nearly every module uses.
-mod prelude {
-    pub use alloc::boxed::Box;
-    pub use alloc::sync::{Arc, Weak};
-    pub use alloc::vec;
-    pub use alloc::vec::Vec;
-
-    pub use bytemuck::{Pod, Zeroable};
-
-    pub use crate::error::errno::*;
-    pub use crate::error::{Errno, Error, Result};
-    pub use crate::mm::{UserPtr, UserStr};
-    pub use crate::process::{Pid, Task};
-    pub use crate::sched::{Mutex, SpinLock, WaitQueue};
-    pub use crate::time::Deadline;
-}

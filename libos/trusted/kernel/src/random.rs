@@ -2,11 +2,8 @@
 
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::{Rng, SeedableRng};
-use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 
-use crate::mm::{Sink, UserBuffer};
-use crate::prelude::*;
-use crate::syscall::OutBytes;
+use crate::base::*;
 
 static GENERATOR: SpinLock<Option<ChaCha20Rng>> = SpinLock::new(None);
 
@@ -18,28 +15,4 @@ pub fn fill(bytes: &mut [u8]) {
         ChaCha20Rng::from_seed(seed)
     });
     generator.fill_bytes(bytes);
-}
-
-/// Fills `sink`, but with no more than 32 MiB, as Linux has long done.
-pub fn fill_sink(sink: &mut dyn Sink) -> Result<usize> {
-    let mut chunk = [0; 512];
-    let mut done = 0;
-    while sink.remaining() > 0 && done < 32 << 20 {
-        let chunk = &mut chunk[..sink.remaining().min(512)];
-        fill(chunk);
-        match sink.put(chunk) {
-            Ok(count) => done += count,
-            Err(error) if done == 0 => return Err(error),
-            Err(_) => break,
-        }
-    }
-    Ok(done)
-}
-
-pub fn sys_getrandom(task: &Task, buffer: OutBytes, length: usize, flags: u32) -> Result<usize> {
-    let contradictory = GRND_RANDOM | GRND_INSECURE;
-    if flags & !(GRND_NONBLOCK | contradictory) != 0 || flags & contradictory == contradictory {
-        return Err(EINVAL.because("unknown or contradictory flags"));
-    }
-    fill_sink(&mut UserBuffer::new(task, buffer.0, length))
 }

@@ -1,9 +1,13 @@
-//! What the instance says about itself.
+//! What the instance says about itself, and its random bytes.
 
+use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 use occlum_platform::pages;
 
+use crate::arg::InBytes;
+use crate::arg::OutBytes;
 use crate::prelude::*;
-use crate::syscall::InBytes;
+use crate::process::UserBuffer;
+use crate::vfs;
 use crate::{process, time};
 
 /// The Linux whose behaviour programs can expect.
@@ -58,4 +62,12 @@ pub fn sys_sysinfo(task: &Task, result: UserPtr<SystemInfo>) -> Result<usize> {
         ..SystemInfo::default()
     };
     result.write(task, &info).map(|()| 0)
+}
+
+pub fn sys_getrandom(task: &Task, buffer: OutBytes, length: usize, flags: u32) -> Result<usize> {
+    let contradictory = GRND_RANDOM | GRND_INSECURE;
+    if flags & !(GRND_NONBLOCK | contradictory) != 0 || flags & contradictory == contradictory {
+        return Err(EINVAL.because("unknown or contradictory flags"));
+    }
+    vfs::fill_with_random(&mut UserBuffer::new(task, buffer.0, length))
 }

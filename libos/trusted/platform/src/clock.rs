@@ -1,24 +1,33 @@
 //! Time. It is the host's to give, so all that the enclave can promise is that the monotonic clock never goes back.
 //!
-//! The CPUs that need the [pool] have no time-stamp counter inside an enclave, so there an exact time takes a host call.
+//! Older CPUs have no time-stamp counter inside an enclave, so there an exact time takes a host call.
 
 use core::arch::asm;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use occlum_abi::call::Call;
 use occlum_abi::shared::{CLOCK_EPOCH, CLOCK_SCALE, CLOCK_TICKS, CLOCK_TIME, CLOCK_VERSION};
 
 use crate::host::{self, read_word};
-use crate::pool;
 
 /// No clock passes this (about 146 years), so sums of two times cannot overflow.
 pub const MAX: u64 = 1 << 62;
 
 static LATEST: AtomicU64 = AtomicU64::new(0);
+static HAS_COUNTER: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn use_counter(has_counter: bool) {
+    HAS_COUNTER.store(has_counter, Ordering::Relaxed);
+}
+
+#[inline]
+fn has_counter() -> bool {
+    HAS_COUNTER.load(Ordering::Relaxed)
+}
 
 /// The CPU's time-stamp counter, which the host can change at will, or else nanoseconds.
 pub fn ticks() -> u64 {
-    if pool::is_used() { monotonic() } else { read_counter() }
+    if has_counter() { read_counter() } else { monotonic() }
 }
 
 #[inline]
@@ -50,7 +59,7 @@ fn last_known() -> u64 {
 /// Nanoseconds since some moment before the enclave started, unless the host lies: it may even go back.
 #[inline]
 pub fn rough() -> u64 {
-    if pool::is_used() {
+    if !has_counter() {
         return last_known();
     }
     loop {
@@ -66,7 +75,7 @@ pub fn rough() -> u64 {
 
 /// The same, but never less than any earlier result.
 pub fn monotonic() -> u64 {
-    let now = if pool::is_used() { ask_host() } else { rough() };
+    let now = if has_counter() { rough() } else { ask_host() };
     LATEST.fetch_max(now, Ordering::Relaxed).max(now)
 }
 

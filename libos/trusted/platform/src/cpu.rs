@@ -1,7 +1,7 @@
 //! The block at which FS points: one for each virtual CPU, in measured pages that start as zeros.
 
-use core::arch::asm;
 use core::mem::offset_of;
+use core::ops::Range;
 
 use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::sgx::XSAVE_SIZE;
@@ -40,6 +40,8 @@ pub(crate) struct Block {
     pub scheduler_rsp: u64,
     /// Between fibers: whether the last one left the x87 as a program starts with it.
     pub x87_is_initial: u64,
+    /// How many spin locks this virtual CPU holds.
+    pub spin_locks: u64,
 
     pub host_rip: u64,
     pub host_rsp: u64,
@@ -58,6 +60,7 @@ pub(crate) const THROUGH_GATE: i64 = -1;
 const _: () = assert!(offset_of!(Block, return_slot_address) == 8 && offset_of!(Block, spill) == 16);
 
 /// Reads a word of this virtual CPU's block.
+#[cfg(not(feature = "fake"))]
 macro_rules! load {
     ($field:ident) => {{
         let value: u64;
@@ -71,6 +74,7 @@ macro_rules! load {
 }
 
 /// Writes a word of this virtual CPU's block.
+#[cfg(not(feature = "fake"))]
 macro_rules! store {
     ($field:ident, $value:expr) => {{
         let value: u64 = $value;
@@ -82,19 +86,26 @@ macro_rules! store {
     }};
 }
 
+#[cfg(not(feature = "fake"))]
 pub(crate) use {load, store};
 
+#[cfg(feature = "fake")]
+pub(crate) use crate::fake::{enclave_base, load, store};
+
 /// The enclave's base address.
+#[cfg(not(feature = "fake"))]
 #[inline]
 pub(crate) fn enclave_base() -> u64 {
     let base: u64;
     // SAFETY: only computes the address of the image, with which the enclave starts.
-    unsafe { asm!("lea {}, [rip + __ehdr_start]", out(reg) base, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        core::arch::asm!("lea {}, [rip + __ehdr_start]", out(reg) base, options(pure, nomem, nostack, preserves_flags))
+    };
     base
 }
 
-pub(crate) fn enclave_size() -> u64 {
-    crate::pool::get().map_or(layout::ENCLAVE_SIZE, |pool| pool.enclave_size())
+pub(crate) fn addresses(offsets: Range<u64>) -> Range<u64> {
+    enclave_base() + offsets.start..enclave_base() + offsets.end
 }
 
 pub(crate) fn init() {

@@ -1,4 +1,4 @@
-//! A domain's fixed part: its address, its code, and its runtime page or its bounds. These never change while anyone can
+//! A domain: its address, its verified code, and its runtime page or its bounds. These never change while anyone can
 //! run in it.
 //!
 //! An *offset* is what a SIP's pointers hold. With MPX guards that is the address itself, as if the base were zero.
@@ -12,17 +12,20 @@ use occlum_abi::PAGE;
 use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_abi::sgx::Rights;
 
+use crate::backend::{DomainSizes, Guards};
 use crate::guards::{LABEL, RETURN_LABEL};
 use crate::lock::SpinLock;
-use crate::mpx::{Labels, Placement};
-use crate::pages::{self, OutOfMemory, PageBuffer};
-use crate::{cpu, gate, pool};
+use crate::mpx::Placement;
+use crate::pages::{self, OutOfMemory};
+use crate::{Code, cpu, gate};
 
 pub(crate) const RUNTIME_PAGE: u64 = 0x1_0000;
 /// The offsets at which a window can have code or data.
-const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
+pub(crate) const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
 
 pub(crate) const INT3: u8 = 0xCC;
+/// Bytes of code that are added between two calls of `give_way`.
+const CODE_STEP: usize = 64 << 10;
 
 struct Bases {
     /// Offsets in the enclave of windows that were used and have no pages now.
@@ -31,34 +34,11 @@ struct Bases {
 }
 
 static BASES: SpinLock<Bases> = SpinLock::new(Bases { free: Vec::new(), next: WINDOWS });
-static NEXT_PROGRAM: AtomicU64 = AtomicU64::new(1);
 
-/// A program's code, from which any number of windows can be made.
-pub struct Code {
-    offset: u64,
-    bytes: Vec<u8>,
-    program: u64,
-    /// Empty with window guards.
-    labels: Labels,
-}
-
-impl Code {
-    /// `bytes` must have passed the verifier as the code at `offset`, with the instance's kind of guards, for isolation
-    /// rests on that.
-    pub fn verified(offset: u64, bytes: Vec<u8>) -> Self {
-        assert!(offset.is_multiple_of(PAGE) && USABLE.contains(&offset) && bytes.len() as u64 <= USABLE.end - offset);
-        let labels = if pool::is_used() { Labels::find(&bytes) } else { Labels::default() };
-        Self { offset, bytes, program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed), labels }
-    }
-
-    /// Where the code was linked, and its bytes as in the file.
-    pub fn contents(&self) -> (u64, &[u8]) {
-        (self.offset, &self.bytes)
-    }
-
-    pub fn has_label_at(&self, offset: u64) -> bool {
-        self.bytes.get(offset.wrapping_sub(self.offset) as usize..).is_some_and(|rest| rest.starts_with(&LABEL))
-    }
+/// A number that is never zero, and never the same twice.
+pub(crate) fn new_identity() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 pub struct Domain {
@@ -93,46 +73,42 @@ impl ResumePoint {
 }
 
 impl Domain {
-    /// A domain for MPX guards, if the pool has one free, in which the program's page at `data_start` is the first of
-    /// the data region. The code must then lie in the code region.
-    pub(crate) fn in_pool(code: &Code, data_start: u64) -> Option<Self> {
-        let placement = Box::new(Placement::new(&code.bytes, &code.labels, data_start - code.offset)?);
-        Some(Self {
+    pub(crate) fn in_pool(placement: Placement) -> Self {
+        Self {
             base: 0,
             code: placement.code.clone(),
             added: placement.code.end.next_multiple_of(PAGE),
-            program: NEXT_PROGRAM.fetch_add(1, Ordering::Relaxed),
+            program: new_identity(),
             label: placement.label,
-            placement: Some(placement),
-        })
+            placement: Some(Box::new(placement)),
+        }
     }
 
-    /// A domain for window guards.
-    pub(crate) fn in_window(code: &Code, give_way: fn()) -> Result<Self, OutOfMemory> {
-        assert!(!pool::is_used());
-        let (base, range) = (take_base()?, code.offset..code.offset + code.bytes.len() as u64);
-        let mut domain = Self { base, code: range, added: 0, program: code.program, label: LABEL, placement: None };
+    fn in_window(code: &Code, give_way: fn()) -> Result<Self, OutOfMemory> {
+        let (base, range) = (take_base()?, code.offset()..code.offset() + code.bytes().len() as u64);
+        let mut domain = Self { base, code: range, added: 0, program: code.identity(), label: LABEL, placement: None };
 
-        let mut page = Box::new(PageBuffer([0; PAGE as usize]));
-        let words = [domain.base.to_ne_bytes(), LABEL, gate::address().to_ne_bytes(), RETURN_LABEL];
-        page.0[..32].copy_from_slice(words.as_flattened());
-        domain.add_page(RUNTIME_PAGE, &page, Rights::READ)?;
-        domain.added = code.offset;
+        let words = [base.to_ne_bytes(), LABEL, gate::address().to_ne_bytes(), RETURN_LABEL];
+        // SAFETY: a base is handed out with no pages.
+        unsafe { pages::add_filled(base + RUNTIME_PAGE, words.as_flattened(), Rights::READ) }?;
+        domain.added = code.offset();
 
-        for part in code.bytes.chunks(PAGE as usize) {
-            page.0[..part.len()].copy_from_slice(part);
-            page.0[part.len()..].fill(INT3);
-            domain.add_page(domain.added, &page, Rights::READ_EXECUTE)?;
-            domain.added += PAGE;
+        let (whole, rest) = code.bytes().split_at(code.bytes().len() / PAGE as usize * PAGE as usize);
+        let mut last = rest.to_vec();
+        last.resize(rest.len().next_multiple_of(PAGE as usize), INT3);
+        for part in whole.chunks(CODE_STEP).chain(last.chunks(CODE_STEP)) {
+            // SAFETY: each of these pages is added once, and holds verified code or traps.
+            unsafe { pages::add_filled(base + domain.added, part, Rights::READ_EXECUTE) }?;
+            domain.added += part.len() as u64;
             give_way();
         }
         Ok(domain)
     }
 
-    fn add_page(&self, offset: u64, contents: &PageBuffer, rights: Rights) -> Result<(), OutOfMemory> {
-        pages::charge(PAGE)?;
-        // SAFETY: a base is handed out with no pages, and `in_window` adds each of these once.
-        unsafe { pages::add_copy(self.base + offset, contents, rights) }.inspect_err(|_| pages::refund(PAGE))
+    /// The pages that it has from the start, and that never change.
+    pub(crate) fn fixed_pages(&self) -> impl Iterator<Item = Range<u64>> {
+        let runtime = self.placement.is_none().then_some(RUNTIME_PAGE..RUNTIME_PAGE + PAGE);
+        runtime.into_iter().chain([self.code_pages()])
     }
 
     #[inline]
@@ -206,6 +182,31 @@ impl Domain {
     }
 }
 
+pub(crate) struct WindowGuards;
+
+impl Guards for WindowGuards {
+    fn kind(&self) -> occlum_abi::Guards {
+        occlum_abi::Guards::Window
+    }
+
+    /// They need nothing that a CPU could ignore.
+    fn are_enforced(&self) -> bool {
+        true
+    }
+
+    fn has_relative_pointers(&self) -> bool {
+        true
+    }
+
+    fn domain_sizes(&self) -> Option<DomainSizes> {
+        None
+    }
+
+    fn new_domain(&self, code: &Code, _data_start: u64, give_way: fn()) -> Result<Domain, OutOfMemory> {
+        Domain::in_window(code, give_way)
+    }
+}
+
 /// The offset in a window for which `value` stands.
 #[inline]
 pub(crate) fn cut(value: u64) -> u64 {
@@ -231,10 +232,9 @@ impl Drop for Domain {
             return;
         }
         if self.added != 0 {
-            for range in [RUNTIME_PAGE..RUNTIME_PAGE + PAGE, self.code_pages()] {
+            for range in self.fixed_pages() {
                 // SAFETY: `in_window` added these pages, and running in a domain borrows it, so no one is in them.
                 unsafe { pages::remove(self.base + range.start..self.base + range.end) };
-                pages::refund(range.end - range.start);
             }
         }
         BASES.lock().free.push(self.base - cpu::enclave_base());

@@ -243,7 +243,7 @@ const _: () = assert!(handler::HANDLED == 0 && handler::LIBOS_FAULT == 1);
 #[doc(hidden)]
 pub fn run_cpu(shared: u64, main: fn() -> !) -> ! {
     let is_admitted = crate::lock::admit_cpu();
-    crate::pool::init(config());
+    crate::backend::choose(config());
     // At base zero, a stack pointer that a stack guard has just cut to 32 bits could pass for the return slot's.
     if cpu::enclave_base() == 0 || !is_admitted || !crate::host::init(shared) {
         // There is no way to report anything yet.

@@ -5,13 +5,13 @@ use alloc::vec::Vec;
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
-use occlum_abi::layout::{MAX_THREADS, STACK_STRIDE, STACKS};
+use occlum_abi::layout::STACK_STRIDE;
 
 use crate::cpu::{self, Block, load, store};
 use crate::fpu::Fpu;
 use crate::lock::SpinLock;
 use crate::pages::{self, OutOfMemory};
-use crate::pool;
+use crate::{backend, lock};
 
 /// The rest of a stride stays unmapped, and Rust probes each page of a large frame, so an overflow faults.
 pub const STACK_SIZE: u64 = STACK_STRIDE / 2;
@@ -32,37 +32,32 @@ fn take_stack() -> Result<u64, OutOfMemory> {
     if let Some(top) = stacks.warm.pop() {
         return Ok(top);
     }
-    if let Some(pool) = pool::get() {
-        let index = Some(stacks.count).filter(|&count| count < pool.stacks()).ok_or(OutOfMemory)?;
-        stacks.count += 1;
-        return Ok(cpu::enclave_base() + pool.stack(index).end);
-    }
     let top = match stacks.empty.pop() {
         Some(top) => top,
-        None if stacks.count == MAX_THREADS => return Err(OutOfMemory),
         None => {
+            let top = backend::pages().stack_top(stacks.count).ok_or(OutOfMemory)?;
             stacks.count += 1;
-            cpu::enclave_base() + STACKS + u64::from(stacks.count) * STACK_STRIDE
+            cpu::enclave_base() + top
         }
     };
     drop(stacks);
-    let added = pages::charge(STACK_SIZE).and_then(|()| {
-        // SAFETY: this stride has no pages, and is ours alone.
-        unsafe { pages::add_zeroed(top - STACK_SIZE..top) }.inspect_err(|_| pages::refund(STACK_SIZE))
-    });
+    if !backend::pages().can_give_back() {
+        return Ok(top);
+    }
+    // SAFETY: this stride has no pages, and is ours alone.
+    let added = unsafe { pages::add_zeroed(top - STACK_SIZE..top) };
     added.map(|()| top).inspect_err(|_| UNUSED.lock().empty.push(top))
 }
 
 /// Gives the pages of unused stacks back. Returns whether there were any.
 pub fn free_unused_stacks() -> bool {
-    if pool::is_used() {
+    if !backend::pages().can_give_back() {
         return false;
     }
     let tops = core::mem::take(&mut UNUSED.lock().warm);
     for &top in &tops {
         // SAFETY: the stack has its pages, and no fiber.
         unsafe { pages::remove(top - STACK_SIZE..top) };
-        pages::refund(STACK_SIZE);
     }
     UNUSED.lock().empty.extend(&tops);
     !tops.is_empty()
@@ -121,7 +116,9 @@ impl Drop for Fiber {
 }
 
 /// Returns to the scheduler. The fiber goes on from here when some virtual CPU resumes it.
+#[track_caller]
 pub fn suspend() {
+    lock::might_sleep();
     let (fiber, scheduler) = (running(), load!(scheduler_rsp));
     assert!(!fiber.is_null(), "the scheduler cannot sleep");
     // SAFETY: the scheduler is waiting in `resume`, which has lent us the fiber.

@@ -10,7 +10,11 @@ use occlum_abi::PAGE;
 use occlum_abi::call::Call;
 use occlum_abi::shared::{self, BUFFER_SIZE};
 
-use crate::{cpu, entry};
+#[cfg(not(feature = "fake"))]
+use crate::entry::occlum_host_call;
+#[cfg(feature = "fake")]
+use crate::fake::occlum_host_call;
+use crate::{backend, cpu};
 
 static SHARED: AtomicU64 = AtomicU64::new(0);
 
@@ -20,7 +24,7 @@ pub(crate) fn is_outside(address: u64, size: u64) -> bool {
     let base = cpu::enclave_base();
     address
         .checked_add(size)
-        .is_some_and(|end| end <= base || (address >= base + cpu::enclave_size() && end <= 1 << 47))
+        .is_some_and(|end| end <= base || (address >= base + backend::pages().enclave_size() && end <= 1 << 47))
 }
 
 pub(crate) fn shared_address() -> u64 {
@@ -67,7 +71,7 @@ impl HostError {
 
 /// Makes a host call whose result is a count of at most `max`.
 pub fn call(call: Call, [a, b, c, d]: [u64; 4], max: u64) -> Result<u64, HostError> {
-    match entry::occlum_host_call(call as u64, a, b, c, d) {
+    match occlum_host_call(call as u64, a, b, c, d) {
         count if count <= max => Ok(count),
         error if (1..=133).contains(&error.wrapping_neg()) => Err(HostError(error.wrapping_neg() as u16)),
         _ => Err(HostError::INVALID),

@@ -3,7 +3,7 @@
 use occlum_abi::sgx::leaf;
 use sgx_isa::{Keyrequest, Report, Targetinfo};
 
-use crate::pages::enclu;
+use crate::pages::dynamic::enclu;
 
 /// Fills `bytes` from the CPU's generator, which the host can neither see nor steer.
 pub fn fill_random(bytes: &mut [u8]) {

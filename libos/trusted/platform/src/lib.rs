@@ -8,14 +8,21 @@
 
 extern crate alloc;
 
+#[cfg(all(feature = "fake", feature = "runtime"))]
+compile_error!("the enclave image must not hold the fake platform, which makes code without a signature");
+
 pub mod area;
+pub mod backend;
 pub mod clock;
+pub mod code;
 mod context;
 mod copy;
 pub mod cpu;
 mod domain;
 mod entry;
 mod exception;
+#[cfg(feature = "fake")]
+pub mod fake;
 pub mod fiber;
 mod fpu;
 mod gate;
@@ -25,16 +32,16 @@ pub mod heap;
 pub mod host;
 pub mod keys;
 pub mod lock;
-pub mod mpx;
+mod mpx;
 mod page_map;
 pub mod pages;
-pub mod pool;
 #[cfg(feature = "runtime")]
 mod runtime;
 mod window;
 
+pub use code::Code;
 pub use context::{Context, Registers, Trap};
-pub use domain::{Code, Domain, ResumePoint};
+pub use domain::{Domain, ResumePoint};
 pub use entry::{config, run_cpu};
 pub use exception::Exception;
 pub use mpx::Snapshot;

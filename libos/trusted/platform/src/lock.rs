@@ -6,15 +6,39 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
-pub type SpinLock<T> = lock_api::Mutex<RawSpinLock, T>;
-pub type SpinLockGuard<'a, T> = lock_api::MutexGuard<'a, RawSpinLock, T>;
+use crate::cpu::{load, store};
 
-/// How many virtual CPUs have entered, or [`Census::ALONE`].
-struct Census(AtomicU32);
+/// Its holder must not sleep, which [`might_sleep`] checks.
+pub type SpinLock<T> = lock_api::Mutex<RawLock<true>, T>;
+pub type SpinLockGuard<'a, T> = lock_api::MutexGuard<'a, RawLock<true>, T>;
 
-static CENSUS: Census = Census(AtomicU32::new(0));
+/// The same without that rule, for the scheduler to build on. Whoever finds it taken must not spin for long.
+pub type BareLock<T> = lock_api::Mutex<RawLock<false>, T>;
+pub type BareLockGuard<'a, T> = lock_api::MutexGuard<'a, RawLock<false>, T>;
 
-impl Census {
+static CHECKS_SLEEPING: AtomicBool = AtomicBool::new(false);
+
+/// Makes [`might_sleep`] check from now on.
+pub fn check_sleeping() {
+    CHECKS_SLEEPING.store(true, Relaxed);
+}
+
+/// Marks a call that could sleep, whether or not it does this time. Under a spin lock or outside a fiber that would be
+/// a deadlock, but only under rare contention. So once the check is on, it panics every time.
+#[inline]
+#[track_caller]
+pub fn might_sleep() {
+    if load!(spin_locks) != 0 || load!(fiber) == 0 {
+        assert!(!CHECKS_SLEEPING.load(Relaxed), "this could sleep, under a spin lock or in the scheduler");
+    }
+}
+
+/// How many virtual CPUs have entered, or [`CpuCount::ALONE`].
+struct CpuCount(AtomicU32);
+
+static CPUS: CpuCount = CpuCount(AtomicU32::new(0));
+
+impl CpuCount {
     const ALONE: u32 = u32::MAX;
 
     fn admit(&self) -> bool {
@@ -33,24 +57,24 @@ impl Census {
 
 /// Counts a virtual CPU that is starting, before it takes any lock. If this returns false, it must never take one.
 pub(crate) fn admit_cpu() -> bool {
-    CENSUS.admit()
+    CPUS.admit()
 }
 
 /// Makes the caller's virtual CPU the only one for ever, unless another has entered already.
 pub fn run_alone() {
-    CENSUS.close_if_alone();
+    CPUS.close_if_alone();
 }
 
 /// A sequentially consistent fence between virtual CPUs. It orders nothing against the host.
 #[inline]
 pub fn fence() {
-    if CENSUS.is_alone() { compiler_fence(SeqCst) } else { core::sync::atomic::fence(SeqCst) }
+    if CPUS.is_alone() { compiler_fence(SeqCst) } else { core::sync::atomic::fence(SeqCst) }
 }
 
-pub struct RawSpinLock(AtomicBool);
+pub struct RawLock<const IS_COUNTED: bool>(AtomicBool);
 
 // SAFETY: the flag is taken atomically, unless there is one virtual CPU, which nothing interrupts between two steps.
-unsafe impl lock_api::RawMutex for RawSpinLock {
+unsafe impl<const IS_COUNTED: bool> lock_api::RawMutex for RawLock<IS_COUNTED> {
     const INIT: Self = Self(AtomicBool::new(false));
     type GuardMarker = lock_api::GuardSend;
 
@@ -65,17 +89,25 @@ unsafe impl lock_api::RawMutex for RawSpinLock {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        if !CENSUS.is_alone() {
-            return !self.0.swap(true, Acquire);
+        let was_free = if CPUS.is_alone() {
+            let was_free = !self.0.load(Acquire);
+            self.0.store(true, Relaxed);
+            was_free
+        } else {
+            !self.0.swap(true, Acquire)
+        };
+        if IS_COUNTED && was_free {
+            store!(spin_locks, load!(spin_locks).wrapping_add(1));
         }
-        let was_free = !self.0.load(Acquire);
-        self.0.store(true, Relaxed);
         was_free
     }
 
     #[inline]
     unsafe fn unlock(&self) {
         self.0.store(false, Release);
+        if IS_COUNTED {
+            store!(spin_locks, load!(spin_locks).wrapping_sub(1));
+        }
     }
 
     #[inline]
@@ -91,11 +123,11 @@ mod tests {
     #[test]
     fn a_cpu_runs_alone_only_if_no_other_has_entered_or_can() {
         for entered in 0..4 {
-            let census = Census(AtomicU32::new(0));
-            assert!((0..entered).all(|_| census.admit()));
-            census.close_if_alone();
-            assert_eq!([census.admit(), census.admit()], [entered != 1; 2]);
-            assert_eq!(census.is_alone(), entered == 1);
+            let cpus = CpuCount(AtomicU32::new(0));
+            assert!((0..entered).all(|_| cpus.admit()));
+            cpus.close_if_alone();
+            assert_eq!([cpus.admit(), cpus.admit()], [entered != 1; 2]);
+            assert_eq!(cpus.is_alone(), entered == 1);
         }
     }
 }

@@ -2,12 +2,11 @@
 //!
 //! The page map is the enclave's own record of which pages exist and with what rights. Every access is checked against
 //! it first, so the LibOS never faults on a SIP's pointer, and no offset reaches outside the domain. In the
-//! [pool] every page exists all along, and the map says which of them the SIP is meant to have.
+//! fixed pool every page exists all along, and the map says which of them the SIP is meant to have.
 //!
 //! Linux's driver keeps a little protected memory for good for each page that it adds. So a page that must go is usually
 //! *parked*: it leaves the page map and loses all its rights, and is used again when its address next needs a page.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -19,10 +18,9 @@ use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;
 
 use crate::copy::{occlum_fill, occlum_move};
-use crate::domain::{Code, Domain, RUNTIME_PAGE};
 use crate::page_map::PageMap;
-use crate::pages::{self, OutOfMemory, PageBuffer};
-use crate::pool;
+use crate::pages::{self, OutOfMemory};
+use crate::{Code, Domain, backend};
 
 /// The most bytes whose pages change at one go. A change to a single run of no more than this never gives way.
 pub const STEP: u64 = 1 << 20;
@@ -88,19 +86,11 @@ fn first_step<T: Copy + Eq>(map: &RangeMap<u64, T>, range: Range<u64>) -> Option
 }
 
 impl Window {
-    /// A window that holds only `code` and the runtime page.
-    pub fn new(code: &Code, give_way: fn()) -> Result<Self, OutOfMemory> {
-        let domain = Domain::in_window(code, give_way)?;
-        let pages = PageMap::with_fixed([RUNTIME_PAGE..RUNTIME_PAGE + PAGE, domain.code_pages()]);
+    /// A new domain with no data pages. The arguments are those of [`Guards::new_domain`](backend::Guards::new_domain).
+    pub fn new(code: &Code, data_start: u64, give_way: fn()) -> Result<Self, OutOfMemory> {
+        let domain = backend::guards().new_domain(code, data_start, give_way)?;
+        let pages = PageMap::with_fixed(domain.fixed_pages());
         Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
-    }
-
-    /// A domain of the pool that holds only `code`, which must fit it. `None` if all are in use. `data_start` is the
-    /// first page of the program's data, by the same addresses as the code's.
-    pub fn in_pool(code: &Code, data_start: u64, give_way: fn()) -> Option<Self> {
-        let domain = Domain::in_pool(code, data_start)?;
-        let pages = PageMap::with_fixed([domain.code_pages()]);
-        Some(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -185,7 +175,6 @@ impl Window {
     /// zeroed before it is.
     pub fn add_zeroed(&mut self, range: Range<u64>) -> Result<(), OutOfMemory> {
         self.fill_gaps(range, |window, gap, parked| {
-            let (addresses, size) = (window.data_addresses(&gap), gap.end - gap.start);
             if let Some(parked) = parked {
                 window.unpark(gap.clone());
                 if parked == Parked::Anything {
@@ -193,14 +182,8 @@ impl Window {
                 }
                 return Ok(());
             }
-            if pool::is_used() {
-                // SAFETY: the pages are in this domain's data region.
-                unsafe { pool::zero(addresses) };
-            } else {
-                pages::charge(size)?;
-                // SAFETY: these pages are neither in the page map nor parked, and so do not exist.
-                unsafe { pages::add_zeroed(addresses) }.inspect_err(|_| pages::refund(size))?;
-            }
+            // SAFETY: these pages are neither in the page map nor parked, and so do not exist.
+            unsafe { pages::add_zeroed(window.data_addresses(&gap)) }?;
             window.pages.insert(gap, Page::WRITABLE);
             Ok(())
         })
@@ -211,11 +194,9 @@ impl Window {
     pub fn add_filled(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         assert!(matches!(page, Page::Constant | Page::Data(Rights::NONE | Rights::READ | Rights::READ_WRITE)));
         let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
-        if pool::is_used() && !bytes.is_empty() {
-            // SAFETY: the pages are in this domain's data region.
-            unsafe { pool::fill(self.data_addresses(&range).start, bytes, page.rights()) };
-            self.pages.insert(range, page);
-            return Ok(());
+        // Pages that exist all along can be filled again, whatever the page map says of them.
+        if !backend::pages().can_give_back() && !range.is_empty() {
+            self.pages.remove(range.clone());
         }
         assert!(range.is_empty() || !self.pages.overlaps(&range));
         self.fill_gaps(range, |window, gap, parked| {
@@ -234,16 +215,10 @@ impl Window {
 
     /// For pages that are neither in the page map nor parked.
     fn add_copies(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
-        let mut buffer = Box::new(PageBuffer([0; PAGE as usize]));
-        for (start, part) in (offset..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
-            let address = self.data_addresses(&(start..start + PAGE)).start;
-            buffer.0[..part.len()].copy_from_slice(part);
-            buffer.0[part.len()..].fill(0);
-            pages::charge(PAGE)?;
-            // SAFETY: this page does not exist.
-            unsafe { pages::add_copy(address, &buffer, page.rights()) }.inspect_err(|_| pages::refund(PAGE))?;
-            self.pages.insert(start..start + PAGE, page);
-        }
+        let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
+        // SAFETY: these pages do not exist, and no page of the map but a fixed one is executable.
+        unsafe { pages::add_filled(self.data_addresses(&range).start, bytes, page.rights()) }?;
+        self.pages.insert(range, page);
         Ok(())
     }
 
@@ -265,23 +240,22 @@ impl Window {
             self.reveal(run);
         }
         let old = if page.is_set_aside() { Rights::READ_WRITE } else { page.rights() };
-        if pool::is_used() {
-            pool::protect(addresses, rights);
-        } else if old != rights {
-            // SAFETY: the pages exist and hold data, and each of the three sets of rights contains the last.
-            unsafe {
-                if rights.contains(old) { pages::extend(addresses, rights) } else { pages::restrict(addresses, rights) }
-            }
-        }
+        // SAFETY: the pages exist and hold data, and each of the three sets of rights contains the last.
+        unsafe { backend::pages().change_rights(addresses, old, rights) };
+    }
+
+    fn set_hidden(&self, run: &Range<u64>, is_hidden: bool) -> bool {
+        // SAFETY: the pages hold data.
+        unsafe { backend::pages().set_hidden(self.data_addresses(run), is_hidden) }
     }
 
     /// A host that is short of mappings refuses to split one. The hidden pages around `run` are then parked instead.
     fn reveal(&mut self, run: &Range<u64>) {
-        if pages::ask_host_to_protect(self.data_addresses(run), Rights::ALL) {
+        if self.set_hidden(run, false) {
             return;
         }
         let whole = self.pages.get_key_value(&run.start).expect("the pages are hidden").0.clone();
-        assert!(pages::ask_host_to_protect(self.data_addresses(&whole), Rights::ALL), "the host keeps a page hidden");
+        assert!(self.set_hidden(&whole, false), "the host keeps a page hidden");
         for side in [whole.start..run.start, run.end..whole.end].into_iter().filter(|side| !side.is_empty()) {
             self.park_run(side, Page::Released, Parked::Anything);
         }
@@ -290,12 +264,12 @@ impl Window {
     /// Makes the pages of `range` fault. For writable ones that takes one exit for each step, as they are only hidden
     /// and can be revealed as cheaply; others are parked.
     pub fn hide(&mut self, range: Range<u64>) {
-        if pool::is_used() {
+        if !backend::pages().has_demand_paging() {
             return self.remove(range);
         }
         self.change_pages(range, |window, run, page| {
             let is_writable = matches!(page, Page::WRITABLE | Page::Released);
-            if is_writable && pages::ask_host_to_protect(window.data_addresses(&run), Rights::NONE) {
+            if is_writable && window.set_hidden(&run, true) {
                 window.pages.insert(run, Page::Hidden);
             } else if page != Page::Hidden {
                 window.park(run);
@@ -316,7 +290,7 @@ impl Window {
 
     /// Makes `range` behave as if it had no pages, whatever the host does.
     pub fn park(&mut self, range: Range<u64>) {
-        if pool::is_used() {
+        if !backend::pages().has_demand_paging() {
             return self.remove(range);
         }
         self.change_pages(range, |window, run, page| window.park_run(run, page, Parked::Anything));
@@ -325,7 +299,7 @@ impl Window {
     /// The same for a range that is to read as zeros. Its writable pages are zeroed first, and so can come back while
     /// other threads run.
     pub fn park_zeroed(&mut self, range: Range<u64>) {
-        if pool::is_used() {
+        if !backend::pages().has_demand_paging() {
             return self.remove(range);
         }
         self.change_pages(range, |window, run, mut page| {
@@ -340,7 +314,11 @@ impl Window {
 
     /// Accepts and parks the page at `offset`, which the window lacks. The driver adds one for any access that faults.
     pub fn park_new(&mut self, offset: u64) -> Result<(), OutOfMemory> {
-        assert!(!pool::is_used() && !self.pages.contains_key(&offset) && !self.parked.contains_key(&offset));
+        assert!(
+            backend::pages().has_demand_paging()
+                && !self.pages.contains_key(&offset)
+                && !self.parked.contains_key(&offset)
+        );
         self.add_copies(offset, &[0], Page::Data(Rights::NONE))?;
         self.park_run(offset..offset + PAGE, Page::Data(Rights::NONE), Parked::Nothing);
         Ok(())
@@ -378,19 +356,14 @@ impl Window {
 
     /// The caller then records the change.
     fn remove_run(&self, run: &Range<u64>) {
-        if pool::is_used() {
-            pool::protect(self.data_addresses(run), Rights::NONE);
-        } else {
-            // SAFETY: the pages exist, and no reference ever points into a SIP's data.
-            unsafe { pages::remove(self.data_addresses(run)) };
-            pages::refund(run.end - run.start);
-        }
+        // SAFETY: the pages exist, and no reference ever points into a SIP's data.
+        unsafe { pages::remove(self.data_addresses(run)) };
     }
 
     /// Removes all the data pages, as dropping the window would without giving way.
     pub fn clear(&mut self) {
         // The pool clears a domain when it hands it out again.
-        if !pool::is_used() {
+        if backend::pages().can_give_back() {
             let (code, usable) = (self.domain.code_pages(), self.domain.usable());
             self.remove(usable.start..code.start);
             self.remove(code.end..usable.end);

@@ -17,16 +17,13 @@ pub use signals::host_events;
 use spin::Once;
 
 use crate::prelude::*;
-use crate::process::{self, ExitStatus, Process, Recipients};
+use crate::process::{self, ExitStatus, PROCESS_ENDED, Process, Recipients, Supervisor};
 use crate::signal::{Info, Signal};
 use crate::vfs::Executable;
-use crate::{time, tty};
+use crate::{syscall, time, tty};
 
 /// How long killed processes get to exit. Only one that is stuck in the host takes more than a moment.
 const EXIT_TIME: u64 = 5 * time::SECOND;
-
-/// Notified when any process has ended. It has waiters only while the instance is ending.
-static PROCESS_ENDED: WaitQueue = WaitQueue::new();
 
 pub struct Command {
     /// The host's.
@@ -37,7 +34,7 @@ pub struct Command {
     outcome: Once<Outcome>,
     ended: WaitQueue,
     relay: signals::Relay,
-    pub streams: tty::Streams,
+    streams: tty::Streams,
 }
 
 impl Command {
@@ -50,10 +47,10 @@ impl Command {
         let own = command.clone();
         let prepare = move |task: &Task| {
             own.first.call_once(|| task.process.id);
-            task.process.command.call_once(|| own.clone());
+            task.process.supervisor.call_once(|| own.clone());
             own.load(task, &program).map_err(|error| own.outcome.call_once(|| Outcome::NotStarted(error))).is_ok()
         };
-        let started = process::clone::start_first(group, config.stack_size, prepare);
+        let started = process::clone::start_first(group, config.stack_size, syscall::run, prepare);
         let first = started.inspect_err(|_| process::release_group(group)).map_err(no_room)?;
         command.first.call_once(|| first.id);
         Ok(command)
@@ -62,7 +59,7 @@ impl Command {
     fn load(self: &Arc<Self>, task: &Task, program: &Program) -> core::result::Result<(), StartError> {
         program.assume_user(task);
         program.enter_directory(task)?;
-        tty::attach_stdio(task, self).map_err(no_room)?;
+        self.streams.attach(task, self.number, self.clone()).map_err(no_room)?;
         if self.is_the_run() {
             signals::start_forwarding(self);
         }
@@ -115,22 +112,22 @@ pub fn no_room(error: Error) -> StartError {
     StartError::Refused(alloc::format!("the enclave cannot start the program: {}", error.reason))
 }
 
-pub fn process_ended(process: &Process, status: ExitStatus) {
-    if let Some(command) = process.command.get() {
-        command.outcome.call_once(|| match status {
+impl Supervisor for Command {
+    fn ends_instance(&self) -> bool {
+        self.is_the_run()
+    }
+
+    fn process_stopped(self: Arc<Self>, signal: Signal) {
+        self.first_process_stopped(signal);
+    }
+
+    fn process_ended(&self, status: ExitStatus) {
+        self.outcome.call_once(|| match status {
             ExitStatus::Exited(code) => Outcome::Exited(code),
             ExitStatus::Killed(signal) => Outcome::Killed(signal.number() as u8),
         });
-        command.ended.notify();
+        self.ended.notify();
     }
-    PROCESS_ENDED.notify();
-}
-
-/// Tells the user something about `process`: on the host's standard error, and on that of its `occlum exec`. `line`
-/// ends with a newline. It does not sleep.
-pub fn warn(process: &Process, line: &str) {
-    occlum_platform::host::log(line.as_bytes());
-    service::warn_client(process, line);
 }
 
 fn signal_everyone(signal: Signal) {

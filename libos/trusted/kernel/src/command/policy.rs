@@ -6,8 +6,8 @@ use alloc::string::String;
 
 use occlum_abi::{Command, Config, StartError, names_variable};
 
-use crate::loader::stack::Strings;
 use crate::prelude::*;
+use crate::process::stack::Strings;
 
 /// The configuration's command or an entry point, with its environment. There is no way to one but through the checks.
 pub struct Program {

@@ -69,7 +69,7 @@ pub(super) fn notify(notice: &Notice) {
 }
 
 /// Passes `text` to the client of the command whose session `process` is in, if there is one.
-pub(super) fn warn_client(process: &Process, text: &str) {
+pub fn warn_client(process: &Process, text: &str) {
     let session = process.session().map(|session| session.id);
     let is_its = |command: &&Arc<Command>| Some(command.group) == session || command.first.get() == Some(&process.id);
     let number = COMMANDS.lock().values().find(is_its).map(|command| command.number);
@@ -125,7 +125,7 @@ fn start(config: &Config, number: u64, program: Program) -> core::result::Result
     if COMMANDS.lock().len() >= config.max_threads as usize {
         return Err(no_room(EAGAIN.because("it has as many commands as Occlum.json allows threads")));
     }
-    let fiber = crate::mm::new_fiber(None).map_err(no_room)?;
+    let fiber = crate::process::oom::new_fiber(None).map_err(no_room)?;
     let command = Command::start(number, config, program)?;
     COMMANDS.lock().insert(number, command.clone());
     Strand::new().start(fiber, move || {

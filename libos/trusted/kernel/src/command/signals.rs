@@ -16,7 +16,7 @@ use crate::process::{self, ExitStatus, Process, Recipients};
 use crate::sched::{self, Strand};
 use crate::signal::{Info, Signal};
 use crate::time::SECOND;
-use crate::{debug, mm, net, tty};
+use crate::{instance, mm, net, tty};
 
 /// The signals that a user's shell or terminal sends. The host cannot feign a fault or a child's exit.
 const FROM_USER: [u32; 10] = {
@@ -113,13 +113,13 @@ impl Command {
     }
 
     fn send(&self, process: &Process, signal: Signal) {
-        if signal == Signal::TSTP && process.command.is_completed() {
+        if signal == Signal::TSTP && process.supervisor.is_completed() {
             *self.relay.stop_expected_until.lock() = Some(Deadline::after(SECOND));
         }
         match signal {
             // This is the user's way out after a second Ctrl-C, and shells must see it as one.
             Signal::KILL => process.state.lock().end(ExitStatus::Killed(Signal::INT)),
-            _ if FROM_SYSTEM.contains(&(signal.number() as u32)) && !debug::is_debuggable() => {
+            _ if FROM_SYSTEM.contains(&(signal.number() as u32)) && !instance::is_debuggable() => {
                 process.state.lock().end(ExitStatus::Killed(signal));
             }
             _ => {
@@ -141,7 +141,7 @@ impl Command {
     }
 
     /// Stops the host's process along with the first process, so that the user's shell takes over. It does not sleep.
-    pub fn first_process_stopped(self: &Arc<Self>, signal: Signal) {
+    pub(super) fn first_process_stopped(self: &Arc<Self>, signal: Signal) {
         let this_stop = self.relay.stops.fetch_add(1, SeqCst) + 1;
         let is_expected = self.relay.stop_expected_until.lock().take().is_some_and(|deadline| !deadline.has_passed());
         let command = self.clone();
@@ -173,10 +173,11 @@ impl Command {
             |process: &&Arc<Process>| self.is_the_run() || process.session().is_some_and(|its| its.id == self.group);
         process::all().iter().filter(is_own).all(|process| is_stopped(process) || process.memory().is_none())
     }
+}
 
-    /// Waits until the command may use the host's controlling terminal. The host's kernel sees to that for `occlum run`,
-    /// but a service is outside the terminal's session.
-    pub fn await_terminal(&self, task: &Task, signal: Signal) -> Result<()> {
+impl tty::HostJob for Command {
+    /// The host's kernel sees to that for `occlum run`, but a service is outside the terminal's session.
+    fn await_terminal(&self, task: &Task, signal: Signal) -> Result<()> {
         if self.is_the_run() {
             return Ok(());
         }

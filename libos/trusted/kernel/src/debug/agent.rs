@@ -6,8 +6,9 @@ use occlum_abi::debug::{Debugger, MAX_READ, Message, ProgramId, Request};
 use occlum_platform::host;
 
 use super::{CHANGED, GONE, HOLDS, Verdict};
+use crate::loader::ProgramFile;
 use crate::prelude::*;
-use crate::process::{self, Image, Process, Recipients};
+use crate::process::{self, Loaded, Process, Recipients};
 use crate::sched;
 use crate::signal::{Info, Signal};
 
@@ -65,21 +66,21 @@ pub(super) fn serve(debugger: Debugger) {
 
 fn answer(request: Request) -> Option<Message> {
     let hold = |thread: Pid| HOLDS.lock().get(&thread).cloned();
-    let read = |thread: Pid, length: u32, fill: &dyn Fn(&Image, &mut [u8]) -> usize| {
+    let read = |thread: Pid, length: u32, fill: &dyn Fn(&Loaded, &mut [u8]) -> usize| {
         let mut bytes = vec![0; length.min(MAX_READ) as usize];
-        let filled = hold(thread).map_or(0, |hold| fill(&hold.image, &mut bytes));
+        let filled = hold(thread).map_or(0, |hold| fill(&hold.loaded, &mut bytes));
         bytes.truncate(filled);
         Message::Bytes(bytes)
     };
     match request {
-        Request::ReadMemory { thread, address, length } => Some(read(thread, length, &|image, bytes| {
-            image.memory.read(address, bytes).map_or_else(|fault| (fault.address - address) as usize, |()| bytes.len())
+        Request::ReadMemory { thread, address, length } => Some(read(thread, length, &|loaded, bytes| {
+            loaded.memory.read(address, bytes).map_or_else(|fault| (fault.address - address) as usize, |()| bytes.len())
         })),
         Request::ReadProgram { thread, offset, length } => {
-            Some(read(thread, length, &|image, bytes| image.executable.read_at(offset, bytes).unwrap_or(0)))
+            Some(read(thread, length, &|loaded, bytes| loaded.executable.read_at(offset, bytes).unwrap_or(0)))
         }
         Request::WriteMemory { thread, address, bytes } => {
-            Some(Message::Written(hold(thread).is_some_and(|hold| hold.image.memory.write(address, &bytes).is_ok())))
+            Some(Message::Written(hold(thread).is_some_and(|hold| hold.loaded.memory.write(address, &bytes).is_ok())))
         }
         Request::ListThreads(program) => Some(Message::Threads(threads_running(program))),
         Request::Pause { thread } => {

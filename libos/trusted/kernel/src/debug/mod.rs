@@ -1,7 +1,7 @@
 //! Holding threads for a [debugger](occlum_abi::debug), which only a debug enclave accepts.
 //!
 //! A debugger sees a SIP through the same checks as a system call does. It can change neither code nor where a thread
-//! goes on. Everything here hangs on paths that signals take anyway, so a run without one pays nothing.
+//! goes on.
 
 mod agent;
 
@@ -10,10 +10,11 @@ use alloc::collections::BTreeMap;
 use occlum_abi::debug::{Debugger, Held, Message, Registers, SignalInfo};
 use occlum_abi::{Config, StartError};
 
+use crate::loader::ProgramFile;
 use crate::prelude::*;
-use crate::process::{Image, Thread};
+use crate::process::{Loaded, Thread};
 use crate::sched::Strand;
-use crate::signal::{Info, Signal, SignalSet};
+use crate::signal::{self, Info, Signal, SignalSet, Tracer};
 
 /// The `si_code` of the `SIGSTOP` that asks a thread to pause. A SIP can forge it only for itself.
 const PAUSE: i32 = i32::MAX;
@@ -24,7 +25,7 @@ struct Verdict {
 }
 
 struct Hold {
-    image: Image,
+    loaded: Loaded,
     verdict: SpinLock<Option<Verdict>>,
 }
 
@@ -36,15 +37,7 @@ static DEBUGGER: spin::Once<Debugger> = spin::Once::new();
 /// Set when the debugger has gone away.
 static GONE: spin::Once = spin::Once::new();
 
-static IS_DEBUGGABLE: spin::Once<bool> = spin::Once::new();
-
-/// Whether the host may learn what programs run.
-pub fn is_debuggable() -> bool {
-    IS_DEBUGGABLE.get() == Some(&true)
-}
-
 pub fn attach(config: &Config, debugger: Option<Debugger>) -> core::result::Result<(), StartError> {
-    IS_DEBUGGABLE.call_once(|| config.debuggable);
     let Some(debugger) = debugger else { return Ok(()) };
     let refusal = match debugger {
         Debugger::CrashReporter if !config.debuggable => {
@@ -58,6 +51,7 @@ pub fn attach(config: &Config, debugger: Option<Debugger>) -> core::result::Resu
         }
         _ => {
             DEBUGGER.call_once(|| debugger);
+            signal::register_tracer(&HostTracer);
             let started = Strand::spawn(move || agent::serve(debugger));
             return started.map_err(|error| StartError::CannotExecute(error.reason.into()));
         }
@@ -69,41 +63,40 @@ fn attached() -> Option<Debugger> {
     DEBUGGER.get().copied().filter(|_| !GONE.is_completed())
 }
 
-/// Whether a thread must take this fatal signal itself, so that it can be shown.
-pub fn wants(signal: Signal) -> bool {
-    attached().is_some() && SignalSet::DUMP_CORE.contains(signal)
-}
-
-/// For a thread that is about to run its first instruction, or a new program's.
-#[inline]
-pub fn announce(task: &Task) {
-    if attached() == Some(Debugger::Interactive) {
-        pause(&task.thread);
-    }
-}
-
 fn pause(thread: &Thread) {
     thread.queue_signal(Info { code: PAUSE, ..Info::from_kernel(Signal::STOP) });
 }
 
-/// Holds the thread if `info`, which it has just taken, asks for a pause. Returns whether it did.
-pub fn pause_if_asked(task: &Task, info: &Info) -> bool {
-    let is_asked = info.signal == Signal::STOP && info.code == PAUSE && DEBUGGER.get() == Some(&Debugger::Interactive);
-    if is_asked {
-        hold(task, None);
+struct HostTracer;
+
+impl Tracer for HostTracer {
+    fn wants(&self, signal: Signal) -> bool {
+        attached().is_some() && SignalSet::DUMP_CORE.contains(signal)
     }
-    is_asked
-}
 
-/// Shows an interactive debugger a fault or a fatal signal. Returns whether the thread is to go on without it.
-pub fn withholds(task: &Task, info: &Info) -> bool {
-    attached() == Some(Debugger::Interactive) && wants(info.signal) && !hold(task, Some(info))
-}
+    fn announce(&self, task: &Task) {
+        if attached() == Some(Debugger::Interactive) {
+            pause(&task.thread);
+        }
+    }
 
-/// Shows a crash reporter the thread whose signal is ending its process.
-pub fn report_crash(task: &Task, info: &Info) {
-    if attached() == Some(Debugger::CrashReporter) && wants(info.signal) {
-        hold(task, Some(info));
+    fn pause_if_asked(&self, task: &Task, info: &Info) -> bool {
+        let is_asked =
+            info.signal == Signal::STOP && info.code == PAUSE && DEBUGGER.get() == Some(&Debugger::Interactive);
+        if is_asked {
+            hold(task, None);
+        }
+        is_asked
+    }
+
+    fn withholds(&self, task: &Task, info: &Info) -> bool {
+        attached() == Some(Debugger::Interactive) && self.wants(info.signal) && !hold(task, Some(info))
+    }
+
+    fn report_crash(&self, task: &Task, info: &Info) {
+        if attached() == Some(Debugger::CrashReporter) && self.wants(info.signal) {
+            hold(task, Some(info));
+        }
     }
 }
 
@@ -111,9 +104,9 @@ pub fn report_crash(task: &Task, info: &Info) {
 /// wait: while a debugger plants breakpoints in a held thread's window, that must not pass to another program.
 #[cold]
 fn hold(task: &Task, info: Option<&Info>) -> bool {
-    let Some(image) = task.process.image() else { return true };
-    let message = Message::Held(Box::new(describe(task, &image, info)));
-    let hold = Arc::new(Hold { image, verdict: SpinLock::new(None) });
+    let Some(loaded) = task.process.loaded() else { return true };
+    let message = Message::Held(Box::new(describe(task, &loaded, info)));
+    let hold = Arc::new(Hold { loaded, verdict: SpinLock::new(None) });
     HOLDS.lock().insert(task.thread.id(), hold.clone());
     agent::send(&message);
     CHANGED.notify();
@@ -133,7 +126,7 @@ fn hold(task: &Task, info: Option<&Info>) -> bool {
     deliver
 }
 
-fn describe(task: &Task, image: &Image, info: Option<&Info>) -> Held {
+fn describe(task: &Task, loaded: &Loaded, info: Option<&Info>) -> Held {
     let context = task.context.borrow();
     let mut general = [context.stack_pointer; 16];
     general[..15].copy_from_slice(&context.registers.to_array());
@@ -141,9 +134,9 @@ fn describe(task: &Task, image: &Image, info: Option<&Info>) -> Held {
     Held {
         process: task.process.id,
         thread: task.thread.id(),
-        program: image.executable.version(),
-        path: image.executable.path(),
-        entry: image.memory.entry.offset(),
+        program: loaded.executable.version(),
+        path: loaded.executable.path(),
+        entry: loaded.memory.entry().offset(),
         pc: context.resume_point.offset(),
         registers: Registers { general, flags: context.flags, extended: context.extended_state().to_vec() },
         signal: info.map(|info| SignalInfo {
@@ -161,7 +154,7 @@ fn set_registers(task: &Task, registers: &Registers) {
     let mut context = task.context.borrow_mut();
     let [general @ .., stack_pointer] = registers.general;
     context.registers = occlum_platform::Registers::from_array(general);
-    context.stack_pointer = task.memory().domain.pointer(stack_pointer);
+    context.stack_pointer = task.memory().domain().pointer(stack_pointer);
     context.flags = registers.flags;
     if let Ok(state) = registers.extended[..].try_into() {
         context.set_extended_state(state);

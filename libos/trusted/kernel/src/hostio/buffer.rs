@@ -3,7 +3,7 @@
 use occlum_abi::shared::{POOL, POOL_SIZE};
 use occlum_platform::area::Area;
 
-use crate::prelude::*;
+use crate::base::*;
 
 const SIZES: [usize; 8] = [256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const ARENA_SIZE: u64 = POOL_SIZE / SIZES.len() as u64;

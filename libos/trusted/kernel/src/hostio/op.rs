@@ -9,7 +9,7 @@ use occlum_abi::shared::RECEIVE_BUFFERS;
 use occlum_platform::area::Area;
 
 use super::Buffer;
-use crate::prelude::*;
+use crate::base::*;
 
 /// The host's own number for one of its descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

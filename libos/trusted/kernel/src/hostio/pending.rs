@@ -1,7 +1,9 @@
 //! Operations for which a strand waits.
 
 use super::{Completion, Op, Ticket};
-use crate::prelude::*;
+use crate::base::*;
+use crate::sched::{Interruptible, WaitQueue};
+use crate::time::Deadline;
 
 #[derive(Default)]
 struct Mailbox {
@@ -67,7 +69,7 @@ impl Pending {
     }
 
     /// Fails as [`WaitQueue::wait_until`] does, and then the operation has had no effect.
-    pub fn wait_interruptibly(self, task: &Task, deadline: Deadline) -> Result<Completion> {
+    pub fn wait_interruptibly(self, task: &impl Interruptible, deadline: Deadline) -> Result<Completion> {
         self.hurry();
         self.mailbox.filled.wait_until(task, deadline, || self.mailbox.completion.lock().take()).or_else(|error| {
             super::cancel(self.ticket);

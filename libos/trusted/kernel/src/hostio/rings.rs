@@ -6,16 +6,17 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use occlum_abi::call::Call;
 use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, OFFER_SIZE, OFFERS, SUBMISSION_SIZE, SUBMISSIONS};
-use occlum_abi::{Outcome, Report, shared};
+use occlum_abi::{Outcome, shared};
 use occlum_platform::area::Area;
+use occlum_platform::clock;
 use occlum_platform::host::{self, HostError};
-use occlum_platform::{clock, pages};
 use occlum_ring::{Completed, Gauge, Lengths, Memory, Offers, Ring, Token, Violation};
 use spin::Once;
 
 use super::op::Held;
 use super::{Completion, Op};
-use crate::prelude::*;
+use crate::base::*;
+use crate::instance;
 
 /// Nanoseconds for which operations gather while their virtual CPU has other work.
 const BATCH_TIME: u64 = 2_000_000;
@@ -68,9 +69,7 @@ pub struct Ticket(Option<Token>);
 
 /// The volume keeps its last commit, as after a crash.
 fn stop<T>(Violation(what): Violation) -> T {
-    let outcome = Outcome::Failed(format!("the host broke the rules of the I/O rings: {what}"));
-    let report = Report { outcome, system_calls: crate::syscall::count(), peak_memory: pages::peak() };
-    host::finish(&occlum_abi::encode(&report))
+    instance::finish(Outcome::Failed(format!("the host broke the rules of the I/O rings: {what}")))
 }
 
 fn read_layout() -> Option<Layout> {

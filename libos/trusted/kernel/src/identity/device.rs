@@ -7,16 +7,16 @@ use occlum_abi::Config;
 use occlum_platform::keys;
 use sgx_isa::Targetinfo;
 
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::{File, Io, OpenFlags, Whence};
+use crate::vfs::{self, Driver, Entry, File, Io, OpenFlags, Whence};
 
 /// A process's inputs to its reports. A new process has zeros, and `exec` keeps them.
 #[derive(Default)]
-pub struct Request([SpinLock<Vec<u8>>; 2]);
+struct Request([SpinLock<Vec<u8>>; 2]);
 
 #[derive(Clone, Copy)]
-pub enum Input {
+enum Input {
     ReportData,
     TargetInfo,
 }
@@ -30,14 +30,15 @@ impl Input {
     }
 
     fn get(self, task: &Task) -> Vec<u8> {
-        let mut value = task.process.attestation.0[self as usize].lock().clone();
+        let mut value = task.process.attachment::<Request>().0[self as usize].lock().clone();
         value.resize(self.size(), 0);
         value
     }
 
     /// Writing at the start begins a new value, whose rest is zeros.
     fn set(self, task: &Task, at: usize, bytes: &[u8]) {
-        let mut value = task.process.attestation.0[self as usize].lock();
+        let request = task.process.attachment::<Request>();
+        let mut value = request.0[self as usize].lock();
         if at == 0 {
             value.clear();
         }
@@ -47,13 +48,13 @@ impl Input {
 }
 
 #[derive(Clone, Copy)]
-pub enum Device {
+enum Device {
     Input(Input),
     Output(fn(&Task) -> Result<Vec<u8>>),
 }
 
 /// A file's index is its minor number.
-pub const DEVICES: [(&str, Device); 6] = [
+const DEVICES: [(&str, Device); 6] = [
     ("attestation_type", Device::Output(attestation_type)),
     ("user_report_data", Device::Input(Input::ReportData)),
     ("target_info", Device::Input(Input::TargetInfo)),
@@ -61,6 +62,18 @@ pub const DEVICES: [(&str, Device); 6] = [
     ("report", Device::Output(report)),
     ("quote", Device::Output(|task| super::quote::over(&report_data(task)?))),
 ];
+
+pub fn register_driver() {
+    /// From the range that Linux leaves to local use.
+    const MAJOR: u32 = 240;
+
+    fn open(task: &Task, _node: &Entry, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
+        DEVICES.get(minor as usize).ok_or(vfs::NO_SUCH_DEVICE)?.1.open(task, flags)
+    }
+    let node =
+        |(minor, (name, device)): (u32, (&str, Device))| (["attestation/", name].concat(), minor, device.permissions());
+    vfs::register_driver(Driver { major: MAJOR, nodes: (0..).zip(DEVICES).map(node).collect(), open });
+}
 
 fn attestation_type(_: &Task) -> Result<Vec<u8>> {
     let config: Config = occlum_abi::decode(occlum_platform::config()).expect("it was decoded at the start");
@@ -80,11 +93,11 @@ fn report(task: &Task) -> Result<Vec<u8>> {
 }
 
 impl Device {
-    pub fn permissions(self) -> u16 {
+    fn permissions(self) -> u16 {
         if matches!(self, Self::Input(_)) { 0o666 } else { 0o444 }
     }
 
-    pub fn open(self, task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
+    fn open(self, task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
         let contents = match self {
             Self::Input(input) => Contents::Input(input),
             Self::Output(_) if flags.is_writable() => return Err(EACCES.because("this file is read-only")),

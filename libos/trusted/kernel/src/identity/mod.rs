@@ -6,7 +6,7 @@ mod owner;
 mod quote;
 mod sealing;
 
-pub use device::{DEVICES, Request};
+pub use device::register_driver;
 pub use keyring::Keyring;
 use occlum_abi::Config;
 use occlum_platform::keys;

@@ -2,9 +2,9 @@
 
 use linux_raw_sys::general::EFD_SEMAPHORE;
 
-use super::{CreateFlags, Patience, Queues, events_if, expect_whole};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
+use crate::vfs::{Blocking, CreateFlags, Queues, events_if, expect_whole};
 use crate::vfs::{Events, File, Io, Whence};
 
 const MAX_COUNT: u64 = u64::MAX - 1;
@@ -21,7 +21,7 @@ pub(super) fn read_count(io: &Io, sink: &mut dyn Sink, queue: &WaitQueue, take: 
         return Err(EINVAL.because("the buffer is smaller than the counter"));
     }
     let attempt = || Some(take()).filter(|&count| count > 0).ok_or(EAGAIN.because("the counter is zero"));
-    let count = Patience::of(io).retry(io.task, queue, attempt)?.to_ne_bytes();
+    let count = Blocking::of(io).retry(io.task, queue, attempt)?.to_ne_bytes();
     expect_whole(sink.put(&count), count.len()).map(|()| count.len())
 }
 
@@ -49,7 +49,7 @@ impl File for EventFd {
         if added > MAX_COUNT {
             return Err(EINVAL.because("the counter cannot hold that"));
         }
-        Patience::of(io).retry(io.task, &self.queues.writable, || {
+        Blocking::of(io).retry(io.task, &self.queues.writable, || {
             let mut count = self.count.lock();
             if added > MAX_COUNT - *count {
                 return Err(EAGAIN.because("the counter would overflow"));

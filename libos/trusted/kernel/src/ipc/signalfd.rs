@@ -5,12 +5,12 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use linux_raw_sys::general as linux;
 
-use super::{CreateFlags, Patience, events_if, expect_whole, progress_or};
-use crate::mm::Sink;
+use crate::arg::Sink;
 use crate::prelude::*;
 use crate::process::Process;
 use crate::sched::Observer;
 use crate::signal::{Info, Signal, SignalSet};
+use crate::vfs::{Blocking, CreateFlags, events_if, expect_whole, progress_or};
 use crate::vfs::{Events, Fd, File, Io, Whence};
 
 /// A `signalfd_siginfo`.
@@ -106,7 +106,7 @@ impl File for SignalFd {
         }
         self.listen_to(&io.task.process);
         let take = || io.task.take_signal(self.mask()).ok_or(EAGAIN.because("no such signal is pending"));
-        let mut next = Patience::of(io).retry(io.task, &self.relay.0, take);
+        let mut next = Blocking::of(io).retry(io.task, &self.relay.0, take);
         let mut done = 0;
         loop {
             let stored = next.and_then(|info| expect_whole(sink.put(bytemuck::bytes_of(&Record::from(info))), SIZE));

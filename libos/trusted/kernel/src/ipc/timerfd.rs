@@ -8,11 +8,12 @@ use linux_raw_sys::general::{
 };
 
 use super::eventfd::read_count;
-use super::{CreateFlags, events_if};
-use crate::mm::Sink;
+use crate::arg::Sink;
+use crate::arg::flags;
 use crate::prelude::*;
-use crate::syscall::flags;
-use crate::time::{Clock, IntervalTimer, Itimerspec, Setting};
+use crate::process::{Clock, IntervalTimer};
+use crate::time::{Itimerspec, Setting};
+use crate::vfs::{CreateFlags, events_if};
 use crate::vfs::{Events, Fd, File, Io, OpenFile, Whence};
 
 flags! {

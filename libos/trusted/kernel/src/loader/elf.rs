@@ -9,10 +9,10 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use occlum_abi::pool::MARGIN;
 use occlum_abi::sgx::Rights;
 use occlum_abi::{Guards, PAGE};
-use occlum_platform::Code;
+use occlum_platform::code::has_label;
 
-use super::{Headers, Program, Segment};
-use crate::prelude::*;
+use super::{Headers, Layout, Segment};
+use crate::base::*;
 
 const ABI_VERSION: u32 = 1;
 const LOADABLE: Range<u64> = 0x2_0000..0x8000_0000;
@@ -49,9 +49,7 @@ impl Load<'_> {
     }
 }
 
-/// `file` must bear the verifier's signature.
-pub(super) fn parse(mut bytes: Vec<u8>, guards: Guards) -> Result<Program> {
-    let file = bytes.as_slice();
+pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Layout> {
     let header = FileHeader64::<LE>::parse(file).map_err(malformed)?;
     let is_ours =
         header.is_little_endian() && header.e_machine(LE) == elf::EM_X86_64 && header.e_type(LE) == elf::ET_DYN;
@@ -100,15 +98,9 @@ pub(super) fn parse(mut bytes: Vec<u8>, guards: Guards) -> Result<Program> {
     };
     let headers = Headers { count: headers.len() as u64, address: address.unwrap_or(0), copy };
 
-    // The code stays in the file's own memory, since each new page of the heap costs an exit.
     let entry = skip_host_stub(code, header.e_entry(LE));
-    let (address, start, length) = (code.address, code.offset as usize, code.data.len());
-    bytes.copy_within(start..start + length, 0);
-    bytes.truncate(length);
-    bytes.shrink_to_fit();
-    let code = Code::verified(address, bytes);
-    require(code.has_label_at(entry), "the entry point is not a label")?;
-    Ok(Program { code, segments, entry, headers, relocations })
+    require(has_label(code.data, entry.wrapping_sub(code.address)), "the entry point is not a label")?;
+    Ok(Layout { segments, entry, headers, relocations })
 }
 
 /// Linux may have an entry point of its own, which starts with `lea entry(%rip),%rax`.

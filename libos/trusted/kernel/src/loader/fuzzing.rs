@@ -11,10 +11,11 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use occlum_abi::sgx::Rights;
 use occlum_abi::{Guards, PAGE};
+use occlum_platform::code::{code_segment, has_label};
 use sha2::{Digest, Sha256};
 
-use super::Program;
-use crate::prelude::*;
+use super::Layout;
+use crate::base::*;
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../..");
 /// What the comparison takes a domain of the pool to add to every address.
@@ -31,7 +32,7 @@ pub fn load(file: &[u8]) -> Result<String> {
 }
 
 fn load_with(file: &[u8], guards: Guards) -> Result<String> {
-    let program = super::elf::parse(file.to_vec(), guards)?;
+    let program = super::elf::parse(file, guards)?;
     let mut end = 0x2_0000;
     for segment in &program.segments {
         let (pages, filled) = (&segment.pages, segment.bytes.len() as u64);
@@ -39,12 +40,12 @@ fn load_with(file: &[u8], guards: Guards) -> Result<String> {
         assert!((pages.start | pages.end | filled).is_multiple_of(PAGE));
         end = pages.end;
     }
-    assert!(end <= 0x8000_0000 && program.code.has_label_at(program.entry));
-    Ok(describe(&program, guards))
+    let (address, place) = code_segment(file).expect("the platform finds the code that the loader does");
+    assert!(end <= 0x8000_0000 && has_label(&file[place.clone()], program.entry - address));
+    Ok(describe(&program, address, &file[place], guards))
 }
 
-fn describe(program: &Program, guards: Guards) -> String {
-    let (address, code) = program.code.contents();
+fn describe(program: &Layout, address: u64, code: &[u8], guards: Guards) -> String {
     let mut layout = format!("guards {}\nentry {:#x}\n", guards as u32, program.entry);
     layout += &format!("code {address:#x} {}\n", digest(code));
     if guards == Guards::Mpx {

@@ -6,103 +6,61 @@
 mod elf;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
-mod signature;
-pub mod stack;
+mod layout;
 
-use core::ops::Range;
+use core::ops::Deref;
 
-use occlum_abi::Guards;
-use occlum_abi::sgx::Rights;
-use occlum_platform::{Code, pages, pool};
-pub use signature::set_verifier_key;
+pub use layout::{Headers, Layout, Segment};
+use occlum_platform::code::{SignedFile, Unsigned};
+use occlum_platform::{Code, backend, pages};
 
-use crate::prelude::*;
-use crate::process::Account;
-use crate::sched;
-use crate::vfs::Executable;
+use crate::base::*;
+use crate::sched::{self, Mutex};
 
 const MAX_FILE: u64 = 1 << 30;
 const READ_STEP: usize = 1 << 20;
 const MAX_CACHED: usize = 128;
 const MAX_CACHED_BYTES: u64 = 256 << 20;
 
-pub struct Segment {
-    pub pages: Range<u64>,
-    pub rights: Rights,
-    /// The first pages' contents, relocated for a bias of zero; the rest are zeros. Empty for the code.
-    pub bytes: Vec<u8>,
+/// A file that does not change while this exists.
+pub trait ProgramFile {
+    /// Differs for each file, and for each content that one has had.
+    fn version(&self) -> (u64, u64, u64);
+
+    fn size(&self) -> u64;
+
+    /// The count is short only at the end of the file.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
 }
 
-/// Its addresses are those in the file. Only a domain of the pool adds a bias to them.
+/// Verified code, and the layout of the same file.
 pub struct Program {
-    pub code: Code,
-    /// In ascending order.
-    pub segments: Vec<Segment>,
-    pub entry: u64,
-    headers: Headers,
-    /// With MPX guards, the address and the addend of each word that takes the bias.
-    relocations: Vec<(u64, u64)>,
-}
-
-/// The program headers, which a program finds through `AT_PHDR`.
-struct Headers {
-    count: u64,
-    /// Their address, or zero if no segment has them.
-    address: u64,
-    /// With MPX guards, their bytes, which go on the stack.
-    copy: Vec<u8>,
-}
-
-/// The kind of guards that this instance runs.
-fn guards() -> Guards {
-    if pool::is_used() { Guards::Mpx } else { Guards::Window }
+    code: Code,
+    layout: Layout,
 }
 
 impl Program {
-    /// Where the last segment's pages end.
-    pub fn end(&self) -> u64 {
-        self.segments.last().expect("there is a code segment").pages.end
+    fn from_file(bytes: Vec<u8>) -> Result<Self> {
+        let file = SignedFile::check(bytes).map_err(|Unsigned(reason)| EACCES.because(reason))?;
+        let layout = elf::parse(file.bytes(), backend::guards().kind())?;
+        Ok(Self { code: file.into_code().ok_or(ENOEXEC.because("the program has no code"))?, layout })
     }
 
-    /// With MPX guards, the page that becomes the first of the data region.
-    pub fn data_start(&self) -> u64 {
-        self.segments[1].pages.start
+    #[cfg(test)]
+    pub fn fake(layout: Layout) -> Arc<Self> {
+        Arc::new(Self { code: occlum_platform::fake::code(), layout })
     }
 
-    /// What `range` starts as, up to where only zeros follow, when the program lies `bias` above its own addresses.
-    pub fn biased_bytes_in(&self, range: &Range<u64>, bias: u64) -> Vec<u8> {
-        let start = range.start - bias;
-        let mut bytes = self.bytes_in(&(start..range.end - bias));
-        for &(target, addend) in &self.relocations {
-            // The word may lie across an end of the range.
-            for (address, value) in (target..).zip(addend.wrapping_add(bias).to_le_bytes()) {
-                if let Some(byte) = bytes.get_mut(address.wrapping_sub(start) as usize) {
-                    *byte = value;
-                }
-            }
-        }
-        bytes
+    pub fn code(&self) -> &Code {
+        &self.code
     }
+}
 
-    pub fn has_bytes_in(&self, range: &Range<u64>) -> bool {
-        let overlaps = |Segment { pages, bytes, .. }: &Segment| {
-            range.start.max(pages.start) < range.end.min(pages.start + bytes.len() as u64)
-        };
-        self.segments.iter().any(overlaps)
-    }
+impl Deref for Program {
+    type Target = Layout;
 
-    /// What `range` starts as, up to where only zeros follow.
-    pub fn bytes_in(&self, range: &Range<u64>) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for segment in &self.segments {
-            let start = segment.pages.start;
-            let part = range.start.max(start)..range.end.min(start + segment.bytes.len() as u64);
-            if !part.is_empty() {
-                bytes.resize((part.start - range.start) as usize, 0);
-                bytes.extend_from_slice(&segment.bytes[(part.start - start) as usize..(part.end - start) as usize]);
-            }
-        }
-        bytes
+    fn deref(&self) -> &Layout {
+        &self.layout
     }
 }
 
@@ -115,7 +73,7 @@ struct Cached {
 /// The most recently used last.
 static CACHE: SpinLock<Vec<Cached>> = SpinLock::new(Vec::new());
 
-pub fn cached(file: &Executable) -> Option<Arc<Program>> {
+pub fn cached(file: &impl ProgramFile) -> Option<Arc<Program>> {
     let version = file.version();
     let mut cache = CACHE.lock();
     let position = cache.iter().rposition(|cached| cached.version == version)?;
@@ -124,7 +82,7 @@ pub fn cached(file: &Executable) -> Option<Arc<Program>> {
 }
 
 /// Fails with `EACCES` for a program that the verifier has not signed, and with `ENOEXEC` for what is not a program.
-pub fn load(file: &Executable) -> Result<Arc<Program>> {
+pub fn load(file: &impl ProgramFile) -> Result<Arc<Program>> {
     // One at a time, so that SIPs that start together share a program, and with it its warm windows.
     static LOADING: Mutex<()> = Mutex::new(());
     let _loading = LOADING.lock();
@@ -133,14 +91,11 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
     }
 
     let (version, size) = (file.version(), file.size());
-    if size > MAX_FILE + signature::TRAILER_SIZE as u64 {
+    if size > MAX_FILE + SignedFile::TRAILER_SIZE as u64 {
         return Err(ENOEXEC.because("the program is larger than 1 GiB"));
     }
-    let _charge = Account::current().map(|account| account.charge(2 * size as usize)).transpose()?;
-    let mut bytes = read(file)?;
-    let signed = signature::check(&bytes)?.len();
-    bytes.truncate(signed);
-    let program = Arc::new(elf::parse(bytes, guards())?);
+    let _charge = sched::charge_caller(2 * size as usize)?;
+    let program = Arc::new(Program::from_file(read(file)?)?);
 
     let allowed = MAX_CACHED_BYTES.min(pages::limit() / 8);
     let mut cache = CACHE.lock();
@@ -152,7 +107,7 @@ pub fn load(file: &Executable) -> Result<Arc<Program>> {
     Ok(program)
 }
 
-fn read(file: &Executable) -> Result<Vec<u8>> {
+fn read(file: &impl ProgramFile) -> Result<Vec<u8>> {
     let size = file.size() as usize;
     let mut bytes = Vec::with_capacity(size);
     for start in (0..size).step_by(READ_STEP) {

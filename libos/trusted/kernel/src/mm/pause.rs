@@ -8,11 +8,11 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use occlum_abi::call::Call;
 use occlum_abi::layout::MAX_CPUS;
-use occlum_platform::{Context, Trap, cpu, host, lock};
+use occlum_platform::{Context, Domain, Trap, cpu, host, lock};
 
-use super::Memory;
-use crate::prelude::*;
-use crate::sched;
+use crate::base::*;
+use crate::sched::{self, WaitQueue};
+use crate::time::Deadline;
 
 /// Looks at another virtual CPU before sleeping. It leaves within microseconds, unless the host is not running it.
 const SPINS: usize = 1000;
@@ -71,29 +71,29 @@ impl Drop for Pause {
     }
 }
 
-impl Memory {
+impl Threads {
     /// Must come before a thread starts that runs alongside the caller.
-    pub fn expect_threads(&self) {
-        self.threads.are_many.store(true, Relaxed);
+    pub fn expect_many(&self) {
+        self.are_many.store(true, Relaxed);
     }
 
     /// Runs a thread in the SIP until it stops, or else waits for the end of a pause.
     #[inline(always)]
-    pub fn run(&self, context: &mut Context) -> Trap {
+    pub fn run(self: &Arc<Self>, domain: &Domain, context: &mut Context) -> Trap {
         let mut running = None;
-        if self.threads.are_many.load(Relaxed) {
+        if self.are_many.load(Relaxed) {
             let this = &RUNNING[cpu::index() as usize].0;
-            this.store(Arc::as_ptr(&self.threads) as usize, Relaxed);
+            this.store(Arc::as_ptr(self) as usize, Relaxed);
             // Either the thread that pauses sees that store, or this one sees the pause.
             lock::fence();
-            if self.threads.are_paused.load(Acquire) {
+            if self.are_paused.load(Acquire) {
                 this.store(0, Release);
-                self.threads.wait();
+                self.wait();
                 return Trap::Interrupted;
             }
             running = Some(this);
         }
-        let trap = context.run(&self.domain);
+        let trap = context.run(domain);
         running.inspect(|this| this.store(0, Release));
         trap
     }

@@ -3,7 +3,7 @@
 use occlum_abi::sgx::Rights;
 
 use super::Backing;
-use crate::prelude::*;
+use crate::base::*;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Region {
@@ -44,6 +44,11 @@ pub struct View {
 }
 
 impl View {
+    /// A view of the file from `offset` on, as if it lay at address zero.
+    pub fn new(backing: Arc<dyn Backing>, offset: u64, shared: bool, may_write: bool) -> Self {
+        Self { backing, bias: offset, shared, may_write }
+    }
+
     pub fn offset_of(&self, address: u64) -> u64 {
         address.wrapping_add(self.bias)
     }
@@ -59,7 +64,7 @@ impl PartialEq for View {
 impl Eq for View {}
 
 impl Region {
-    pub(super) fn new(rights: Rights, kind: Kind) -> Self {
+    pub fn new(rights: Rights, kind: Kind) -> Self {
         Self { rights, kind, in_child: InChild::Copy }
     }
 

@@ -6,16 +6,17 @@
 //!
 //! A sweep is due only while there are such pages, so an idle instance has two more sweeps and then none.
 
+use alloc::collections::BTreeMap;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use occlum_platform::{STEP, heap, pages, pool};
+use occlum_platform::{backend, heap, pages};
 
-use super::space::Space;
-use super::{EVERYWHERE, spare, warm};
-use crate::prelude::*;
-use crate::sched::{self, Observer, Strand};
-use crate::time::{SECOND, Timer};
+use super::domain;
+use super::mappings::Mappings;
+use crate::base::*;
+use crate::sched::{self, Mutex, Observer, Strand, Timer};
+use crate::time::{Deadline, SECOND};
 
 /// Removing a page and adding it again takes three traps. A program that frees and allocates again sooner pays none.
 const FIRST_PERIOD: u64 = 5 * SECOND;
@@ -31,10 +32,33 @@ static IS_DUE: AtomicBool = AtomicBool::new(false);
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 static TIMER: SpinLock<Option<Timer>> = SpinLock::new(None);
 
+/// Every address space, by its own address.
+static SPACES: SpinLock<BTreeMap<usize, Arc<Mutex<Mappings>>>> = SpinLock::new(BTreeMap::new());
+
+pub(super) fn register(space: &Arc<Mutex<Mappings>>) {
+    SPACES.lock().insert(Arc::as_ptr(space) as usize, space.clone());
+}
+
+pub(super) fn unregister(space: &Arc<Mutex<Mappings>>) {
+    SPACES.lock().remove(&(Arc::as_ptr(space) as usize));
+}
+
+/// Any of them may have ended by the time that it is locked.
+fn spaces() -> impl Iterator<Item = Arc<Mutex<Mappings>>> {
+    let from = |address: usize| SPACES.lock().range(address..).next().map(|(_, space)| space.clone());
+    core::iter::successors(from(0), move |last| from(Arc::as_ptr(last) as usize + 1))
+}
+
+/// Gives some back at once, for want of memory. It passes over the SIPs that are busy.
+/// Returns whether it found anything.
+pub fn give_back_some() -> bool {
+    domain::give_back_some() || spaces().any(|space| space.try_lock().is_some_and(|mut space| space.give_back_some()))
+}
+
 /// Makes sure that a sweep begins after this call. It does not sleep.
 #[inline]
 pub(super) fn schedule() {
-    if !IS_WANTED.load(SeqCst) && !pool::is_used() {
+    if !IS_WANTED.load(SeqCst) && backend::pages().can_give_back() {
         IS_WANTED.store(true, SeqCst);
         start_timer();
     }
@@ -75,10 +99,10 @@ fn sweep() {
     };
 
     let removed_before = pages::removed();
-    for space in spare::spaces() {
+    for space in spaces() {
         repeat(&|| space.lock().sweep_some());
     }
-    warm::sweep();
+    domain::sweep();
 
     watch_heap();
     // Blocks take more room than their sizes add up to, so the same peak may need a little more.
@@ -98,25 +122,5 @@ fn end_sweep() {
     IS_DUE.store(false, SeqCst);
     if IS_WANTED.load(SeqCst) {
         start_timer();
-    }
-}
-
-impl Space {
-    /// Removes some of the stale pages. Once none is left, it marks those for the next sweep and returns false.
-    fn sweep_some(&mut self) -> bool {
-        if self.window.has_ended() {
-            return false;
-        }
-        let Some(run) = self.stale.first() else {
-            self.stale = self.kept_in(EVERYWHERE).into_iter().collect();
-            if !self.stale.is_empty() {
-                schedule();
-            }
-            return false;
-        };
-        let step = run.start..run.end.min(run.start + STEP);
-        self.stale.remove(step.clone());
-        self.remove_kept(step);
-        true
     }
 }

@@ -2,9 +2,10 @@
 
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 
+use crate::account::Charge;
 use crate::prelude::*;
 use crate::process::credentials::Ids;
-use crate::process::{self, Charge};
+use crate::process::{self};
 use crate::vfs::{Fd, OpenFile};
 
 /// Linux's `optmem_max` and `SCM_MAX_FD`.

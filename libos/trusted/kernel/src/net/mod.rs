@@ -15,10 +15,10 @@ use linux_raw_sys::net as linux;
 use occlum_fs::Kind;
 use options::Options;
 
-use crate::ipc::Patience;
-use crate::mm::{Sink, Source};
+use crate::arg::flags;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::syscall::flags;
+use crate::vfs::Blocking;
 use crate::vfs::{Events, File, Io, Metadata, OpenFile};
 
 /// The bytes of a `sockaddr`, which only its family understands.
@@ -49,7 +49,7 @@ flags! {
 struct Transfer<'a> {
     task: &'a Task,
     flags: MessageFlags,
-    patience: Patience,
+    blocking: Blocking,
 }
 
 #[derive(Default)]
@@ -75,10 +75,10 @@ trait Socket: core::any::Any + Send + Sync {
 
     fn listen(&self, task: &Task, backlog: usize) -> Result<()>;
 
-    fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()>;
+    fn connect(&self, task: &Task, address: &[u8], blocking: Blocking) -> Result<()>;
 
     /// Also gives the peer's address, which a connection that has been reset no longer has.
-    fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)>;
+    fn accept(&self, task: &Task, blocking: Blocking) -> Result<(Box<dyn Socket>, Address)>;
 
     fn shut_down(&self, reading: bool, writing: bool) -> Result<()>;
 
@@ -116,12 +116,12 @@ fn socket_of(file: &OpenFile) -> Result<&dyn Socket> {
 impl<'a> Transfer<'a> {
     /// `timeout` is in nanoseconds, if there is one.
     fn new(io: &Io<'a>, flags: MessageFlags, timeout: Option<u64>) -> Self {
-        let patience = match timeout {
-            _ if io.is_nonblocking() || flags.contains(MessageFlags::DONTWAIT) => Patience::None,
-            Some(timeout) => Patience::Until(Deadline::after(timeout)),
-            None => Patience::Until(Deadline::NEVER),
+        let blocking = match timeout {
+            _ if io.is_nonblocking() || flags.contains(MessageFlags::DONTWAIT) => Blocking::None,
+            Some(timeout) => Blocking::Until(Deadline::after(timeout)),
+            None => Blocking::Until(Deadline::NEVER),
         };
-        Self { task: io.task, flags, patience }
+        Self { task: io.task, flags, blocking }
     }
 
     fn sending(socket: &dyn Socket, io: &Io<'a>, flags: MessageFlags) -> Self {
@@ -133,7 +133,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn waits(&self) -> bool {
-        self.patience != Patience::None
+        self.blocking != Blocking::None
     }
 
     fn refuse_error_queue(&self) -> Result<()> {

@@ -10,11 +10,11 @@ use super::inet::MTU;
 use super::interfaces::{FLAGS, HARDWARE, INDEX, NAME, PREFIX_LENGTH};
 use super::options::{self, Options, bytes_of, parse};
 use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
-use crate::ipc::{Patience, Queues, events_if, expect_whole};
-use crate::mm::{Sink, Source};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::vfs::Events;
+use crate::vfs::{Blocking, Queues, events_if, expect_whole};
 
 // From <linux/netlink.h> and <linux/rtnetlink.h>.
 const NETLINK_ROUTE: u32 = 0;
@@ -143,11 +143,11 @@ impl Socket for NetlinkSocket {
         Err(NO_CONNECTIONS)
     }
 
-    fn connect(&self, _task: &Task, address: &[u8], _patience: Patience) -> Result<()> {
+    fn connect(&self, _task: &Task, address: &[u8], _blocking: Blocking) -> Result<()> {
         check_address(address)
     }
 
-    fn accept(&self, _task: &Task, _patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
+    fn accept(&self, _task: &Task, _blocking: Blocking) -> Result<(Box<dyn Socket>, Address)> {
         Err(NO_CONNECTIONS)
     }
 
@@ -180,7 +180,7 @@ impl Socket for NetlinkSocket {
     }
 
     fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
-        let reply = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+        let reply = transfer.blocking.retry(transfer.task, &self.queues.readable, || {
             let mut replies = self.replies.lock();
             let reply = if transfer.flags.contains(MessageFlags::PEEK) {
                 replies.front().cloned()

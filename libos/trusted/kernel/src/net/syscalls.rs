@@ -5,8 +5,8 @@ use linux_raw_sys::net as linux;
 use super::netlink::NetlinkSocket;
 use super::unix::UnixSocket;
 use super::{Address, MessageFlags, Socket, SocketFile, Transfer, inet, socket_of};
-use crate::ipc::CreateFlags;
 use crate::prelude::*;
+use crate::vfs::CreateFlags;
 use crate::vfs::{Fd, OpenFlags};
 
 /// The size of a `sockaddr_storage`.
@@ -81,8 +81,8 @@ pub fn sys_connect(task: &Task, fd: Fd, address: UserPtr<u8>, length: i32) -> Re
     let file = task.files().get(fd)?;
     let address = read_address(task, address, length)?;
     let socket = socket_of(&file)?;
-    let patience = Transfer::sending(socket, &file.io(task), MessageFlags::empty()).patience;
-    socket.connect(task, &address, patience).map(|()| 0)
+    let blocking = Transfer::sending(socket, &file.io(task), MessageFlags::empty()).blocking;
+    socket.connect(task, &address, blocking).map(|()| 0)
 }
 
 pub fn sys_accept4(task: &Task, fd: Fd, peer: UserPtr<u8>, length: UserPtr<i32>, flags: CreateFlags) -> Result<usize> {
@@ -92,7 +92,7 @@ pub fn sys_accept4(task: &Task, fd: Fd, peer: UserPtr<u8>, length: UserPtr<i32>,
     let slot = task.files().reserve(task)?;
     let listener = socket_of(&file)?;
     let (socket, address) =
-        listener.accept(task, Transfer::receiving(listener, &file.io(task), MessageFlags::empty()).patience)?;
+        listener.accept(task, Transfer::receiving(listener, &file.io(task), MessageFlags::empty()).blocking)?;
     if !peer.is_null() {
         write_address(task, &address, peer, length)?;
     }

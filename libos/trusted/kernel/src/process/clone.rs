@@ -6,11 +6,11 @@ use linux_raw_sys::general as linux;
 use occlum_platform::{Context, ResumePoint};
 
 use super::tree::{NewId, TREE};
-use super::{Attributes, INIT, Process, Resource, Thread};
-use crate::mm;
+use super::{Attributes, INIT, Process, Resource, Thread, oom};
+use crate::arg::{Hex, flags};
+use crate::mm::AddressSpace;
 use crate::prelude::*;
 use crate::signal::{Actions, Signal, TaskSignals, ThreadSignals};
-use crate::syscall::{Hex, flags};
 use crate::vfs::{Directories, FileTable};
 
 flags! {
@@ -79,13 +79,13 @@ pub fn sys_clone(
         return Err(ERESTARTNOINTR.because("a signal that came first must not miss the child"));
     }
     // Whatever can fail comes before anything that would need undoing.
-    let fiber = mm::new_fiber(Some(&task.memory()))?;
+    let fiber = oom::new_fiber(Some(&task.memory()))?;
     let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, flags)?) };
 
     let mut context = task.context.borrow().clone();
     context.registers.rax = 0;
     if stack.0 != 0 {
-        context.stack_pointer = task.memory().domain.pointer(stack.0);
+        context.stack_pointer = task.memory().domain().pointer(stack.0);
     }
     if flags.contains(CloneFlags::CLONE_SETTLS) {
         context.thread_pointer = tls.0;
@@ -97,7 +97,7 @@ pub fn sys_clone(
     let signals = if runs_alongside { TaskSignals::default() } else { task.signals.inherit() };
     let thread = Thread::new(id.0, ThreadSignals::new(task.signal_mask()), *task.thread.name.lock());
     thread.strand.inherit_affinity(task.strand());
-    let child = Task::new(thread.clone(), process.clone(), context, signals);
+    let child = Task::new(thread.clone(), process.clone(), context, signals, task.main);
 
     // As on Linux, a bad address here does not fail the call.
     if flags.contains(CloneFlags::CLONE_PARENT_SETTID) {
@@ -123,7 +123,7 @@ pub fn sys_clone(
         tree.add(process.clone(), parent, exit_signal);
     }
     let child_id = id.keep();
-    thread.strand.start(fiber, move || child.run());
+    thread.strand.start(fiber, move || (child.main)(child));
 
     if flags.contains(CloneFlags::CLONE_VFORK) {
         let may_go_on = || (process.has_own_memory.load(Relaxed) || task.thread.must_exit()).then_some(());
@@ -151,9 +151,12 @@ fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
     let mut copy = None;
-    if let (Some(image), false) = (&mut attributes.image, flags.contains(CloneFlags::CLONE_VM)) {
-        image.memory = task.memory().fork(&parent.account)?;
-        copy = Some(image.memory.clone());
+    if let (Some(loaded), false) = (&mut attributes.loaded, flags.contains(CloneFlags::CLONE_VM)) {
+        let memory = task.memory();
+        AddressSpace::check_can_fork()?;
+        oom::check_room_to_fork(&memory, parent.account.user())?;
+        loaded.memory = oom::insist(Some(&memory), || memory.sizes().resident, || memory.fork(&parent.account))?;
+        copy = Some(loaded.memory.clone());
     }
     let actions = parent.state.lock().actions.clone();
     let child = Process::new(id, parent.files.duplicate(), parent.directories.duplicate(), actions, attributes);
@@ -173,20 +176,23 @@ impl Process {
 }
 
 /// Starts a command's first process in `group`. It has no program, so `prepare` must call `exec`, or else return false.
+/// `main` then runs its thread, and every thread that descends from it, to the end.
 pub fn start_first(
     group: Pid,
     stack_size: u64,
+    main: fn(Task),
     prepare: impl FnOnce(&Task) -> bool + Send + 'static,
 ) -> Result<Arc<Process>> {
     let attributes = Attributes::initial(stack_size);
-    let (fiber, directories) = (mm::new_fiber(None)?, Directories::initial()?);
+    let (fiber, directories) = (oom::new_fiber(None)?, Directories::initial()?);
     let id = NewId::take(group, false)?.keep();
     let process = Arc::new(Process::new(id, FileTable::new(), directories, Actions::default(), attributes));
     let thread = Thread::new(id, ThreadSignals::default(), [0; 16]);
     process.state.lock().threads.push(thread.clone());
     TREE.lock().add(process.clone(), INIT, None);
 
-    let task = Task::new(thread.clone(), process.clone(), Context::fresh(ResumePoint::NONE, 0), TaskSignals::default());
-    thread.strand.start(fiber, move || if prepare(&task) { task.run() } else { task.exit() });
+    let task =
+        Task::new(thread.clone(), process.clone(), Context::fresh(ResumePoint::NONE, 0), TaskSignals::default(), main);
+    thread.strand.start(fiber, move || if prepare(&task) { main(task) } else { task.exit() });
     Ok(process)
 }

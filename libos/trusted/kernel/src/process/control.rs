@@ -3,9 +3,9 @@
 use linux_raw_sys::prctl::*;
 
 use super::tree::TREE;
+use crate::arg::Hex;
 use crate::prelude::*;
 use crate::signal::Signal;
-use crate::syscall::Hex;
 
 pub(super) const DEFAULT_TIMER_SLACK: u64 = 50_000;
 

@@ -5,12 +5,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use occlum_platform::Context;
 
+use super::stack::{self, Strings};
 use super::tree::TREE;
-use super::{Image, Resource};
-use crate::loader::stack::{self, Strings};
-use crate::loader::{self, Program};
-use crate::mm::{self, Memory};
+use super::{Loaded, Resource};
+use crate::loader::{self, Program, ProgramFile};
+use crate::mm::AddressSpace;
 use crate::prelude::*;
+use crate::signal;
 use crate::vfs::Executable;
 
 /// Linux's limits on a `#!` line, and on scripts whose interpreters are scripts.
@@ -105,17 +106,17 @@ impl Task {
         // Building the stack takes copies of them.
         let _charge = self.charge(2 * (args.size() + env.size()))?;
         let size = || program.end() + (args.size() + env.size()) as u64;
-        let (memory, stack) = mm::insist(self.process.memory().as_deref(), size, || {
-            let memory = Memory::load(&program, stack_size)?;
+        let (memory, stack) = super::oom::insist(self.process.memory().as_deref(), size, || {
+            let memory = AddressSpace::load(&program, stack_size)?;
             let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
             Ok((memory, stack))
         })?;
-        let (entry, stack_pointer) = (memory.entry, stack.pointer);
+        let (entry, stack_pointer) = (memory.entry(), stack.pointer);
 
         self.become_only_thread()?;
         self.release_futexes();
-        let image = Image { memory: memory.clone(), executable: Arc::new(executable), stack };
-        self.replace_image(Some(image));
+        let loaded = Loaded { memory: memory.clone(), executable: Arc::new(executable), stack };
+        self.replace_program(Some(loaded));
         *self.memory.borrow_mut() = Some(memory);
         *self.context.borrow_mut() = Context::fresh(entry, stack_pointer);
         self.thread.set_name(path.rsplit(|&byte| byte == b'/').next().unwrap_or(path));
@@ -127,7 +128,7 @@ impl Task {
         TREE.lock().own(self.process.id).has_execed = true;
         self.files().close_on_exec(self);
         self.process.release_parent();
-        crate::debug::announce(self);
+        signal::tracer().inspect(|tracer| tracer.announce(self));
         Ok(())
     }
 

@@ -2,17 +2,20 @@
 //! strand, because the `Process` itself may be dropped under a spin lock.
 
 use super::tree::{Event, TREE};
-use super::{Image, Process, State};
+use super::{Loaded, Process, State};
+use crate::mm;
 use crate::prelude::*;
+use crate::process::trace;
 use crate::signal::{Info, Signal};
-use crate::syscall::trace;
-use crate::{command, mm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitStatus {
     Exited(u8),
     Killed(Signal),
 }
+
+/// Notified when any process has ended. It has waiters only while the instance is ending.
+pub static PROCESS_ENDED: WaitQueue = WaitQueue::new();
 
 pub fn sys_exit(task: &Task, code: i32) -> Result<usize> {
     task.exit_code.set(code as u8);
@@ -44,19 +47,19 @@ impl Task {
         self.release_robust_futexes();
         let word = self.clear_on_exit.replace(UserPtr::new(0));
         if !word.is_null() && word.write(self, &0).is_ok() {
-            self.memory().futexes.wake(word.address, 1, u32::MAX);
+            self.memory().futex(word.address).wake(1, u32::MAX);
         }
     }
 
-    pub(super) fn replace_image(&self, new: Option<Image>) {
-        let old = core::mem::replace(&mut self.process.attributes.lock().image, new);
+    pub(super) fn replace_program(&self, new: Option<Loaded>) {
+        let old = core::mem::replace(&mut self.process.attributes.lock().loaded, new);
         if let Some(old) = old {
             let resident = old.memory.sizes().resident;
             self.process.state.lock().past_usage.note_memory(resident);
         }
     }
 
-    pub(super) fn exit(self) {
+    pub fn exit(self) {
         self.release_futexes();
         let (process, id) = (&self.process, self.thread.id());
         // The last thread must find that no other holds the memory, so that its parent finds the window warm.
@@ -89,11 +92,11 @@ impl Task {
             ExitStatus::Killed(signal) => trace::note(self, format_args!("+++ killed by {signal} +++")),
         }
         let process = &self.process;
-        if process.command.get().is_some_and(|command| command.is_the_run()) {
-            mm::abandon_windows();
+        if process.supervisor.get().is_some_and(|supervisor| supervisor.ends_instance()) {
+            mm::abandon_domains();
         }
         process.timers.delete_all();
-        self.replace_image(None);
+        self.replace_program(None);
         process.files.close_all(process.id);
         process.directories.release();
         process.release_terminal();
@@ -113,7 +116,8 @@ impl Task {
             let _ = child.send(Info::from_process(signal, process));
         }
         groups.into_iter().for_each(super::jobs::hang_up_group);
-        command::process_ended(process, status);
+        process.supervisor.get().inspect(|supervisor| supervisor.process_ended(status));
+        PROCESS_ENDED.notify();
     }
 }
 

@@ -11,6 +11,17 @@ use crate::signal::{Info, Signal};
 pub trait ControllingTerminal: Any + Send + Sync {
     /// The session's leader has exited, and the session no longer has this terminal. No lock is held.
     fn leader_exited(&self, session: &Session);
+
+    /// Its device number and its foreground group, unless it has hung up.
+    fn status(&self) -> Option<(u64, Pid)>;
+}
+
+impl Process {
+    /// The [status](ControllingTerminal::status) of its controlling terminal.
+    pub fn terminal_status(&self) -> Option<(u64, Pid)> {
+        let terminal = self.session()?.terminal.lock().clone();
+        terminal?.status()
+    }
 }
 
 pub struct Session {

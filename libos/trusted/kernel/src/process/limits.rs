@@ -80,7 +80,7 @@ impl Process {
 
 impl Task {
     /// At the soft limit, warns once a second; at the hard one, kills.
-    pub(super) fn check_cpu_limit(&self) {
+    pub fn check_cpu_limit(&self) {
         if self.process.limit(Resource::CPU) == UNLIMITED {
             return;
         }

@@ -3,8 +3,7 @@
 //! A [`Process`] and a [`Thread`] are what others can see of them. A [`Task`] is a thread's own view, which only its
 //! strand has. The locks nest in this order: the [tree], a process's `state`, then a queue of signals.
 
-// Not every part of the LibOS charges yet.
-mod account;
+mod buffer;
 pub mod clone;
 pub mod control;
 pub mod credentials;
@@ -15,35 +14,42 @@ pub mod ids;
 mod init;
 mod jobs;
 pub mod limits;
+pub mod oom;
 pub mod robust;
 pub mod scheduling;
 mod slots;
+pub mod stack;
 mod task;
+pub mod timers;
+pub mod trace;
 mod tree;
 pub mod usage;
 pub mod wait;
 
+use core::any::Any;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
-pub use account::{Account, Charge, charge_caller};
+pub use buffer::UserBuffer;
 pub use credentials::Credentials;
-pub use exit::ExitStatus;
+pub use exit::{ExitStatus, PROCESS_ENDED};
 pub use init::{INIT, start_init};
 pub use jobs::{
     ControllingTerminal, GroupRef, Recipients, Session, group_members, hold_group, is_orphaned, release_group,
     session_of_group, signal_all, signal_group,
 };
 pub use limits::Resource;
+use stack::Layout;
 pub use task::{Task, Thread};
+use timers::ProcessTimers;
+pub use timers::{Clock, IntervalTimer};
 pub use tree::{Event, IDS_END, all, any_is_exiting, find, find_thread, set_max_threads, thread_count};
 use usage::Usage;
 
-use crate::loader::stack::Layout;
-use crate::mm::Memory;
+use crate::account::{Account, Charge};
+use crate::mm::AddressSpace;
 use crate::prelude::*;
-use crate::signal::{Actions, Signals, Stop};
-use crate::time::process_timers::ProcessTimers;
+use crate::signal::{Actions, Signal, Signals, Stop};
 use crate::vfs::{Directories, Executable, FileTable};
 
 pub type Pid = i32;
@@ -51,20 +57,30 @@ pub type Pid = i32;
 /// About what a process takes, with its actions and its place in the tree.
 const PROCESS_SIZE: usize = 4 << 10;
 
+/// Stands in for the parent of a process that the host has asked for. It is called with no lock held, and must not sleep.
+pub trait Supervisor: Send + Sync {
+    /// Whether the instance ends when the process does.
+    fn ends_instance(&self) -> bool;
+
+    fn process_stopped(self: Arc<Self>, signal: Signal);
+
+    fn process_ended(&self, status: ExitStatus);
+}
+
 pub struct Process {
     pub id: Pid,
     /// A copy of what the tree says.
     parent_id: AtomicI32,
     /// On the monotonic clock.
     pub started_at: u64,
-    /// The command whose first process it is.
-    pub command: spin::Once<Arc<crate::command::Command>>,
+    /// Only the first process of a command has one.
+    pub supervisor: spin::Once<Arc<dyn Supervisor>>,
     pub account: Arc<Account>,
     pub files: FileTable,
     pub directories: Directories,
     pub signals: Signals,
     pub timers: ProcessTimers,
-    pub attestation: crate::identity::Request,
+    attachments: SpinLock<Vec<Arc<dyn Any + Send + Sync>>>,
     pub state: SpinLock<State>,
     pub attributes: SpinLock<Attributes>,
     /// Notified when a child has something to report, when a thread exits, and when `has_own_memory` is set.
@@ -94,7 +110,7 @@ pub struct State {
 /// What a child inherits, and `exec` may change.
 #[derive(Clone)]
 pub struct Attributes {
-    pub image: Option<Image>,
+    pub loaded: Option<Loaded>,
     credentials: Arc<Credentials>,
     limits: limits::Limits,
     pub niceness: i32,
@@ -106,7 +122,7 @@ pub struct Attributes {
 impl Attributes {
     fn initial(stack_size: u64) -> Self {
         Self {
-            image: None,
+            loaded: None,
             credentials: Arc::default(),
             limits: limits::Limits::initial(stack_size),
             niceness: 0,
@@ -119,8 +135,8 @@ impl Attributes {
 
 /// The program that a process is running.
 #[derive(Clone)]
-pub struct Image {
-    pub memory: Arc<Memory>,
+pub struct Loaded {
+    pub memory: Arc<AddressSpace>,
     pub executable: Arc<Executable>,
     pub stack: Layout,
 }
@@ -137,13 +153,13 @@ impl Process {
             _charge: account.record(PROCESS_SIZE),
             parent_id: AtomicI32::new(INIT),
             started_at: occlum_platform::clock::rough(),
-            command: spin::Once::new(),
+            supervisor: spin::Once::new(),
             account,
             files,
             directories,
             signals: Signals::default(),
             timers: ProcessTimers::default(),
-            attestation: Default::default(),
+            attachments: SpinLock::default(),
             state: SpinLock::new(state),
             attributes: SpinLock::new(attributes),
             changed: WaitQueue::new(),
@@ -160,16 +176,16 @@ impl Process {
     }
 
     /// `None` once the process has exited.
-    pub fn image(&self) -> Option<Image> {
-        self.attributes.lock().image.clone()
+    pub fn loaded(&self) -> Option<Loaded> {
+        self.attributes.lock().loaded.clone()
     }
 
-    pub fn memory(&self) -> Option<Arc<Memory>> {
-        self.attributes.lock().image.as_ref().map(|image| image.memory.clone())
+    pub fn memory(&self) -> Option<Arc<AddressSpace>> {
+        self.attributes.lock().loaded.as_ref().map(|loaded| loaded.memory.clone())
     }
 
     pub fn executable(&self) -> Option<Arc<Executable>> {
-        self.attributes.lock().image.as_ref().map(|image| image.executable.clone())
+        self.attributes.lock().loaded.as_ref().map(|loaded| loaded.executable.clone())
     }
 
     pub fn threads(&self) -> Vec<Arc<Thread>> {
@@ -178,6 +194,16 @@ impl Process {
 
     pub fn thread(&self, id: Pid) -> Option<Arc<Thread>> {
         self.state.lock().threads.iter().find(|thread| thread.id() == id).cloned()
+    }
+
+    /// What a layer above keeps for each process. A child starts with the default, and `exec` keeps it.
+    pub fn attachment<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut attachments = self.attachments.lock();
+        attachments.iter().find_map(|attachment| attachment.clone().downcast().ok()).unwrap_or_else(|| {
+            let new = Arc::new(T::default());
+            attachments.push(new.clone());
+            new
+        })
     }
 
     /// Lets a `vfork` parent go on.

@@ -12,7 +12,7 @@ use crate::sched;
 
 impl Process {
     /// How many ticks one of its threads may run while others wait: from 1 at the nicest, through 2, to 6.
-    pub(super) fn ticks_per_turn(&self) -> u32 {
+    pub fn ticks_per_turn(&self) -> u32 {
         match self.attributes.lock().niceness {
             1.. => 1,
             niceness => 2 + niceness.unsigned_abs() / 5,

@@ -3,8 +3,8 @@
 //! Whoever has many stops at the usual limit. Beyond it lie some spare slots for those who have few, so that one process
 //! or user cannot keep the others from starting any.
 
-use occlum_abi::layout::{MAX_THREADS, WINDOW_SIZE, WINDOWS, WINDOWS_END};
-use occlum_platform::pool;
+use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
+use occlum_platform::backend;
 
 use super::tree::{Node, Tree};
 use crate::prelude::*;
@@ -13,14 +13,12 @@ const WINDOW_COUNT: usize = ((WINDOWS_END - WINDOWS) / WINDOW_SIZE) as usize;
 /// Windows beyond the usual limit, and those that no new process gets since `exec` needs a second one for a moment.
 const SPARE_WINDOWS: usize = 192;
 const WINDOWS_FOR_EXEC: usize = 64;
-/// Kernel stacks for the LibOS's own strands.
-const OWN_STACKS: usize = 128;
 
 impl Tree {
     /// Checks that `creator` may have another thread or child. One that is no process stands for a new command.
     pub fn check_slots(&self, creator: Pid, is_thread: bool) -> Result<()> {
         let creator = self.nodes.get(&creator);
-        let most = pool::get().map_or(MAX_THREADS as usize - OWN_STACKS, |pool| pool.threads as usize);
+        let most = backend::pages().max_threads() as usize;
         let spare = (self.max_threads / 8).min(most.saturating_sub(self.max_threads));
         if !self.admits(creator, self.thread_count(), self.max_threads, spare) {
             return Err(EAGAIN.because("the instance has as many threads as Occlum.json allows"));

@@ -1,17 +1,17 @@
-//! A thread, and its loop: run the SIP, deal with what stopped it, deliver signals, and run it again.
+//! A thread, as others see it and as it sees itself.
 
 use core::cell::{Cell, Ref, RefCell};
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use occlum_platform::{Context, Trap, cpu, fiber};
+use occlum_platform::{Context, fiber};
 
-use super::{Charge, Process};
-use crate::mm::Memory;
+use super::Process;
+use crate::account::Charge;
+use crate::mm::AddressSpace;
 use crate::prelude::*;
-use crate::sched::{self, Strand};
-use crate::signal::{Info, Signal, TaskSignals, ThreadSignals};
-use crate::syscall;
+use crate::sched::Strand;
+use crate::signal::{TaskSignals, ThreadSignals};
 use crate::vfs::FileTable;
 
 /// A thread's kernel stack, and what else it can hold without asking: paths, a few signals, a place in a wait queue.
@@ -57,7 +57,7 @@ pub struct Task {
     pub thread: Arc<Thread>,
     pub process: Arc<Process>,
     /// `None` only before the first process's first `exec`.
-    pub(super) memory: RefCell<Option<Arc<Memory>>>,
+    pub(super) memory: RefCell<Option<Arc<AddressSpace>>>,
     pub context: RefCell<Context>,
     /// The context is that of a system call that is to be made again.
     pub repeats_call: Cell<bool>,
@@ -65,11 +65,19 @@ pub struct Task {
     pub(super) clear_on_exit: Cell<UserPtr<u32>>,
     pub(super) robust_list: Cell<u64>,
     pub(super) exit_code: Cell<u8>,
+    /// The loop that runs it.
+    pub(super) main: fn(Task),
     _charge: Charge,
 }
 
 impl Task {
-    pub(super) fn new(thread: Arc<Thread>, process: Arc<Process>, context: Context, signals: TaskSignals) -> Self {
+    pub(super) fn new(
+        thread: Arc<Thread>,
+        process: Arc<Process>,
+        context: Context,
+        signals: TaskSignals,
+        main: fn(Task),
+    ) -> Self {
         thread.strand.account.call_once(|| process.account.clone());
         Self {
             thread,
@@ -82,11 +90,12 @@ impl Task {
             clear_on_exit: Cell::new(UserPtr::new(0)),
             robust_list: Cell::new(0),
             exit_code: Cell::new(0),
+            main,
         }
     }
 
     #[inline]
-    pub fn memory(&self) -> Ref<'_, Arc<Memory>> {
+    pub fn memory(&self) -> Ref<'_, Arc<AddressSpace>> {
         Ref::map(self.memory.borrow(), |memory| memory.as_ref().expect("a thread that makes calls has a program"))
     }
 
@@ -94,40 +103,22 @@ impl Task {
         &self.process.files
     }
 
-    pub fn strand(&self) -> &Arc<Strand> {
+    /// Charges `bytes` to the caller's process.
+    pub fn charge(&self, bytes: usize) -> Result<Charge> {
+        self.process.account.charge(bytes)
+    }
+}
+
+impl Interruptible for Task {
+    #[inline]
+    fn strand(&self) -> &Arc<Strand> {
         &self.thread.strand
     }
 
-    /// Runs the thread to its end.
-    pub(super) fn run(self) {
-        crate::debug::announce(&self);
-        let mut interrupted_call = None;
-        loop {
-            if self.signal_is_due() {
-                self.deliver_signals(interrupted_call.take());
-                if self.thread.must_exit() {
-                    return self.exit();
-                }
-            }
-            if cpu::take_interruption() || self.strand().take_missed_tick() {
-                self.check_cpu_limit();
-                sched::tick(self.strand(), self.process.ticks_per_turn());
-                continue;
-            }
-            crate::hostio::keep_moving();
-            sched::release_waiting();
-
-            let trap = match self.repeats_call.replace(false) {
-                true => Trap::Gate,
-                false => self.memory().run(&mut self.context.borrow_mut()),
-            };
-            interrupted_call = None;
-            match trap {
-                Trap::Gate => interrupted_call = syscall::handle(&self),
-                Trap::GateWithoutLabel | Trap::UnexplainedFault => self.die_of(Info::from_kernel(Signal::SEGV)),
-                Trap::Exception(exception) => self.handle_exception(exception),
-                Trap::Interrupted => {}
-            }
-        }
+    /// Acts on pending signals, which may stop the process for a while. Fails with `ERESTARTSYS` if the thread must go
+    /// back to its SIP for a handler, or exit. The caller must hold no lock.
+    #[inline]
+    fn check_signals(&self) -> Result<()> {
+        if self.signal_is_due() { self.act_on_signals() } else { Ok(()) }
     }
 }

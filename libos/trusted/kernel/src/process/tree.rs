@@ -299,9 +299,9 @@ impl Process {
         }
         drop(tree);
         if let Event::Stopped(signal) = event
-            && let Some(command) = self.command.get()
+            && let Some(supervisor) = self.supervisor.get()
         {
-            command.first_process_stopped(signal);
+            supervisor.clone().process_stopped(signal);
         }
     }
 }

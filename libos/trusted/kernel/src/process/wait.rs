@@ -5,9 +5,9 @@ use linux_raw_sys::general as linux;
 use super::ExitStatus;
 use super::tree::{Event, Node, TREE};
 use super::usage::{Rusage, Usage};
+use crate::arg::flags;
 use crate::prelude::*;
 use crate::signal::{Info, RawInfo, Signal};
-use crate::syscall::flags;
 
 flags! {
     pub struct WaitFlags {

@@ -1,15 +1,15 @@
 //! A virtual CPU's loop: it runs strands, looks for more for a moment, and then sleeps in the host.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use occlum_abi::call::Call;
 use occlum_abi::layout::MAX_CPUS;
 use occlum_platform::{clock, cpu, host, lock};
 
-use super::{Strand, queue};
-use crate::prelude::*;
-use crate::{command, hostio, mm, time};
+use super::wakeup::{IdleCpus, Idler};
+use super::{Strand, queue, timer};
+use crate::base::*;
 
 /// Nanoseconds for which an idle virtual CPU looks for work: about what it costs to sleep and be woken.
 const SEARCH_TIME: u64 = 60_000;
@@ -60,9 +60,27 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
 }; MAX_CPUS as usize];
 
 static COUNT: AtomicU32 = AtomicU32::new(1);
-/// One bit for each virtual CPU that is looking for work, and for each that sleeps.
-static SEARCHING: AtomicU64 = AtomicU64::new(0);
-static SLEEPING: AtomicU64 = AtomicU64::new(0);
+static IDLE: IdleCpus = IdleCpus::new();
+static EVENTS: spin::Once<&dyn EventSource> = spin::Once::new();
+
+/// What the layers above need done whether or not any strand runs. None of it may sleep.
+pub trait EventSource: Sync {
+    /// Takes what the host has completed or posted.
+    fn poll(&self);
+
+    /// Called at each tick, and before a virtual CPU sleeps.
+    fn tidy(&self);
+
+    /// Whether a virtual CPU without work should go to the host at once.
+    fn wants_exit(&self) -> bool;
+
+    /// Sleeps in the host until that time, a wake-up or an event.
+    fn idle(&self, deadline: u64);
+}
+
+fn events() -> &'static dyn EventSource {
+    *EVENTS.get().expect("the scheduler runs")
+}
 
 #[inline]
 pub(super) fn this_cpu() -> &'static Cpu {
@@ -89,13 +107,7 @@ pub fn all_cpus() -> u64 {
 
 /// Makes sure that one of `cpus` looks for work, unless all are busy.
 pub(super) fn wake_one_of(cpus: u64) {
-    let others = cpus & !(1 << cpu::index());
-    let sleeping = SLEEPING.load(SeqCst) & others;
-    if sleeping == 0 || SEARCHING.load(SeqCst) & others != 0 {
-        return;
-    }
-    let index = sleeping.trailing_zeros();
-    if SLEEPING.fetch_and(!(1 << index), SeqCst) & 1 << index != 0 {
+    if let Some(index) = IDLE.choose(cpus & !(1 << cpu::index())) {
         // If the host ignores this, the work only waits for another virtual CPU.
         let _ = host::call(Call::Wake, [index.into(), 0, 0, 0], 0);
     }
@@ -108,12 +120,8 @@ pub fn wake_one_cpu() {
 
 /// Attends to what does not depend on any strand running.
 fn poll(now: u64) {
-    time::fire_timers(now);
-    hostio::keep_moving();
-    match host::take_events().hint() {
-        0 => {}
-        events => command::host_events(events),
-    }
+    timer::fire_timers(now);
+    events().poll();
 }
 
 /// The work of a timer tick, for a strand on its way back to its SIP. It keeps its virtual CPU from other busy strands
@@ -121,7 +129,7 @@ fn poll(now: u64) {
 pub fn tick(strand: &Strand, turn: u32) {
     let cpu = this_cpu();
     poll(clock::rough());
-    mm::watch_heap();
+    events().tidy();
     let has_woken_one = cpu.slot_filled_at.load(Relaxed) != 0;
     // Two strands that hand off to each other would otherwise keep those in the queue waiting for ever.
     queue::share_work();
@@ -133,10 +141,11 @@ pub fn tick(strand: &Strand, turn: u32) {
 }
 
 /// Runs strands for ever, as one of `count` virtual CPUs. The first one to call this runs `first`.
-pub fn run(count: u32, first: impl FnOnce() + Send + 'static) -> ! {
+pub fn run(count: u32, events: &'static dyn EventSource, first: impl FnOnce() + Send + 'static) -> ! {
     static STARTED: spin::Once = spin::Once::new();
     STARTED.call_once(|| {
         COUNT.store(count, Relaxed);
+        EVENTS.call_once(|| events);
         if count == 1 {
             lock::run_alone();
         }
@@ -156,54 +165,48 @@ pub fn run(count: u32, first: impl FnOnce() + Send + 'static) -> ! {
         now = match queue::pop(now) {
             Some(strand) => strand.run(now),
             None => {
-                let strand = wait_for_work();
+                let strand = IDLE.wait_for_work(cpu::index(), &ThisCpu);
                 strand.run(clock::rough())
             }
         };
     }
 }
 
-fn wait_for_work() -> Arc<Strand> {
-    let this = 1 << cpu::index();
-    loop {
-        SEARCHING.fetch_or(this, SeqCst);
-        let found = search();
-        SEARCHING.fetch_and(!this, SeqCst);
-        if let Some(strand) = found {
-            if !queue::is_empty() {
-                wake_one_cpu();
+struct ThisCpu;
+
+impl Idler for ThisCpu {
+    type Work = Arc<Strand>;
+
+    fn search(&self) -> Option<Arc<Strand>> {
+        let start = clock::rough();
+        let mut now = start;
+        while now.abs_diff(start) < SEARCH_TIME {
+            poll(now);
+            if let Some(strand) = queue::pop(now).or_else(|| queue::steal(now)) {
+                return Some(strand);
             }
-            return strand;
+            if events().wants_exit() {
+                break;
+            }
+            // Each look costs the busy virtual CPUs a cache miss.
+            (0..32).for_each(|_| core::hint::spin_loop());
+            now = clock::rough();
         }
+        None
+    }
 
-        // Whoever queues a strand from here on sees this bit, and anything earlier is found by the last look.
-        SLEEPING.fetch_or(this, SeqCst);
-        let found = queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()));
-        if found.is_none() {
-            mm::watch_heap();
-            hostio::idle(time::next_timer());
-        }
-        SLEEPING.fetch_and(!this, SeqCst);
-        if let Some(strand) = found {
-            return strand;
+    fn pass_on(&self) {
+        if !queue::is_empty() {
+            wake_one_cpu();
         }
     }
-}
 
-fn search() -> Option<Arc<Strand>> {
-    let start = clock::rough();
-    let mut now = start;
-    while now.abs_diff(start) < SEARCH_TIME {
-        poll(now);
-        if let Some(strand) = queue::pop(now).or_else(|| queue::steal(now)) {
-            return Some(strand);
-        }
-        if hostio::has_news_for_host() {
-            break;
-        }
-        // Each look costs the busy virtual CPUs a cache miss.
-        (0..32).for_each(|_| core::hint::spin_loop());
-        now = clock::rough();
+    fn look_once(&self) -> Option<Arc<Strand>> {
+        queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()))
     }
-    None
+
+    fn sleep(&self) {
+        events().tidy();
+        events().idle(timer::next_timer());
+    }
 }

@@ -5,9 +5,10 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use occlum_platform::clock;
-use occlum_platform::lock::SpinLockGuard;
+use occlum_platform::lock::{self, BareLock, BareLockGuard};
 
-use crate::prelude::*;
+use super::WaitQueue;
+use crate::time::Deadline;
 
 /// Tries before sleeping. A holder is usually running on another virtual CPU and about to finish.
 const SPINS: usize = 200;
@@ -20,11 +21,11 @@ pub struct Mutex<T: ?Sized> {
     released: WaitQueue,
     /// The rank of the waiter that is next, or zero. The earlier a wait began, the higher its rank.
     next: AtomicU64,
-    value: SpinLock<T>,
+    value: BareLock<T>,
 }
 
 pub struct MutexGuard<'a, T: ?Sized> {
-    value: SpinLockGuard<'a, T>,
+    value: BareLockGuard<'a, T>,
     /// Dropped after `value`, and so once the lock is free.
     _released: NotifyOnDrop<'a>,
 }
@@ -39,13 +40,15 @@ impl Drop for NotifyOnDrop<'_> {
 
 impl<T> Mutex<T> {
     pub const fn new(value: T) -> Self {
-        Self { released: WaitQueue::new(), next: AtomicU64::new(0), value: SpinLock::new(value) }
+        Self { released: WaitQueue::new(), next: AtomicU64::new(0), value: BareLock::new(value) }
     }
 }
 
 impl<T: ?Sized> Mutex<T> {
     #[inline]
+    #[track_caller]
     pub fn lock(&self) -> MutexGuard<'_, T> {
+        lock::might_sleep();
         let value = self.take(0).unwrap_or_else(|| self.wait());
         MutexGuard { value, _released: NotifyOnDrop(&self.released) }
     }
@@ -60,12 +63,12 @@ impl<T: ?Sized> Mutex<T> {
     }
 
     #[inline]
-    fn take(&self, rank: u64) -> Option<SpinLockGuard<'_, T>> {
+    fn take(&self, rank: u64) -> Option<BareLockGuard<'_, T>> {
         (self.next.load(SeqCst) <= rank).then(|| self.value.try_lock()).flatten()
     }
 
     #[cold]
-    fn wait(&self) -> SpinLockGuard<'_, T> {
+    fn wait(&self) -> BareLockGuard<'_, T> {
         for _ in 0..SPINS {
             core::hint::spin_loop();
             if let Some(value) = (!self.value.is_locked()).then(|| self.take(0)).flatten() {

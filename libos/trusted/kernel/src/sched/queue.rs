@@ -12,7 +12,7 @@ use occlum_platform::{clock, lock};
 
 use super::Strand;
 use super::cpu::{self, Cpu, this_cpu};
-use crate::prelude::*;
+use crate::base::*;
 
 /// Nanoseconds in a slot after which an idle virtual CPU takes a strand.
 const STEAL_AFTER: u64 = 8_000;

@@ -1,22 +1,18 @@
 //! A strand is what the scheduler runs: a SIP's thread, or a job of the LibOS's own.
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use occlum_abi::call::Call;
 use occlum_platform::fiber::{self, Fiber};
+use occlum_platform::lock::{self, BareLock};
 use occlum_platform::{clock, cpu, host};
 
 use super::cpu::this_cpu;
+use super::wakeup::Parking;
 use super::{Observer, queue};
-use crate::prelude::*;
-use crate::process::Account;
-
-/// Running, or in a queue.
-const AWAKE: u8 = 0;
-/// The same, and its next `park` returns at once.
-const NOTIFIED: u8 = 1;
-const PARKED: u8 = 2;
+use crate::account::{Account, Charge};
+use crate::base::*;
 
 const NO_CPU: u32 = u32::MAX;
 /// Nanoseconds. Reading the clock is a noticeable part of so short a turn.
@@ -26,9 +22,9 @@ pub struct Strand {
     /// Its process's, if it is a SIP's thread.
     pub account: spin::Once<Arc<Account>>,
     /// Locked by the virtual CPU that runs it.
-    fiber: SpinLock<Option<Fiber>>,
+    fiber: BareLock<Option<Fiber>>,
     is_started: AtomicBool,
-    state: AtomicU8,
+    parking: Parking,
     on_cpu: AtomicU32,
     /// One bit for each virtual CPU on which it may run.
     affinity: AtomicU64,
@@ -46,9 +42,9 @@ impl Strand {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             account: spin::Once::new(),
-            fiber: SpinLock::new(None),
+            fiber: BareLock::new(None),
             is_started: AtomicBool::new(false),
-            state: AtomicU8::new(AWAKE),
+            parking: Parking::new(),
             on_cpu: AtomicU32::new(NO_CPU),
             affinity: AtomicU64::new(super::all_cpus()),
             cpu_time: AtomicU64::new(0),
@@ -74,7 +70,7 @@ impl Strand {
 
     /// Ends the strand's `park`, or its next one.
     pub fn unpark(self: &Arc<Self>) {
-        if self.state.swap(NOTIFIED, SeqCst) == PARKED {
+        if self.parking.notify() {
             queue::push_woken(self.clone());
         }
     }
@@ -107,7 +103,7 @@ impl Strand {
 
     /// A strand that was never started counts too.
     pub fn is_parked(&self) -> bool {
-        self.state.load(Relaxed) == PARKED || !self.is_started.load(Relaxed)
+        self.parking.is_parked() || !self.is_started.load(Relaxed)
     }
 
     pub fn affinity(&self) -> u64 {
@@ -164,7 +160,7 @@ impl Strand {
         // Only now that its stack is free may another virtual CPU find it parked.
         let yielded = cpu.yielding.load(Relaxed);
         cpu.yielding.store(false, Relaxed);
-        if !finished && (yielded || self.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_err()) {
+        if !finished && (yielded || !self.parking.commit()) {
             queue::push_back(self);
         }
         end
@@ -174,7 +170,7 @@ impl Strand {
 impl Observer for Strand {
     fn notify(self: Arc<Self>) {
         // As `unpark`, without counting another reference.
-        if self.state.swap(NOTIFIED, SeqCst) == PARKED {
+        if self.parking.notify() {
             queue::push_woken(self);
         }
     }
@@ -185,17 +181,26 @@ pub fn current() -> Arc<Strand> {
     this_cpu().current.lock().clone().expect("the scheduler cannot sleep")
 }
 
+/// That of the calling thread's process, for code that has no task. The LibOS's own strands have none, and an observer
+/// must not ask.
+pub fn current_account() -> Option<Arc<Account>> {
+    current().account.get().cloned()
+}
+
+/// Charges `bytes` to the [current account](current_account), if there is one.
+pub fn charge_caller(bytes: usize) -> Result<Option<Charge>> {
+    current_account().map(|account| account.charge(bytes)).transpose()
+}
+
 /// Sleeps until `strand`, the caller's own, is unparked. That may happen for no reason, so callers check in a loop.
 pub fn park(strand: &Strand) {
-    // If it is notified after this look, `run` finds that and queues it again.
-    if strand.state.load(Relaxed) != NOTIFIED {
-        fiber::suspend();
-    }
-    strand.state.swap(AWAKE, SeqCst);
+    strand.parking.park(fiber::suspend);
 }
 
 /// Lets other strands run first, if any are waiting, and leaves a virtual CPU that the caller may no longer use.
+#[track_caller]
 pub fn yield_now(strand: &Strand) {
+    lock::might_sleep();
     if queue::has_waiting() || !strand.may_run_here() {
         this_cpu().yielding.store(true, Relaxed);
         fiber::suspend();
@@ -203,8 +208,9 @@ pub fn yield_now(strand: &Strand) {
 }
 
 /// For each step of a long loop. After a tick it lets timers, I/O and other strands run, and fails with `EINTR` if the
-/// thread is being killed; otherwise it costs one load. The caller may hold a [`Mutex`], but no [`SpinLock`].
+/// thread is being killed; otherwise it costs next to nothing. The caller may hold a [`Mutex`], but no [`SpinLock`].
 #[inline]
+#[track_caller]
 pub fn give_way() -> Result<()> {
     #[cold]
     fn after_tick() -> Result<()> {
@@ -213,5 +219,6 @@ pub fn give_way() -> Result<()> {
         super::tick(&strand, 1);
         if strand.is_doomed() { Err(EINTR.because("the thread is being killed")) } else { Ok(()) }
     }
+    lock::might_sleep();
     if cpu::take_interruption() { after_tick() } else { Ok(()) }
 }

@@ -2,16 +2,30 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use occlum_platform::lock::fence;
+use occlum_platform::lock::{fence, might_sleep};
 
-use super::Strand;
-use crate::prelude::*;
-use crate::time::Timer;
+use super::{Strand, Timer};
+use crate::base::*;
+use crate::time::Deadline;
 
 /// Something that wants to hear of a change. It is called with spin locks held, perhaps by the scheduler itself, so it
 /// must not sleep, drop anything that does, or use the queue that is calling it.
 pub trait Observer: Send + Sync {
     fn notify(self: Arc<Self>);
+}
+
+/// A SIP's thread, whose waits a signal can end.
+pub trait Interruptible {
+    fn strand(&self) -> &Arc<Strand>;
+
+    /// Fails if the wait must end.
+    fn check_signals(&self) -> Result<()>;
+
+    /// Like [`WaitQueue::wait_until`], for a caller that has itself arranged for its strand to be notified.
+    #[inline]
+    fn wait_until<T>(&self, deadline: Deadline, condition: impl FnMut() -> Option<T>) -> Result<T> {
+        block(self.strand(), deadline, condition, || self.check_signals())
+    }
 }
 
 /// Those who wait for some object to change. Whoever changes it calls [`Self::notify`] afterwards.
@@ -89,7 +103,7 @@ impl WaitQueue {
     #[inline]
     pub fn wait_until<T>(
         &self,
-        task: &Task,
+        task: &impl Interruptible,
         deadline: Deadline,
         mut condition: impl FnMut() -> Option<T>,
     ) -> Result<T> {
@@ -108,13 +122,6 @@ impl WaitQueue {
     }
 }
 
-impl Task {
-    /// Like [`WaitQueue::wait_until`], for a caller that has itself arranged for its strand to be notified.
-    pub fn wait_until<T>(&self, deadline: Deadline, condition: impl FnMut() -> Option<T>) -> Result<T> {
-        block(self.strand(), deadline, condition, || self.check_signals())
-    }
-}
-
 /// Sleeps until `deadline`, whatever signals arrive.
 pub fn sleep_until(deadline: Deadline) {
     WaitQueue::new().wait_uninterruptibly(deadline, || None::<()>);
@@ -127,6 +134,7 @@ fn block<T>(
     mut condition: impl FnMut() -> Option<T>,
     check_signals: impl Fn() -> Result<()>,
 ) -> Result<T> {
+    might_sleep();
     let mut timer = None;
     loop {
         // The condition and the signals may themselves sleep and so use up a notification. `Mutex` and job control

@@ -10,9 +10,9 @@ use super::frame::Interruptions;
 use super::stack::AlternateStack;
 use super::{Info, Signal, SignalSet, Stop};
 use crate::prelude::*;
+use crate::process::trace;
 use crate::process::{self, Event};
 use crate::sched;
-use crate::syscall::trace;
 
 /// What only the thread itself needs to see.
 #[derive(Default)]
@@ -94,9 +94,8 @@ impl Task {
             || self.signals.taken.get().is_some()
     }
 
-    /// Acts on pending signals, which may stop the process for a while. Fails with `ERESTARTSYS` if the thread must go
-    /// back to its SIP for a handler, or exit. The caller must hold no lock.
-    pub fn check_signals(&self) -> Result<()> {
+    /// The work of [`Self::check_signals`].
+    pub fn act_on_signals(&self) -> Result<()> {
         while self.signal_is_due() {
             if self.thread.must_exit() || self.signals.taken.get().is_some() {
                 return Err(INTERRUPTED);
@@ -111,7 +110,7 @@ impl Task {
     }
 
     fn act_on(&self, info: Info) {
-        if crate::debug::pause_if_asked(self, &info) {
+        if super::tracer().is_some_and(|tracer| tracer.pause_if_asked(self, &info)) {
             return;
         }
         let signal = info.signal;

@@ -10,7 +10,7 @@ use occlum_platform::vector::{
 use super::{Info, Signal};
 use crate::mm::Cause;
 use crate::prelude::*;
-use crate::syscall::trace;
+use crate::process::trace;
 
 /// Bits of a page fault's error code.
 const WRITE: u32 = 1 << 1;
@@ -28,8 +28,8 @@ impl Task {
                 None => return,
             },
             BOUND => self.out_of_bounds(exception.address),
-            INVALID_OPCODE if self.memory().domain.code_from(at).starts_with(&GUARD_TRAP) => {
-                let target = self.memory().domain.pointer(self.context.borrow().registers.r11);
+            INVALID_OPCODE if self.memory().domain().code_from(at).starts_with(&GUARD_TRAP) => {
+                let target = self.memory().domain().pointer(self.context.borrow().registers.r11);
                 Info::fault(Signal::SEGV, linux::SEGV_ACCERR, target)
             }
             INVALID_OPCODE => Info::fault(Signal::ILL, linux::ILL_ILLOPN, at),

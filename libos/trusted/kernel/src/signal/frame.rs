@@ -11,8 +11,8 @@ use occlum_platform::{Registers, ResumePoint, Snapshot};
 use super::action::Action;
 use super::stack::AlternateStack;
 use super::{Info, RawInfo, Signal, SignalSet};
+use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::Charge;
 
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
@@ -101,7 +101,7 @@ impl Interruptions {
 impl Task {
     /// Makes the thread go on in `action`'s handler, which returns to the present context with `mask_after`.
     pub(super) fn enter_handler(&self, info: &Info, action: &Action, mask_after: SignalSet) -> Result<()> {
-        let handler = self.memory().domain.label(action.handler).filter(|_| action.has(SA_RESTORER));
+        let handler = self.memory().domain().label(action.handler).filter(|_| action.has(SA_RESTORER));
         let handler = handler.ok_or(EFAULT.because("the handler is not a label, or has no restorer"))?;
         let mut context = self.context.borrow_mut();
         let (stack, stack_pointer) = (self.signals.stack.get(), context.stack_pointer);
@@ -171,7 +171,8 @@ impl Task {
         let saved = UserPtr::<UserContext>::new(context_at).read(self)?;
         let state = UserPtr::<[u8; XSAVE_SIZE]>::new(saved.extended_state).read_optional(self)?;
         let record = self.signals.interruptions.borrow_mut().resume(context_at.wrapping_sub(8), saved.rip);
-        let domain = &self.memory().domain;
+        let memory = self.memory();
+        let domain = memory.domain();
         let point = record.as_ref().map(|record| record.point).or_else(|| domain.label(saved.rip));
         let point =
             point.ok_or(EFAULT.because("the frame's RIP is neither a label nor where the thread was interrupted"))?;

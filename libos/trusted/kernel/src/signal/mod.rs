@@ -15,6 +15,9 @@ mod send;
 mod set;
 pub mod stack;
 pub mod syscalls;
+#[cfg(test)]
+mod tests;
+mod tracer;
 
 pub use action::{Action, Actions};
 pub use deliver::TaskSignals;
@@ -22,3 +25,4 @@ pub use info::{Info, RawInfo};
 pub use pending::{Signals, ThreadSignals};
 pub use send::Stop;
 pub use set::{Signal, SignalSet};
+pub use tracer::{Tracer, register_tracer, tracer};

@@ -5,8 +5,8 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{Info, Signal, SignalSet};
+use crate::account::{Account, Charge};
 use crate::prelude::*;
-use crate::process::{Account, Charge};
 
 /// So many signals are part of what a thread or a process has paid for.
 const FEW: usize = 16;

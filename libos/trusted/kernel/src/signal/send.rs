@@ -3,8 +3,7 @@
 use core::sync::atomic::Ordering::SeqCst;
 
 use super::action::{Action, Effect};
-use super::{Info, Signal, SignalSet};
-use crate::debug;
+use super::{Info, Signal, SignalSet, tracer};
 use crate::prelude::*;
 use crate::process::{Event, ExitStatus, INIT, Process, Resource, State, Thread};
 
@@ -74,9 +73,10 @@ impl Process {
         let blocks = |thread: &Thread| thread.signals.mask().contains(signal);
         let all_block = thread.map_or_else(|| state.threads.iter().all(|thread| blocks(thread)), blocks);
         let first_blocks = thread.or(state.threads.first().map(|first| &**first)).is_some_and(blocks);
+        let is_traced = || tracer().is_some_and(|tracer| tracer.wants(signal));
         match state.actions.get(signal).effect(signal) {
             Effect::Ignore if !first_blocks => return Ok(continued),
-            Effect::Kill if signal == Signal::KILL || (!all_block && state.stop.is_none() && !debug::wants(signal)) => {
+            Effect::Kill if signal == Signal::KILL || (!all_block && state.stop.is_none() && !is_traced()) => {
                 state.end(ExitStatus::Killed(signal));
                 return Ok(false);
             }
@@ -137,13 +137,17 @@ impl Task {
         if self.signal_mask().contains(info.signal) || !self.process.action(info.signal).is_handled() {
             return self.die_of(info);
         }
-        if !debug::withholds(self, &info) {
+        if !self.is_withheld(&info) {
             let _ = self.process.send_to(Some(&self.thread), info);
         }
     }
 
+    fn is_withheld(&self, info: &Info) -> bool {
+        tracer().is_some_and(|tracer| tracer.withholds(self, info))
+    }
+
     pub fn die_of(&self, info: Info) {
-        if debug::withholds(self, &info) {
+        if self.is_withheld(&info) {
             return;
         }
         self.trace_signal(&info);
@@ -152,7 +156,7 @@ impl Task {
         if !self.thread.must_exit() {
             state.end(ExitStatus::Killed(info.signal));
             drop(state);
-            debug::report_crash(self, &info);
+            tracer().inspect(|tracer| tracer.report_crash(self, &info));
         }
     }
 }

@@ -1,36 +1,59 @@
 //! System calls: from the registers at the gate to a handler, and back.
 //!
-//! A handler is a plain function of the calling [`Task`] and of typed [arguments](Arg). It only decodes and delegates.
+//! A handler is a plain function of the calling [`Task`] and of typed [arguments](crate::arg::Arg). It only decodes and delegates.
 
-mod args;
 mod cpu;
 #[cfg(test)]
 mod docs;
+mod handler;
+mod memory;
 mod table;
-pub mod trace;
+mod time;
+mod trace;
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-pub(crate) use args::flags;
-pub use args::{Arg, Hex, InBytes, OutBytes};
-use occlum_abi::layout::MAX_CPUS;
+use occlum_platform::Trap;
 
 use crate::prelude::*;
+use crate::signal::{self, Info, Signal};
+use crate::{hostio, instance, process, sched};
 
-#[repr(align(128))]
-struct Counter(AtomicU64);
+/// Runs a thread to its end: runs the SIP, deals with what stopped it, delivers signals, and runs it again.
+pub fn run(task: Task) {
+    signal::tracer().inspect(|tracer| tracer.announce(&task));
+    let mut interrupted_call = None;
+    loop {
+        if task.signal_is_due() {
+            task.deliver_signals(interrupted_call.take());
+            if task.thread.must_exit() {
+                return task.exit();
+            }
+        }
+        if occlum_platform::cpu::take_interruption() || task.strand().take_missed_tick() {
+            task.check_cpu_limit();
+            sched::tick(task.strand(), task.process.ticks_per_turn());
+            continue;
+        }
+        hostio::keep_moving();
+        sched::release_waiting();
 
-static CALLS: [Counter; MAX_CPUS as usize] = [const { Counter(AtomicU64::new(0)) }; MAX_CPUS as usize];
-
-/// How many system calls have been made.
-pub fn count() -> u64 {
-    CALLS.iter().map(|calls| calls.0.load(Relaxed)).sum()
+        let trap = match task.repeats_call.replace(false) {
+            true => Trap::Gate,
+            false => task.memory().run(&mut task.context.borrow_mut()),
+        };
+        interrupted_call = None;
+        match trap {
+            Trap::Gate => interrupted_call = handle(&task),
+            Trap::GateWithoutLabel | Trap::UnexplainedFault => task.die_of(Info::from_kernel(Signal::SEGV)),
+            Trap::Exception(exception) => task.handle_exception(exception),
+            Trap::Interrupted => {}
+        }
+    }
 }
 
 /// Makes the call that the thread's registers describe, and puts its result there. Returns the call's number if a
 /// signal interrupted it, so that it can be restarted.
 #[inline]
-pub fn handle(task: &Task) -> Option<u64> {
+fn handle(task: &Task) -> Option<u64> {
     let (number, arguments) = {
         let registers = &task.context.borrow().registers;
         (registers.rax, [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9])
@@ -39,11 +62,13 @@ pub fn handle(task: &Task) -> Option<u64> {
         cpu::emulate(number, &mut task.context.borrow_mut().registers);
         return None;
     }
-    let calls = &CALLS[occlum_platform::cpu::index() as usize].0;
-    calls.store(calls.load(Relaxed) + 1, Relaxed);
+    instance::count_system_call();
 
-    let result =
-        if trace::is_on() { trace::call(task, number, &arguments) } else { table::call(task, number, &arguments) };
+    let result = if process::trace::is_on() {
+        trace::call(task, number, &arguments)
+    } else {
+        table::call(task, number, &arguments)
+    };
     task.context.borrow_mut().registers.rax = match result {
         Ok(value) => value as u64,
         Err(Error { errno: ERESTARTNOINTR, .. }) => {

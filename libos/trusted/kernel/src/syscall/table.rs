@@ -6,10 +6,11 @@ use core::fmt::{self, Write};
 
 use syscalls::Sysno;
 
-use super::args::Handler;
-use super::trace::Line;
+use super::handler::Handler;
+use super::{memory, time};
+use crate::arg::Line;
 use crate::prelude::*;
-use crate::{ipc, mm, net, process, random, signal, system, time, vfs};
+use crate::{ipc, net, poll, process, signal, system, vfs};
 
 /// The ABI's own form of `munmap`, which `free` uses.
 const RELEASE: u64 = 0x4003;
@@ -22,7 +23,7 @@ macro_rules! table {
     ($($name:ident => $handler:path $(, partial $limit:literal)?;)*) => {
         pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usize> {
             match number {
-                RELEASE => Handler::call(&mm::syscalls::sys_release, task, registers),
+                RELEASE => Handler::call(&memory::sys_release, task, registers),
                 $(_ if number == Sysno::$name as u64 => Handler::call(&$handler, task, registers),)*
                 _ => Err(ENOSYS.because("this system call is not implemented")),
             }
@@ -101,14 +102,14 @@ table! {
     sched_get_priority_max => process::scheduling::sys_sched_get_priority_max;
 
     // Memory
-    brk => mm::syscalls::sys_brk;
-    mmap => mm::syscalls::sys_mmap, partial "Never executable. Writable shared memory stays in one SIP: `fork` fails while it is mapped, and so does a second SIP's writable shared mapping of the same part of a file.";
-    munmap => mm::syscalls::sys_munmap;
-    mprotect => mm::syscalls::sys_mprotect, partial "Never executable, and not on code.";
-    mremap => mm::syscalls::sys_mremap, partial "No `MREMAP_DONTUNMAP`, and no second view of shared memory.";
-    madvise => mm::advice::sys_madvise, partial "No `MADV_REMOVE` or `MADV_POPULATE_*`.";
-    msync => mm::advice::sys_msync;
-    mincore => mm::advice::sys_mincore;
+    brk => memory::sys_brk;
+    mmap => memory::sys_mmap, partial "Never executable. Writable shared memory stays in one SIP: `fork` fails while it is mapped, and so does a second SIP's writable shared mapping of the same part of a file.";
+    munmap => memory::sys_munmap;
+    mprotect => memory::sys_mprotect, partial "Never executable, and not on code.";
+    mremap => memory::sys_mremap, partial "No `MREMAP_DONTUNMAP`, and no second view of shared memory.";
+    madvise => memory::sys_madvise, partial "No `MADV_REMOVE` or `MADV_POPULATE_*`.";
+    msync => memory::sys_msync;
+    mincore => memory::sys_mincore;
 
     // Signals
     rt_sigaction => signal::syscalls::sys_rt_sigaction;
@@ -126,26 +127,26 @@ table! {
     rt_tgsigqueueinfo => signal::kill::sys_rt_tgsigqueueinfo;
 
     // Time
-    clock_gettime => time::syscalls::sys_clock_gettime;
-    clock_getres => time::syscalls::sys_clock_getres;
-    gettimeofday => time::syscalls::sys_gettimeofday;
-    time => time::syscalls::sys_time;
-    nanosleep => time::syscalls::sys_nanosleep;
-    clock_nanosleep => time::syscalls::sys_clock_nanosleep;
-    alarm => time::process_timers::sys_alarm;
-    getitimer => time::process_timers::sys_getitimer;
-    setitimer => time::process_timers::sys_setitimer;
-    timer_create => time::process_timers::sys_timer_create;
-    timer_settime => time::process_timers::sys_timer_settime;
-    timer_gettime => time::process_timers::sys_timer_gettime;
-    timer_getoverrun => time::process_timers::sys_timer_getoverrun;
-    timer_delete => time::process_timers::sys_timer_delete;
+    clock_gettime => time::sys_clock_gettime;
+    clock_getres => time::sys_clock_getres;
+    gettimeofday => time::sys_gettimeofday;
+    time => time::sys_time;
+    nanosleep => time::sys_nanosleep;
+    clock_nanosleep => time::sys_clock_nanosleep;
+    alarm => process::timers::sys_alarm;
+    getitimer => process::timers::sys_getitimer;
+    setitimer => process::timers::sys_setitimer;
+    timer_create => process::timers::sys_timer_create;
+    timer_settime => process::timers::sys_timer_settime;
+    timer_gettime => process::timers::sys_timer_gettime;
+    timer_getoverrun => process::timers::sys_timer_getoverrun;
+    timer_delete => process::timers::sys_timer_delete;
 
     // The system
     uname => system::sys_uname;
     sethostname => system::sys_sethostname;
     sysinfo => system::sys_sysinfo, partial "No load averages.";
-    getrandom => random::sys_getrandom;
+    getrandom => system::sys_getrandom;
 
     // Descriptors and files
     open => vfs::syscalls::sys_open;
@@ -249,16 +250,16 @@ table! {
     splice => ipc::pipe::splice::sys_splice, partial "Copies, and at most 256 KiB a call.";
     tee => ipc::pipe::splice::sys_tee, partial "As `splice`.";
     vmsplice => ipc::pipe::splice::sys_vmsplice, partial "Copies.";
-    poll => ipc::poll::sys_poll;
-    ppoll => ipc::poll::sys_ppoll;
-    select => ipc::select::sys_select;
-    pselect6 => ipc::select::sys_pselect6;
-    epoll_create => ipc::epoll::syscalls::sys_epoll_create;
-    epoll_create1 => ipc::epoll::syscalls::sys_epoll_create1;
-    epoll_ctl => ipc::epoll::syscalls::sys_epoll_ctl, partial "`EPOLLEXCLUSIVE` wakes every instance.";
-    epoll_wait => ipc::epoll::syscalls::sys_epoll_wait;
-    epoll_pwait => ipc::epoll::syscalls::sys_epoll_pwait;
-    epoll_pwait2 => ipc::epoll::syscalls::sys_epoll_pwait2;
+    poll => poll::sys_poll;
+    ppoll => poll::sys_ppoll;
+    select => poll::select::sys_select;
+    pselect6 => poll::select::sys_pselect6;
+    epoll_create => poll::epoll::syscalls::sys_epoll_create;
+    epoll_create1 => poll::epoll::syscalls::sys_epoll_create1;
+    epoll_ctl => poll::epoll::syscalls::sys_epoll_ctl, partial "`EPOLLEXCLUSIVE` wakes every instance.";
+    epoll_wait => poll::epoll::syscalls::sys_epoll_wait;
+    epoll_pwait => poll::epoll::syscalls::sys_epoll_pwait;
+    epoll_pwait2 => poll::epoll::syscalls::sys_epoll_pwait2;
     eventfd => ipc::eventfd::sys_eventfd;
     eventfd2 => ipc::eventfd::sys_eventfd2;
     timerfd_create => ipc::timerfd::sys_timerfd_create, partial "No alarm clocks.";

@@ -1,17 +1,9 @@
-//! Clocks and timers. Times and durations are nanoseconds in a `u64`, never more than [`MAX`].
+//! Times and durations. They are nanoseconds in a `u64`, never more than [`MAX`].
 
-mod clocks;
-mod interval;
-pub mod process_timers;
 mod spec;
-pub mod syscalls;
-mod timer;
 
-pub use clocks::Clock;
-pub use interval::{IntervalTimer, Setting};
 pub use occlum_platform::clock::{MAX, monotonic};
-pub use spec::{Itimerspec, Timespec, Timeval};
-pub use timer::{Timer, fire_timers, next_timer};
+pub use spec::{Itimerspec, Setting, Timespec, Timeval};
 
 pub const SECOND: u64 = 1_000_000_000;
 
@@ -29,6 +21,11 @@ impl Deadline {
 
     pub fn after(duration: u64) -> Self {
         Self(monotonic() + duration.min(MAX))
+    }
+
+    /// On the monotonic clock.
+    pub fn time(self) -> u64 {
+        self.0
     }
 
     pub fn has_passed(self) -> bool {

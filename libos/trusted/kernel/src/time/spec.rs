@@ -1,7 +1,8 @@
 //! Linux's structures for times.
 
-use super::{MAX, SECOND, Setting};
-use crate::prelude::*;
+use super::{Deadline, MAX, SECOND};
+use crate::arg::{UserMemory, UserPtr};
+use crate::base::*;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -22,6 +23,14 @@ pub struct Timeval {
 pub struct Itimerspec {
     interval: Timespec,
     value: Timespec,
+}
+
+/// When a timer expires, and how often after that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setting {
+    /// The time of the next expiration, or until it; zero if the timer is off.
+    pub value: u64,
+    pub interval: u64,
 }
 
 impl Timespec {
@@ -64,7 +73,7 @@ impl From<Setting> for Itimerspec {
 
 impl UserPtr<Timespec> {
     /// The end of a timeout that starts now. A null pointer means that there is none.
-    pub fn read_timeout(self, task: &Task) -> Result<Deadline> {
-        self.read_optional(task)?.map_or(Ok(Deadline::NEVER), |timeout| timeout.to_nanoseconds().map(Deadline::after))
+    pub fn read_timeout(self, memory: &impl UserMemory) -> Result<Deadline> {
+        self.read_optional(memory)?.map_or(Ok(Deadline::NEVER), |timeout| timeout.to_nanoseconds().map(Deadline::after))
     }
 }

@@ -8,20 +8,25 @@ use linux_raw_sys::ioctl;
 use spin::Once;
 
 use super::Device;
+use super::descriptor::HostDescriptor;
 use super::termios::{Termios, WindowSize};
-use crate::command::Command;
-use crate::ipc::host::HostDescriptor;
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::vfs::{Events, Io};
+
+/// The job that stands for a command in the user's shell.
+pub trait HostJob: Send + Sync {
+    /// Waits until it may use the host's controlling terminal. Until then it is stopped by `signal`.
+    fn await_terminal(&self, task: &Task, signal: Signal) -> Result<()>;
+}
 
 pub struct HostTerminal {
     /// The two are the same, unless no descriptor of the terminal is open for both.
     pub input: Arc<HostDescriptor>,
     pub output: Arc<HostDescriptor>,
     /// The command whose controlling terminal it is on the host.
-    pub controlled: Option<Arc<Command>>,
+    pub controlled: Option<Arc<dyn HostJob>>,
     /// Its command and its descriptions. It leaves /dev/pts with the last of them.
     pub users: AtomicUsize,
     pub index: Once<u32>,

@@ -45,6 +45,10 @@ impl ControllingTerminal for Terminal {
             jobs.signal(Signal::CONT);
         }
     }
+
+    fn status(&self) -> Option<(u64, Pid)> {
+        (!self.is_hung_up.load(SeqCst)).then(|| (self.device_number(), self.foreground().id))
+    }
 }
 
 impl Terminal {

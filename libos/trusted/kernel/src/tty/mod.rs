@@ -3,6 +3,7 @@
 //! A [`Terminal`] does job control and the timing of reads. Its [`Device`] edits lines and echoes: a pseudo-terminal
 //! does that in the enclave, and for the host's terminal the host does.
 
+mod descriptor;
 mod host;
 mod jobs;
 mod pty;
@@ -13,18 +14,20 @@ mod termios;
 
 use alloc::collections::BTreeMap;
 
-pub use streams::{Streams, attach_stdio};
+pub use host::HostJob;
+pub use streams::Streams;
 use terminal::{Device, Terminal};
 
 use crate::prelude::*;
-use crate::process::Process;
-use crate::vfs::{self, File, OpenFlags};
+use crate::vfs::{self, Driver, Entry, File, OpenFlags, PTS_MAJOR};
 
 /// Linux's default for `kernel.pty.max`.
 const MAX_TERMINALS: u32 = 4096;
 /// Linux's default for `kernel.pty.reserve`. The last terminals are for users who have fewer than this, and for the host's.
 const RESERVE: usize = 1024;
-const PTS_MAJOR: u32 = 136;
+const TTY_MAJOR: u32 = 5;
+const TTY: u32 = 0;
+const PTMX: u32 = 2;
 
 /// The terminals in /dev/pts, by number.
 static TERMINALS: Mutex<BTreeMap<u32, Arc<Terminal>>> = Mutex::new(BTreeMap::new());
@@ -55,10 +58,14 @@ fn unregister(index: u32) {
     terminals.remove(&index);
 }
 
-/// Opens /dev/tty or /dev/ptmx.
-pub fn open_device(task: &Task, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
-    const TTY: u32 = 0;
-    const PTMX: u32 = 2;
+/// Registers /dev/tty, /dev/ptmx and the devices of /dev/pts.
+pub fn register_drivers() {
+    let nodes = vec![("tty".into(), TTY, 0o666), ("ptmx".into(), PTMX, 0o666)];
+    vfs::register_driver(Driver { major: TTY_MAJOR, nodes, open: open_device });
+    vfs::register_driver(Driver { major: PTS_MAJOR, nodes: Vec::new(), open: open_numbered });
+}
+
+fn open_device(task: &Task, _node: &Entry, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
     match minor {
         PTMX => check_share(task).and_then(|()| pty::open_master(task)),
         TTY => jobs::controlling_terminal(&task.process)
@@ -68,14 +75,9 @@ pub fn open_device(task: &Task, minor: u32, flags: OpenFlags) -> Result<Box<dyn 
     }
 }
 
-/// Opens the terminal with this number, if the node by which the caller came `is_current`: still its name in /dev/pts.
-pub fn open_numbered(
-    task: &Task,
-    index: u32,
-    flags: OpenFlags,
-    is_current: impl Fn() -> bool,
-) -> Result<Box<dyn File>> {
-    let terminal = TERMINALS.lock().get(&index).filter(|_| is_current()).cloned();
+fn open_numbered(task: &Task, node: &Entry, index: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
+    // A node's owner and mode are those of one terminal, and not of each later one with its number.
+    let terminal = TERMINALS.lock().get(&index).filter(|_| node.is_current_terminal()).cloned();
     terminal.ok_or(EIO.because("the terminal is gone"))?.open(task, flags)
 }
 
@@ -84,9 +86,4 @@ pub fn open_numbered(
 pub fn foreground_of_session(id: Pid) -> Option<Pid> {
     let terminal = jobs::terminal_of(&*crate::process::session_of_group(id)?)?;
     Some(terminal.foreground().if_in_session(id).unwrap_or(0))
-}
-
-/// The device number of a process's controlling terminal, and that terminal's foreground group.
-pub fn terminal_status(process: &Process) -> Option<(u64, Pid)> {
-    jobs::controlling_terminal(process).map(|terminal| (terminal.device_number(), terminal.foreground().id))
 }

@@ -8,12 +8,12 @@ use linux_raw_sys::ioctl;
 
 use super::jobs::{Jobs, NOT_CONTROLLING};
 use super::termios::{Termios, WindowSize};
-use crate::ipc::{Patience, progress_or, report_count};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::time::SECOND;
 use crate::vfs::{self, Events, File, Io, OpenFlags};
+use crate::vfs::{Blocking, progress_or, report_count};
 
 const LOOK_AGAIN_AFTER: u64 = SECOND / 50;
 
@@ -104,19 +104,19 @@ impl Terminal {
         loop {
             // `VTIME` is the wait for the first byte if there is no minimum, and otherwise for each later one.
             let is_timed = minimum == 0 || done > 0 && time > 0;
-            let patience = match io.is_nonblocking() {
-                _ if is_timed && time == 0 => Patience::Until(Deadline::after(0)),
-                true => Patience::None,
-                false if is_timed => Patience::Until(Deadline::after(time)),
+            let blocking = match io.is_nonblocking() {
+                _ if is_timed && time == 0 => Blocking::Until(Deadline::after(0)),
+                true => Blocking::None,
+                false if is_timed => Blocking::Until(Deadline::after(time)),
                 // The host reports its terminal ready only once that holds a whole minimum, however much is missing.
-                false if minimum > 1 && time == 0 => Patience::Until(Deadline::after(LOOK_AGAIN_AFTER)),
-                false => Patience::Until(Deadline::NEVER),
+                false if minimum > 1 && time == 0 => Blocking::Until(Deadline::after(LOOK_AGAIN_AFTER)),
+                false => Blocking::Until(Deadline::NEVER),
             };
             let attempt = || self.await_foreground(io.task, Signal::TTIN).and_then(|()| self.device.try_read(sink));
-            match patience.retry(io.task, queue, attempt) {
+            match blocking.retry(io.task, queue, attempt) {
                 Ok(count) if count > 0 && done + count < minimum && sink.remaining() > 0 => done += count,
                 Ok(count) => return Ok(done + count),
-                Err(error) if error.errno == EAGAIN && patience != Patience::None => {
+                Err(error) if error.errno == EAGAIN && blocking != Blocking::None => {
                     if is_timed {
                         return Ok(done);
                     }

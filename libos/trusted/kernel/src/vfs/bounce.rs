@@ -7,9 +7,10 @@ use core::ops::{Deref, DerefMut};
 
 use occlum_fs::BLOCK_SIZE;
 
+use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::{Charge, charge_caller};
 use crate::sched;
+use crate::sched::charge_caller;
 
 /// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
 pub(super) const SIZE: usize = 256 << 10;

@@ -26,7 +26,7 @@ pub(super) fn schedule() {
     }
 }
 
-pub(super) fn start() -> Result<()> {
+pub fn start() -> Result<()> {
     Strand::spawn(|| {
         let (mut delay, mut reported) = (DELAY, None);
         loop {

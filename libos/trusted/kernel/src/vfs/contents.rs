@@ -12,7 +12,7 @@ use super::bounce::{Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
 use super::mount::{Locked, Medium};
 use super::{Entry, Inode};
-use crate::mm::{self, Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Resource;
 use crate::sched;
@@ -34,7 +34,7 @@ impl Inode {
     }
 
     pub(super) fn read_bytes(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.mappings.before_read(offset..offset.saturating_add(buffer.len() as u64))?;
+        self.object.before_read(offset..offset.saturating_add(buffer.len() as u64))?;
         self.read_stored(offset, buffer)
     }
 
@@ -44,7 +44,7 @@ impl Inode {
         in_steps(|done| {
             let offset = offset + done as u64;
             let part = bounce.part(offset, sink.remaining());
-            self.mappings.before_read(offset..offset + part.len() as u64)?;
+            self.object.before_read(offset..offset + part.len() as u64)?;
             let mut taker = |piece: &[u8]| sink.try_put(piece);
             let mut direct = DirectSink::to(&mut taker);
             let length = self.mount.lock().read_direct(self.ino, offset, part, &mut direct);
@@ -66,7 +66,7 @@ impl Inode {
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        let written = self.mappings.before_sync();
+        let written = self.object.before_sync();
         self.mount.lock().sync_file(self.ino)?;
         written
     }
@@ -87,7 +87,9 @@ impl Inode {
             return Err(ENOSPC.because("there is not that much free space"));
         }
         match self.mount.medium {
-            Medium::Memory => mm::ensure_available(missing as usize).map_err(|error| ENOSPC.because(error.reason)),
+            Medium::Memory => {
+                crate::account::ensure_available(missing as usize).map_err(|error| ENOSPC.because(error.reason))
+            }
             _ => Ok(()),
         }
     }
@@ -118,7 +120,7 @@ impl Entry {
             let part = bounce.part(offset, length - done);
             let taken = source.take(part)?;
             let write = || Ok(inode.begin_change().write(inode.ino, offset, &part[..taken])?);
-            let count = inode.mappings.write(offset, &part[..taken], write)?;
+            let count = inode.object.write(offset, &part[..taken], write)?;
             Ok(Step { count, last: count < part.len() || done + count == length })
         })?;
         Ok(start..start + written as u64)
@@ -133,9 +135,7 @@ impl Entry {
         inode.check_resizable(size)?;
         self.drop_privileges(task)?;
         let resize = SetAttr { size: Some(size), ..SetAttr::default() };
-        inode
-            .mappings
-            .discard(size..u64::MAX, || Ok(inode.begin_change().set_attr(inode.ino, &resize).map(drop)?))?;
+        inode.object.discard(size..u64::MAX, || Ok(inode.begin_change().set_attr(inode.ino, &resize).map(drop)?))?;
         inotify::report(self, Mask::IN_MODIFY);
         Ok(())
     }
@@ -164,7 +164,7 @@ impl Entry {
             sched::give_way()?;
             let length = step.min(end - start);
             let allocate = || Ok(inode.begin_change().fallocate(inode.ino, start, length, mode)?);
-            if zeroes { inode.mappings.discard(start..start + length, allocate) } else { allocate() }?;
+            if zeroes { inode.object.discard(start..start + length, allocate) } else { allocate() }?;
             sched::yield_now(task.strand());
         }
         inotify::report(self, Mask::IN_MODIFY);

@@ -1,6 +1,7 @@
-//! Character devices, and the files in /dev.
+//! The registry of character devices, the simplest of them, and the files in /dev.
 
 use alloc::format;
+use alloc::string::String;
 
 use occlum_fs::{Kind, NewNode};
 
@@ -8,15 +9,19 @@ use super::bounce::{Step, in_steps};
 use super::metadata::{device_number, major_and_minor};
 use super::mount::Medium;
 use super::{Entry, File, Io, OpenFile, OpenFlags, Whence, tree};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::{identity, random, tty};
+use crate::random;
 
 const MEMORY_MAJOR: u32 = 1;
-const TERMINAL_MAJOR: u32 = 5;
-const PSEUDO_TERMINAL_MAJOR: u32 = 136;
-/// From the range that Linux leaves to local use.
-const ATTESTATION_MAJOR: u32 = 240;
+pub const PTS_MAJOR: u32 = 136;
+
+const LINKS: [(&str, &str); 4] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
 
 static ZEROS: [u8; 16384] = [0; _];
 
@@ -46,7 +51,7 @@ impl File for MemoryDevice {
                 let count = sink.put(&ZEROS)?;
                 Ok(Step { count, last: count < ZEROS.len() || sink.remaining() == 0 })
             }),
-            Self::Random | Self::Urandom => random::fill_sink(sink),
+            Self::Random | Self::Urandom => fill_with_random(sink),
         }
     }
 
@@ -64,22 +69,54 @@ impl File for MemoryDevice {
     }
 }
 
-pub(super) fn open(task: &Task, entry: &Entry, flags: OpenFlags) -> Result<Box<dyn File>> {
-    const NO_SUCH_DEVICE: Error = ENXIO.because("there is no such device");
-
-    match major_and_minor(entry.inode.attr()?.rdev) {
-        (MEMORY_MAJOR, minor) => {
-            let found = MEMORY_DEVICES.iter().find(|(_, device)| *device as u32 == minor);
-            Ok(Box::new(found.ok_or(NO_SUCH_DEVICE)?.1))
+/// Fills `sink`, but with no more than 32 MiB, as Linux has long done.
+pub fn fill_with_random(sink: &mut dyn Sink) -> Result<usize> {
+    let mut chunk = [0; 512];
+    let mut done = 0;
+    while sink.remaining() > 0 && done < 32 << 20 {
+        let chunk = &mut chunk[..sink.remaining().min(512)];
+        random::fill(chunk);
+        match sink.put(chunk) {
+            Ok(count) => done += count,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
         }
-        (TERMINAL_MAJOR, minor) => tty::open_device(task, minor, flags),
-        (PSEUDO_TERMINAL_MAJOR, index) => {
-            // A node's owner and mode are those of one terminal, and not of each later one with its number.
-            tty::open_numbered(task, index, flags, || entry.mount().medium == Medium::Terminals && !entry.is_removed())
-        }
-        (ATTESTATION_MAJOR, minor) => identity::DEVICES.get(minor as usize).ok_or(NO_SUCH_DEVICE)?.1.open(task, flags),
-        _ => Err(NO_SUCH_DEVICE),
     }
+    Ok(done)
+}
+
+/// The character devices of one major number.
+pub struct Driver {
+    pub major: u32,
+    /// Its files in /dev: each one's path from there, minor number and permissions.
+    pub nodes: Vec<(String, u32, u16)>,
+    /// It gets the node and its minor number.
+    pub open: Open,
+}
+
+type Open = fn(&Task, &Entry, u32, OpenFlags) -> Result<Box<dyn File>>;
+
+pub const NO_SUCH_DEVICE: Error = ENXIO.because("there is no such device");
+
+static DRIVERS: Mutex<Vec<Driver>> = Mutex::new(Vec::new());
+
+/// Must come before /dev is mounted.
+pub fn register_driver(driver: Driver) {
+    DRIVERS.lock().push(driver);
+}
+
+pub fn register_memory_devices() {
+    let nodes = MEMORY_DEVICES.map(|(name, device)| (name.into(), device as u32, 0o666)).into();
+    let open: Open = |_, _, minor, _| {
+        Ok(Box::new(MEMORY_DEVICES.iter().find(|(_, device)| *device as u32 == minor).ok_or(NO_SUCH_DEVICE)?.1))
+    };
+    register_driver(Driver { major: MEMORY_MAJOR, nodes, open });
+}
+
+pub(super) fn open(task: &Task, entry: &Entry, flags: OpenFlags) -> Result<Box<dyn File>> {
+    let (major, minor) = major_and_minor(entry.inode.attr()?.rdev);
+    let open = DRIVERS.lock().iter().find(|driver| driver.major == major).map(|driver| driver.open);
+    open.ok_or(NO_SUCH_DEVICE)?(task, entry, minor, flags)
 }
 
 fn device_node(major: u32, minor: u32, perm: u16) -> NewNode<'static> {
@@ -87,32 +124,31 @@ fn device_node(major: u32, minor: u32, perm: u16) -> NewNode<'static> {
 }
 
 /// Fills a new /dev.
-pub(super) fn populate(dev: &Arc<Entry>) -> Result<()> {
-    let memory = MEMORY_DEVICES.map(|(name, device)| (name, device_node(MEMORY_MAJOR, device as u32, 0o666)));
-    let others = [
-        ("tty", device_node(TERMINAL_MAJOR, 0, 0o666)),
-        ("ptmx", device_node(TERMINAL_MAJOR, 2, 0o666)),
-        ("fd", NewNode::symlink(b"/proc/self/fd")),
-        ("stdin", NewNode::symlink(b"/proc/self/fd/0")),
-        ("stdout", NewNode::symlink(b"/proc/self/fd/1")),
-        ("stderr", NewNode::symlink(b"/proc/self/fd/2")),
-    ];
+pub fn populate(dev: &Arc<Entry>) -> Result<()> {
+    let drivers = DRIVERS.lock();
     let mut fs = dev.mount().lock();
-    memory
-        .iter()
-        .chain(&others)
-        .try_for_each(|(name, node)| dev.create_in(&mut fs, name.as_bytes(), node).map(drop))?;
-    let attestation = dev.create_in(&mut fs, b"attestation", &NewNode::new(Kind::Directory, 0o755))?;
-    (0..).zip(identity::DEVICES).try_for_each(|(minor, (name, device))| {
-        let node = device_node(ATTESTATION_MAJOR, minor, device.permissions());
-        attestation.create_in(&mut fs, name.as_bytes(), &node).map(drop)
+    for driver in drivers.iter() {
+        for (path, minor, perm) in &driver.nodes {
+            let (dir, name) = match path.split_once('/') {
+                None => (dev.clone(), &path[..]),
+                Some((dir, name)) => {
+                    let found = dev.child_in(&mut fs, dir.as_bytes());
+                    let new = NewNode::new(Kind::Directory, 0o755);
+                    (found.or_else(|_| dev.create_in(&mut fs, dir.as_bytes(), &new))?, name)
+                }
+            };
+            dir.create_in(&mut fs, name.as_bytes(), &device_node(driver.major, *minor, *perm))?;
+        }
+    }
+    LINKS.into_iter().try_for_each(|(name, target)| {
+        dev.create_in(&mut fs, name.as_bytes(), &NewNode::symlink(target.as_bytes())).map(drop)
     })
 }
 
 /// Adds a pseudo-terminal to /dev/pts.
 pub fn add_terminal(index: u32, uid: u32, gid: u32) -> Result<()> {
     let dir = tree::terminals();
-    let node = NewNode { uid, gid, ..device_node(PSEUDO_TERMINAL_MAJOR, index, 0o620) };
+    let node = NewNode { uid, gid, ..device_node(PTS_MAJOR, index, 0o620) };
     dir.create_in(&mut dir.mount().lock(), format!("{index}").as_bytes(), &node).map(drop)
 }
 
@@ -121,6 +157,13 @@ pub fn remove_terminal(index: u32) {
     let mut fs = dir.mount().lock();
     // The only possible failure is that it is not there.
     let _ = dir.child_in(&mut fs, name.as_bytes()).and_then(|file| dir.remove_in(&mut fs, name.as_bytes(), file));
+}
+
+impl Entry {
+    /// Whether it is a name that /dev/pts still has.
+    pub fn is_current_terminal(&self) -> bool {
+        self.mount().medium == Medium::Terminals && !self.is_removed()
+    }
 }
 
 impl OpenFile {

@@ -45,11 +45,11 @@ impl Directories {
         let _places = self.places.lock().take();
     }
 
-    pub(super) fn root(&self) -> Result<Arc<Entry>> {
+    pub fn root(&self) -> Result<Arc<Entry>> {
         self.places.lock().as_ref().map(|places| places.root.clone()).ok_or(EXITED)
     }
 
-    pub(super) fn current(&self) -> Result<Arc<Entry>> {
+    pub fn current(&self) -> Result<Arc<Entry>> {
         self.places.lock().as_ref().map(|places| places.current.clone()).ok_or(EXITED)
     }
 
@@ -83,7 +83,7 @@ impl Directories {
         Ok(if reachable { path } else { [b"(unreachable)", &path[..]].concat() })
     }
 
-    pub(super) fn umask(&self) -> u16 {
+    pub fn umask(&self) -> u16 {
         self.umask.load(Relaxed)
     }
 

@@ -5,8 +5,9 @@ use occlum_fs::DirEntry;
 use super::bounce::Bounce;
 use super::inotify::{self, Mask};
 use super::mount::Medium;
-use super::{Entry, File, Io, Whence, proc};
-use crate::mm::Sink;
+use super::special::proc;
+use super::{Entry, File, Io, Whence};
+use crate::arg::Sink;
 use crate::prelude::*;
 
 /// The bytes of a `linux_dirent64` before its name.
@@ -29,7 +30,7 @@ impl Directory {
             return Err(ENOENT.because("the directory has been removed"));
         }
         if inode.mount.medium == Medium::Proc {
-            proc::check_access(task, inode.ino)?;
+            proc().check_access(task, inode.ino)?;
         }
         let mut cookie = self.cookie.lock();
         let mut bounce = Bounce::new();

@@ -10,8 +10,8 @@ use occlum_fs::{Kind, NAME_MAX, NewNode, ROOT};
 
 use super::mount::{Locked, Mount};
 use super::{Inode, Metadata, PATH_MAX};
+use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::{Account, Charge};
 
 /// About what an entry takes, with its name, its inode and its place in the cache.
 pub(super) const SIZE: usize = 768;
@@ -32,12 +32,12 @@ pub(super) struct Place {
 
 impl Entry {
     fn new(inode: Arc<Inode>, place: Place) -> Arc<Self> {
-        let _charge = inode.is_dir().then(Account::current).flatten().map(|account| account.record(SIZE));
+        let _charge = inode.is_dir().then(crate::sched::current_account).flatten().map(|account| account.record(SIZE));
         Arc::new(Self { inode, place: SpinLock::new(place), removed: AtomicBool::new(false), _charge })
     }
 
     /// The root of `mount`, which covers the directory `over` if there is one.
-    pub(super) fn mount_root(mount: &'static Mount, over: Option<&Entry>) -> Result<Arc<Self>> {
+    pub fn mount_root(mount: &'static Mount, over: Option<&Entry>) -> Result<Arc<Self>> {
         let mut fs = mount.lock();
         let attr = fs.attr(ROOT)?;
         if !attr.is_dir() {
@@ -85,7 +85,7 @@ impl Entry {
         self.place.lock().clone()
     }
 
-    pub(super) fn parent(&self) -> Option<Arc<Self>> {
+    pub fn parent(&self) -> Option<Arc<Self>> {
         self.place.lock().parent.clone()
     }
 
@@ -122,7 +122,7 @@ impl Entry {
         if let Some(child) = cached.filter(|child| Arc::ptr_eq(&child.inode, &inode)) {
             return Ok(child);
         }
-        if let Some(account) = inode.is_dir().then(Account::current).flatten() {
+        if let Some(account) = inode.is_dir().then(crate::sched::current_account).flatten() {
             account.charge_essential(SIZE)?;
         }
         Ok(self.adopt(fs, name, inode))
@@ -142,7 +142,7 @@ impl Entry {
     }
 
     /// The path from `root`, and whether the entry lies under that. If not, the path is from the top of the tree.
-    pub(super) fn path_from(self: &Arc<Self>, root: &Arc<Self>) -> Result<(Vec<u8>, bool)> {
+    pub fn path_from(self: &Arc<Self>, root: &Arc<Self>) -> Result<(Vec<u8>, bool)> {
         let mut reversed = Vec::new();
         let mut entry = self.clone();
         while !Arc::ptr_eq(&entry, root) {
@@ -161,7 +161,7 @@ impl Entry {
     }
 
     /// The path as the links in /proc show it.
-    pub(super) fn describe(self: &Arc<Self>, root: &Arc<Self>) -> Result<Vec<u8>> {
+    pub fn describe(self: &Arc<Self>, root: &Arc<Self>) -> Result<Vec<u8>> {
         let (mut path, _) = self.path_from(root)?;
         if self.is_removed() {
             path.extend_from_slice(b" (deleted)");

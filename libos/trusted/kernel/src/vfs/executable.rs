@@ -8,10 +8,11 @@ use super::mount::Medium;
 use super::permission::{Access, Identity};
 use super::walk::{AtFlags, resolve};
 use super::{DirFd, Entry, tree};
+use crate::loader::ProgramFile;
 use crate::prelude::*;
 
 pub struct Executable {
-    pub(super) entry: Arc<Entry>,
+    entry: Arc<Entry>,
     size: u64,
     version: u64,
     _running: Claim,
@@ -34,27 +35,32 @@ impl Executable {
         Ok(Self { entry, size, version, _running })
     }
 
-    /// The mount, the inode, and a number that differs for each content that it has had.
-    pub fn version(&self) -> (u64, u64, u64) {
-        (self.entry.mount().device, self.entry.inode.ino, self.version)
+    pub fn entry(&self) -> &Arc<Entry> {
+        &self.entry
     }
 
     pub fn is_on_host(&self) -> bool {
         self.entry.mount().medium == Medium::Host
     }
 
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    /// The count is short only at the end of the file.
-    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.entry.inode.read_bytes(offset, buffer)
-    }
-
     /// Where the file is now, from the instance's root. It is empty if that takes more than a path can hold.
     pub fn path(&self) -> Vec<u8> {
         self.entry.describe(tree::root()).unwrap_or_default()
+    }
+}
+
+impl ProgramFile for Executable {
+    /// The mount, the inode, and a number that differs for each content that it has had.
+    fn version(&self) -> (u64, u64, u64) {
+        (self.entry.mount().device, self.entry.inode.ino, self.version)
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.entry.inode.read_bytes(offset, buffer)
     }
 }
 

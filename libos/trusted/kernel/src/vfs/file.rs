@@ -13,11 +13,11 @@ use super::inotify::{self, Mask};
 use super::mount::Mount;
 use super::owner::Ownership;
 use super::{Entry, Metadata, locks};
-use crate::mm::{Sink, Source};
+use crate::account::{Account, Charge};
+use crate::arg::flags;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::process::{Account, Charge};
 use crate::sched;
-use crate::syscall::flags;
 
 flags! {
     pub struct OpenFlags {

@@ -12,7 +12,7 @@ use spin::Once;
 
 use super::mount::{Locked, Medium, Mount};
 use super::{Metadata, inotify};
-use crate::mm::SharedMappings;
+use crate::mm::MemoryObject;
 use crate::prelude::*;
 
 /// Identifies a file among all mounts: its device and inode numbers.
@@ -36,7 +36,7 @@ pub struct Inode {
     pub(super) seals: AtomicU32,
     /// Held throughout a write or a change of size, which take the file system's lock many times.
     pub(super) writing: Mutex<()>,
-    pub(super) mappings: SharedMappings,
+    pub(super) object: MemoryObject,
     attachment: Once<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -54,7 +54,7 @@ impl Inode {
             linkable: AtomicBool::new(false),
             seals: AtomicU32::new(linux_raw_sys::general::F_SEAL_SEAL),
             writing: Mutex::new(()),
-            mappings: SharedMappings::default(),
+            object: MemoryObject::default(),
             attachment: Once::new(),
         }
     }

@@ -9,7 +9,7 @@ use super::contents::WRITE_SEALS;
 use super::devices::MemoryDevice;
 use super::regular::RegularFile;
 use super::{Entry, Fd, OpenFile, tree};
-use crate::mm::{Backing, SharedMappings};
+use crate::mm::{Backing, MemoryObject};
 use crate::prelude::*;
 
 pub struct Mappable {
@@ -74,8 +74,8 @@ impl Backing for MappedFile {
         Ok(self.entry.mount().lock().sync_file(self.entry.inode.ino)?)
     }
 
-    fn shared_mappings(&self) -> &SharedMappings {
-        &self.entry.inode.mappings
+    fn object(&self) -> &MemoryObject {
+        &self.entry.inode.object
     }
 
     fn path(&self) -> Vec<u8> {

@@ -10,8 +10,8 @@ use super::mount::Medium;
 use super::permission::Identity;
 use super::regular::RegularFile;
 use super::{Inode, OpenFile, OpenFlags, tree};
+use crate::arg::flags;
 use crate::prelude::*;
-use crate::syscall::flags;
 
 const PREFIX: &[u8] = b"memfd:";
 const SIZE_SEALS: u32 = linux::F_SEAL_SHRINK | linux::F_SEAL_GROW;
@@ -70,7 +70,7 @@ pub(super) fn add_seals(file: &OpenFile, mut added: u32) -> Result<()> {
     if added & linux::F_SEAL_EXEC != 0 && inode.attr()?.perm & 0o111 != 0 {
         added |= SIZE_SEALS | WRITE_SEALS;
     }
-    if added & !old & linux::F_SEAL_WRITE != 0 && inode.mappings.is_writable() {
+    if added & !old & linux::F_SEAL_WRITE != 0 && inode.object.is_writable() {
         return Err(EBUSY.because("the file has a shared mapping that can be written"));
     }
     inode.seals.store(old | added, Relaxed);

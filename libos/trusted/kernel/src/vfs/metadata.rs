@@ -22,13 +22,13 @@ pub const fn major_and_minor(device: u64) -> (u32, u32) {
     ((device >> 8 & 0xFFF) as u32, (device & 0xFF | device >> 12 & 0xF_FF00) as u32)
 }
 
-pub(super) fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     let time = time::realtime();
     Timestamp { secs: (time / SECOND) as i64, nanos: (time % SECOND) as u32 }
 }
 
 /// An empty file of root's, with one name.
-pub(super) const fn plain_attr(ino: u64, kind: Kind, perm: u16, time: Timestamp) -> Attr {
+pub const fn plain_attr(ino: u64, kind: Kind, perm: u16, time: Timestamp) -> Attr {
     Attr {
         ino,
         kind,

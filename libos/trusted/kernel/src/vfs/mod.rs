@@ -4,41 +4,47 @@
 //! [`Entry`], which is one name of an [`Inode`] in a mounted file system.
 
 mod attributes;
+mod blocking;
 mod bounce;
 mod cache;
-mod commit;
+pub mod commit;
 mod contents;
-mod devices;
+mod create;
+pub mod devices;
 mod directories;
 mod directory;
-mod disk;
 mod entry;
 mod executable;
 mod file;
-mod host_disk;
-mod hostfs;
+mod host_links;
+pub mod host_quota;
 mod inode;
-mod inotify;
+pub mod inotify;
 mod locks;
 mod mapping;
 mod memfd;
-mod metadata;
-mod mount;
+pub mod metadata;
+pub mod mount;
 mod names;
 mod open;
 mod owner;
 mod permission;
-mod proc;
 mod regular;
 mod rename;
+mod special;
 pub mod syscalls;
 mod table;
-mod tmpfs;
-mod tree;
-mod walk;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+pub mod walk;
 
+pub use blocking::{Blocking, Queues, events_if, expect_whole, progress_or, report_count, signal_broken_pipe};
 pub use commit::shutdown;
-pub use devices::{add_terminal, remove_terminal};
+pub use create::CreateFlags;
+pub use devices::{
+    Driver, NO_SUCH_DEVICE, PTS_MAJOR, add_terminal, fill_with_random, register_driver, remove_terminal,
+};
 pub use directories::Directories;
 pub use entry::Entry;
 pub use executable::Executable;
@@ -47,8 +53,8 @@ pub use inode::Inode;
 pub use mapping::backing_for_mmap;
 pub use metadata::{Metadata, device_number};
 pub use names::{create_socket_node, find_socket_node};
+pub use special::{Proc, register_fifos, register_proc};
 pub use table::{DirFd, Fd, FileTable, MAX_DESCRIPTORS, descriptor_limit};
-pub use tree::mount_all;
 
 /// The longest path, with its terminator.
 const PATH_MAX: usize = 4096;

@@ -105,7 +105,7 @@ impl Mount {
     /// Makes every change durable, those in shared mappings too.
     pub fn sync(&'static self) -> Result<()> {
         let inodes: Vec<_> = self.inodes.lock().values().filter_map(Weak::upgrade).collect();
-        let written_back = inodes.iter().try_for_each(|inode| inode.mappings.before_read(0..u64::MAX));
+        let written_back = inodes.iter().try_for_each(|inode| inode.object.before_read(0..u64::MAX));
         self.lock().sync()?;
         written_back
     }

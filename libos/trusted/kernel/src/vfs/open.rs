@@ -10,8 +10,9 @@ use super::mount::Medium;
 use super::names::{EXISTS, check_editable};
 use super::permission::{Access, Identity};
 use super::regular::RegularFile;
+use super::special::proc;
 use super::walk::{Target, Walk};
-use super::{DirFd, Entry, File, Metadata, OpenFile, OpenFlags, devices, proc};
+use super::{DirFd, Entry, File, Metadata, OpenFile, OpenFlags, devices};
 use crate::prelude::*;
 
 const IS_A_DIRECTORY: Error = EISDIR.because("a directory can only be opened for reading");
@@ -135,7 +136,7 @@ fn check_openable(task: &Task, who: &Identity, entry: &Entry, flags: OpenFlags) 
         _ => {}
     }
     if entry.mount().medium == Medium::Proc {
-        proc::check_access(task, entry.inode.ino)?;
+        proc().check_access(task, entry.inode.ino)?;
     }
     who.check_inode(&entry.inode, wanted)?;
     if flags.contains(OpenFlags::O_NOATIME) { who.check_owner(&entry.inode.attr()?) } else { Ok(()) }
@@ -144,10 +145,10 @@ fn check_openable(task: &Task, who: &Identity, entry: &Entry, flags: OpenFlags) 
 /// Opens a file that the caller may open.
 pub(super) fn open_entry(task: &Task, entry: Arc<Entry>, flags: OpenFlags) -> Result<Arc<OpenFile>> {
     let file: Box<dyn File> = match entry.kind() {
-        Kind::Regular if entry.mount().medium == Medium::Proc => proc::open(entry.inode.ino),
+        Kind::Regular if entry.mount().medium == Medium::Proc => proc().open_file(entry.inode.ino),
         Kind::Regular => Box::new(RegularFile::open(&entry, flags)?),
         Kind::Directory => Box::new(Directory::new(entry.clone())),
-        Kind::Fifo => crate::ipc::open_fifo(task, &entry.inode, flags)?,
+        Kind::Fifo => super::special::open_fifo(task, &entry.inode, flags)?,
         Kind::CharDevice => devices::open(task, &entry, flags)?,
         Kind::BlockDevice | Kind::Socket | Kind::Symlink => {
             return Err(ENXIO.because("a socket or a block device cannot be opened"));

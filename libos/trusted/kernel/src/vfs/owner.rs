@@ -183,7 +183,7 @@ impl OpenFile {
         if kind == Kind::CharDevice && matches!(owner.lock().recipient, Recipient::Nobody) {
             // A terminal needs no `F_SETOWN`.
             let device = self.metadata()?.attr.rdev;
-            match crate::tty::terminal_status(&task.process).filter(|status| status.0 == device) {
+            match task.process.terminal_status().filter(|status| status.0 == device) {
                 Some((_, foreground)) if self.set_owner(task, linux::F_OWNER_PGRP, foreground).is_ok() => {}
                 _ => self.set_owner(task, linux::F_OWNER_PID, task.process.id)?,
             }

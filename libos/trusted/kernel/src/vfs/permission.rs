@@ -5,9 +5,9 @@ use occlum_fs::{Attr, Kind, NewNode};
 
 use super::mount::Medium;
 use super::{Inode, OpenFlags};
+use crate::arg::flags;
 use crate::prelude::*;
 use crate::process::Credentials;
-use crate::syscall::flags;
 
 pub const SET_USER_ID: u16 = linux::S_ISUID as u16;
 pub const SET_GROUP_ID: u16 = linux::S_ISGID as u16;

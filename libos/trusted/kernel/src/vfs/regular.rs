@@ -7,7 +7,7 @@ use occlum_fs::Seek;
 use super::file::add_offset;
 use super::inode::Claim;
 use super::{Entry, File, Io, OpenFlags, Whence, memfd};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 
 pub(super) struct RegularFile {
@@ -72,7 +72,7 @@ impl File for RegularFile {
         let inode = &self.entry.inode;
         let find = |target| {
             let start = u64::try_from(offset).map_err(|_| ENXIO.because("the offset is negative"))?;
-            inode.mappings.before_read(start..u64::MAX)?;
+            inode.object.before_read(start..u64::MAX)?;
             Ok::<_, Error>(inode.mount.lock().seek(inode.ino, start, target)?)
         };
         let mut position = self.offset.lock();

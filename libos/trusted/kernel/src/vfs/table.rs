@@ -8,11 +8,12 @@ use core::ops::RangeInclusive;
 
 use super::file::DESCRIPTION_SIZE;
 use super::{OpenFile, OpenFlags, locks};
+use crate::account::{Account, Charge};
+use crate::arg::Arg;
+use crate::arg::Line;
 use crate::prelude::*;
-use crate::process::{Account, Charge, Resource};
+use crate::process::Resource;
 use crate::sched;
-use crate::syscall::Arg;
-use crate::syscall::trace::Line;
 
 /// No `RLIMIT_NOFILE` allows more.
 pub const MAX_DESCRIPTORS: usize = 1 << 20;

@@ -1,39 +1,38 @@
 //! The instance's tree of mounts, which is put together once, at start.
 
-use alloc::format;
-use alloc::string::String;
-
-use occlum_abi::{Config, Launch, MountKind};
-use occlum_fs::{FileSystem, Kind, NewNode, ROOT, SetAttr};
-use occlum_platform::pages;
+use occlum_fs::{Kind, NewNode, ROOT};
 use spin::Once;
 
-use super::hostfs::HostFs;
-use super::mount::{Medium, Mount};
-use super::proc::ProcFs;
-use super::tmpfs::TmpFs;
-use super::{Entry, commit, devices, disk};
+use super::Entry;
+use super::mount::Mount;
 use crate::prelude::*;
 
-struct Tree {
+pub struct Tree {
     /// The root of each mount, in order.
-    mounts: Vec<Arc<Entry>>,
-    terminals: Arc<Entry>,
+    pub mounts: Vec<Arc<Entry>>,
+    pub terminals: Arc<Entry>,
     /// The root of a mount that is in no directory.
-    unnamed_files: Arc<Entry>,
+    pub unnamed_files: Arc<Entry>,
 }
 
 static TREE: Once<Tree> = Once::new();
+
+impl Tree {
+    /// Makes it the instance's, for good.
+    pub fn install(self) {
+        TREE.call_once(|| self);
+    }
+}
 
 fn tree() -> &'static Tree {
     TREE.get().expect("the file systems are mounted before any program starts")
 }
 
-pub(super) fn root() -> &'static Arc<Entry> {
+pub fn root() -> &'static Arc<Entry> {
     &tree().mounts[0]
 }
 
-pub(super) fn mounts() -> &'static [Arc<Entry>] {
+pub fn mounts() -> &'static [Arc<Entry>] {
     &tree().mounts
 }
 
@@ -54,44 +53,8 @@ pub(super) fn home() -> Result<Arc<Entry>> {
     }
 }
 
-/// Opens the image and the volume, and mounts everything. The error is for the user.
-pub fn mount_all(config: &Config, launch: &Launch) -> core::result::Result<(), String> {
-    let volume = Mount::new(Medium::Volume, disk::open_root(config, launch)?, false);
-    let mut tree = standard_tree(volume).map_err(|error| format!("the root cannot be mounted: {}", error.reason))?;
-    for (index, wanted) in config.mounts.iter().enumerate() {
-        let mount = match &wanted.kind {
-            MountKind::Tmpfs { size_limit } => in_memory(Medium::Memory, *size_limit, 0o1777, wanted.read_only),
-            MountKind::Hostfs { .. } => Ok(Mount::new(Medium::Host, HostFs::boxed(index), wanted.read_only)),
-        };
-        mount.and_then(|mount| attach(&mut tree.mounts, &wanted.target, mount)).map_err(|error| {
-            let what = if let MountKind::Hostfs { source } = &wanted.kind { source } else { "a tmpfs" };
-            format!("{what} cannot be mounted at {}: {}; correct `mount` in Occlum.json", wanted.target, error.reason)
-        })?;
-    }
-    TREE.call_once(|| tree);
-    commit::start().map_err(|error| error.reason.into())
-}
-
-fn standard_tree(volume: &'static Mount) -> Result<Tree> {
-    let mut mounts = vec![Entry::mount_root(volume, None)?];
-    devices::populate(&attach(&mut mounts, "/dev", in_memory(Medium::Memory, None, 0o755, false)?)?)?;
-    let terminals = attach(&mut mounts, "/dev/pts", in_memory(Medium::Terminals, None, 0o755, false)?)?;
-    attach(&mut mounts, "/dev/shm", in_memory(Medium::Memory, None, 0o1777, false)?)?;
-    attach(&mut mounts, "/proc", Mount::new(Medium::Proc, Box::new(ProcFs), false))?;
-    attach(&mut mounts, "/tmp", in_memory(Medium::Memory, None, 0o1777, false)?)?;
-    let unnamed_files = Entry::mount_root(in_memory(Medium::Memory, Some(u64::MAX), 0o1777, false)?, None)?;
-    Ok(Tree { mounts, terminals, unnamed_files })
-}
-
-/// Unless a limit is given, it can take half of the instance's memory, as on Linux.
-fn in_memory(medium: Medium, limit: Option<u64>, perm: u16, read_only: bool) -> Result<&'static Mount> {
-    let mut fs = TmpFs::new(limit.unwrap_or(pages::limit() / 2));
-    fs.set_attr(ROOT, &SetAttr { perm: Some(perm), ..SetAttr::default() })?;
-    Ok(Mount::new(medium, Box::new(fs), read_only))
-}
-
 /// Mounts at `target`, and creates the directories of that path which are missing.
-fn attach(mounts: &mut Vec<Arc<Entry>>, target: &str, mount: &'static Mount) -> Result<Arc<Entry>> {
+pub fn attach(mounts: &mut Vec<Arc<Entry>>, target: &str, mount: &'static Mount) -> Result<Arc<Entry>> {
     let mut dir = mounts[0].clone();
     for name in target.split('/').filter(|name| !matches!(*name, "" | ".")) {
         if name == ".." {

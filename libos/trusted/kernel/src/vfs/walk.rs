@@ -10,12 +10,13 @@ use core::ops::Range;
 use linux_raw_sys::general as linux;
 use occlum_fs::Kind;
 
-use super::hostfs::{links, quota};
 use super::mount::{Medium, Mount};
 use super::permission::{Access, Identity};
-use super::{DirFd, Entry, Fd, Metadata, OpenFile, proc};
+use super::special::proc;
+use super::{DirFd, Entry, Fd, Metadata, OpenFile};
+use super::{host_links, host_quota};
+use crate::arg::flags;
 use crate::prelude::*;
-use crate::syscall::flags;
 
 const MAX_LINKS: u32 = 40;
 
@@ -74,7 +75,7 @@ impl Target {
 }
 
 /// What a symbolic link holds.
-pub(super) enum Link {
+pub enum Link {
     Path(Vec<u8>),
     /// One of those in /proc, which lead straight to a file.
     Direct(Target),
@@ -150,7 +151,11 @@ impl<'a> Walk<'a> {
             b".." => self.dir.parent().unwrap_or_else(|| self.dir.clone()),
             name => self.dir.child(name)?,
         };
-        if self.confined.is_none_or(|mount| mount.is(entry.mount())) { Ok(entry) } else { Err(links::LEAVES_MOUNT) }
+        if self.confined.is_none_or(|mount| mount.is(entry.mount())) {
+            Ok(entry)
+        } else {
+            Err(host_links::LEAVES_MOUNT)
+        }
     }
 
     pub fn finish(mut self, follow: bool) -> Result<Target> {
@@ -188,7 +193,7 @@ impl<'a> Walk<'a> {
             self.dir.check_directory()?;
             self.check_search()?;
             if self.dir.mount().medium == Medium::Host {
-                quota::make_room();
+                host_quota::make_room();
             }
             if self.find_from(self.name.end, |byte| byte != b'/') == self.path.len() {
                 return Ok(());
@@ -208,7 +213,7 @@ impl<'a> Walk<'a> {
 
     fn check_search(&self) -> Result<()> {
         if self.dir.mount().medium == Medium::Proc {
-            proc::check_access(self.task, self.dir.inode.ino)?;
+            proc().check_access(self.task, self.dir.inode.ino)?;
         }
         if self.who.is_root() { Ok(()) } else { self.who.check(&self.dir.inode.attr()?, Access::X_OK) }
     }
@@ -221,7 +226,7 @@ impl<'a> Walk<'a> {
             return Err(ELOOP.because("the path leads through more than 40 symbolic links"));
         }
         let link = match link.mount().medium {
-            Medium::Proc => proc::follow(self.task, link.inode.ino)?,
+            Medium::Proc => proc().follow_link(self.task, link.inode.ino)?,
             Medium::Host => Link::Path(self.enter_host_link(link)?),
             _ => Link::Path(link.mount().lock().read_link(link.inode.ino)?),
         };
@@ -252,7 +257,7 @@ impl<'a> Walk<'a> {
         if !target.starts_with(b"/") {
             return Ok(target);
         }
-        let (dir, rest) = links::enter(link, &target, &self.task.process.directories.root()?)?;
+        let (dir, rest) = host_links::enter(link, &target, &self.task.process.directories.root()?)?;
         self.dir = dir;
         Ok(rest.iter().copied().skip_while(|&byte| byte == b'/').collect())
     }
@@ -261,10 +266,10 @@ impl<'a> Walk<'a> {
 /// The text of a symbolic link.
 pub(super) fn read_link(task: &Task, link: &Arc<Entry>) -> Result<Vec<u8>> {
     match link.mount().medium {
-        Medium::Proc => proc::read_link(task, link.inode.ino),
+        Medium::Proc => proc().link_text(task, link.inode.ino),
         Medium::Host => {
             let target = link.mount().lock().read_link(link.inode.ino)?;
-            links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
+            host_links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
         }
         _ => Ok(link.mount().lock().read_link(link.inode.ino)?),
     }

@@ -12,7 +12,7 @@ use occlum_abi::PAGE;
 use occlum_abi::layout::{HEAP, HEAP_INITIAL_SIZE};
 
 use super::{ALLOCATOR, Heap};
-use crate::{cpu, pages};
+use crate::{backend, cpu, pages};
 
 /// The sizes that are tried. A hole is filled at one go, with the heap locked, so none is large.
 const SIZES: [u64; 4] = [2 << 20, 512 << 10, 128 << 10, 32 << 10];
@@ -66,7 +66,7 @@ impl Heap {
         // that do not exist, and nothing else uses them.
         unsafe {
             let Hole { size, next } = block.read();
-            pages::add_zeroed(absent_pages(block, size)).ok()?;
+            backend::pages().add_zeroed(absent_pages(block, size)).ok()?;
             self.talc.deallocate(block.as_ptr().cast(), layout(size));
             self.holes = Holes { newest: next, count: self.holes.count - 1, bytes: self.holes.bytes - size };
         }
@@ -78,12 +78,12 @@ impl Heap {
 pub fn shrink_towards(kept: u64) -> bool {
     let mut heap = ALLOCATOR.0.lock();
     let excess = if heap.holes.count < MAX_HOLES { heap.size().saturating_sub(kept) } else { 0 };
-    let mut sizes = SIZES.into_iter().filter(|&size| size <= excess && !crate::pool::is_used());
+    let mut sizes = SIZES.into_iter().filter(|&size| size <= excess && backend::pages().can_give_back());
     let Some((block, size)) = sizes.find_map(|size| Some((heap.take_block(size)?, size))) else { return false };
     drop(heap);
 
     // SAFETY: the block is ours alone, and its pages exist, as those of any block that the allocator hands out do.
-    unsafe { pages::remove(absent_pages(block, size)) };
+    unsafe { pages::remove_uncounted(absent_pages(block, size)) };
     let holes = &mut ALLOCATOR.0.lock().holes;
     // SAFETY: the block's first page is still there.
     unsafe { block.write(Hole { size, next: holes.newest }) };

@@ -9,14 +9,14 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use holes::Holes;
 pub use holes::shrink_towards;
-use occlum_abi::layout::{HEAP, HEAP_END, HEAP_INITIAL_SIZE};
+use occlum_abi::layout::{HEAP, HEAP_END};
 use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
 
 use crate::lock::SpinLock;
 use crate::pages::{self, HEAP_USED};
-use crate::{cpu, pool};
+use crate::{backend, cpu};
 
 const GROWTH: u64 = 256 << 10;
 
@@ -44,12 +44,12 @@ impl Heap {
         let base = cpu::enclave_base();
         self.end = Some(match self.end {
             None => {
-                let size = pool::get().map_or(HEAP_INITIAL_SIZE, |pool| pool.heap_size);
+                let size = backend::pages().initial_heap_size();
                 // SAFETY: these pages exist from the start, and nothing else uses them.
                 let managed = unsafe { self.talc.claim((base + HEAP) as *mut u8, size as usize) }?;
                 (base + HEAP + size, managed)
             }
-            Some(_) if pool::is_used() => return None,
+            Some(_) if !backend::pages().can_give_back() => return None,
             Some((end, managed)) => {
                 let new_end = end.checked_add((size as u64).checked_next_multiple_of(GROWTH)?)?;
                 if new_end > base + HEAP_END {
@@ -57,7 +57,7 @@ impl Heap {
                 }
                 // SAFETY: the heap has no pages past `end`, and nothing else uses that range.
                 unsafe {
-                    pages::add_zeroed(end..new_end).ok()?;
+                    backend::pages().add_zeroed(end..new_end).ok()?;
                     (new_end, self.talc.extend(managed, new_end as *mut u8))
                 }
             }

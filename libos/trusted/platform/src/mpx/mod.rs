@@ -5,6 +5,7 @@
 
 mod access;
 mod labels;
+mod pool;
 mod probe;
 mod run;
 
@@ -13,12 +14,12 @@ use core::arch::x86_64::_xgetbv;
 use core::ops::Range;
 
 pub(crate) use labels::Labels;
-use occlum_abi::pool::{MARGIN, MPX_STATE, MPX_STATE_BYTES};
-pub use probe::is_enforced;
+use occlum_abi::pool::{MARGIN, MPX_STATE, MPX_STATE_BYTES, Pool};
+use pool::Slot;
 pub use run::Snapshot;
 
-use crate::gate;
-use crate::pool::Slot;
+use crate::backend::{DomainSizes, Guards};
+use crate::{Code, Domain, OutOfMemory, gate};
 
 /// Where a SIP finds the gate's address, from GS.
 const GATE_OFFSET: u64 = 0x1_0010;
@@ -48,6 +49,38 @@ impl Bounds {
     }
 }
 
+pub(crate) struct MpxGuards(Pool);
+
+impl MpxGuards {
+    pub fn new(pool: Pool) -> Self {
+        Self(pool)
+    }
+}
+
+impl Guards for MpxGuards {
+    fn kind(&self) -> occlum_abi::Guards {
+        occlum_abi::Guards::Mpx
+    }
+
+    fn are_enforced(&self) -> bool {
+        probe::failed_checks_trap(self)
+    }
+
+    fn has_relative_pointers(&self) -> bool {
+        false
+    }
+
+    fn domain_sizes(&self) -> Option<DomainSizes> {
+        Some(DomainSizes { code: self.0.code_size, data: self.0.data_size })
+    }
+
+    /// The program's page at `data_start` becomes the first of the data region.
+    fn new_domain(&self, code: &Code, data_start: u64, _give_way: fn()) -> Result<Domain, OutOfMemory> {
+        let placement = Placement::new(&self.0, code.bytes(), code.labels(), data_start - code.offset());
+        placement.map(Domain::in_pool).ok_or(OutOfMemory)
+    }
+}
+
 /// A program's code in a domain of the pool.
 pub(crate) struct Placement {
     slot: Slot,
@@ -59,8 +92,8 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// Puts `code`, which has a label, at this distance below a data region. `None` if every domain is in use.
-    pub fn new(code: &[u8], labels: &Labels, distance: u64) -> Option<Self> {
-        let mut slot = Slot::take()?;
+    fn new(pool: &Pool, code: &[u8], labels: &Labels, distance: u64) -> Option<Self> {
+        let mut slot = Slot::take(pool)?;
         let placed = slot.write_code(code, distance.checked_sub(MARGIN).expect("the margin has no code"));
         let label = labels.rewrite(placed);
         let code = placed.as_ptr() as u64..placed.as_ptr() as u64 + placed.len() as u64;

@@ -5,10 +5,10 @@
 
 use alloc::collections::VecDeque;
 
-use crate::ipc::{expect_whole, progress_or};
-use crate::mm::{Sink, Source};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::process::Charge;
+use crate::vfs::{expect_whole, progress_or};
 
 /// Also `PIPE_BUF`: a write of no more than this goes into one page, and so is never split.
 pub const PAGE: usize = occlum_abi::PAGE as usize;

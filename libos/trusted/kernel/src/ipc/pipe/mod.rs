@@ -13,10 +13,10 @@ use linux_raw_sys::general::{F_GETPIPE_SZ, F_SETPIPE_SZ, O_DIRECT};
 use linux_raw_sys::ioctl::FIONREAD;
 use occlum_fs::Kind;
 
-use super::{CreateFlags, Patience, Queues, events_if, progress_or, report_count, signal_broken_pipe};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::MutexGuard;
+use crate::vfs::{Blocking, CreateFlags, Queues, events_if, progress_or, report_count, signal_broken_pipe};
 use crate::vfs::{Events, File, Io, Metadata, OpenFlags};
 
 /// Linux's `pipe-max-size`, which only root may exceed.
@@ -180,7 +180,7 @@ impl File for End {
         if sink.remaining() == 0 {
             return Ok(0);
         }
-        Patience::of(io).retry(io.task, &self.pipe.queues.readable, || self.pipe.try_read(sink))
+        Blocking::of(io).retry(io.task, &self.pipe.queues.readable, || self.pipe.try_read(sink))
     }
 
     fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
@@ -190,7 +190,7 @@ impl File for End {
         let is_packet = io.flags.contains(OpenFlags::O_DIRECT);
         let mut done = 0;
         let attempt = || self.pipe.try_write(io.task, source, is_packet, &mut done);
-        if let Err(error) = Patience::of(io).retry(io.task, &self.pipe.queues.writable, attempt) {
+        if let Err(error) = Blocking::of(io).retry(io.task, &self.pipe.queues.writable, attempt) {
             signal_broken_pipe(io.task, &error);
             return progress_or(done, Err(error));
         }

@@ -7,11 +7,12 @@ use linux_raw_sys::general as linux;
 
 use super::buffer::PAGE_COST;
 use super::{BROKEN, End, FULL, Pipe, State};
-use crate::ipc::{Patience, progress_or, signal_broken_pipe};
-use crate::mm::{IoVec, UserBuffer};
+use crate::account::Charge;
+use crate::arg::IoVec;
+use crate::arg::flags;
 use crate::prelude::*;
-use crate::process::Charge;
-use crate::syscall::flags;
+use crate::process::UserBuffer;
+use crate::vfs::{Blocking, progress_or, signal_broken_pipe};
 use crate::vfs::{Fd, Io, OpenFile, OpenFlags};
 
 /// The most bytes that one call moves.
@@ -32,9 +33,9 @@ impl SpliceFlags {
     }
 
     /// How long to wait for the pipes among `files`.
-    fn patience(self, files: [&OpenFile; 2]) -> Patience {
+    fn blocking(self, files: [&OpenFile; 2]) -> Blocking {
         let is_nonblocking_pipe = |file| pipe_of(file).is_some() && file.flags().contains(OpenFlags::O_NONBLOCK);
-        Patience::unless(self.contains(Self::NONBLOCK) || files.into_iter().any(is_nonblocking_pipe))
+        Blocking::unless(self.contains(Self::NONBLOCK) || files.into_iter().any(is_nonblocking_pipe))
     }
 }
 
@@ -53,7 +54,7 @@ impl State {
 
 impl Pipe {
     /// Waits for room, and returns how much there is.
-    fn wait_for_room(&self, task: &Task, patience: Patience) -> Result<usize> {
+    fn wait_for_room(&self, task: &Task, blocking: Blocking) -> Result<usize> {
         let room = || {
             let state = self.lock();
             match state.buffer.room() {
@@ -62,7 +63,7 @@ impl Pipe {
                 room => Ok(room),
             }
         };
-        patience.retry(task, &self.queues.writable, room).inspect_err(|error| signal_broken_pipe(task, error))
+        blocking.retry(task, &self.queues.writable, room).inspect_err(|error| signal_broken_pipe(task, error))
     }
 
     /// Adds bytes for which there was room, even if another writer has used it since. The caller has been able to pay
@@ -83,11 +84,11 @@ impl Pipe {
     fn lend(
         &self,
         task: &Task,
-        patience: Patience,
+        blocking: Blocking,
         limit: usize,
         take: impl FnOnce(&[u8]) -> Result<usize>,
     ) -> Result<usize> {
-        let (bytes, _charge) = patience.retry(task, &self.queues.readable, || {
+        let (bytes, _charge) = blocking.retry(task, &self.queues.readable, || {
             let mut state = self.lock();
             state.copy_start(task, limit).inspect(|_| state.lent = true)
         })?;
@@ -142,22 +143,22 @@ pub fn sys_splice(
     }
     flags.check()?;
     let (from, to) = get_files(task, from, to)?;
-    let (length, patience) = (length.min(MAX_LENGTH), flags.patience([&from, &to]));
+    let (length, blocking) = (length.min(MAX_LENGTH), flags.blocking([&from, &to]));
     match (pipe_of(&from), pipe_of(&to)) {
         (Some(_), _) if !from_position.is_null() => Err(ESPIPE.because("a pipe has no offset")),
         (_, Some(_)) if !to_position.is_null() => Err(ESPIPE.because("a pipe has no offset")),
         (Some(from), Some(to)) => {
-            let room = to.wait_for_room(task, patience)?;
-            from.lend(task, patience, length.min(room), |bytes| to.append(task, bytes))
+            let room = to.wait_for_room(task, blocking)?;
+            from.lend(task, blocking, length.min(room), |bytes| to.append(task, bytes))
         }
         (Some(_), None) if to.flags().contains(OpenFlags::O_APPEND) => {
             Err(EINVAL.because("the file is in append mode"))
         }
         (Some(from), None) => at_position(task, &to, to_position, |io| {
-            from.lend(task, patience, length, |mut bytes| to.write(io, &mut bytes))
+            from.lend(task, blocking, length, |mut bytes| to.write(io, &mut bytes))
         }),
         (None, Some(to)) => at_position(task, &from, from_position, |io| {
-            let room = to.wait_for_room(task, patience)?;
+            let room = to.wait_for_room(task, blocking)?;
             let _charge = task.charge(length.min(room))?;
             let mut bytes = vec![0; length.min(room)];
             let count = from.read(io, &mut bytes.as_mut_slice())?;
@@ -173,10 +174,10 @@ pub fn sys_tee(task: &Task, from: Fd, to: Fd, length: usize, flags: SpliceFlags)
         return Ok(0);
     }
     let (from, to) = get_files(task, from, to)?;
-    let patience = flags.patience([&from, &to]);
+    let blocking = flags.blocking([&from, &to]);
     let (from, to) = pipe_of(&from).zip(pipe_of(&to)).ok_or(EINVAL.because("both files must be pipes"))?;
-    let limit = to.wait_for_room(task, patience)?.min(length).min(MAX_LENGTH);
-    let (bytes, _charge) = patience.retry(task, &from.queues.readable, || from.lock().copy_start(task, limit))?;
+    let limit = to.wait_for_room(task, blocking)?.min(length).min(MAX_LENGTH);
+    let (bytes, _charge) = blocking.retry(task, &from.queues.readable, || from.lock().copy_start(task, limit))?;
     to.append(task, &bytes)
 }
 
@@ -185,10 +186,10 @@ pub fn sys_vmsplice(task: &Task, fd: Fd, pieces: UserPtr<IoVec>, count: usize, f
     let file = task.files().get(fd)?;
     let mut buffer = UserBuffer::from_iovecs(task, pieces, count)?;
     let pipe = pipe_of(&file).ok_or(EBADF.because("the file is not a pipe"))?;
-    let patience = Patience::unless(flags.contains(SpliceFlags::NONBLOCK));
+    let blocking = Blocking::unless(flags.contains(SpliceFlags::NONBLOCK));
     let io = Io { flags: OpenFlags::O_NONBLOCK, ..file.io(task) };
     match file.flags().is_writable() {
-        true => patience.retry(task, &pipe.queues.writable, || file.write(&io, &mut buffer)),
-        false => patience.retry(task, &pipe.queues.readable, || file.read(&io, &mut buffer)),
+        true => blocking.retry(task, &pipe.queues.writable, || file.write(&io, &mut buffer)),
+        false => blocking.retry(task, &pipe.queues.readable, || file.read(&io, &mut buffer)),
     }
 }

@@ -15,8 +15,8 @@ use super::quota::Owner;
 use super::{Protocol, policy};
 use crate::net::options::Options;
 use crate::prelude::*;
+use crate::process::trace;
 use crate::sched;
-use crate::syscall::trace;
 use crate::time::SECOND;
 
 /// How many of the enclave's picks the host may refuse, since its other processes have ports too.

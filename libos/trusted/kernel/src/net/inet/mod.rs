@@ -6,8 +6,8 @@
 
 mod address;
 mod common;
-mod departure;
 mod host;
+mod linger;
 mod options;
 mod policy;
 mod ports;
@@ -17,7 +17,7 @@ mod udp;
 
 use address::Family;
 use common::Common;
-pub use departure::{finish_sending, hurry};
+pub use linger::{finish_sending, hurry};
 use linux_raw_sys::net as linux;
 pub use policy::{configure, host_loopback_used};
 

@@ -4,8 +4,8 @@
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
 
+use crate::account::Account;
 use crate::prelude::*;
-use crate::process::Account;
 
 /// The process that made a socket, and its effective user at the time.
 #[derive(Clone)]

@@ -3,10 +3,10 @@
 use linux_raw_sys::net::{AF_UNSPEC, SO_PASSCRED};
 
 use super::{COST, Endpoint, Kind, Name, SPARE_ENTRIES, State, UnixSocket};
-use crate::ipc::Patience;
 use crate::net::NO_CONNECTIONS;
 use crate::net::control::Identity;
 use crate::prelude::*;
+use crate::vfs::Blocking;
 
 impl Endpoint {
     /// Binding a named socket to no name does nothing.
@@ -41,10 +41,10 @@ impl Endpoint {
         })
     }
 
-    pub(super) fn connect(self: &Arc<Self>, task: &Task, name: &Name, patience: Patience) -> Result<()> {
+    pub(super) fn connect(self: &Arc<Self>, task: &Task, name: &Name, blocking: Blocking) -> Result<()> {
         self.bind_if_needed(task)?;
         let listener = name.find(task, self.kind)?;
-        patience.retry(task, &listener.room, || self.try_connect(task, &listener))?;
+        blocking.retry(task, &listener.room, || self.try_connect(task, &listener))?;
         listener.account.queues.readable.notify();
         self.account.queues.writable.notify();
         Ok(())
@@ -81,13 +81,13 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(super) fn accept(&self, task: &Task, patience: Patience) -> Result<UnixSocket> {
+    pub(super) fn accept(&self, task: &Task, blocking: Blocking) -> Result<UnixSocket> {
         if self.kind == Kind::Datagram {
             return Err(NO_CONNECTIONS);
         }
-        let socket = patience.retry(task, &self.account.queues.readable, || {
+        let socket = blocking.retry(task, &self.account.queues.readable, || {
             let mut state = self.state.lock();
-            let is_over = state.backlog.is_none() || state.reading_shut && patience != Patience::None;
+            let is_over = state.backlog.is_none() || state.reading_shut && blocking != Blocking::None;
             let none = if is_over {
                 EINVAL.because("the socket is not listening")
             } else {

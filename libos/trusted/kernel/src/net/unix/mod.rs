@@ -4,7 +4,7 @@
 //! sockets, whose closing takes their peers' locks.
 
 mod connect;
-mod flight;
+mod gc;
 mod name;
 mod receive;
 mod send;
@@ -20,11 +20,11 @@ use send::{Account, Message};
 use super::control::{Ancillary, Identity};
 use super::options::{self, Options, bytes_of, error_number};
 use super::{Address, NO_SUCH_REQUEST, Received, Socket, Transfer};
-use crate::ipc::{Patience, events_if, report_count};
-use crate::mm::{Sink, Source};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::vfs::Events;
+use crate::vfs::{Blocking, events_if, report_count};
 
 const NOT_CONNECTED: Error = ENOTCONN.because("the socket is not connected");
 const NO_URGENT_DATA: Error = EOPNOTSUPP.because("Unix sockets here have no out-of-band data");
@@ -203,15 +203,15 @@ impl Socket for UnixSocket {
         self.0.listen(task, backlog)
     }
 
-    fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()> {
+    fn connect(&self, task: &Task, address: &[u8], blocking: Blocking) -> Result<()> {
         match self.0.kind {
             Kind::Datagram => self.0.choose_peer(task, address),
-            Kind::Stream | Kind::SeqPacket => self.0.connect(task, &Name::parse(address)?, patience),
+            Kind::Stream | Kind::SeqPacket => self.0.connect(task, &Name::parse(address)?, blocking),
         }
     }
 
-    fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
-        let socket = self.0.accept(task, patience)?;
+    fn accept(&self, task: &Task, blocking: Blocking) -> Result<(Box<dyn Socket>, Address)> {
+        let socket = self.0.accept(task, blocking)?;
         let peer = socket.peer_address()?;
         Ok((Box::new(socket), peer))
     }

@@ -1,11 +1,11 @@
 //! Receiving on a Unix socket.
 
-use super::flight::Parcel;
+use super::gc::Parcel;
 use super::{Endpoint, Kind, Message, NO_URGENT_DATA, NOT_CONNECTED, SPARE_ENTRIES, State};
-use crate::ipc::{expect_whole, progress_or};
-use crate::mm::Sink;
+use crate::arg::Sink;
 use crate::net::{MessageFlags, Received, Transfer};
 use crate::prelude::*;
+use crate::vfs::{expect_whole, progress_or};
 
 const EMPTY: Error = EAGAIN.because("there is nothing to receive");
 
@@ -94,7 +94,7 @@ impl Endpoint {
         let wanted =
             if transfer.flags.contains(MessageFlags::WAITALL) { usize::MAX } else { self.options.get().low_water };
         let enough = wanted.min(reception.sink.remaining()).max(1);
-        let result = transfer.patience.retry(transfer.task, &self.account.queues.readable, || {
+        let result = transfer.blocking.retry(transfer.task, &self.account.queues.readable, || {
             let mut state = self.state.lock();
             if state.peer.is_none() {
                 return Err(EINVAL.because(NOT_CONNECTED.reason));
@@ -108,7 +108,7 @@ impl Endpoint {
 
     fn receive_whole(&self, transfer: Transfer, reception: &mut Reception) -> Result<()> {
         let mut taken = None;
-        let result = transfer.patience.retry(transfer.task, &self.account.queues.readable, || {
+        let result = transfer.blocking.retry(transfer.task, &self.account.queues.readable, || {
             let mut state = self.state.lock();
             if self.kind == Kind::SeqPacket && state.peer.is_none() {
                 return Err(NOT_CONNECTED);

@@ -3,15 +3,15 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::flight::Parcel;
+use super::gc::Parcel;
 use super::{Endpoint, Kind, NO_URGENT_DATA, NOT_CONNECTED, Name, State};
-use crate::ipc::{Queues, expect_whole, progress_or, signal_broken_pipe};
-use crate::mm::Source;
+use crate::account::Charge;
+use crate::arg::Source;
 use crate::net::control::{Ancillary, Identity};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::sched::{self, Observer};
+use crate::vfs::{Queues, expect_whole, progress_or, signal_broken_pipe};
 
 /// What a message costs its sender beyond its bytes: about as much as in Linux.
 const OVERHEAD: usize = 768;
@@ -146,7 +146,7 @@ impl Endpoint {
             return Err(EMSGSIZE.because("the message is larger than the send buffer"));
         }
         let mut message = Some(self.compose(transfer, source, length, ancillary)?);
-        transfer.patience.retry(transfer.task, &receiver.room, || receiver.deliver(self, &mut message))?;
+        transfer.blocking.retry(transfer.task, &receiver.room, || receiver.deliver(self, &mut message))?;
         Ok(length)
     }
 
@@ -158,7 +158,7 @@ impl Endpoint {
         length: usize,
         ancillary: &mut Ancillary,
     ) -> Result<Message> {
-        let sender = transfer.patience.retry(transfer.task, &self.account.queues.writable, || {
+        let sender = transfer.blocking.retry(transfer.task, &self.account.queues.writable, || {
             let size = self.options.get().send_buffer;
             self.account.low_water.store(size / 4, SeqCst);
             let state = self.state.lock();

@@ -5,11 +5,11 @@ use alloc::collections::VecDeque;
 use linux_raw_sys::general::*;
 
 use super::output::{self, Output};
-use crate::ipc::expect_whole;
-use crate::mm::Sink;
+use crate::arg::Sink;
 use crate::prelude::{EAGAIN, Result, Vec};
 use crate::signal::{Signal, SignalSet};
 use crate::tty::termios::Termios;
+use crate::vfs::expect_whole;
 
 /// The most input that is ready or being edited. A longer line loses its end.
 const CAPACITY: usize = 4095;

@@ -4,11 +4,11 @@ use linux_raw_sys::general::TIOCPKT_DATA;
 use linux_raw_sys::ioctl;
 
 use super::{Discipline, Pty, State, flush_directions};
-use crate::ipc::{Patience, events_if, expect_whole, report_count};
-use crate::mm::{Sink, Source};
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::tty::{self, Terminal};
+use crate::vfs::{Blocking, events_if, expect_whole, report_count};
 use crate::vfs::{Events, File, Io, OpenFile, OpenFlags};
 
 struct Master {
@@ -72,7 +72,7 @@ impl File for Master {
             return Ok(0);
         }
         let attempt = || self.pty.change(|state| state.read_output(sink));
-        Patience::of(io).retry(io.task, &self.pty.master_queues.readable, attempt)
+        Blocking::of(io).retry(io.task, &self.pty.master_queues.readable, attempt)
     }
 
     fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {

@@ -12,11 +12,11 @@ pub use master::open_master;
 
 use super::termios::{Termios, WindowSize};
 use super::{Device, Terminal};
-use crate::ipc::{Patience, Queues, events_if, progress_or};
-use crate::mm::{Sink, Source};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::signal::{Signal, SignalSet};
+use crate::vfs::{Blocking, Queues, events_if, progress_or};
 use crate::vfs::{Events, Io};
 
 /// The most bytes that a write takes in one step.
@@ -110,7 +110,7 @@ impl Pty {
             0 => Err(EAGAIN.because("the terminal has no room")),
             room => source.take(&mut chunk[..room]).inspect(|&count| store(&mut state.discipline, &chunk[..count])),
         };
-        let result = Patience::of(io).retry(io.task, queue, || {
+        let result = Blocking::of(io).retry(io.task, queue, || {
             while source.remaining() > 0 {
                 done += self.change(|state| step(state, source))?;
             }

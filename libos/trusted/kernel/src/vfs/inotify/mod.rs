@@ -12,14 +12,15 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use linux_raw_sys::general as linux;
 use occlum_fs::Kind;
 
+pub(super) use self::queue::Inotify;
 use self::queue::{Event, Queue};
-pub(super) use self::queue::{Inotify, MAX_EVENTS, MAX_INSTANCES};
+pub use self::queue::{MAX_EVENTS, MAX_INSTANCES};
 use super::entry::Place;
 use super::inode::FileId;
 use super::{Entry, Inode};
+use crate::account::Charge;
+use crate::arg::flags;
 use crate::prelude::*;
-use crate::process::Charge;
-use crate::syscall::flags;
 
 flags! {
     pub struct Mask {

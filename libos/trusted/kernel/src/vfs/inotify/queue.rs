@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use linux_raw_sys::ioctl::FIONREAD;
 
 use super::{Mask, unwatch};
-use crate::mm::Sink;
+use crate::account::{Account, Charge};
+use crate::arg::Sink;
 use crate::prelude::*;
-use crate::process::{Account, Charge};
 use crate::sched;
 use crate::vfs::inode::FileId;
 use crate::vfs::{Events, File, Io, Whence};

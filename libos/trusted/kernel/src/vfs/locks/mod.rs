@@ -11,8 +11,8 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use self::record::{LOCK_SIZE, Lock, Owner, Records};
 use super::inode::FileId;
 use super::{OpenFile, OpenFlags};
+use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::Charge;
 
 struct Table {
     files: BTreeMap<FileId, Records>,

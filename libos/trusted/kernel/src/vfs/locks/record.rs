@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
+use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::vfs::OpenFile;
 
 /// Every byte that a file can have.

@@ -5,8 +5,8 @@ use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIOGETOWN, FIONBIO, FIONCLEX, FIOS
 use occlum_fs::Kind;
 
 use super::Mode;
+use crate::arg::Hex;
 use crate::prelude::*;
-use crate::syscall::Hex;
 use crate::vfs::permission::Identity;
 use crate::vfs::table::descriptor_limit;
 use crate::vfs::{DirFd, Fd, OpenFile, OpenFlags, locks, memfd, open};

@@ -3,9 +3,10 @@
 use linux_raw_sys::general as linux;
 
 use super::unsigned;
-use crate::mm::{IoVec, Sink, UserBuffer};
+use crate::arg::{Hex, InBytes, OutBytes, flags};
+use crate::arg::{IoVec, Sink};
 use crate::prelude::*;
-use crate::syscall::{Hex, InBytes, OutBytes, flags};
+use crate::process::UserBuffer;
 use crate::vfs::directory::Directory;
 use crate::vfs::{Fd, Io, OpenFile, OpenFlags, Whence};
 

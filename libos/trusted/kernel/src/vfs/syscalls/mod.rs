@@ -24,9 +24,9 @@ use core::fmt::{self, Write};
 
 use super::DirFd;
 use super::walk::{AtFlags, Target, resolve};
+use crate::arg::Arg;
+use crate::arg::Line;
 use crate::prelude::*;
-use crate::syscall::Arg;
-use crate::syscall::trace::Line;
 
 /// A file's type and permissions.
 #[derive(Clone, Copy)]

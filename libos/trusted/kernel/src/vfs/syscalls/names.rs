@@ -4,8 +4,8 @@ use linux_raw_sys::general as linux;
 use occlum_fs::{Kind, NewNode, RenameMode};
 
 use super::{Mode, find};
+use crate::arg::OutBytes;
 use crate::prelude::*;
-use crate::syscall::OutBytes;
 use crate::vfs::rename::rename;
 use crate::vfs::walk::{AtFlags, Target, Walk};
 use crate::vfs::{DirFd, Fd};

@@ -4,13 +4,14 @@ use linux_raw_sys::general as linux;
 use occlum_fs::{BLOCK_SIZE, Kind, NAME_MAX};
 
 use super::find;
+use crate::arg::{Hex, OutBytes};
 use crate::prelude::*;
-use crate::syscall::{Hex, OutBytes};
 use crate::vfs::metadata::{Stat, Statx};
 use crate::vfs::mount::Medium;
 use crate::vfs::permission::{Access, Identity};
+use crate::vfs::special::proc;
 use crate::vfs::walk::{AtFlags, Target, read_link, resolve, resolve_as};
-use crate::vfs::{DirFd, Fd, Metadata, proc};
+use crate::vfs::{DirFd, Fd, Metadata};
 
 const SYNC_FLAGS: AtFlags = AtFlags::AT_STATX_FORCE_SYNC.union(AtFlags::AT_STATX_DONT_SYNC);
 
@@ -66,7 +67,7 @@ pub fn sys_faccessat2(task: &Task, dir: DirFd, path: UserStr, wanted: Access, fl
     let flags = AtFlags::from_bits_retain(flags & !linux::AT_EACCESS).allow(AtFlags::LOOKUP)?;
     match resolve_as(task, who(), dir, &path.read_path(task)?, flags)? {
         Target::Entry(entry) if entry.mount().medium == Medium::Proc && !wanted.is_empty() => {
-            proc::check_access(task, entry.inode.ino).and_then(|()| who().check_inode(&entry.inode, wanted))
+            proc().check_access(task, entry.inode.ino).and_then(|()| who().check_inode(&entry.inode, wanted))
         }
         Target::Entry(entry) => who().check_inode(&entry.inode, wanted),
         Target::Anonymous(file) => who().check(&file.metadata()?.attr, wanted),

@@ -3,7 +3,7 @@
 use occlum_fs::Kind;
 
 use super::unsigned;
-use crate::mm::MAX_TRANSFER;
+use crate::arg::MAX_TRANSFER;
 use crate::prelude::*;
 use crate::vfs::bounce::{Bounce, Step, in_steps};
 use crate::vfs::contents::check_range;

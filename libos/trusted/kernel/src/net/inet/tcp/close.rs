@@ -7,7 +7,8 @@ use crate::hostio;
 use crate::net::inet::{BROKEN, NOT_CONNECTED};
 use crate::prelude::*;
 use crate::sched::Observer;
-use crate::time::{SECOND, Timer};
+use crate::sched::Timer;
+use crate::time::SECOND;
 
 /// A closed connection is reset if its peer takes nothing for this long.
 const ORPHAN_TIME: u64 = 60 * SECOND;

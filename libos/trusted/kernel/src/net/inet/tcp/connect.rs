@@ -10,14 +10,15 @@ use linux_raw_sys::net::AF_UNSPEC;
 use super::listen::Caller;
 use super::{Endpoint, Link, Phase, State};
 use crate::hostio::{self, Completion, Op, Ticket};
-use crate::ipc::Patience;
 use crate::net::inet::address::family_of;
 use crate::net::inet::ports::{self, Found};
 use crate::net::inet::{Protocol, SOCKET_COST, host, policy};
 use crate::prelude::*;
+use crate::process::trace;
 use crate::sched::Observer;
-use crate::syscall::trace;
-use crate::time::{SECOND, Timer};
+use crate::sched::Timer;
+use crate::time::SECOND;
+use crate::vfs::Blocking;
 use crate::vfs::Events;
 
 const CONNECTED: Error = EISCONN.because("the socket is connected or listening");
@@ -81,7 +82,7 @@ impl State {
 }
 
 impl Endpoint {
-    pub(super) fn connect(self: &Arc<Self>, task: &Task, to: &[u8], patience: Patience) -> Result<()> {
+    pub(super) fn connect(self: &Arc<Self>, task: &Task, to: &[u8], blocking: Blocking) -> Result<()> {
         let turn = self.common.turn.lock();
         if family_of(to)? == AF_UNSPEC {
             return self.disconnect();
@@ -92,10 +93,10 @@ impl Endpoint {
         }
         drop(turn);
         let pending = if is_new { EINPROGRESS } else { EALREADY }.because("the connection is not made yet");
-        if is_new && patience == Patience::None {
+        if is_new && blocking == Blocking::None {
             return Err(pending);
         }
-        let result = patience.retry(task, &self.queues.writable, || {
+        let result = blocking.retry(task, &self.queues.writable, || {
             let _turn = self.common.turn.lock();
             self.report_outcome()
         });

@@ -4,10 +4,10 @@
 //! Only [`Endpoint::exchange`] holds the state of two sockets, and it takes them in the order of their addresses.
 
 use super::{Endpoint, Link, Phase, State};
-use crate::ipc::events_if;
 use crate::net::inet::BROKEN;
 use crate::prelude::*;
 use crate::vfs::Events;
+use crate::vfs::events_if;
 
 impl State {
     fn owes_end(&self) -> bool {

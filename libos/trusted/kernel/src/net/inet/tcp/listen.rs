@@ -6,14 +6,14 @@ use core::net::SocketAddr;
 
 use super::connect::{NOT_LISTENING, next_number};
 use super::{Endpoint, Link, Phase, State};
+use crate::account::Charge;
 use crate::hostio::{self, Completion, Op, Ticket};
-use crate::ipc::Patience;
 use crate::net::inet::host::{self, HostSocket};
 use crate::net::inet::ports::Role;
 use crate::net::inet::quota::Unit;
 use crate::net::inet::{SOCKET_COST, policy};
 use crate::prelude::*;
-use crate::process::Charge;
+use crate::vfs::Blocking;
 
 /// The most connections that are accepted ahead from the host.
 const MAX_AHEAD: usize = 64;
@@ -170,8 +170,8 @@ impl Endpoint {
     }
 
     /// Also gives the peer's canonical address.
-    pub(super) fn accept(self: &Arc<Self>, task: &Task, patience: Patience) -> Result<(Arc<Self>, SocketAddr)> {
-        let Connection { endpoint, peer, is_from_host } = patience.retry(task, &self.queues.readable, || {
+    pub(super) fn accept(self: &Arc<Self>, task: &Task, blocking: Blocking) -> Result<(Arc<Self>, SocketAddr)> {
+        let Connection { endpoint, peer, is_from_host } = blocking.retry(task, &self.queues.readable, || {
             task.process.account.afford(SOCKET_COST)?;
             self.change(|state| {
                 let Phase::Listening(backlog) = &mut state.phase else {

@@ -21,12 +21,12 @@ pub use socket::TcpSocket;
 
 use super::host::HostSocket;
 use super::{ALLOWANCE, Common, SOCKET_COST};
-use crate::ipc::{Queues, events_if};
+use crate::account::Charge;
 use crate::net::options::Options;
 use crate::prelude::*;
-use crate::process::Charge;
-use crate::time::Timer;
+use crate::sched::Timer;
 use crate::vfs::Events;
+use crate::vfs::{Queues, events_if};
 
 #[derive(Default)]
 enum Phase {

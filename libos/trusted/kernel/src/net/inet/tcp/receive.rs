@@ -5,14 +5,14 @@ use occlum_platform::pages;
 
 use super::queue::ByteQueue;
 use super::{Endpoint, Phase, State};
+use crate::account::Charge;
+use crate::arg::Sink;
 use crate::hostio::{self, Completion, Op, Ticket};
-use crate::ipc::progress_or;
-use crate::mm::Sink;
 use crate::net::inet::{ALLOWANCE, EMPTY, NOT_CONNECTED, host};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::sched;
+use crate::vfs::progress_or;
 
 /// The most that one receive asks for.
 const MAX_RECEIVE: usize = 64 << 10;
@@ -169,7 +169,7 @@ impl Endpoint {
             }
             if done >= enough { Ok(true) } else { Err(EMPTY) }
         };
-        let result = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+        let result = transfer.blocking.retry(transfer.task, &self.queues.readable, || {
             while !step()? {
                 sched::give_way()?;
             }

@@ -5,14 +5,15 @@ use occlum_platform::pages;
 use super::queue::ByteQueue;
 use super::transmit::Transmission;
 use super::{Endpoint, Phase};
-use crate::ipc::{progress_or, signal_broken_pipe};
-use crate::mm::Source;
+use crate::arg::Source;
 use crate::net::inet::{ALLOWANCE, BROKEN, FULL};
 use crate::net::options::DEFAULT_BUFFER;
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
+use crate::sched::Timer;
 use crate::sched::{self, Observer};
-use crate::time::{SECOND, Timer};
+use crate::time::SECOND;
+use crate::vfs::{progress_or, signal_broken_pipe};
 
 /// The most that an outbox holds if the host's buffer comes after it, and that one send to the host carries.
 pub const MAX_BEHIND: usize = 256 << 10;
@@ -128,7 +129,7 @@ impl Endpoint {
         source: &mut dyn Source,
     ) -> Result<usize> {
         let mut done = 0;
-        let result = transfer.patience.retry(transfer.task, &self.queues.writable, || {
+        let result = transfer.blocking.retry(transfer.task, &self.queues.writable, || {
             let _turn = turn.lock();
             loop {
                 let length = self.room(transfer.task, done == 0, source.remaining())?;

@@ -6,8 +6,8 @@ use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net as linux;
 
 use super::{Endpoint, Phase, State};
-use crate::ipc::{Patience, report_count};
-use crate::mm::{Sink, Source};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::net::control::Ancillary;
 use crate::net::inet::address::encode;
 use crate::net::inet::options::{IP, IPV6, TCP};
@@ -15,8 +15,8 @@ use crate::net::inet::{Common, MTU, NO_URGENT_DATA, NOT_CONNECTED};
 use crate::net::options::{Options, bytes_of, error_number, parse};
 use crate::net::{Address, MessageFlags, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::vfs::Events;
+use crate::vfs::{Blocking, report_count};
 
 /// The size of a segment on Linux's loopback interface.
 const SEGMENT: u32 = 65_483;
@@ -143,12 +143,12 @@ impl Socket for TcpSocket {
         self.endpoint.listen(backlog)
     }
 
-    fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()> {
-        self.endpoint.connect(task, address, patience)
+    fn connect(&self, task: &Task, address: &[u8], blocking: Blocking) -> Result<()> {
+        self.endpoint.connect(task, address, blocking)
     }
 
-    fn accept(&self, task: &Task, patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
-        let (endpoint, peer) = self.endpoint.accept(task, patience)?;
+    fn accept(&self, task: &Task, blocking: Blocking) -> Result<(Box<dyn Socket>, Address)> {
+        let (endpoint, peer) = self.endpoint.accept(task, blocking)?;
         Ok((Box::new(Self::around(endpoint)), self.show(peer)))
     }
 

@@ -9,11 +9,12 @@ use linux_raw_sys::net::{MSG_DONTWAIT, SHUT_WR};
 use super::send::MAX_BEHIND;
 use super::{Endpoint, Phase, State};
 use crate::hostio::{self, Buffer, Completion, Op, Ticket};
-use crate::net::inet::departure::Departure;
 use crate::net::inet::host::{self, HostSocket};
+use crate::net::inet::linger::Linger;
 use crate::prelude::*;
 use crate::sched::Observer;
-use crate::time::{SECOND, Timer};
+use crate::sched::Timer;
+use crate::time::SECOND;
 use crate::vfs::Events;
 
 /// How soon a send is tried again if there was no shared memory for it, or no descriptor to wait with.
@@ -30,20 +31,20 @@ pub struct Transmission {
     watch: Option<Arc<HostSocket>>,
     resets_on_close: bool,
     /// Held from the socket's closing until the outbox is empty.
-    departure: Option<Departure>,
+    linger: Option<Linger>,
     has_enlarged_buffer: bool,
 }
 
 impl Transmission {
     pub fn depart(&mut self) {
-        self.departure = Some(Departure::new());
+        self.linger = Some(Linger::new());
         // The host may be able to make room now.
         self.in_flight.filter(|_| self.is_stalled).into_iter().for_each(hostio::cancel);
     }
 
     pub fn abandon(&mut self) {
         self.in_flight.take().into_iter().for_each(hostio::cancel);
-        (self.retry, self.watch, self.departure) = Default::default();
+        (self.retry, self.watch, self.linger) = Default::default();
     }
 }
 
@@ -89,7 +90,7 @@ impl Endpoint {
             let op = Op::Send { fd: socket.fd(), data, range: 0..length, flags: MSG_DONTWAIT };
             outbox.host.in_flight = Some(host::submit(op, move |done| endpoint.sent(length, &done)));
         } else if outbox.bytes.is_empty() {
-            (outbox.host.watch, outbox.host.departure) = (None, None);
+            (outbox.host.watch, outbox.host.linger) = (None, None);
             if outbox.is_shut && !core::mem::replace(&mut outbox.has_finished, true) {
                 // It fails only if the connection has ended already.
                 host::submit(Op::Shutdown { fd: socket.fd(), how: SHUT_WR }, move |_| drop(endpoint));

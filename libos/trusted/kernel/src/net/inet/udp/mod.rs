@@ -17,15 +17,15 @@ use super::address::{Family, encode, family_of};
 use super::options::{IP, IPV6, UDP};
 use super::ports::{Role, SocketRef};
 use super::{ALLOWANCE, Common, MTU, NOT_CONNECTED, SOCKET_COST};
+use crate::account::Charge;
+use crate::arg::{Sink, Source};
 use crate::hostio;
-use crate::ipc::{Patience, Queues, events_if, report_count};
-use crate::mm::{Sink, Source};
 use crate::net::control::Ancillary;
 use crate::net::options::{Options, bytes_of, error_number};
 use crate::net::{Address, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
-use crate::process::Charge;
 use crate::vfs::Events;
+use crate::vfs::{Blocking, Queues, events_if, report_count};
 
 #[derive(Default)]
 struct State {
@@ -146,7 +146,7 @@ impl Socket for UdpSocket {
         Err(NO_CONNECTIONS)
     }
 
-    fn connect(&self, _task: &Task, address: &[u8], _patience: Patience) -> Result<()> {
+    fn connect(&self, _task: &Task, address: &[u8], _blocking: Blocking) -> Result<()> {
         let endpoint = &self.endpoint;
         let peer =
             (family_of(address)? != linux::AF_UNSPEC).then(|| endpoint.parse_destination(address)).transpose()?;
@@ -170,7 +170,7 @@ impl Socket for UdpSocket {
         Ok(())
     }
 
-    fn accept(&self, _task: &Task, _patience: Patience) -> Result<(Box<dyn Socket>, Address)> {
+    fn accept(&self, _task: &Task, _blocking: Blocking) -> Result<(Box<dyn Socket>, Address)> {
         Err(NO_CONNECTIONS)
     }
 

@@ -6,14 +6,14 @@ use core::net::SocketAddr;
 use linux_raw_sys::net::MSG_DONTWAIT;
 
 use super::{Endpoint, State, control};
+use crate::arg::Sink;
 use crate::hostio::{self, Completion, Op, Ticket};
-use crate::ipc::expect_whole;
-use crate::mm::Sink;
 use crate::net::control::{Ancillary, Message};
 use crate::net::inet::address::encode;
 use crate::net::inet::{EMPTY, host};
 use crate::net::{MessageFlags, Received, Transfer};
 use crate::prelude::*;
+use crate::vfs::expect_whole;
 
 const MAX_ROUND: usize = 32;
 const MAX_SIZE: usize = 64 << 10;
@@ -117,7 +117,7 @@ impl Endpoint {
     }
 
     pub(super) fn receive(self: &Arc<Self>, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
-        let datagram = transfer.patience.retry(transfer.task, &self.queues.readable, || {
+        let datagram = transfer.blocking.retry(transfer.task, &self.queues.readable, || {
             self.take_error()?;
             let mut state = self.state.lock();
             let Some(datagram) = state.datagrams.front().cloned() else {

@@ -11,18 +11,18 @@ use linux_raw_sys::net::MSG_DONTWAIT;
 
 use super::receive::{Datagram, OVERHEAD};
 use super::{Endpoint, State, control};
+use crate::account::Charge;
+use crate::arg::Source;
 use crate::hostio::{self, Buffer, Op};
-use crate::ipc::expect_whole;
-use crate::mm::Source;
 use crate::net::control::{self as messages, Message};
 use crate::net::inet::address::encode;
-use crate::net::inet::departure::Departure;
+use crate::net::inet::linger::Linger;
 use crate::net::inet::ports::{self, Found};
 use crate::net::inet::{ALLOWANCE, BROKEN, FULL, NO_URGENT_DATA, Protocol, host, policy};
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::process::Charge;
-use crate::syscall::trace;
+use crate::process::trace;
+use crate::vfs::expect_whole;
 
 const SUCCESSES_BEFORE_QUEUEING: usize = 16;
 /// The most memory that a socket's sends in flight take.
@@ -100,7 +100,7 @@ impl Endpoint {
         if self.state.lock().unsent >= MAX_UNSENT {
             hostio::flush();
         }
-        transfer.patience.retry(transfer.task, &self.queues.writable, || {
+        transfer.blocking.retry(transfer.task, &self.queues.writable, || {
             self.take_error()?;
             match &*self.state.lock() {
                 state if state.writing_shut => Err(BROKEN),
@@ -175,7 +175,7 @@ impl Endpoint {
             }
         }
         let (endpoint, op) = (self.clone(), message(0));
-        let held = (Departure::new(), outgoing.charge);
+        let held = (Linger::new(), outgoing.charge);
         QUEUED.fetch_add(1, Relaxed);
         self.state.lock().unsent += size;
         host::submit(op, move |done| {

@@ -1,0 +1,118 @@
+//! The threads that wait on the words of one memory object.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::base::*;
+use crate::sched::{Interruptible, Mutex, Strand};
+use crate::time::Deadline;
+
+struct Waiter {
+    strand: Arc<Strand>,
+    bits: u32,
+    /// The queue that it is in, which a requeue changes.
+    offset: AtomicU64,
+    woken: AtomicBool,
+}
+
+#[derive(Default)]
+struct Queues(BTreeMap<u64, VecDeque<Arc<Waiter>>>);
+
+impl Queues {
+    /// Takes out the first `limit` waiters at `offset` that are `wanted`.
+    fn take(&mut self, offset: u64, limit: usize, wanted: impl Fn(&Arc<Waiter>) -> bool) -> Vec<Arc<Waiter>> {
+        let mut taken = Vec::new();
+        let Some(queue) = self.0.get_mut(&offset) else { return taken };
+        let mut index = 0;
+        while index < queue.len() && taken.len() < limit {
+            if wanted(&queue[index]) { taken.extend(queue.remove(index)) } else { index += 1 }
+        }
+        if queue.is_empty() {
+            self.0.remove(&offset);
+        }
+        taken
+    }
+
+    fn put(&mut self, offset: u64, waiter: Arc<Waiter>) {
+        waiter.offset.store(offset, SeqCst);
+        self.0.entry(offset).or_default().push_back(waiter);
+    }
+
+    fn wake(&mut self, offset: u64, limit: usize, bits: u32) -> usize {
+        let woken = self.take(offset, limit, |waiter| waiter.bits & bits != 0);
+        for waiter in &woken {
+            waiter.woken.store(true, SeqCst);
+            waiter.strand.unpark();
+        }
+        woken.len()
+    }
+}
+
+/// The lock is held while a futex's word is read, so no wake-up can slip in between that and the wait.
+#[derive(Default)]
+pub(super) struct Futexes(Mutex<Queues>);
+
+/// Names a futex: a memory object, and an offset in it.
+#[derive(Clone, Copy)]
+pub struct FutexKey<'a> {
+    futexes: &'a Futexes,
+    offset: u64,
+}
+
+impl<'a> FutexKey<'a> {
+    pub(super) fn new(futexes: &'a Futexes, offset: u64) -> Self {
+        Self { futexes, offset }
+    }
+
+    fn offset_beside(self, other: Self) -> u64 {
+        assert!(core::ptr::eq(self.futexes, other.futexes), "all of an address space's futexes are in one object");
+        self.offset
+    }
+
+    pub fn wake(self, limit: usize, bits: u32) -> usize {
+        self.futexes.0.lock().wake(self.offset, limit, bits)
+    }
+
+    /// Waits for a wake-up, if `check` passes.
+    pub fn wait(
+        self,
+        task: &impl Interruptible,
+        check: impl FnOnce() -> Result<()>,
+        bits: u32,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let (offset, woken) = (AtomicU64::new(self.offset), AtomicBool::new(false));
+        let waiter = Arc::new(Waiter { strand: task.strand().clone(), bits, offset, woken });
+        let mut queues = self.futexes.0.lock();
+        check()?;
+        queues.put(self.offset, waiter.clone());
+        drop(queues);
+
+        let Err(error) = task.wait_until(deadline, || waiter.woken.load(SeqCst).then_some(())) else { return Ok(()) };
+        let mut queues = self.futexes.0.lock();
+        match queues.take(waiter.offset.load(SeqCst), 1, |other| Arc::ptr_eq(other, &waiter)).is_empty() {
+            // It was woken meanwhile, and the waker has counted it.
+            true => Ok(()),
+            false if deadline == Deadline::NEVER => Err(error),
+            false => Err(error.never_restart()),
+        }
+    }
+
+    /// If `check` passes, wakes some waiters and moves some more to `to`. Returns how many in all.
+    pub fn requeue(self, to: Self, check: impl FnOnce() -> Result<()>, wake: usize, moved: usize) -> Result<usize> {
+        let mut queues = self.futexes.0.lock();
+        check()?;
+        let woken = queues.wake(self.offset, wake, u32::MAX);
+        let moved = queues.take(self.offset, moved, |_| true);
+        Ok(woken + moved.into_iter().map(|waiter| queues.put(to.offset_beside(self), waiter)).count())
+    }
+
+    /// Runs `change` and wakes waiters, and those of `second` too if that returns true.
+    pub fn wake_after(self, second: Self, change: impl FnOnce() -> Result<bool>, limits: [usize; 2]) -> Result<usize> {
+        let mut queues = self.futexes.0.lock();
+        let wakes_second = change()?;
+        let woken = queues.wake(self.offset, limits[0], u32::MAX);
+        Ok(woken + if wakes_second { queues.wake(second.offset_beside(self), limits[1], u32::MAX) } else { 0 })
+    }
+}

@@ -1,0 +1,149 @@
+//! Page faults, whether a SIP's own or found by a copy on its behalf. They are judged by the regions and the page map
+//! alone, since the host can make any page fault.
+
+use core::ops::Range;
+
+use occlum_abi::PAGE;
+use occlum_abi::sgx::Rights;
+use occlum_platform::{OutOfMemory, Page, Parked};
+
+use super::{Mappings, has_demand_paging};
+use crate::base::*;
+use crate::mm::region::{Kind, Region};
+use crate::mm::{intersect, page_down, page_up, sweep};
+
+/// The most bytes that one fault adds.
+const MAX_BATCH: u64 = 256 << 10;
+/// A batch's range that has this many runs of pages is being filled in no order, and so is filled at once.
+const MANY_RUNS: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub address: u64,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Unmapped,
+    Forbidden,
+    /// The page lies past the end of its file, or the file cannot be read, or has no room for a store.
+    NoData,
+    OutOfMemory,
+}
+
+impl From<OutOfMemory> for Cause {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault.cause {
+            Cause::Unmapped => EFAULT.because("the address is not mapped"),
+            Cause::Forbidden => EFAULT.because("the mapping does not allow that access"),
+            Cause::NoData => EFAULT.because("the mapped file has no data there"),
+            Cause::OutOfMemory => OutOfMemory.into(),
+        }
+    }
+}
+
+impl Mappings {
+    pub fn resolve(&mut self, address: u64, needed: Rights) -> core::result::Result<(), Cause> {
+        let (range, region) = self.regions.get_key_value(&address).ok_or(Cause::Unmapped)?;
+        if !region.rights.contains(needed) {
+            return Err(Cause::Forbidden);
+        }
+        let (range, region) = (range.clone(), region.clone());
+        let page = page_down(address)..page_down(address) + PAGE;
+        if !self.window.pages().contains_key(&address) {
+            let batch = self.batch(&page, &self.with_room_to_grow(range, &region));
+            self.checked.remove(batch.clone());
+            let _ = self.fill(batch, &region.kind, region.rights);
+        }
+        // Near the limit or the end of a file, only the one page that matters can tell what is wrong.
+        if !self.window.pages().contains_key(&address) {
+            self.fill(page.clone(), &region.kind, region.rights)?;
+        }
+        // Otherwise making room for an instruction's second page could take its first away, for ever.
+        if !self.checked.is_empty() {
+            self.checked.insert(page.clone());
+        }
+        if needed == Rights::WRITE && self.window.pages().get(&address) != Some(&Page::WRITABLE) {
+            if let Some(view) = region.shared_view() {
+                view.backing.reserve(view.offset_of(page.start)).map_err(|_| Cause::NoData)?;
+                self.note_dirty();
+            }
+            self.window.set_rights(page, region.rights);
+        }
+        Ok(())
+    }
+
+    /// The driver adds a page before the enclave can refuse the access. Only once that is accepted can it be counted
+    /// against the limit, and be given back.
+    pub fn count_stray_page(&mut self, address: u64) -> core::result::Result<(), Cause> {
+        let page = page_down(address)..page_down(address) + PAGE;
+        let exists = self.window.pages().contains_key(&address) || self.window.parked().contains_key(&address);
+        if !exists && has_demand_paging() && self.is_changeable(&page) {
+            self.window.park_new(page.start)?;
+            self.checked.remove(page);
+            sweep::schedule();
+        }
+        Ok(())
+    }
+
+    /// `range`, and below the lowest mapping also the addresses that the SIP has never mapped. `malloc` maps a few pages
+    /// at a time, and spare pages there save a fault for each request.
+    fn with_room_to_grow(&self, range: Range<u64>, region: &Region) -> Range<u64> {
+        let untouched = self.window.untouched();
+        match range.start == untouched.end && region.kind == Kind::Anonymous && region.is_writable() {
+            true => untouched.start..range.end,
+            false => range,
+        }
+    }
+
+    /// The pages to add along with `page`. A run of pages grows by half when the program touches that far beyond it, so
+    /// one that works its way through a region gets more at a time, and one that touches a page here and there does not.
+    fn batch(&self, page: &Range<u64>, region: &Range<u64>) -> Range<u64> {
+        let pages = self.window.pages();
+        let near = intersect(&(page.end.saturating_sub(MAX_BATCH)..page.start + MAX_BATCH), region);
+        let gap = pages.gaps(&near).find(|gap| gap.contains(&page.start)).unwrap_or(page.clone());
+        let growth_of_run_at = |address: u64| {
+            let run = pages.get_key_value(&address).map_or(0..0, |(run, _)| intersect(run, region));
+            (page_down(run.end.saturating_sub(run.start) / 2) + PAGE).min(MAX_BATCH)
+        };
+        let upwards = gap.start..gap.start + growth_of_run_at(gap.start - 1);
+        let downwards = gap.end.saturating_sub(growth_of_run_at(gap.end))..gap.end;
+        let size = |range: &Range<u64>| range.end - range.start;
+        let around = page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH);
+        let wanted = match pages.overlapping(&around).count() >= MANY_RUNS {
+            true => Some(around),
+            false => [upwards, downwards].into_iter().filter(|growth| growth.contains(&page.start)).max_by_key(size),
+        };
+        intersect(&wanted.unwrap_or(page.clone()), &gap)
+    }
+
+    /// Adds the pages of `range`, which has none. Of a file's, it adds those that have data, if the first does.
+    fn fill(&mut self, range: Range<u64>, kind: &Kind, mut rights: Rights) -> core::result::Result<(), Cause> {
+        let mut bytes = if *kind == Kind::Program { self.window.program().bytes_in(&range) } else { Vec::new() };
+        if rights == Rights::READ_WRITE && bytes.is_empty() && !matches!(kind, Kind::File(_)) {
+            let needs_zeroing = self.window.parked().overlapping(&range).any(|(_, holds)| *holds == Parked::Anything);
+            let _pause = needs_zeroing.then(|| self.threads.pause());
+            return Ok(self.window.add_zeroed(range)?);
+        }
+        bytes.resize((range.end - range.start) as usize, 0);
+        if let Kind::File(view) = kind {
+            let length = view.backing.read_at(view.offset_of(range.start), &mut bytes).unwrap_or(0);
+            bytes.truncate(page_up(length as u64) as usize);
+            if view.shared {
+                rights = rights & Rights::READ;
+            }
+        }
+        if bytes.is_empty() {
+            return Err(Cause::NoData);
+        }
+        let _pause = self.window.parked().overlaps(&range).then(|| self.threads.pause());
+        Ok(self.window.add_filled(range.start, &bytes, Page::Data(rights))?)
+    }
+}

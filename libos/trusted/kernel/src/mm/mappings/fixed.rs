@@ -1,0 +1,119 @@
+//! AddressSpace in a domain of the fixed pool.
+//!
+//! There only the host's page tables can make a page fault, and the host is not trusted. If a page got its contents on
+//! first touch, a host that let the touch through would have the SIP read something else, or lose what it wrote. So
+//! every page of a region holds its contents, and has the region's rights, from the moment that it is mapped.
+
+use core::ops::Range;
+
+use occlum_abi::layout::MAX_STACK;
+use occlum_abi::pool::MARGIN;
+use occlum_abi::sgx::Rights;
+use occlum_platform::Page;
+use occlum_platform::backend::{self, DomainSizes};
+use rangemap::RangeMap;
+
+use super::{MIN_STACK, Mappings, has_demand_paging};
+use crate::base::*;
+use crate::loader::{Program, Segment};
+use crate::mm::domain::Lease;
+use crate::mm::region::{Kind, Region};
+use crate::mm::{EVERYWHERE, STACK_GAP, give_way, page_down, page_up};
+
+/// The most bytes of a file or a program that pass through the LibOS's heap at a time.
+const CHUNK: u64 = 1 << 20;
+
+impl Mappings {
+    pub(super) fn load_in_pool(program: &Arc<Program>, stack_size: u64, sizes: DomainSizes) -> Result<Self> {
+        let (code, data_start) = (&program.segments[0].pages, program.data_start());
+        let stack_size = page_down(stack_size.min(MAX_STACK).min(sizes.data / 2).max(MIN_STACK));
+        if data_start - MARGIN - code.start > sizes.code {
+            return Err(ENOMEM.because("the code is larger than domain_pool.code_size; raise that in Occlum.json"));
+        }
+        if program.end() - data_start + STACK_GAP + stack_size > sizes.data {
+            return Err(ENOMEM
+                .because("the data and the stack are larger than domain_pool.data_size; raise that in Occlum.json"));
+        }
+        let window = Lease::in_pool(program)
+            .ok_or(EAGAIN.because("every domain is in use; raise domain_pool.num_of_domains in Occlum.json"))?;
+
+        let mappings_top = window.domain().usable().end - stack_size - STACK_GAP;
+        let mut space = Self::new(window, RangeMap::new(), 0..0, mappings_top);
+        let bias = space.bias();
+        for segment in &program.segments {
+            let pages = segment.pages.start + bias..segment.pages.end + bias;
+            space.regions.insert(pages, Region::of_segment(segment.rights));
+        }
+        space.regions.insert(space.stack_range(stack_size), Region::new(Rights::READ_WRITE, Kind::Stack));
+        space.heap = program.end() + bias..program.end() + bias;
+        space.populate(EVERYWHERE)?;
+        Ok(space)
+    }
+
+    /// How far the program lies above its own addresses.
+    pub(super) fn bias(&self) -> u64 {
+        match backend::guards().has_relative_pointers() {
+            true => 0,
+            false => self.mappable().start - self.window.program().data_start(),
+        }
+    }
+
+    /// Without demand paging, fills the mapped pages of `range` that have no contents yet. If that fails it unmaps the range.
+    pub(super) fn populate(&mut self, range: Range<u64>) -> Result<()> {
+        if has_demand_paging() {
+            return Ok(());
+        }
+        for (part, region) in self.regions_in(range.clone()) {
+            for gap in self.window.pages().gaps(&part).collect::<Vec<_>>() {
+                self.refill(gap, &region).inspect_err(|_| self.unmap(range.clone()))?;
+            }
+            if region.is_writable() && region.shared_view().is_some() {
+                self.note_dirty();
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `range`, which lies in `region`, the contents with which that starts. Past a file's end those are zeros.
+    pub(super) fn refill(&mut self, range: Range<u64>, region: &Region) -> Result<()> {
+        let mut next = range.start;
+        while next < range.end {
+            let bytes = self.first_contents(next..range.end.min(next + CHUNK), &region.kind)?;
+            self.window.add_filled(next, &bytes, Page::Data(region.rights))?;
+            next += page_up(bytes.len() as u64);
+            give_way();
+            if (bytes.len() as u64) < CHUNK {
+                break;
+            }
+        }
+        if next < range.end {
+            self.window.remove(next..range.end);
+            self.window.add_zeroed(next..range.end)?;
+            self.window.set_rights(next..range.end, region.rights);
+        }
+        Ok(())
+    }
+
+    /// What `range` starts as. It is short only if nothing but zeros follows, in the range or after it.
+    fn first_contents(&self, range: Range<u64>, kind: &Kind) -> Result<Vec<u8>> {
+        let size = (range.end - range.start) as usize;
+        match kind {
+            Kind::Program => {
+                let (program, bias) = (self.window.program(), self.bias());
+                let mut bytes = program.biased_bytes_in(&range, bias);
+                let is_later = |segment: &Segment| !segment.bytes.is_empty() && segment.pages.start + bias >= range.end;
+                if program.segments.iter().any(is_later) {
+                    bytes.resize(size, 0);
+                }
+                Ok(bytes)
+            }
+            Kind::File(view) => {
+                let mut bytes = vec![0; size];
+                let length = view.backing.read_at(view.offset_of(range.start), &mut bytes)?;
+                bytes.truncate(length);
+                Ok(bytes)
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+}

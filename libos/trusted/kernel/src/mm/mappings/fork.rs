@@ -1,0 +1,99 @@
+//! Copying a window for `fork`. Pointers are offsets, so the bytes need no change. An enclave has no dirty bits and
+//! cannot map a page twice, so there is no copying on write, and the parent's other threads wait for the copy.
+
+use core::ops::Range;
+
+use occlum_platform::{Page, Window};
+
+use super::Mappings;
+use crate::account::Account;
+use crate::base::*;
+use crate::mm::domain::Lease;
+use crate::mm::region::{InChild, Kind};
+use crate::mm::{MAPPABLE, intersect};
+
+impl Mappings {
+    pub fn fork(&mut self, account: &Arc<Account>) -> Result<Self> {
+        let bytes = self.bytes_to_charge();
+        let charge = (bytes > 0).then(|| account.charge(bytes)).transpose()?;
+        let mut regions = self.regions.clone();
+        for (range, region) in self.regions.iter() {
+            if region.in_child == InChild::Nothing {
+                regions.remove(range.clone());
+            } else if region.kind == Kind::SharedAnonymous || (region.shared_view().is_some() && region.is_writable()) {
+                return Err(ENOSYS.because(
+                    "MAP_SHARED memory cannot be shared with a forked child; unmap it first, or use threads or posix_spawn",
+                ));
+            }
+        }
+        let mut scrubber = Lease::take(self.window.program())?;
+        let _pause = self.threads.pause();
+        let inherited = self.inherited_pages();
+        for (run, page) in &inherited {
+            if let Page::Data(rights) = *page {
+                scrubber.copy(&mut self.window, run.clone(), rights)?;
+            }
+        }
+
+        let mut child = Self::new(scrubber.finish(), regions, self.heap.clone(), self.mappings_top);
+        child.window.inherit_history(&self.window);
+        child.charge = charge;
+        let mut done = MAPPABLE.start;
+        for (run, _) in inherited {
+            child.clear(core::mem::replace(&mut done, run.end)..run.start, &self.window);
+        }
+        child.clear(done..MAPPABLE.end, &self.window);
+        Ok(child)
+    }
+
+    /// The runs of pages whose contents the child gets. It has the `Fixed` and `Constant` ones already.
+    fn inherited_pages(&self) -> Vec<(Range<u64>, Page)> {
+        // A shared file's pages are read again from the file, which may change before the child is known to map it.
+        let copied = self
+            .regions
+            .iter()
+            .filter(|(_, region)| region.in_child == InChild::Copy && region.shared_view().is_none());
+        let mut runs = Vec::with_capacity(self.window.pages().len());
+        for (range, _) in copied {
+            runs.extend(self.window.pages().overlapping(range).map(|(run, &page)| (intersect(run, range), page)));
+        }
+        runs
+    }
+
+    /// Makes `range`, which has been scrubbed, behave as if it had no pages.
+    fn clear(&mut self, range: Range<u64>, parent: &Window) {
+        for (run, page) in self.window.pages_in(range) {
+            if page == Page::Fixed {
+                continue;
+            }
+            if page == Page::Constant {
+                self.window.remove(run);
+                continue;
+            }
+            for (part, region) in self.regions_in(run.clone()) {
+                if !(self.starts_as_zeros(&part, &region) && region.is_writable()) {
+                    self.drop_pages(part, Window::park_zeroed);
+                }
+            }
+            let Range { start, end } = self.window.untouched();
+            for gap in self.regions.gaps(&run).collect::<Vec<_>>() {
+                self.set_aside_like(parent, intersect(&gap, &(0..start)));
+                self.set_aside_like(parent, intersect(&gap, &(end..MAPPABLE.end)));
+            }
+        }
+    }
+
+    /// Makes the pages of `range`, which is not mapped, fault. That takes an exit, and so is left out where the parent
+    /// has released them.
+    fn set_aside_like(&mut self, parent: &Window, range: Range<u64>) {
+        let mut done = range.start;
+        for (run, page) in parent.pages_in(range.clone()) {
+            if page == Page::Released {
+                self.window.hide(done..run.start);
+                self.window.release(run.clone());
+                done = run.end;
+            }
+        }
+        self.window.hide(done..range.end);
+    }
+}

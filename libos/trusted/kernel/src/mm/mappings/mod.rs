@@ -1,0 +1,246 @@
+//! The regions of an address space, and the pages under them. Only this module can reach either.
+//!
+//! A page in a region has the region's rights, except that a shared file's is read-only until it is first written. A
+//! page outside all regions is either hidden or released, if the SIP has had that range mapped, or else *spare*: left
+//! over from the window's last SIP or added ahead of need, and full of zeros. A spare page does not fault, which no
+//! correct program can notice.
+
+mod change;
+mod dirty;
+mod fault;
+mod fixed;
+mod fork;
+mod reclaim;
+mod remap;
+
+use core::ops::Range;
+
+pub(super) use dirty::{Clean, Mapped};
+pub use fault::{Cause, Fault};
+use occlum_abi::layout::WINDOW_SIZE;
+use occlum_abi::sgx::Rights;
+use occlum_platform::{Window, backend};
+use rangemap::{RangeMap, RangeSet};
+pub use remap::Destination;
+
+use super::domain::{self, Lease};
+use super::pause::Threads;
+use super::region::{Kind, Region};
+use super::{EVERYWHERE, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down};
+use crate::account::{Account, Charge};
+use crate::base::*;
+use crate::loader::Program;
+use crate::sched::{self, Mutex};
+
+/// Linux's default `vm.max_map_count`.
+const MAX_REGIONS: usize = 65530;
+const MIN_STACK: u64 = 128 << 10;
+/// What the LibOS's heap holds for a region and for a run of pages, in trees whose nodes may be half empty.
+const REGION_BYTES: usize = 2 * size_of::<(Range<u64>, Region)>() + 32;
+const RUN_BYTES: usize = 96;
+/// Those are charged in whole units. The part of one that most SIPs stay within counts among the costs of a process.
+const CHARGE_UNIT: usize = 16 << 10;
+
+pub(super) struct Mappings {
+    window: Lease,
+    regions: RangeMap<u64, Region>,
+    /// From the start of the heap to the break.
+    heap: Range<u64>,
+    /// Mappings are placed from here down.
+    mappings_top: u64,
+    /// What was set aside at the last [sweep](crate::mm::sweep), and has not been mapped since.
+    stale: RangeSet<u64>,
+    /// What is known to have no spare page to give back.
+    checked: RangeSet<u64>,
+    /// Whether it is listed for [writing back](crate::mm::write_back).
+    may_be_dirty: bool,
+    /// For the regions and the page map.
+    charge: Option<Charge>,
+    threads: Arc<Threads>,
+    this: Weak<Mutex<Self>>,
+}
+
+impl Mappings {
+    fn new(window: Lease, regions: RangeMap<u64, Region>, heap: Range<u64>, mappings_top: u64) -> Self {
+        let (stale, checked, threads, this) = Default::default();
+        Self { window, regions, heap, mappings_top, stale, checked, may_be_dirty: false, charge: None, threads, this }
+    }
+
+    /// What `program` starts with.
+    pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Self> {
+        if let Some(sizes) = backend::guards().domain_sizes() {
+            return Self::load_in_pool(program, stack_size, sizes);
+        }
+        let (mut scrubber, mut regions) = (Lease::take(program)?, RangeMap::new());
+        let stack = stack_below(STACK_TOP, MAPPINGS_TOP, stack_size);
+        scrubber.remove(MAPPINGS_TOP..stack.start);
+        for segment in &program.segments {
+            regions.insert(segment.pages.clone(), Region::of_segment(segment.rights));
+            if segment.rights == Rights::READ_WRITE {
+                scrubber.write(segment.pages.start, &segment.bytes)?;
+            }
+        }
+        regions.insert(stack, Region::new(Rights::READ_WRITE, Kind::Stack));
+        Ok(Self::new(scrubber.finish(), regions, program.end()..program.end(), MAPPINGS_TOP))
+    }
+
+    pub fn into_shared(mut self) -> Arc<Mutex<Self>> {
+        Arc::new_cyclic(|this| {
+            self.this = this.clone();
+            Mutex::new(self)
+        })
+    }
+
+    /// Whether these are the mappings that `lock` holds.
+    pub fn are_in(&self, lock: &Mutex<Self>) -> bool {
+        core::ptr::eq(self.this.as_ptr(), lock)
+    }
+
+    /// Writes back, unmaps everything and gives the domain up. No thread may be running in it.
+    pub fn end(&mut self) {
+        let _ = self.write_back(EVERYWHERE, Clean::None);
+        self.note_clean();
+        self.regions.clear();
+        self.charge = None;
+        self.window.end();
+    }
+
+    /// Through this the SIP's memory can be read and written, but no page can be changed.
+    #[inline]
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
+    /// The offset at which the program starts.
+    pub fn entry(&self) -> u64 {
+        self.window.program().entry + self.bias()
+    }
+
+    pub fn threads(&self) -> &Arc<Threads> {
+        &self.threads
+    }
+
+    pub fn heap_end(&self) -> u64 {
+        self.heap.end
+    }
+
+    pub fn charge_to(&mut self, account: &Arc<Account>) {
+        if let Some(charge) = &mut self.charge {
+            charge.move_to(account);
+        }
+    }
+
+    /// Whether unmapping `range` would make two regions of one.
+    pub fn would_split(&self, range: &Range<u64>) -> bool {
+        self.regions
+            .get_key_value(&range.start)
+            .is_some_and(|(whole, _)| whole.start < range.start && range.end < whole.end)
+    }
+
+    fn zero(&self, range: Range<u64>) {
+        domain::zero(&self.window, range);
+    }
+
+    /// Whether the pages of `range`, which lies in `region`, hold only zeros until they are written to.
+    fn starts_as_zeros(&self, range: &Range<u64>, region: &Region) -> bool {
+        region.is_anonymous() || (region.kind == Kind::Program && !self.window.program().has_bytes_in(range))
+    }
+
+    /// Bytes in the pages that are not just kept for a later mapping.
+    pub fn resident(&self) -> u64 {
+        self.window.pages().iter().filter(|(_, page)| !page.is_set_aside()).map(|(run, _)| run.end - run.start).sum()
+    }
+
+    /// The parts of `range` that are mapped.
+    pub fn regions_in(&self, range: Range<u64>) -> Vec<(Range<u64>, Region)> {
+        let clip = |(run, region): (&Range<u64>, &Region)| (intersect(run, &range), region.clone());
+        if range.is_empty() { Vec::new() } else { self.regions.overlapping(&range).map(clip).collect() }
+    }
+
+    /// Bytes in the regions that `counts`. The stack counts only as far as it has grown.
+    pub fn mapped(&self, counts: impl Fn(&Region) -> bool) -> u64 {
+        let size = |(range, region): (&Range<u64>, &Region)| match region.kind {
+            Kind::Stack => self.window.pages_in(range.clone()).first().map_or(0, |(run, _)| range.end - run.start),
+            _ => range.end - range.start,
+        };
+        self.regions.iter().filter(|(_, region)| counts(region)).map(size).sum()
+    }
+
+    /// Whether the SIP may change what is at `range`, which is whole pages.
+    pub fn is_changeable(&self, range: &Range<u64>) -> bool {
+        let (code, mappable) = (self.window.domain().code_pages(), self.mappable());
+        mappable.start <= range.start && range.end <= mappable.end && intersect(range, &code).is_empty()
+    }
+
+    /// The offsets that the SIP can map, but for its code.
+    pub fn mappable(&self) -> Range<u64> {
+        self.window.domain().usable()
+    }
+
+    /// Whether `range` has nothing to do with the SIP.
+    pub fn is_beyond_domain(&self, range: &Range<u64>) -> bool {
+        match backend::guards().has_relative_pointers() {
+            true => range.start >= WINDOW_SIZE,
+            false => range.end <= self.window.domain().code_pages().start || range.start >= self.mappable().end,
+        }
+    }
+
+    pub fn is_free(&self, range: &Range<u64>) -> bool {
+        self.is_changeable(range) && !self.regions.overlaps(range)
+    }
+
+    pub fn require_mapped(&self, range: &Range<u64>) -> Result<()> {
+        match self.regions.gaps(range).next() {
+            Some(_) => Err(ENOMEM.because("part of the range is not mapped")),
+            None => Ok(()),
+        }
+    }
+
+    /// Any change can split a region in three.
+    pub fn require_room_for_regions(&mut self, account: &Arc<Account>) -> Result<()> {
+        if self.regions.len() + 2 > MAX_REGIONS {
+            return Err(ENOMEM.because("the SIP has too many mappings"));
+        }
+        let bytes = self.bytes_to_charge();
+        if bytes == self.charge.as_ref().map_or(0, Charge::bytes) {
+            return Ok(());
+        }
+        loop {
+            let charged = self.charge.get_or_insert_with(|| Charge::none(account)).resize(bytes);
+            // While this address space is locked, nothing else can take its spare pages.
+            if charged.is_ok() || !self.give_back_some() {
+                return charged;
+            }
+            sched::give_way()?;
+        }
+    }
+
+    fn bytes_to_charge(&self) -> usize {
+        let runs = self.window.pages().len() + self.window.parked().len();
+        (self.regions.len() * REGION_BYTES + runs * RUN_BYTES) / CHARGE_UNIT * CHARGE_UNIT
+    }
+
+    /// The highest free range of `size` bytes below the stack.
+    pub fn find_free(&self, size: u64) -> Option<Range<u64>> {
+        let mut top = self.mappings_top;
+        for (range, _) in self.regions.overlapping(self.mappable().start..top).rev() {
+            if top.saturating_sub(range.end) >= size {
+                return Some(top - size..top);
+            }
+            top = range.start;
+        }
+        None
+    }
+
+    fn stack_range(&self, size: u64) -> Range<u64> {
+        stack_below(self.mappable().end, self.mappings_top, size)
+    }
+}
+
+fn stack_below(top: u64, mappings_top: u64, size: u64) -> Range<u64> {
+    top - page_down(size.clamp(MIN_STACK, top - mappings_top - STACK_GAP))..top
+}
+
+fn has_demand_paging() -> bool {
+    backend::pages().has_demand_paging()
+}

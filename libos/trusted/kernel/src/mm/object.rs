@@ -1,0 +1,208 @@
+//! Memory objects: what mappings map.
+//!
+//! An enclave cannot map one page at two addresses. So an object's pages lie in the windows that map them, and a file's
+//! are copies, which the object keeps in step with the file: dirty ones are written back before the file is read or
+//! synced, and a change to the file updates or drops them. That cannot work for two copies of one page while either can
+//! be written, so such a mapping is refused.
+//!
+//! An address space is locked before a file system, never after. Several are locked in the order of their addresses.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use spin::Once;
+
+use super::futex::{FutexKey, Futexes};
+use super::mappings::{Clean, Mapped, Mappings};
+use super::region::View;
+use super::{EVERYWHERE, intersect, whole_pages};
+use crate::base::*;
+use crate::sched::{Mutex, MutexGuard};
+
+/// A file that can be mapped. These methods must not call the hooks of [`MemoryObject`], or copy to or from a SIP.
+pub trait Backing: Send + Sync {
+    /// Fills `bytes`, or as much of it as the file has.
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<usize>;
+
+    /// Overwrites bytes that the file has. It never makes the file longer.
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Claims the space that `write_at` will need for the page at `offset`.
+    fn reserve(&self, offset: u64) -> Result<()>;
+
+    /// Waits for the end of a write or a change of size that is under way. The caller must hold no lock.
+    fn await_changes(&self);
+
+    /// Makes earlier writes durable.
+    fn sync(&self) -> Result<()>;
+
+    /// The same for every `Backing` of one file.
+    fn object(&self) -> &MemoryObject;
+
+    /// For `/proc/self/maps`.
+    fn path(&self) -> Vec<u8>;
+}
+
+/// A file's mapped pages, or a process's private memory. The file system calls the hooks with neither its own lock nor a
+/// SIP's memory held.
+#[derive(Default)]
+pub struct MemoryObject {
+    /// The address spaces that share it and so may hold its pages, in the order of their addresses.
+    spaces: SpinLock<Vec<Weak<Mutex<Mappings>>>>,
+    any: AtomicBool,
+    /// Why a write-back has failed since the last sync.
+    failure: SpinLock<Option<Error>>,
+    futexes: Once<Box<Futexes>>,
+}
+
+impl View {
+    /// Lets the file know that `space` has this shared view, or is about to. The caller must hold no lock.
+    pub(super) fn register(&self, space: &Arc<Mutex<Mappings>>) {
+        let object = self.backing.object();
+        let mut spaces = object.spaces.lock();
+        spaces.retain(|space| space.strong_count() > 0);
+        if let Err(place) = spaces.binary_search_by_key(&Arc::as_ptr(space), Weak::as_ptr) {
+            spaces.insert(place, Arc::downgrade(space));
+        }
+        object.any.store(true, Ordering::SeqCst);
+        drop(spaces);
+        // A change that began earlier may not have found this address space.
+        self.backing.await_changes();
+    }
+
+    /// Gives the file the `page` at `address` if that differs, and returns whether it did. A failure also sticks to the
+    /// object until the next sync. `scratch` is as long as a page.
+    pub(super) fn write_back(&self, address: u64, page: &[u8], scratch: &mut [u8]) -> Result<bool> {
+        let offset = self.offset_of(address);
+        let outcome = self.backing.read_at(offset, scratch).and_then(|length| {
+            let has_changed = page[..length] != scratch[..length];
+            if has_changed { self.backing.write_at(offset, &page[..length]) } else { Ok(()) }.and(Ok(has_changed))
+        });
+        outcome.inspect_err(|error| *self.backing.object().failure.lock() = Some(*error))
+    }
+}
+
+impl MemoryObject {
+    pub(super) fn futex(&self, offset: u64) -> FutexKey<'_> {
+        FutexKey::new(self.futexes.call_once(Box::default), offset)
+    }
+
+    #[inline]
+    fn spaces(&self) -> Vec<Arc<Mutex<Mappings>>> {
+        match self.any.load(Ordering::SeqCst) {
+            true => self.spaces.lock().iter().filter_map(Weak::upgrade).collect(),
+            false => Vec::new(),
+        }
+    }
+
+    /// The mappings of `offsets` that `space` has, cut down to those.
+    fn mapped_in(&self, space: &Mappings, offsets: &Range<u64>) -> Vec<Mapped> {
+        let cut = |Mapped { addresses, view, writable }| {
+            let part = intersect(offsets, &(view.offset_of(addresses.start)..view.offset_of(addresses.end)));
+            let addresses = part.start.wrapping_sub(view.bias)..part.end.wrapping_sub(view.bias);
+            let is_ours = core::ptr::eq(view.backing.object(), self) && !part.is_empty();
+            is_ours.then_some(Mapped { addresses, view, writable })
+        };
+        space.shared_in(EVERYWHERE).filter_map(cut).collect()
+    }
+
+    /// Calls `visit` for each mapping of `offsets`, and returns the first error.
+    #[inline]
+    fn each(&self, offsets: Range<u64>, mut visit: impl FnMut(&mut Mappings, Mapped) -> Result<()>) -> Result<()> {
+        let mut result = Ok(());
+        for space in self.spaces() {
+            let mut space = space.lock();
+            for mapped in self.mapped_in(&space, &offsets) {
+                result = result.and(visit(&mut space, mapped));
+            }
+        }
+        result
+    }
+
+    /// Runs `change`, which returns the offsets that it has changed, and then `show` for each mapping of those. No page
+    /// is written back in between, which would undo the change.
+    #[inline]
+    fn change(
+        &self,
+        change: impl FnOnce() -> Result<Range<u64>>,
+        show: impl Fn(&mut Mappings, Mapped),
+    ) -> Result<Range<u64>> {
+        if !self.any.load(Ordering::SeqCst) {
+            return change();
+        }
+        let spaces = self.spaces();
+        let locked: Vec<_> = spaces.iter().map(|space| space.lock()).collect();
+        let offsets = change()?;
+        for mut space in locked {
+            self.mapped_in(&space, &offsets).into_iter().for_each(|mapped| show(&mut space, mapped));
+        }
+        Ok(offsets)
+    }
+
+    /// Writes back what the mappings have changed at `offsets`. Call it before reading those.
+    #[inline]
+    pub fn before_read(&self, offsets: Range<u64>) -> Result<()> {
+        self.each(offsets, |space, mapped| space.write_back(whole_pages(&mapped.addresses), Clean::None))
+    }
+
+    /// Writes back all that the mappings have changed, and reports any failure to do so since the last sync.
+    pub fn before_sync(&self) -> Result<()> {
+        let written = self.each(0..u64::MAX, |space, mapped| space.write_back(mapped.addresses, Clean::All));
+        self.take_failure().and(written)
+    }
+
+    pub(super) fn take_failure(&self) -> Result<()> {
+        self.failure.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Runs `write`, which gives the file some of `bytes` at `offset` and returns how many, and shows the mappings.
+    #[inline]
+    pub fn write(&self, offset: u64, bytes: &[u8], write: impl FnOnce() -> Result<usize>) -> Result<usize> {
+        let show = |space: &mut Mappings, Mapped { addresses, view, .. }| {
+            space.show(addresses, |window, part| {
+                let start = (view.offset_of(part.start) - offset) as usize;
+                window.write(part.start, &bytes[start..][..(part.end - part.start) as usize])
+            });
+        };
+        let written = self.change(|| Ok(offset..offset + write()? as u64), show)?;
+        Ok((written.end - written.start) as usize)
+    }
+
+    /// Runs `discard`, which leaves the file with no data at `offsets`, and shows the mappings.
+    pub fn discard(&self, offsets: Range<u64>, discard: impl FnOnce() -> Result<()>) -> Result<()> {
+        let show = |space: &mut Mappings, mapped: Mapped| space.show_hole(mapped.addresses);
+        self.change(|| discard().and(Ok(offsets)), show).map(drop)
+    }
+
+    /// Whether any mapping can write to the file, or could be allowed to.
+    pub fn is_writable(&self) -> bool {
+        self.each(0..u64::MAX, |_, mapped| if mapped.view.may_write { Err(EPERM.because("found one")) } else { Ok(()) })
+            .is_err()
+    }
+
+    /// Checks that a mapping of `offsets`, which replaces what `space` has at `replaced`, could be kept in step with
+    /// the others. The caller holds [`admission`] until it has made the mapping.
+    pub(super) fn admit(
+        &self,
+        offsets: Range<u64>,
+        writable: bool,
+        space: &Mutex<Mappings>,
+        replaced: &Range<u64>,
+    ) -> Result<()> {
+        self.each(offsets, |owner, other| {
+            let is_own = owner.are_in(space);
+            let goes_away = is_own && intersect(&other.addresses, replaced) == other.addresses;
+            match (writable || other.writable) && !goes_away {
+                true => {
+                    Err(ENODEV.because("MAP_SHARED cannot give a second view of a file's pages while one is writable"))
+                }
+                false => Ok(()),
+            }
+        })
+    }
+}
+
+pub(super) fn admission() -> MutexGuard<'static, ()> {
+    static ADMISSION: Mutex<()> = Mutex::new(());
+    ADMISSION.lock()
+}

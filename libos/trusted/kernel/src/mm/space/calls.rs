@@ -1,0 +1,162 @@
+//! Changes to an address space that a SIP asks for, with the checks that Linux makes. Every range is whole pages.
+
+use core::ops::Range;
+
+use occlum_abi::layout::WINDOW_SIZE;
+use occlum_abi::sgx::Rights;
+use occlum_platform::{Window, backend, pages};
+
+use super::AddressSpace;
+use crate::account::Account;
+use crate::base::*;
+use crate::mm::mappings::{Destination, Mappings};
+use crate::mm::{Kind, Region, object, retry, write_back};
+
+pub(super) const NOT_DATA: &str = "a SIP cannot change its code, its runtime page or anything outside its domain";
+
+/// What a process may map.
+pub struct Limits<'a> {
+    /// `RLIMIT_AS`.
+    pub total: u64,
+    /// `RLIMIT_DATA`.
+    pub data: u64,
+    pub account: &'a Arc<Account>,
+}
+
+impl Limits<'_> {
+    /// Checks them before `size` more bytes like `region` are mapped.
+    fn check(&self, mappings: &mut Mappings, size: u64, region: &Region) -> Result<()> {
+        let exceeds = |limit, counts: fn(&Region) -> bool| {
+            limit < WINDOW_SIZE && counts(region) && mappings.mapped(counts) + size > limit
+        };
+        if exceeds(self.total, |_| true) || exceeds(self.data, Region::is_data) {
+            return Err(ENOMEM.because("that would exceed RLIMIT_AS or RLIMIT_DATA"));
+        }
+        mappings.require_room_for_regions(self.account)
+    }
+}
+
+/// Where a new mapping goes.
+#[derive(Clone, Copy)]
+pub enum Address {
+    /// There if that is free, and otherwise anywhere.
+    Hint(u64),
+    Replacing(u64),
+    IfFree(u64),
+}
+
+impl Region {
+    /// Like Linux, promises more memory than there is, but refuses a single request that could never be met.
+    pub fn check_plausible(&self, size: u64) -> Result<()> {
+        match self.is_data() && size > pages::limit() && backend::pages().can_give_back() {
+            true => Err(ENOMEM.because("that is more than the instance's memory limit")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn no_room() -> Error {
+    ENOMEM.because(match backend::guards().domain_sizes() {
+        Some(_) => "the domain has no free range that large; raise domain_pool.data_size in Occlum.json",
+        None => "the SIP's 4 GiB have no free range that large",
+    })
+}
+
+impl AddressSpace {
+    /// Moves the break if it can, and returns where that is then.
+    pub fn set_break(&self, new: u64, limits: &Limits) -> u64 {
+        let heap = Region::new(Rights::READ_WRITE, Kind::Heap);
+        let mut mappings = self.mappings.lock();
+        mappings.set_break(new, |mappings, size| {
+            heap.check_plausible(size).and(limits.check(mappings, size, &heap)).is_ok()
+        });
+        mappings.heap_end()
+    }
+
+    /// Returns the address of the new mapping. A file's view is as if that were zero.
+    pub fn map(&self, address: Address, size: u64, mut region: Region, limits: &Limits) -> Result<u64> {
+        let (Address::Hint(start) | Address::Replacing(start) | Address::IfFree(start)) = address;
+        let wanted = start..start.saturating_add(size);
+        let fixed = if matches!(address, Address::Hint(_)) { 0..0 } else { wanted.clone() };
+
+        if let Some(view) = region.shared_view() {
+            if view.may_write {
+                write_back::start()?;
+            }
+            view.register(&self.mappings);
+        }
+        let _admission = region.shared_view().map(|_| object::admission());
+        if let Some(view) = region.shared_view() {
+            let offsets = view.offset_of(0)..view.offset_of(size);
+            view.backing.object().admit(offsets, region.is_writable(), &self.mappings, &fixed)?;
+        }
+        let mut mappings = self.mappings.lock();
+        let range = match address {
+            Address::Hint(_) if !mappings.is_free(&wanted) => mappings.find_free(size).ok_or_else(no_room)?,
+            _ if !mappings.is_changeable(&wanted) => return Err(EPERM.because(NOT_DATA)),
+            Address::IfFree(_) if !mappings.is_free(&wanted) => {
+                return Err(EEXIST.because("part of the range is mapped"));
+            }
+            _ => wanted,
+        };
+        let replaced: u64 = mappings.regions_in(fixed).iter().map(|(part, _)| part.end - part.start).sum();
+        limits.check(&mut mappings, size - replaced, &region)?;
+        if let Kind::File(view) = &mut region.kind {
+            view.bias = view.bias.wrapping_sub(range.start);
+        }
+        mappings.map(range.clone(), region).map(|()| range.start)
+    }
+
+    /// Unless the range `must_fault`, the SIP promises not to touch it, which saves an exit.
+    pub fn unmap(&self, range: Range<u64>, must_fault: bool, account: &Arc<Account>) -> Result<()> {
+        let mut mappings = self.mappings.lock();
+        if mappings.is_beyond_domain(&range) {
+            return Ok(());
+        }
+        if !mappings.is_changeable(&range) {
+            return Err(EINVAL.because(NOT_DATA));
+        }
+        if mappings.would_split(&range) {
+            mappings.require_room_for_regions(account)?;
+        }
+        mappings.unmap_by(range, if must_fault { Window::hide } else { Window::release });
+        Ok(())
+    }
+
+    pub fn protect(&self, range: Range<u64>, rights: Rights, account: &Arc<Account>) -> Result<()> {
+        let views = if rights.contains(Rights::WRITE) { self.shared_views(range.clone()) } else { Vec::new() };
+        let _admission = views.first().map(|_| object::admission());
+        for (part, view) in &views {
+            let offsets = view.offset_of(part.start)..view.offset_of(part.end);
+            view.backing.object().admit(offsets, true, &self.mappings, part)?;
+        }
+        let mut mappings = self.mappings.lock();
+        mappings.require_mapped(&range)?;
+        if !mappings.is_changeable(&range) {
+            return Err(EACCES.because(NOT_DATA));
+        }
+        mappings.require_room_for_regions(account)?;
+        mappings.protect(range, rights)
+    }
+
+    /// Gives `old` a new size, and returns its address.
+    pub fn remap(&self, old: Range<u64>, size: u64, destination: Destination, limits: &Limits) -> Result<u64> {
+        let region = self.mappings.lock().region_holding(&old)?;
+        let growth = size.saturating_sub(old.end - old.start);
+        let _admission = region.shared_view().map(|_| object::admission());
+        if let Some(view) = region.shared_view() {
+            let start = view.offset_of(old.start);
+            view.backing.object().admit(start..start + size, region.is_writable(), &self.mappings, &old)?;
+        }
+        region.check_plausible(growth)?;
+        retry(|| {
+            let mut mappings = self.mappings.lock();
+            let region = mappings.region_holding(&old)?;
+            if growth > 0 {
+                limits.check(&mut mappings, growth, &region)?;
+            }
+            mappings.require_room_for_regions(limits.account)?;
+            mappings.remap(old.clone(), region, size, destination)
+        })
+    }
+}

@@ -1,0 +1,211 @@
+use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use occlum_abi::PAGE;
+use occlum_abi::sgx::Rights;
+
+use super::*;
+use crate::account::Account;
+use crate::loader::{Headers, Layout, Program, Segment};
+use crate::testing::on_strand;
+
+const CODE: u64 = 0x2_0000;
+const DATA: u64 = 0x3_0000;
+const SECRET: u8 = 0x5E;
+const RW: Rights = Rights::READ_WRITE;
+
+/// One page of sevens, and one of zeros.
+fn program() -> Arc<Program> {
+    let code = Segment { pages: CODE..CODE + PAGE, rights: Rights::READ_EXECUTE, bytes: Vec::new() };
+    let data = Segment { pages: DATA..DATA + 2 * PAGE, rights: RW, bytes: vec![7; PAGE as usize] };
+    let headers = Headers { count: 0, address: 0, copy: Vec::new() };
+    Program::fake(Layout { segments: vec![code, data], entry: CODE, headers, relocations: Vec::new() })
+}
+
+struct Sip {
+    space: Arc<AddressSpace>,
+    account: Arc<Account>,
+}
+
+impl Sip {
+    fn of(program: &Arc<Program>) -> Self {
+        Self { space: AddressSpace::load(program, 1 << 20).unwrap(), account: Account::new(0) }
+    }
+
+    fn fork(&self) -> Self {
+        Self { space: self.space.fork(&self.account).unwrap(), account: self.account.clone() }
+    }
+
+    fn try_map(&self, address: Address, pages: u64, kind: Kind) -> Result<Range<u64>> {
+        let limits = Limits { total: u64::MAX, data: u64::MAX, account: &self.account };
+        self.space.map(address, pages * PAGE, Region::new(RW, kind), &limits).map(|start| start..start + pages * PAGE)
+    }
+
+    fn map_filled(&self, pages: u64, byte: u8) -> Range<u64> {
+        let range = self.try_map(Address::Hint(0), pages, Kind::Anonymous).unwrap();
+        self.space.write(range.start, &vec![byte; (pages * PAGE) as usize]).unwrap();
+        range
+    }
+
+    fn byte_at(&self, address: u64) -> core::result::Result<u8, Cause> {
+        let mut byte = [0];
+        self.space.read(address, &mut byte).map(|()| byte[0]).map_err(|fault| fault.cause)
+    }
+}
+
+#[derive(Default)]
+struct TestFile {
+    bytes: SpinLock<Vec<u8>>,
+    is_full: AtomicBool,
+    object: MemoryObject,
+}
+
+impl TestFile {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { bytes: SpinLock::new(vec![1; PAGE as usize]), ..Self::default() })
+    }
+
+    fn shared(self: &Arc<Self>) -> Kind {
+        Kind::File(View::new(self.clone(), 0, true, true))
+    }
+}
+
+impl Backing for TestFile {
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
+        crate::arg::Source::take(&mut self.bytes.lock().get(offset as usize..).unwrap_or_default(), bytes)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.is_full.load(Relaxed) {
+            return Err(ENOSPC.because("the test says so"));
+        }
+        self.bytes.lock()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn reserve(&self, _offset: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn await_changes(&self) {}
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn object(&self) -> &MemoryObject {
+        &self.object
+    }
+
+    fn path(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+#[test]
+fn a_copy_reaches_only_what_is_mapped_with_the_rights() {
+    on_strand(|| {
+        let sip = Sip::of(&program());
+        assert_eq!([DATA, DATA + PAGE, 0].map(|at| sip.byte_at(at)), [Ok(7), Ok(0), Err(Cause::Unmapped)]);
+        assert_eq!(sip.space.write(CODE, &[0]).unwrap_err().cause, Cause::Forbidden);
+        assert_eq!(sip.try_map(Address::Replacing(CODE), 1, Kind::Anonymous).unwrap_err().errno, EPERM);
+
+        let range = sip.map_filled(3, 9);
+        sip.space.protect(range.start..range.start + PAGE, Rights::NONE, &sip.account).unwrap();
+        sip.space.unmap(range.end - PAGE..range.end, true, &sip.account).unwrap();
+        let found = [0, 1, 2].map(|page| sip.byte_at(range.start + page * PAGE));
+        assert_eq!(found, [Err(Cause::Forbidden), Ok(9), Err(Cause::Unmapped)]);
+    });
+}
+
+#[test]
+fn a_forked_child_has_a_copy_that_heeds_the_advice() {
+    on_strand(|| {
+        let parent = Sip::of(&program());
+        let [copied, wiped, left_out] = [1, 2, 3].map(|byte| parent.map_filled(1, byte));
+        parent.space.advise(wiped.clone(), Advice::WipeOnFork, &parent.account).unwrap();
+        parent.space.advise(left_out.clone(), Advice::DontFork, &parent.account).unwrap();
+        let child = parent.fork();
+        parent.space.write(copied.start, &[4]).unwrap();
+        assert_eq!(
+            [copied, wiped, left_out].map(|range| child.byte_at(range.start)),
+            [Ok(1), Ok(0), Err(Cause::Unmapped)]
+        );
+    });
+}
+
+#[test]
+fn a_warm_domain_holds_nothing_of_its_last_sip() {
+    on_strand(|| {
+        let (program, mut random) = (program(), fastrand::Rng::with_seed(1));
+        let clean = Sip::of(&program);
+        for round in 0..100 {
+            let last = Sip::of(&program);
+            last.space.write(DATA, &[SECRET; 2 * PAGE as usize]).unwrap();
+            let ranges: Vec<_> = (0..8).map(|_| last.map_filled(random.u64(1..100), SECRET)).collect();
+            for range in ranges.iter().cloned() {
+                let changed = match random.u32(..6) {
+                    0 => last.space.protect(range, Rights::NONE, &last.account),
+                    1 => last.space.protect(range, Rights::READ, &last.account),
+                    2 => last.space.unmap(range, random.bool(), &last.account),
+                    3 => last.space.advise(range, Advice::DontNeed, &last.account),
+                    4 => (last.space.protect(range.clone(), Rights::READ, &last.account))
+                        .and_then(|()| last.space.unmap(range, true, &last.account)),
+                    _ => Ok(()),
+                };
+                changed.unwrap();
+            }
+            let window = core::ptr::from_ref(last.space.domain());
+            drop(last);
+
+            let next = if round % 2 == 0 { Sip::of(&program) } else { clean.fork() };
+            assert_eq!(core::ptr::from_ref(next.space.domain()), window, "the domain was not used again");
+            assert_eq!([DATA, DATA + PAGE].map(|at| next.byte_at(at)), [Ok(7), Ok(0)]);
+            // A SIP's own loads reach the pages that nothing has mapped yet, and so does this.
+            for address in ranges.into_iter().flat_map(|range| range.step_by(PAGE as usize)) {
+                assert_ne!(next.byte_at(address), Ok(SECRET));
+            }
+        }
+    });
+}
+
+#[test]
+fn pages_of_zeros_are_given_back_and_no_others() {
+    on_strand(|| {
+        let sip = Sip::of(&program());
+        let (zeros, ones) = (sip.map_filled(64, 0), sip.map_filled(64, 1));
+        while sip.space.give_back_some() {}
+        assert_eq!([sip.space.residency(zeros.clone()), sip.space.residency(ones.clone())], [[0; 64], [1; 64]]);
+        assert_eq!([zeros, ones].map(|range| sip.byte_at(range.start)), [Ok(0), Ok(1)]);
+    });
+}
+
+#[test]
+fn a_file_and_its_shared_mapping_see_each_others_changes() {
+    on_strand(|| {
+        let (sip, file) = (Sip::of(&program()), TestFile::new());
+        let range = sip.try_map(Address::Hint(0), 2, file.shared()).unwrap();
+        assert_eq!(sip.byte_at(range.start + PAGE), Err(Cause::NoData));
+        sip.space.write(range.start, &[2]).unwrap();
+        file.object.write(1, &[3], || file.write_at(1, &[3]).and(Ok(1))).unwrap();
+        assert_eq!(sip.byte_at(range.start + 1), Ok(3));
+        file.object.before_read(0..PAGE).unwrap();
+        assert_eq!(file.bytes.lock()[..3], [2, 3, 1]);
+
+        let other = Sip::of(&program());
+        assert_eq!(other.try_map(Address::Hint(0), 1, file.shared()).unwrap_err().errno, ENODEV);
+    });
+}
+
+#[test]
+fn a_failed_write_back_sticks_until_one_sync_has_reported_it() {
+    on_strand(|| {
+        let (sip, file) = (Sip::of(&program()), TestFile::new());
+        let range = sip.try_map(Address::Hint(0), 1, file.shared()).unwrap();
+        file.is_full.store(true, Relaxed);
+        sip.space.write(range.start, &[2]).unwrap();
+        sip.space.unmap(range, true, &sip.account).unwrap();
+        assert_eq!([(); 2].map(|()| file.object.before_sync().map_err(|error| error.errno)), [Err(ENOSPC), Ok(())]);
+    });
+}

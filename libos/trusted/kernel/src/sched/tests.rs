@@ -1,0 +1,121 @@
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+
+use super::*;
+use crate::base::*;
+use crate::testing::on_strand;
+use crate::time::Deadline;
+
+const MILLISECOND: u64 = 1_000_000;
+
+/// Runs `job` on `count` strands, each with its number, and waits for them all.
+fn in_parallel(count: usize, job: impl Fn(usize) + Send + Sync + 'static) {
+    let shared = Arc::new((job, AtomicUsize::new(0), WaitQueue::new()));
+    for number in 0..count {
+        let shared = shared.clone();
+        let body = move || {
+            let (job, done, changed) = &*shared;
+            job(number);
+            done.fetch_add(1, SeqCst);
+            changed.notify();
+        };
+        Strand::spawn(body).unwrap();
+    }
+    shared.2.wait_uninterruptibly(Deadline::NEVER, || (shared.1.load(SeqCst) == count).then_some(()));
+}
+
+#[test]
+fn a_mutex_excludes_others_while_its_holder_sleeps() {
+    static COUNT: Mutex<usize> = Mutex::new(0);
+    on_strand(|| {
+        in_parallel(8, |_| {
+            for _ in 0..200 {
+                let mut count = COUNT.lock();
+                let seen = *count;
+                yield_now(&current());
+                *count = seen + 1;
+            }
+        });
+        assert_eq!(*COUNT.lock(), 8 * 200);
+    });
+}
+
+#[test]
+fn strands_that_take_turns_miss_no_notification() {
+    static TURN: AtomicUsize = AtomicUsize::new(0);
+    static CHANGED: WaitQueue = WaitQueue::new();
+    on_strand(|| {
+        in_parallel(3, |number| {
+            for _ in 0..1000 {
+                CHANGED.wait_uninterruptibly(Deadline::NEVER, || (TURN.load(SeqCst) % 3 == number).then_some(()));
+                TURN.fetch_add(1, SeqCst);
+                CHANGED.notify();
+            }
+        });
+        assert_eq!(TURN.load(SeqCst), 3000);
+    });
+}
+
+#[test]
+fn a_wait_ends_at_its_deadline_and_not_before() {
+    on_strand(|| {
+        let deadline = Deadline::after(20 * MILLISECOND);
+        // A notification that changes nothing must not end it.
+        current().unpark();
+        assert_eq!(WaitQueue::new().wait_uninterruptibly(deadline, || None::<()>), None);
+        assert!(deadline.has_passed());
+    });
+}
+
+#[test]
+fn timers_fire_in_order_unless_they_are_dropped() {
+    static FIRED: SpinLock<Vec<u64>> = SpinLock::new(Vec::new());
+    struct Note(u64);
+    impl Observer for Note {
+        fn notify(self: Arc<Self>) {
+            FIRED.lock().push(self.0);
+        }
+    }
+    on_strand(|| {
+        let deadlines = [1, 2, 3, 4].map(|number| Deadline::after((200 + number) * MILLISECOND));
+        let start = |number: u64| Timer::start(deadlines[number as usize], Arc::new(Note(number)));
+        drop(start(1));
+        let _timers = [3, 0, 2].map(start);
+        while FIRED.lock().len() < 3 {
+            sleep_until(Deadline::after(MILLISECOND));
+        }
+        assert_eq!(*FIRED.lock(), [0, 2, 3]);
+    });
+}
+
+#[test]
+fn a_strand_keeps_to_its_virtual_cpus() {
+    on_strand(|| {
+        for index in [1, 0, 1] {
+            current().set_affinity(1 << index);
+            yield_now(&current());
+            sleep_until(Deadline::after(MILLISECOND));
+            assert_eq!(occlum_platform::cpu::index(), index);
+        }
+    });
+}
+
+#[test]
+#[should_panic(expected = "could sleep")]
+fn a_mutex_under_a_spin_lock_fails_even_if_it_is_free() {
+    on_strand(|| {
+        let spin_lock = SpinLock::new(());
+        let _held = spin_lock.lock();
+        drop(Mutex::new(()).lock());
+    });
+}
+
+#[test]
+#[should_panic(expected = "could sleep")]
+fn giving_way_under_a_spin_lock_fails_even_without_a_tick() {
+    on_strand(|| {
+        let spin_lock = SpinLock::new(());
+        let _held = spin_lock.lock();
+        give_way().unwrap();
+    });
+}

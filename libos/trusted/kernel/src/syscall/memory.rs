@@ -1,0 +1,216 @@
+//! The system calls about memory.
+
+use core::ops::Range;
+
+use linux_raw_sys::general as linux;
+use occlum_abi::PAGE;
+use occlum_abi::layout::WINDOW_SIZE;
+use occlum_abi::sgx::Rights;
+
+use crate::arg::{Hex, flags};
+use crate::mm::{Address, Advice, Destination, Kind, Limits, Region, View, page_down, page_up, steps};
+use crate::prelude::*;
+use crate::process::Resource;
+use crate::{sched, vfs};
+
+flags! {
+    pub struct Protection {
+        const PROT_READ = linux::PROT_READ;
+        const PROT_WRITE = linux::PROT_WRITE;
+        const PROT_EXEC = linux::PROT_EXEC;
+    }
+}
+
+flags! {
+    pub struct MapFlags {
+        const MAP_SHARED = linux::MAP_SHARED;
+        const MAP_PRIVATE = linux::MAP_PRIVATE;
+        const MAP_FIXED = linux::MAP_FIXED;
+        const MAP_ANONYMOUS = linux::MAP_ANONYMOUS;
+        const MAP_NORESERVE = linux::MAP_NORESERVE;
+        const MAP_POPULATE = linux::MAP_POPULATE;
+        const MAP_STACK = linux::MAP_STACK;
+        const MAP_HUGETLB = linux::MAP_HUGETLB;
+        const MAP_SYNC = linux::MAP_SYNC;
+        const MAP_FIXED_NOREPLACE = linux::MAP_FIXED_NOREPLACE;
+    }
+}
+
+flags! {
+    pub struct RemapFlags {
+        const MREMAP_MAYMOVE = linux::MREMAP_MAYMOVE;
+        const MREMAP_FIXED = linux::MREMAP_FIXED;
+    }
+}
+
+impl Protection {
+    fn rights(self) -> Result<Rights> {
+        match self {
+            _ if self.contains(Self::PROT_EXEC) => Err(EACCES.because("only verified code can be executable")),
+            _ if self.contains(Self::PROT_WRITE) => Ok(Rights::READ_WRITE),
+            _ => Ok(Rights::from_bits(self.bits().into())),
+        }
+    }
+}
+
+/// `length` in whole pages, if that many could lie in a window.
+fn size_of_pages(length: u64) -> Result<u64> {
+    if length > WINDOW_SIZE { Err(ENOMEM.because("a SIP has 4 GiB of addresses")) } else { Ok(page_up(length)) }
+}
+
+fn pages_at(address: u64, length: u64) -> Result<Range<u64>> {
+    if !address.is_multiple_of(PAGE) {
+        return Err(EINVAL.because("the address is not at the start of a page"));
+    }
+    let end = length.checked_next_multiple_of(PAGE).and_then(|size| address.checked_add(size));
+    Ok(address..end.ok_or(ENOMEM.because("the range wraps around"))?)
+}
+
+fn limits(task: &Task) -> Limits<'_> {
+    let process = &task.process;
+    Limits { total: process.limit(Resource::AS), data: process.limit(Resource::DATA), account: &process.account }
+}
+
+pub fn sys_brk(task: &Task, new: Hex) -> Result<usize> {
+    Ok(task.memory().set_break(new.0, &limits(task)) as usize)
+}
+
+/// What `mmap` is asked to map.
+fn kind_to_map(task: &Task, rights: Rights, flags: MapFlags, fd: i32, offset: u64) -> Result<Kind> {
+    let shared = match flags.bits() & linux::MAP_TYPE {
+        linux::MAP_PRIVATE => false,
+        linux::MAP_SHARED => true,
+        linux::MAP_SHARED_VALIDATE if !flags.intersects(MapFlags::MAP_ANONYMOUS | MapFlags::MAP_SYNC) => true,
+        _ => return Err(EINVAL.because("the mapping is neither private nor shared")),
+    };
+    let anonymous = if shared { Kind::SharedAnonymous } else { Kind::Anonymous };
+    if flags.contains(MapFlags::MAP_ANONYMOUS) {
+        return Ok(anonymous);
+    }
+    let file = vfs::backing_for_mmap(task, fd)?;
+    let may_write = file.writable.is_ok() || !shared;
+    if rights.contains(Rights::WRITE) && shared {
+        file.writable?;
+    }
+    if offset > i64::MAX as u64 - WINDOW_SIZE {
+        return Err(EOVERFLOW.because("the offset is too large"));
+    }
+    Ok(file.backing.map_or(anonymous, |backing| Kind::File(View::new(backing, offset, shared, may_write))))
+}
+
+pub fn sys_mmap(
+    task: &Task,
+    address: Hex,
+    length: u64,
+    protection: Protection,
+    flags: MapFlags,
+    fd: i32,
+    offset: u64,
+) -> Result<usize> {
+    let rights = protection.rights()?;
+    let region = Region::new(rights, kind_to_map(task, rights, flags, fd, offset)?);
+    if length == 0 || !offset.is_multiple_of(PAGE) {
+        return Err(EINVAL.because("the length is zero, or the offset is not a multiple of the page size"));
+    }
+    if flags.contains(MapFlags::MAP_HUGETLB) {
+        return Err(ENOMEM.because("an enclave has no huge pages"));
+    }
+    let size = size_of_pages(length)?;
+    if !flags.contains(MapFlags::MAP_NORESERVE) {
+        region.check_plausible(size)?;
+    }
+    let address = match flags {
+        _ if flags.contains(MapFlags::MAP_FIXED_NOREPLACE) => Address::IfFree(pages_at(address.0, size)?.start),
+        _ if flags.contains(MapFlags::MAP_FIXED) => Address::Replacing(pages_at(address.0, size)?.start),
+        _ => Address::Hint(page_down(address.0)),
+    };
+    task.memory().map(address, size, region, &limits(task)).map(|address| address as usize)
+}
+
+pub fn sys_munmap(task: &Task, address: Hex, length: u64) -> Result<usize> {
+    unmap(task, address, length, true)
+}
+
+/// `munmap` for a caller that will not touch the range, and so does not need it to fault.
+pub fn sys_release(task: &Task, address: Hex, length: u64) -> Result<usize> {
+    unmap(task, address, length, false)
+}
+
+fn unmap(task: &Task, address: Hex, length: u64, must_fault: bool) -> Result<usize> {
+    let range = pages_at(address.0, length).ok().filter(|range| !range.is_empty() && range.end <= 1 << 47);
+    let range = range.ok_or(EINVAL.because("the range is empty, wraps around or does not start a page"))?;
+    task.memory().unmap(range, must_fault, &task.process.account).map(|()| 0)
+}
+
+pub fn sys_mprotect(task: &Task, address: Hex, length: u64, protection: Protection) -> Result<usize> {
+    let range = pages_at(address.0, length)?;
+    if !Protection::all().contains(protection) {
+        return Err(EINVAL.because("unknown rights"));
+    }
+    if range.is_empty() {
+        return Ok(0);
+    }
+    task.memory().protect(range, protection.rights()?, &task.process.account).map(|()| 0)
+}
+
+pub fn sys_mremap(
+    task: &Task,
+    address: Hex,
+    old_length: u64,
+    length: u64,
+    flags: RemapFlags,
+    to: Hex,
+) -> Result<usize> {
+    let destination = match flags {
+        _ if flags.is_empty() => Destination::Stay,
+        RemapFlags::MREMAP_MAYMOVE => Destination::Anywhere,
+        _ if flags == RemapFlags::all() => Destination::At(pages_at(to.0, length.min(WINDOW_SIZE))?.start),
+        _ => return Err(EINVAL.because("unknown flags, or MREMAP_FIXED without MREMAP_MAYMOVE")),
+    };
+    let old = pages_at(address.0, old_length)?;
+    if length == 0 || old.is_empty() {
+        return Err(EINVAL.because("a length is zero"));
+    }
+    task.memory().remap(old, size_of_pages(length)?, destination, &limits(task)).map(|address| address as usize)
+}
+
+pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Result<usize> {
+    let range = pages_at(address.0, length).map_err(|error| EINVAL.because(error.reason))?;
+    let advice = match advice {
+        linux::MADV_DONTNEED => Advice::DontNeed,
+        linux::MADV_FREE => Advice::Free,
+        linux::MADV_DONTFORK => Advice::DontFork,
+        linux::MADV_DOFORK => Advice::DoFork,
+        linux::MADV_WIPEONFORK => Advice::WipeOnFork,
+        linux::MADV_KEEPONFORK => Advice::KeepOnFork,
+        linux::MADV_NORMAL..=linux::MADV_WILLNEED
+        | linux::MADV_MERGEABLE..=linux::MADV_DODUMP
+        | linux::MADV_COLD
+        | linux::MADV_PAGEOUT => Advice::Hint,
+        _ => return Err(EINVAL.because("unknown advice")),
+    };
+    task.memory().advise(range, advice, &task.process.account).map(|()| 0)
+}
+
+pub fn sys_msync(task: &Task, address: Hex, length: u64, flags: u32) -> Result<usize> {
+    let both = linux::MS_ASYNC | linux::MS_SYNC;
+    if flags & !(both | linux::MS_INVALIDATE) != 0 || flags & both == both {
+        return Err(EINVAL.because("unknown or contradictory flags"));
+    }
+    let range = pages_at(address.0, length)?;
+    if range.is_empty() { Ok(0) } else { task.memory().sync(range, flags & linux::MS_SYNC != 0).map(|()| 0) }
+}
+
+pub fn sys_mincore(task: &Task, address: Hex, length: u64, resident: UserPtr<u8>) -> Result<usize> {
+    let range = pages_at(address.0, length)?;
+    if range.is_empty() {
+        return Ok(0);
+    }
+    task.memory().require_mapped(&range)?;
+    for step in steps(range.clone()) {
+        let first = resident.at(((step.start - range.start) / PAGE) as usize);
+        first.write_slice(task, &task.memory().residency(step))?;
+        sched::give_way()?;
+    }
+    Ok(0)
+}

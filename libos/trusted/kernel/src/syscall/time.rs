@@ -1,0 +1,64 @@
+//! The system calls that read clocks and sleep.
+
+use linux_raw_sys::general::{CLOCK_THREAD_CPUTIME_ID, TIMER_ABSTIME};
+
+use crate::prelude::*;
+use crate::process::Clock;
+use crate::time::{MAX, SECOND, Timespec, Timeval};
+
+pub fn sys_clock_gettime(task: &Task, clock: i32, time: UserPtr<Timespec>) -> Result<usize> {
+    time.write(task, &Timespec::from_nanoseconds(Clock::from_id(task, clock)?.now())).map(|()| 0)
+}
+
+pub fn sys_clock_getres(task: &Task, clock: i32, resolution: UserPtr<Timespec>) -> Result<usize> {
+    Clock::from_id(task, clock)?;
+    resolution.write_optional(task, &Timespec::from_nanoseconds(1)).map(|()| 0)
+}
+
+pub fn sys_gettimeofday(task: &Task, time: UserPtr<Timeval>, zone: UserPtr<[i32; 2]>) -> Result<usize> {
+    time.write_optional(task, &Timeval::from_nanoseconds(crate::time::realtime()))?;
+    zone.write_optional(task, &[0, 0]).map(|()| 0)
+}
+
+pub fn sys_time(task: &Task, time: UserPtr<u64>) -> Result<usize> {
+    let seconds = crate::time::realtime() / SECOND;
+    time.write_optional(task, &seconds).map(|()| seconds as usize)
+}
+
+fn sleep_until(task: &Task, clock: &Clock, end: u64) -> Result<usize> {
+    while clock.now() < end {
+        match task.wait_until(clock.deadline(end), || None) {
+            Err(error) if error.errno == ETIMEDOUT => {}
+            interrupted => return interrupted.map_err(Error::never_restart),
+        }
+    }
+    Ok(0)
+}
+
+fn sleep_for(task: &Task, clock: &Clock, duration: UserPtr<Timespec>, left: UserPtr<Timespec>) -> Result<usize> {
+    let end = (clock.now() + duration.read(task)?.to_nanoseconds()?).min(MAX);
+    sleep_until(task, clock, end).or_else(|error| {
+        left.write_optional(task, &Timespec::from_nanoseconds(end.saturating_sub(clock.now())))?;
+        Err(error)
+    })
+}
+
+pub fn sys_nanosleep(task: &Task, duration: UserPtr<Timespec>, left: UserPtr<Timespec>) -> Result<usize> {
+    sleep_for(task, &Clock::Monotonic, duration, left)
+}
+
+pub fn sys_clock_nanosleep(
+    task: &Task,
+    id: i32,
+    flags: u32,
+    time: UserPtr<Timespec>,
+    left: UserPtr<Timespec>,
+) -> Result<usize> {
+    let clock = Clock::from_id(task, id)?;
+    match clock {
+        _ if id as u32 == CLOCK_THREAD_CPUTIME_ID => Err(EINVAL.because("a sleeping thread uses no CPU time")),
+        _ if flags & TIMER_ABSTIME != 0 => sleep_until(task, &clock, time.read(task)?.to_nanoseconds()?),
+        Clock::Realtime => sys_nanosleep(task, time, left),
+        _ => sleep_for(task, &clock, time, left),
+    }
+}

@@ -1,0 +1,41 @@
+//! The files, other than devices, that a layer above opens for the VFS: FIFOs, and those of /proc.
+
+use occlum_fs::Ino;
+use spin::Once;
+
+use super::walk::Link;
+use super::{File, Inode, OpenFlags};
+use crate::prelude::*;
+
+type OpenFifo = fn(&Task, &Arc<Inode>, OpenFlags) -> Result<Box<dyn File>>;
+
+/// What depends on the caller in /proc, and so is beyond a [`FileSystem`](occlum_fs::FileSystem).
+pub trait Proc: Sync {
+    /// Checks that the caller may open, search or list a file.
+    fn check_access(&self, task: &Task, ino: Ino) -> Result<()>;
+
+    fn open_file(&self, ino: Ino) -> Box<dyn File>;
+
+    fn follow_link(&self, task: &Task, ino: Ino) -> Result<Link>;
+
+    fn link_text(&self, task: &Task, ino: Ino) -> Result<Vec<u8>>;
+}
+
+static OPEN_FIFO: Once<OpenFifo> = Once::new();
+static PROC: Once<&dyn Proc> = Once::new();
+
+pub fn register_fifos(open: OpenFifo) {
+    OPEN_FIFO.call_once(|| open);
+}
+
+pub fn register_proc(proc: &'static dyn Proc) {
+    PROC.call_once(|| proc);
+}
+
+pub(super) fn open_fifo(task: &Task, inode: &Arc<Inode>, flags: OpenFlags) -> Result<Box<dyn File>> {
+    OPEN_FIFO.get().expect("it is registered at boot")(task, inode, flags)
+}
+
+pub(super) fn proc() -> &'static dyn Proc {
+    *PROC.get().expect("it is registered before it is mounted")
+}
