@@ -10,7 +10,7 @@ CARGO_COMMANDS := --package occlum-cli --package occlum-quote --package occlum-d
 .PHONY: libos test-host hardware
 all: libos
 
-libos:
+libos: build/lib/occlum/NOTICES
 	MAKEFLAGS= scripts/build-enclave
 	MAKEFLAGS= cargo build --locked --release $(CARGO_COMMANDS)
 	install -C -D -m 644 build/cargo/enclave/occlum-enclave build/lib/occlum/enclave

@@ -97,7 +97,23 @@ def test_it_has_completions_and_the_manual(prefix):
     ]
     for shell, script in zip(["bash", "zsh", "fish"], scripts, strict=True):
         assert (share / script).read_text() == run(OCCLUM, "completions", shell).check().stdout
-    assert (share / "doc/occlum/docs/cli.md").read_text() == (ROOT / "docs/cli.md").read_text()
+    for name in "docs/reference/cli.md", "LICENSE-MIT", "LICENSE-APACHE":
+        assert (share / "doc/occlum" / name).read_text() == (ROOT / name).read_text()
+
+
+def test_it_has_the_notices_of_what_it_contains(prefix):
+    runtime, toolchain = ((prefix / "share/doc/occlum" / name).read_text() for name in ("NOTICES", "NOTICES-toolchain"))
+    components = dict(re.findall(r"^(\S+) .* \[([\d, ]*)\]$", runtime.partition("\n=====")[0], re.MULTILINE))
+    # A crate of the enclave image, and one of each command. A macro is in none of them.
+    assert {"Occlum", "musl,", "LLVM's", "Rust's", "talc", "clap", "dcap-qvl", "iced-x86"} <= set(components)
+    assert "serde_derive" not in components
+    for name, numbers in components.items():
+        assert all(f"= [{number}] =" in runtime for number in numbers.split(", ")), name
+    # The last two are for a crate that has no licence file.
+    for text in "Rich Felker", "LLVM Exceptions", "Mozilla Public License Version 2.0", "Fortanix, Inc.":
+        assert text in runtime
+    for text in "LLVM Exceptions", "GCC RUNTIME LIBRARY EXCEPTION", "Linus Torvalds":
+        assert text in toolchain
 
 
 @pytest.mark.slow
@@ -144,6 +160,9 @@ def test_the_debian_package(home):
     assert needed <= {dependency.split()[0] for dependency in depends.split(",")}
     run("apt-get", "install", "--simulate", "--no-install-recommends", package).check()
     run("dpkg-deb", "--extract", package, home / "root").check()
+    documents = home / "root/usr/share/doc/occlum"
+    assert "License: Expat\n Permission is hereby granted" in (documents / "copyright").read_text()
+    assert (documents / "NOTICES").is_file() and (documents / "NOTICES-toolchain").is_file()
     compile_and_run(home / "root/usr", home)
 
 

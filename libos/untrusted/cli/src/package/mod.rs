@@ -91,9 +91,11 @@ pub fn package(instance: &Instance, options: &Options) -> Result<()> {
 /// The programs lie as in an installation, and the rest as in an instance.
 fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
     let occlum = installation::this_program()?;
+    let enclave = installation::enclave()?;
     let mut members = vec![
         Member::program(Path::new("bin/occlum"), &occlum)?,
-        Member::file(Path::new("lib/occlum/enclave"), 0o644, &installation::enclave()?)?,
+        Member::file(Path::new("lib/occlum/enclave"), 0o644, &enclave)?,
+        Member::file(Path::new("lib/occlum/NOTICES"), 0o644, &enclave.with_file_name("NOTICES"))?,
     ];
     for name in OPTIONAL_PROGRAMS.iter().filter(|name| occlum.with_file_name(name).exists()) {
         members.push(Member::program(&Path::new("bin").join(name), &occlum.with_file_name(name))?);
