@@ -9,7 +9,8 @@ from verifier import elf_cases, twins
 
 
 def test_manual_lists_exactly_the_rules():
-    sections = re.findall(r"^## Stage (\d)(.*?)(?=^## )", (ROOT / "docs/verifier.md").read_text(), re.M | re.S)
+    manual = (ROOT / "docs/reference/verifier.md").read_text()
+    sections = re.findall(r"^## Stage (\d)(.*?)(?=^## )", manual, re.M | re.S)
     listed = [(int(stage), rule) for stage, text in sections for rule in re.findall(r"^\| `([a-z-]+)` \|", text, re.M)]
     assert listed == [rule.value for rule in Rule]
 
