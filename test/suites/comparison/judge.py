@@ -1,19 +1,10 @@
-"""Runs one job on both systems until each of its tests is as expected, or the attempts are used up.
+"""Judges one run of a job on each system. Nothing runs twice, since a second chance would hide a rare fault."""
 
-Many tests depend on timing, also on Linux. So each system collects the outcomes of its attempts, and a test agrees if
-the two have one in common. A run that hangs or ends abnormally is an error, and gets no second attempt.
-"""
-
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from comparison.races import Race
 from comparison.suites import Outcome
-
-ATTEMPTS = 3
-RACE_ATTEMPTS = 20
-
-Attempt = Callable[[], Mapping[str, Outcome]]
-"""Runs the job once, and gives the outcomes by the tests' full names."""
 
 
 @dataclass(frozen=True)
@@ -21,67 +12,51 @@ class Expected:
     """The tests of one job that do not simply pass on both systems."""
 
     differences: Collection[str] = ()
-    races: Collection[str] = ()
+    races: Mapping[str, Race] = field(default_factory=dict)
     fail_on_both: Collection[str] = ()
 
 
-@dataclass
-class History:
-    """What one test has done on each system, in the order of the attempts."""
-
-    linux: list[Outcome] = field(default_factory=list)
-    libos: list[Outcome] = field(default_factory=list)
-
-    def shared(self) -> Outcome | None:
-        """An outcome that both systems have had, and if possible not a failure."""
-        shared = [outcome for outcome in self.linux if outcome in self.libos]
-        return min(shared, key=lambda outcome: outcome.verdict == "fail", default=None)
-
-    def __str__(self) -> str:
-        def describe(outcomes: list[Outcome]) -> str:
-            return "\n".join(f"{each.verdict}\n{each.details}" for each in dict.fromkeys(outcomes)) or "did not run\n"
-
-        return f"on Linux: {describe(self.linux)}in the LibOS: {describe(self.libos)}"
-
-
 class Comparison:
-    def __init__(self, on_linux: Attempt, in_libos: Attempt, expected: Expected) -> None:
+    def __init__(self, on_linux: Mapping[str, Outcome], in_libos: Mapping[str, Outcome], expected: Expected) -> None:
+        self.outcomes = {"Linux": on_linux, "LibOS": in_libos}
+        """By the system, and then by the test's full name."""
         self._expected = expected
-        listed = (*expected.differences, *expected.races, *expected.fail_on_both)
-        self.tests = {name: History() for name in listed}
-        self.repeated: list[str] = []
-        """The tests that were not as expected at the first attempt."""
 
-        for attempt in range(1, RACE_ATTEMPTS + 1):
-            for name, outcome in on_linux().items():
-                self.tests.setdefault(name, History()).linux.append(outcome)
-            for name, outcome in in_libos().items():
-                self.tests.setdefault(name, History()).libos.append(outcome)
-            unsettled = [name for name in self.tests if self._complaint(name)]
-            if attempt == 1:
-                self.repeated = unsettled
-            if not unsettled or (attempt >= ATTEMPTS and not set(unsettled) <= set(expected.races)):
-                break
-
-    def _complaint(self, name: str) -> str | None:
-        history = self.tests[name]
-        shared = history.shared()
-        if not history.linux and not history.libos:
-            return "is listed, but there is no such test"
-        if name in self._expected.differences:
-            return "is listed as a difference, but is the same on both systems" if shared else None
-        if shared is None:
-            return "differs"
-        if name in self._expected.races:
-            return None
-        if name in self._expected.fail_on_both:
-            return None if shared.verdict == "fail" else "is listed as failing on both systems, but does not"
-        # Otherwise a fault in the set-up that broke both systems alike would pass for agreement.
-        return "fails on both systems, but is not listed" if shared.verdict == "fail" else None
+    def lost_races(self) -> Iterator[tuple[str, str]]:
+        """The test and the system, for each race that went the way that its test does not expect."""
+        for name, race in self._expected.races.items():
+            for system, outcomes in self.outcomes.items():
+                if name in outcomes and race.is_lost_in(outcomes[name]):
+                    yield name, system
 
     def problems(self) -> Iterator[str]:
-        if not self.tests:
+        listed = (self._expected.differences, self._expected.races, self._expected.fail_on_both)
+        names = sorted({name for names in (*self.outcomes.values(), *listed) for name in names})
+        if not names:
             yield "the job reported no test"
-        for name, history in self.tests.items():
+        for name in names:
             if complaint := self._complaint(name):
-                yield f"{name} {complaint}\n{history}"
+                yield f"{name} {complaint}\n{self._describe(name)}"
+
+    def _complaint(self, name: str) -> str | None:
+        on_linux, in_libos = (self._apart_from_races(name, each.get(name)) for each in self.outcomes.values())
+        if on_linux != in_libos:
+            return None if name in self._expected.differences else "differs"
+        if on_linux is None:
+            return "is listed, but there is no such test"
+        if name in self._expected.differences:
+            return "is listed as a difference, but is the same on both systems"
+        if name in self._expected.fail_on_both:
+            return None if on_linux.verdict == "fail" else "is listed as failing on both systems, but does not"
+        # Otherwise a fault in the set-up that broke both systems alike would pass for agreement.
+        return "fails on both systems, but is not listed" if on_linux.verdict == "fail" else None
+
+    def _apart_from_races(self, name: str, outcome: Outcome | None) -> Outcome | None:
+        race = self._expected.races.get(name)
+        return race.taken_out_of(outcome) if race and outcome else outcome
+
+    def _describe(self, name: str) -> str:
+        return "".join(
+            f"{system}: {each[name].verdict}\n{each[name].details}" if name in each else f"{system}: did not run\n"
+            for system, each in self.outcomes.items()
+        )

@@ -2,9 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from comparison.expectations import DIFFERENCES, FAIL_ON_BOTH, RACES
@@ -33,29 +32,29 @@ class Runner:
         self._pool.shutdown(cancel_futures=True)
 
     def _compare(self, job: str) -> Comparison:
-        def listed(table: Mapping[str, str]) -> list[str]:
+        def listed(table: Iterable[str]) -> list[str]:
             return [name for name in table if f"{name}/".startswith(f"{job}/")]
 
-        on_linux, in_libos = (partial(_attempt, system, job) for system in self._systems)
-        return Comparison(on_linux, in_libos, Expected(listed(DIFFERENCES), listed(RACES), listed(FAIL_ON_BOTH)))
+        on_linux, in_libos = (_run(system, job) for system in self._systems)
+        races = {name: RACES[name] for name in listed(RACES)}
+        return Comparison(on_linux, in_libos, Expected(listed(DIFFERENCES), races, listed(FAIL_ON_BOTH)))
 
     def summary(self) -> Iterator[str]:
-        """The counts of the jobs that have been compared, and the tests that needed more than one attempt."""
+        """The races that were lost, and the counts of the jobs that have been compared, as their runners gave them."""
         counts: dict[str, Counter[str]] = {}
         for job, future in self._futures.items():
             if future.cancelled() or future.exception():
                 continue
             comparison = future.result()
-            yield from (f"repeated: {name}" for name in comparison.repeated)
-            for history in comparison.tests.values():
-                for system, outcomes in (("Linux", history.linux), ("LibOS", history.libos)):
-                    verdict = (history.shared() or outcomes[-1]).verdict if outcomes else "missing"
-                    counts.setdefault(f"{job.split('/')[0]}, {system}", Counter())[verdict] += 1
+            yield from (f"lost its race, {system}: {name}" for name, system in comparison.lost_races())
+            for system, outcomes in comparison.outcomes.items():
+                count = counts.setdefault(f"{job.split('/')[0]}, {system}", Counter())
+                count.update(outcome.verdict for outcome in outcomes.values())
         for row, count in sorted(counts.items()):
             yield f"{row}: {count.total()} tests, " + ", ".join(f"{n} {verdict}" for verdict, n in count.most_common())
 
 
-def _attempt(system: Linux | LibOS, full_name: str) -> dict[str, Outcome]:
+def _run(system: Linux | LibOS, full_name: str) -> dict[str, Outcome]:
     suite_name, job = full_name.split("/")
     suite = SUITES[suite_name]
     result = system.run(suite, job)

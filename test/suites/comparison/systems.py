@@ -1,6 +1,6 @@
 """The two systems that run a job. They have the same files but for the programs' guards, and the same environment.
 
-Every job starts from the pristine image, so jobs can run at the same time and be repeated.
+Every job starts from the pristine image, so jobs can run at the same time.
 """
 
 import os
