@@ -3,8 +3,7 @@
 use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 use occlum_platform::pages;
 
-use crate::arg::InBytes;
-use crate::arg::OutBytes;
+use crate::arg::{InBytes, OutBytes};
 use crate::prelude::*;
 use crate::process::UserBuffer;
 use crate::vfs;

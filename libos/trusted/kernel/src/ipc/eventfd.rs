@@ -4,8 +4,7 @@ use linux_raw_sys::general::EFD_SEMAPHORE;
 
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::{Blocking, CreateFlags, Queues, events_if, expect_whole};
-use crate::vfs::{Events, File, Io, Whence};
+use crate::vfs::{Blocking, CreateFlags, Events, File, Io, Queues, Whence, events_if, expect_whole};
 
 const MAX_COUNT: u64 = u64::MAX - 1;
 

@@ -10,8 +10,7 @@ use crate::prelude::*;
 use crate::process::Process;
 use crate::sched::Observer;
 use crate::signal::{Info, Signal, SignalSet};
-use crate::vfs::{Blocking, CreateFlags, events_if, expect_whole, progress_or};
-use crate::vfs::{Events, Fd, File, Io, Whence};
+use crate::vfs::{Blocking, CreateFlags, Events, Fd, File, Io, Whence, events_if, expect_whole, progress_or};
 
 /// A `signalfd_siginfo`.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -8,13 +8,11 @@ use linux_raw_sys::general::{
 };
 
 use super::eventfd::read_count;
-use crate::arg::Sink;
-use crate::arg::flags;
+use crate::arg::{Sink, flags};
 use crate::prelude::*;
 use crate::process::{Clock, IntervalTimer};
 use crate::time::{Itimerspec, Setting};
-use crate::vfs::{CreateFlags, events_if};
-use crate::vfs::{Events, Fd, File, Io, OpenFile, Whence};
+use crate::vfs::{CreateFlags, Events, Fd, File, Io, OpenFile, Whence, events_if};
 
 flags! {
     pub struct SetFlags {

@@ -5,14 +5,12 @@ use core::mem::offset_of;
 use super::control::Ancillary;
 use super::syscalls::{MAX_ADDRESS, read_address, write_address};
 use super::{MessageFlags, Received, Transfer, socket_of};
-use crate::arg::Source;
-use crate::arg::{InBytes, OutBytes};
+use crate::arg::{InBytes, OutBytes, Source};
 use crate::prelude::*;
 use crate::process::UserBuffer;
 use crate::sched;
 use crate::time::Timespec;
-use crate::vfs::progress_or;
-use crate::vfs::{Fd, OpenFile};
+use crate::vfs::{Fd, OpenFile, progress_or};
 
 /// Linux's `UIO_MAXIOV`: the most pieces in a message, and the most messages that one call sends or receives.
 const MAX_COUNT: usize = 1024;

@@ -15,11 +15,9 @@ use linux_raw_sys::net as linux;
 use occlum_fs::Kind;
 use options::Options;
 
-use crate::arg::flags;
-use crate::arg::{Sink, Source};
+use crate::arg::{Sink, Source, flags};
 use crate::prelude::*;
-use crate::vfs::Blocking;
-use crate::vfs::{Events, File, Io, Metadata, OpenFile};
+use crate::vfs::{Blocking, Events, File, Io, Metadata, OpenFile};
 
 /// The bytes of a `sockaddr`, which only its family understands.
 type Address = Vec<u8>;

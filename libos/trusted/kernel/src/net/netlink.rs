@@ -13,8 +13,7 @@ use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, So
 use crate::account::Charge;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::Events;
-use crate::vfs::{Blocking, Queues, events_if, expect_whole};
+use crate::vfs::{Blocking, Events, Queues, events_if, expect_whole};
 
 // From <linux/netlink.h> and <linux/rtnetlink.h>.
 const NETLINK_ROUTE: u32 = 0;

@@ -6,8 +6,7 @@ use super::netlink::NetlinkSocket;
 use super::unix::UnixSocket;
 use super::{Address, MessageFlags, Socket, SocketFile, Transfer, inet, socket_of};
 use crate::prelude::*;
-use crate::vfs::CreateFlags;
-use crate::vfs::{Fd, OpenFlags};
+use crate::vfs::{CreateFlags, Fd, OpenFlags};
 
 /// The size of a `sockaddr_storage`.
 pub(super) const MAX_ADDRESS: usize = 128;

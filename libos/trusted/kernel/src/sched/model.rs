@@ -35,8 +35,9 @@ fn park_and_notify(count: usize) {
     while events.load(SeqCst) < count {
         parking.park(|| {
             if parking.commit() {
-                thread::park();
-                assert!(is_queued.swap(false, SeqCst));
+                while !is_queued.swap(false, SeqCst) {
+                    thread::park();
+                }
             }
         });
     }

@@ -10,8 +10,7 @@ use super::frame::Interruptions;
 use super::stack::AlternateStack;
 use super::{Info, Signal, SignalSet, Stop};
 use crate::prelude::*;
-use crate::process::trace;
-use crate::process::{self, Event};
+use crate::process::{self, Event, trace};
 use crate::sched;
 
 /// What only the thread itself needs to see.

@@ -1,4 +1,4 @@
-//! Keeps docs/syscalls.md equal to the table. With `UPDATE_DOCS` set, the test writes the page.
+//! Keeps docs/reference/syscalls.md equal to the table. With `UPDATE_DOCS` set, the test writes the page.
 
 extern crate std;
 
@@ -10,7 +10,7 @@ use syscalls::Sysno;
 use super::table::CALLS;
 use crate::prelude::*;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/syscalls.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/reference/syscalls.md");
 
 fn render() -> String {
     let mut calls: Vec<Sysno> = Sysno::iter().collect();

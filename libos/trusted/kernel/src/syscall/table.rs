@@ -1,4 +1,4 @@
-//! The one list of system calls. Dispatch, the trace and docs/syscalls.md all come from it.
+//! The one list of system calls. Dispatch, the trace and docs/reference/syscalls.md all come from it.
 //!
 //! A call that falls short of Linux's is marked `partial`, with its limit. One that is not listed gives `ENOSYS`.
 

@@ -9,8 +9,7 @@ use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::sched;
 use crate::tty::descriptor::HostDescriptor;
-use crate::vfs::{self, Events, File, Io, Metadata, OpenFlags, Whence};
-use crate::vfs::{progress_or, report_count, signal_broken_pipe};
+use crate::vfs::{self, Events, File, Io, Metadata, OpenFlags, Whence, progress_or, report_count, signal_broken_pipe};
 
 /// The device of the host's files. No file of the instance has it, so the host cannot make one look like another.
 const HOST_DEVICE: u64 = vfs::device_number(0, 0xFF);

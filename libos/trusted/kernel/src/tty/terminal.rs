@@ -12,8 +12,7 @@ use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::time::SECOND;
-use crate::vfs::{self, Events, File, Io, OpenFlags};
-use crate::vfs::{Blocking, progress_or, report_count};
+use crate::vfs::{self, Blocking, Events, File, Io, OpenFlags, progress_or, report_count};
 
 const LOOK_AGAIN_AFTER: u64 = SECOND / 50;
 

@@ -9,8 +9,7 @@ use occlum_fs::BLOCK_SIZE;
 
 use crate::account::Charge;
 use crate::prelude::*;
-use crate::sched;
-use crate::sched::charge_caller;
+use crate::sched::{self, charge_caller};
 
 /// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
 pub(super) const SIZE: usize = 256 << 10;

@@ -12,6 +12,7 @@ use super::bounce::{Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
 use super::mount::{Locked, Medium};
 use super::{Entry, Inode};
+use crate::account;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Resource;
@@ -87,9 +88,7 @@ impl Inode {
             return Err(ENOSPC.because("there is not that much free space"));
         }
         match self.mount.medium {
-            Medium::Memory => {
-                crate::account::ensure_available(missing as usize).map_err(|error| ENOSPC.because(error.reason))
-            }
+            Medium::Memory => account::ensure_available(missing as usize).map_err(|error| ENOSPC.because(error.reason)),
             _ => Ok(()),
         }
     }

@@ -12,6 +12,7 @@ use super::mount::{Locked, Mount};
 use super::{Inode, Metadata, PATH_MAX};
 use crate::account::Charge;
 use crate::prelude::*;
+use crate::sched::current_account;
 
 /// About what an entry takes, with its name, its inode and its place in the cache.
 pub(super) const SIZE: usize = 768;
@@ -32,7 +33,7 @@ pub(super) struct Place {
 
 impl Entry {
     fn new(inode: Arc<Inode>, place: Place) -> Arc<Self> {
-        let _charge = inode.is_dir().then(crate::sched::current_account).flatten().map(|account| account.record(SIZE));
+        let _charge = inode.is_dir().then(current_account).flatten().map(|account| account.record(SIZE));
         Arc::new(Self { inode, place: SpinLock::new(place), removed: AtomicBool::new(false), _charge })
     }
 
@@ -122,7 +123,7 @@ impl Entry {
         if let Some(child) = cached.filter(|child| Arc::ptr_eq(&child.inode, &inode)) {
             return Ok(child);
         }
-        if let Some(account) = inode.is_dir().then(crate::sched::current_account).flatten() {
+        if let Some(account) = inode.is_dir().then(current_account).flatten() {
             account.charge_essential(SIZE)?;
         }
         Ok(self.adopt(fs, name, inode))

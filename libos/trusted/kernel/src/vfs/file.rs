@@ -14,8 +14,7 @@ use super::mount::Mount;
 use super::owner::Ownership;
 use super::{Entry, Metadata, locks};
 use crate::account::{Account, Charge};
-use crate::arg::flags;
-use crate::arg::{Sink, Source};
+use crate::arg::{Sink, Source, flags};
 use crate::prelude::*;
 use crate::sched;
 

@@ -11,6 +11,7 @@ use occlum_fs::{Errno, Result};
 
 use crate::account::Account;
 use crate::prelude::SpinLock;
+use crate::sched::current_account;
 use crate::vfs::mount::Medium;
 use crate::vfs::tree;
 
@@ -40,7 +41,7 @@ struct Holder {
 
 impl Holder {
     fn current() -> Option<Self> {
-        crate::sched::current_account().map(|account| Self { user: account.user(), account })
+        current_account().map(|account| Self { user: account.user(), account })
     }
 
     fn key(&self) -> usize {

@@ -8,8 +8,7 @@ use occlum_fs::{Ino, Kind, ROOT};
 use super::{process_files as of_process, system_files as of_system};
 use crate::prelude::*;
 use crate::process::{self, Process, Thread};
-use crate::vfs::MAX_DESCRIPTORS;
-use crate::vfs::{Entry, Fd};
+use crate::vfs::{Entry, Fd, MAX_DESCRIPTORS};
 
 pub const GONE: Error = ENOENT.because("the process or descriptor is gone");
 

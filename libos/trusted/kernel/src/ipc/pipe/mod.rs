@@ -16,8 +16,10 @@ use occlum_fs::Kind;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::MutexGuard;
-use crate::vfs::{Blocking, CreateFlags, Queues, events_if, progress_or, report_count, signal_broken_pipe};
-use crate::vfs::{Events, File, Io, Metadata, OpenFlags};
+use crate::vfs::{
+    Blocking, CreateFlags, Events, File, Io, Metadata, OpenFlags, Queues, events_if, progress_or, report_count,
+    signal_broken_pipe,
+};
 
 /// Linux's `pipe-max-size`, which only root may exceed.
 const MAX_UNPRIVILEGED_CAPACITY: usize = 1 << 20;

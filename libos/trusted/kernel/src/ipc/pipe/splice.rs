@@ -8,12 +8,10 @@ use linux_raw_sys::general as linux;
 use super::buffer::PAGE_COST;
 use super::{BROKEN, End, FULL, Pipe, State};
 use crate::account::Charge;
-use crate::arg::IoVec;
-use crate::arg::flags;
+use crate::arg::{IoVec, flags};
 use crate::prelude::*;
 use crate::process::UserBuffer;
-use crate::vfs::{Blocking, progress_or, signal_broken_pipe};
-use crate::vfs::{Fd, Io, OpenFile, OpenFlags};
+use crate::vfs::{Blocking, Fd, Io, OpenFile, OpenFlags, progress_or, signal_broken_pipe};
 
 /// The most bytes that one call moves.
 const MAX_LENGTH: usize = 256 << 10;

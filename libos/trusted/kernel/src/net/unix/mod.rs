@@ -23,8 +23,7 @@ use super::{Address, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::account::Charge;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::Events;
-use crate::vfs::{Blocking, events_if, report_count};
+use crate::vfs::{Blocking, Events, events_if, report_count};
 
 const NOT_CONNECTED: Error = ENOTCONN.because("the socket is not connected");
 const NO_URGENT_DATA: Error = EOPNOTSUPP.because("Unix sockets here have no out-of-band data");

@@ -16,7 +16,7 @@ use nesting::Link;
 
 use crate::prelude::*;
 use crate::sched;
-use crate::vfs::{Events, Fd, File, OpenFile, Whence};
+use crate::vfs::{Events, Fd, File, OpenFile, Whence, events_if, progress_or};
 
 const NOT_WATCHED: Error = ENOENT.because("the instance does not watch that file");
 
@@ -146,7 +146,7 @@ impl Instance {
             }
             if let Err(error) = events.at(count).write(task, &EpollEvent { mask: found.bits(), data: interest.data }) {
                 self.list(&interest, true);
-                return crate::vfs::progress_or(count, Err(error));
+                return progress_or(count, Err(error));
             }
             if interest.mode.contains(Mode::ONESHOT) {
                 interest.is_active.store(false, SeqCst);
@@ -178,7 +178,7 @@ impl File for Epoll {
     }
 
     fn poll(&self, task: &Task) -> Events {
-        crate::vfs::events_if(self.0.has_events(task), Events::READABLE)
+        events_if(self.0.has_events(task), Events::READABLE)
     }
 
     fn wait_queues(&self, _interest: Events) -> [Option<&WaitQueue>; 2] {

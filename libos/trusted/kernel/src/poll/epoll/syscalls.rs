@@ -7,8 +7,7 @@ use crate::poll::{deadline_in, with_mask};
 use crate::prelude::*;
 use crate::signal::SignalSet;
 use crate::time::Timespec;
-use crate::vfs::CreateFlags;
-use crate::vfs::{Events, Fd, OpenFile};
+use crate::vfs::{CreateFlags, Events, Fd, OpenFile};
 
 const MAX_EVENTS: i32 = i32::MAX / size_of::<EpollEvent>() as i32;
 

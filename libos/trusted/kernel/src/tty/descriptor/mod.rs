@@ -16,8 +16,7 @@ use crate::arg::{Sink, Source};
 use crate::hostio::{self, Fd};
 use crate::prelude::*;
 use crate::sched;
-use crate::vfs::{Blocking, Queues, progress_or};
-use crate::vfs::{Events, Io};
+use crate::vfs::{Blocking, Events, Io, Queues, events_if, progress_or};
 
 /// The most bytes in one transfer.
 const MAX_TRANSFER: usize = 256 << 10;
@@ -161,8 +160,7 @@ impl HostDescriptor {
         if !is_final {
             self.watch.arm(wanted - found);
         }
-        found & (wanted | Events::ERR | Events::HUP)
-            | crate::vfs::events_if(!self.unread.lock().is_empty(), Events::READABLE)
+        found & (wanted | Events::ERR | Events::HUP) | events_if(!self.unread.lock().is_empty(), Events::READABLE)
     }
 
     /// An `ioctl`. One that takes a pointer is given `argument`, and what it leaves there is returned.

@@ -5,11 +5,9 @@ use occlum_platform::host;
 
 use crate::hostio::{self, Fd, Op, Ticket};
 use crate::prelude::*;
-use crate::sched::Observer;
-use crate::sched::Timer;
+use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
-use crate::vfs::Events;
-use crate::vfs::Queues;
+use crate::vfs::{Events, Queues};
 
 /// For a descriptor that the host cannot poll. io_uring also ends every poll of a socket that its peer has shut down.
 const LOOK_AGAIN_AFTER: u64 = SECOND / 100;

@@ -8,8 +8,7 @@ use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::tty::{self, Terminal};
-use crate::vfs::{Blocking, events_if, expect_whole, report_count};
-use crate::vfs::{Events, File, Io, OpenFile, OpenFlags};
+use crate::vfs::{Blocking, Events, File, Io, OpenFile, OpenFlags, events_if, expect_whole, report_count};
 
 struct Master {
     pty: Arc<Pty>,

@@ -16,8 +16,7 @@ use crate::account::Charge;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::signal::{Signal, SignalSet};
-use crate::vfs::{Blocking, Queues, events_if, progress_or};
-use crate::vfs::{Events, Io};
+use crate::vfs::{Blocking, Events, Io, Queues, events_if, progress_or};
 
 /// The most bytes that a write takes in one step.
 const CHUNK: usize = 2048;

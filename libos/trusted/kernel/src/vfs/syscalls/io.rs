@@ -3,8 +3,7 @@
 use linux_raw_sys::general as linux;
 
 use super::unsigned;
-use crate::arg::{Hex, InBytes, OutBytes, flags};
-use crate::arg::{IoVec, Sink};
+use crate::arg::{Hex, InBytes, IoVec, OutBytes, Sink, flags};
 use crate::prelude::*;
 use crate::process::UserBuffer;
 use crate::vfs::directory::Directory;

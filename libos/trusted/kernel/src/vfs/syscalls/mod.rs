@@ -24,8 +24,7 @@ use core::fmt::{self, Write};
 
 use super::DirFd;
 use super::walk::{AtFlags, Target, resolve};
-use crate::arg::Arg;
-use crate::arg::Line;
+use crate::arg::{Arg, Line};
 use crate::prelude::*;
 
 /// A file's type and permissions.

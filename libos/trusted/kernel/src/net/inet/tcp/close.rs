@@ -6,8 +6,7 @@ use super::{Endpoint, Phase, State};
 use crate::hostio;
 use crate::net::inet::{BROKEN, NOT_CONNECTED};
 use crate::prelude::*;
-use crate::sched::Observer;
-use crate::sched::Timer;
+use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
 
 /// A closed connection is reset if its peer takes nothing for this long.

@@ -15,11 +15,9 @@ use crate::net::inet::ports::{self, Found};
 use crate::net::inet::{Protocol, SOCKET_COST, host, policy};
 use crate::prelude::*;
 use crate::process::trace;
-use crate::sched::Observer;
-use crate::sched::Timer;
+use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
-use crate::vfs::Blocking;
-use crate::vfs::Events;
+use crate::vfs::{Blocking, Events};
 
 const CONNECTED: Error = EISCONN.because("the socket is connected or listening");
 pub const NOT_LISTENING: Error = ECONNREFUSED.because("the SIP that has the port is not listening");

@@ -6,8 +6,7 @@
 use super::{Endpoint, Link, Phase, State};
 use crate::net::inet::BROKEN;
 use crate::prelude::*;
-use crate::vfs::Events;
-use crate::vfs::events_if;
+use crate::vfs::{Events, events_if};
 
 impl State {
     fn owes_end(&self) -> bool {

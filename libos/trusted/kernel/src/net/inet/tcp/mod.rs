@@ -25,8 +25,7 @@ use crate::account::Charge;
 use crate::net::options::Options;
 use crate::prelude::*;
 use crate::sched::Timer;
-use crate::vfs::Events;
-use crate::vfs::{Queues, events_if};
+use crate::vfs::{Events, Queues, events_if};
 
 #[derive(Default)]
 enum Phase {

@@ -86,6 +86,12 @@ impl Inbox {
     }
 }
 
+impl State {
+    fn awaits_bytes(&self) -> bool {
+        matches!(self.phase, Phase::Connected) && self.inbox.len() == 0 && !self.inbox.has_ended()
+    }
+}
+
 impl Endpoint {
     pub(super) fn keep_receiving(self: &Arc<Self>, state: &mut State) {
         let inbox = &mut state.inbox;
@@ -169,7 +175,13 @@ impl Endpoint {
             }
             if done >= enough { Ok(true) } else { Err(EMPTY) }
         };
+        let mut attempts = 0u64;
         let result = transfer.blocking.retry(transfer.task, &self.queues.readable, || {
+            // A wait makes two attempts before it sleeps, and taking the turn costs more than this look.
+            attempts += 1;
+            if attempts <= 2 && self.state.lock().awaits_bytes() {
+                return Err(EMPTY);
+            }
             while !step()? {
                 sched::give_way()?;
             }

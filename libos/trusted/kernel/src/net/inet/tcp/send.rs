@@ -10,8 +10,7 @@ use crate::net::inet::{ALLOWANCE, BROKEN, FULL};
 use crate::net::options::DEFAULT_BUFFER;
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
-use crate::sched::Timer;
-use crate::sched::{self, Observer};
+use crate::sched::{self, Observer, Timer};
 use crate::time::SECOND;
 use crate::vfs::{progress_or, signal_broken_pipe};
 

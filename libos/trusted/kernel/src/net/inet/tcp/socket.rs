@@ -15,8 +15,7 @@ use crate::net::inet::{Common, MTU, NO_URGENT_DATA, NOT_CONNECTED};
 use crate::net::options::{Options, bytes_of, error_number, parse};
 use crate::net::{Address, MessageFlags, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
-use crate::vfs::Events;
-use crate::vfs::{Blocking, report_count};
+use crate::vfs::{Blocking, Events, report_count};
 
 /// The size of a segment on Linux's loopback interface.
 const SEGMENT: u32 = 65_483;

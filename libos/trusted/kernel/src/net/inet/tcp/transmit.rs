@@ -12,8 +12,7 @@ use crate::hostio::{self, Buffer, Completion, Op, Ticket};
 use crate::net::inet::host::{self, HostSocket};
 use crate::net::inet::linger::Linger;
 use crate::prelude::*;
-use crate::sched::Observer;
-use crate::sched::Timer;
+use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
 use crate::vfs::Events;
 

@@ -24,8 +24,7 @@ use crate::net::control::Ancillary;
 use crate::net::options::{Options, bytes_of, error_number};
 use crate::net::{Address, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
 use crate::prelude::*;
-use crate::vfs::Events;
-use crate::vfs::{Blocking, Queues, events_if, report_count};
+use crate::vfs::{Blocking, Events, Queues, events_if, report_count};
 
 #[derive(Default)]
 struct State {
