@@ -13,7 +13,7 @@ pub enum Step {
     QuotingTarget,
     /// Turns a `REPORT` for that target into a quote.
     Quote,
-    /// Offers a quote to whoever connects, and waits for a reply.
+    /// Sends a quote to whoever connects, and waits for a reply.
     AwaitKey,
     /// Sends a receipt to the one who replied, unless it is empty, and hangs up.
     SendReceipt,

@@ -1,6 +1,11 @@
 //! The rings through which the enclave asks for I/O. Their entries are those of Linux's io_uring, so that the host's
 //! kernel can read them directly. Where it has no io_uring, the host's own code reads the same entries at each exit.
 
+use linux_raw_sys::io_uring::{
+    IORING_CQE_BUFFER_SHIFT, IORING_CQE_F_BUFFER, IORING_SQ_CQ_OVERFLOW, IORING_SQ_TASKRUN, io_uring_buf, io_uring_cqe,
+    io_uring_op, io_uring_sqe, io_uring_sqe_flags_bit,
+};
+use linux_raw_sys::net::MSG_DONTWAIT;
 use num_enum::TryFromPrimitive;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +16,9 @@ pub const SUBMISSIONS: u32 = 512;
 pub const COMPLETIONS: u32 = 2048;
 pub const OFFERS: u32 = 512;
 
-pub const SUBMISSION_SIZE: u64 = 64;
-pub const COMPLETION_SIZE: u64 = 16;
-pub const OFFER_SIZE: u64 = 16;
+pub const SUBMISSION_SIZE: u64 = size_of::<io_uring_sqe>() as u64;
+pub const COMPLETION_SIZE: u64 = size_of::<io_uring_cqe>() as u64;
+pub const OFFER_SIZE: u64 = size_of::<io_uring_buf>() as u64;
 
 /// The most bytes that one receive brings, which is enough for any datagram.
 pub const RECEIVE_SIZE: u32 = 64 << 10;
@@ -41,27 +46,26 @@ pub struct Layout {
 /// The most bytes in an encoded [`Layout`].
 pub const MAX_LAYOUT: usize = 64;
 
-/// The bits of the rings' flags which say that the host holds completions back until the next exit:
-/// `IORING_SQ_CQ_OVERFLOW` and `IORING_SQ_TASKRUN`.
-pub const HELD_BACK: u32 = OVERFLOW | 1 << 2;
-pub const OVERFLOW: u32 = 1 << 1;
+/// The bits of the rings' flags which say that the host holds completions back until the next exit.
+pub const HELD_BACK: u32 = OVERFLOW | IORING_SQ_TASKRUN;
+pub const OVERFLOW: u32 = IORING_SQ_CQ_OVERFLOW;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromPrimitive)]
 #[repr(u8)]
 pub enum Opcode {
-    Sync = 3,
-    Poll = 6,
-    WriteBack = 8,
-    SendMsg = 9,
-    RecvMsg = 10,
-    Accept = 13,
-    Cancel = 14,
-    Close = 19,
-    Read = 22,
-    Write = 23,
-    Send = 26,
-    Recv = 27,
-    Shutdown = 34,
+    Sync = io_uring_op::IORING_OP_FSYNC as u8,
+    Poll = io_uring_op::IORING_OP_POLL_ADD as u8,
+    WriteBack = io_uring_op::IORING_OP_SYNC_FILE_RANGE as u8,
+    SendMsg = io_uring_op::IORING_OP_SENDMSG as u8,
+    RecvMsg = io_uring_op::IORING_OP_RECVMSG as u8,
+    Accept = io_uring_op::IORING_OP_ACCEPT as u8,
+    Cancel = io_uring_op::IORING_OP_ASYNC_CANCEL as u8,
+    Close = io_uring_op::IORING_OP_CLOSE as u8,
+    Read = io_uring_op::IORING_OP_READ as u8,
+    Write = io_uring_op::IORING_OP_WRITE as u8,
+    Send = io_uring_op::IORING_OP_SEND as u8,
+    Recv = io_uring_op::IORING_OP_RECV as u8,
+    Shutdown = io_uring_op::IORING_OP_SHUTDOWN as u8,
 }
 
 /// An `io_uring_sqe`, but for its `user_data` and the fields that stay zero.
@@ -81,10 +85,10 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// `IOSQE_ASYNC`: a worker of the host's does it, not the thread that submits it.
-    pub const BACKGROUND: u8 = 1 << 4;
-    /// `IOSQE_BUFFER_SELECT`: the host takes one of the buffers on offer once there is data.
-    pub const TAKES_OFFER: u8 = 1 << 5;
+    /// A worker of the host's does it, not the thread that submits it.
+    pub const BACKGROUND: u8 = 1 << io_uring_sqe_flags_bit::IOSQE_ASYNC_BIT as u8;
+    /// The host takes one of the buffers on offer once there is data.
+    pub const TAKES_OFFER: u8 = 1 << io_uring_sqe_flags_bit::IOSQE_BUFFER_SELECT_BIT as u8;
 
     pub const fn new(opcode: Opcode, fd: u32) -> Self {
         Self { opcode, flags: 0, priority: 0, fd, offset: 0, address: 0, length: 0, op_flags: 0 }
@@ -92,7 +96,6 @@ impl Submission {
 
     /// Whether `EAGAIN` is an answer that the operation asks for. A stream's `Read` or `Write` may find it not ready.
     pub fn may_give_up(&self) -> bool {
-        const MSG_DONTWAIT: u32 = 0x40;
         match self.opcode {
             Opcode::Send | Opcode::SendMsg | Opcode::Recv | Opcode::RecvMsg => self.op_flags & MSG_DONTWAIT != 0,
             Opcode::Read | Opcode::Write => self.offset == CURRENT_OFFSET,
@@ -134,11 +137,13 @@ pub struct Reply {
 
 impl Reply {
     pub fn encode(&self) -> [u64; 2] {
-        let flags = self.buffer.map_or(0, |number| u64::from(number) << 16 | 1);
-        [self.token, u64::from(self.result as u32) | flags << 32]
+        let flags = self.buffer.map_or(0, |number| u32::from(number) << IORING_CQE_BUFFER_SHIFT | IORING_CQE_F_BUFFER);
+        [self.token, u64::from(self.result as u32) | u64::from(flags) << 32]
     }
 
     pub fn decode([token, rest]: [u64; 2]) -> Self {
-        Self { token, result: rest as i32, buffer: (rest >> 32 & 1 != 0).then_some((rest >> 48) as u16) }
+        let flags = (rest >> 32) as u32;
+        let buffer = (flags & IORING_CQE_F_BUFFER != 0).then_some((flags >> IORING_CQE_BUFFER_SHIFT) as u16);
+        Self { token, result: rest as i32, buffer }
     }
 }

@@ -30,11 +30,11 @@ pub const OFFERS: u64 = buffer(crate::layout::MAX_CPUS);
 pub const RECEIVE_BUFFERS: u64 = OFFERS + (ring::OFFERS as u64 * ring::OFFER_SIZE).next_multiple_of(PAGE);
 
 /// The memory from which the enclave allocates all other buffers. Only the pages that it touches cost anything.
-pub const POOL: u64 = (RECEIVE_BUFFERS + ring::OFFERS as u64 * ring::RECEIVE_STRIDE).next_multiple_of(PAGE);
-pub const POOL_SIZE: u64 = 2 << 30;
+pub const BUFFER_HEAP: u64 = (RECEIVE_BUFFERS + ring::OFFERS as u64 * ring::RECEIVE_STRIDE).next_multiple_of(PAGE);
+pub const BUFFER_HEAP_SIZE: u64 = 2 << 30;
 
 /// Where the volume's log is mapped, as far as it is [reserved](crate::call::Call::ReserveLog).
-pub const LOG: u64 = POOL + POOL_SIZE;
+pub const LOG: u64 = BUFFER_HEAP + BUFFER_HEAP_SIZE;
 pub const LOG_SIZE: u64 = 32 << 20;
 
 pub const SIZE: u64 = LOG + LOG_SIZE;

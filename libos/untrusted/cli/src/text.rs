@@ -29,6 +29,8 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// A path for a message: on one line, whatever it holds, and fit to paste into a shell.
+///
+/// `shlex` would leave control characters as they are, and quote every letter outside ASCII.
 pub fn quoted(path: impl AsRef<Path>) -> String {
     let text = path.as_ref().to_string_lossy();
     if text.contains(char::is_control) {

@@ -129,9 +129,9 @@ pub fn reserve_addresses(size: u64) -> io::Result<u64> {
 
 /// Whether the kernel lets programs set FS and GS, which the enclave does.
 pub fn has_fsgsbase() -> bool {
-    const HWCAP2_FSGSBASE: u64 = 2;
-    // SAFETY: has no preconditions.
-    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+    const HWCAP2_FSGSBASE: usize = 2;
+    let (_, hwcap2) = rustix::param::linux_hwcap();
+    hwcap2 & HWCAP2_FSGSBASE != 0
 }
 
 /// Reads no further than the instruction goes, which may be to the end of the code.

@@ -21,8 +21,10 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
     let cpu = || machine.cpus.get(a as usize).ok_or_else(invalid);
     match call {
         Call::Launch => {
-            let room = buffer.get_mut(..machine.launch.len()).ok_or(io::Error::from_raw_os_error(libc::E2BIG))?;
-            room.copy_from_slice(&machine.launch);
+            // The enclave asks once, and the owner's key is then wiped from this copy.
+            let launch = std::mem::take(&mut *machine.launch.lock().expect("a panic ends the process"));
+            let room = buffer.get_mut(..launch.len()).ok_or(io::Error::from_raw_os_error(libc::E2BIG))?;
+            room.copy_from_slice(&launch);
             return Ok(room.len() as u64);
         }
         Call::Finish => {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use occlum_abi::shared::{CLOCK_EPOCH, CLOCK_SCALE, CLOCK_TICKS, CLOCK_TIME, CLOCK_VERSION};
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::shared::Shared;
 
@@ -12,19 +13,17 @@ use crate::shared::Shared;
 const FIRST_SPAN: u64 = 100_000;
 const UPDATE_INTERVAL: u64 = 1_000_000;
 
-fn read(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: writes only `time`.
-    unsafe { libc::clock_gettime(clock, &raw mut time) };
+fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 pub fn monotonic() -> u64 {
-    read(libc::CLOCK_MONOTONIC)
+    read(ClockId::Monotonic)
 }
 
-pub fn timespec(duration: Duration) -> libc::timespec {
-    libc::timespec { tv_sec: duration.as_secs() as i64, tv_nsec: duration.subsec_nanos().into() }
+pub fn timespec(duration: Duration) -> Timespec {
+    Timespec { tv_sec: duration.as_secs() as i64, tv_nsec: duration.subsec_nanos().into() }
 }
 
 /// The counter and the clocks at one moment.
@@ -41,7 +40,7 @@ impl Sample {
         // SAFETY: only reads the counter.
         let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
         let once = |_| {
-            let (before, time, real, after) = (ticks(), monotonic(), read(libc::CLOCK_REALTIME), ticks());
+            let (before, time, real, after) = (ticks(), monotonic(), read(ClockId::Realtime), ticks());
             (after.wrapping_sub(before), Self { ticks: before, time, epoch: real.saturating_sub(time) })
         };
         (0..3).map(once).min_by_key(|(duration, _)| *duration).expect("there are three").1

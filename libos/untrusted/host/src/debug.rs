@@ -11,15 +11,19 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use occlum_abi::Outcome;
 use occlum_abi::debug::{Debugger, Message};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::clock::timespec;
 
 /// Tell the debugger which descriptors it has inherited.
 const CHANNEL_VARIABLE: &str = "OCCLUM_DEBUG_CHANNEL";
 const MEMORY_VARIABLE: &str = "OCCLUM_DEBUG_MEMORY";
 /// How long a virtual CPU waits for a request that is expected.
-const PATIENCE_MS: i32 = 1;
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 static CHANNEL: OnceLock<UnixStream> = OnceLock::new();
 
@@ -45,9 +49,8 @@ pub(crate) fn send(length: u64, buffer: &[u8]) -> io::Result<()> {
 }
 
 pub(crate) fn receive(is_expected: bool, buffer: &mut [u8]) -> io::Result<u64> {
-    let mut wanted = libc::pollfd { fd: channel()?.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: the one entry outlives the call.
-    if unsafe { libc::poll(&mut wanted, 1, if is_expected { PATIENCE_MS } else { 0 }) } != 1 {
+    let timeout = timespec(if is_expected { REQUEST_TIMEOUT } else { Duration::ZERO });
+    if poll(&mut [PollFd::new(channel()?, PollFlags::IN)], Some(&timeout)) != Ok(1) {
         return Ok(0);
     }
     let request = read_frame(channel()?)?;

@@ -3,9 +3,10 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::thread;
 use std::time::Duration;
-use std::{mem, ptr, thread};
 
+use nix::sys::signal::{SigSet, SigmaskHow};
 use occlum_abi::shared;
 
 use crate::clock;
@@ -121,20 +122,13 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
 
 /// The signal is blocked from the last look at `is_woken` until the wait begins, so it cannot be lost in between.
 fn listen(engine: &dyn Engine, sleeper: &Sleeper, count: u32, timeout: Duration) {
-    // SAFETY: zeros are an empty set, and the calls write only what they are given.
-    let usual = unsafe {
-        let (mut interrupt, mut usual) = (mem::zeroed(), mem::zeroed());
-        libc::sigaddset(&raw mut interrupt, tick::INTERRUPT);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const interrupt, &raw mut usual);
-        usual
-    };
+    let usual = SigSet::from(tick::SIGNAL).thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("the set is valid");
     sleeper.is_in_rings.store(true, SeqCst);
     if !sleeper.is_woken.load(SeqCst) {
         engine.wait(count, timeout, &usual);
     }
     sleeper.is_in_rings.store(false, SeqCst);
-    // SAFETY: the set outlives the call.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const usual, ptr::null_mut()) };
+    usual.thread_set_mask().expect("the set is valid");
 }
 
 /// For a virtual CPU that has left the enclave for a tick: keeps I/O going while it is busy.

@@ -29,7 +29,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use backend::Backend;
@@ -37,7 +37,7 @@ pub use fatal::die_of;
 pub use load::Blueprint;
 use machine::Machine;
 use memmap2::MmapOptions;
-use occlum_abi::{Config, Launch, Outcome, PAGE, Report};
+use occlum_abi::{Config, Launch, Outcome, Report};
 use sgx_isa::Sigstruct;
 pub use sim::{SimulatedCpu, has_mpx};
 
@@ -88,14 +88,14 @@ pub fn run(run: Run) -> std::io::Result<Finished> {
 
 /// The same, on the back end that `start` makes. Tests have back ends of their own.
 pub fn run_on(
-    run: Run,
+    mut run: Run,
     start: impl FnOnce(&Run, &Blueprint) -> std::io::Result<&'static dyn Backend>,
 ) -> std::io::Result<Finished> {
     let clock = clock::Clock::start();
     // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
-    let image = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
+    let elf = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
     let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.key_files)?;
-    let backend = start(&run, &Blueprint::new(&image, &run.config)?)?;
+    let backend = start(&run, &Blueprint::new(&elf, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
     let machine: &Machine = Box::leak(Box::new(Machine {
@@ -103,7 +103,7 @@ pub fn run_on(
         shared: shared::Shared::new()?,
         clock,
         cpus: (0..cpus).map(|_| Default::default()).collect(),
-        launch: occlum_abi::encode(&run.launch),
+        launch: Mutex::new(occlum_abi::encode(&run.launch).into()),
         image: run.image,
         volume: run.volume,
         volume_log: run.volume_log,
@@ -115,6 +115,8 @@ pub fn run_on(
         listener: Default::default(),
         finished,
     }));
+    // This wipes the key, which `run` would otherwise hold for as long as the enclave runs.
+    run.launch.owner_key = None;
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
     machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory().min(backend.memory()), Relaxed);
     machine.clock.publish(&machine.shared);
@@ -147,6 +149,6 @@ fn usable_cpus() -> u32 {
 }
 
 fn host_memory() -> u64 {
-    // SAFETY: has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * PAGE }
+    let system = rustix::system::sysinfo();
+    system.totalram * u64::from(system.mem_unit)
 }

@@ -23,8 +23,8 @@ pub struct Blueprint<'a> {
 }
 
 impl<'a> Blueprint<'a> {
-    /// Lays out the enclave `image`, an ELF file, with `config`.
-    pub fn new(image: &'a [u8], config: &Config) -> io::Result<Self> {
+    /// Lays out the enclave image in `elf` with `config`.
+    pub fn new(elf: &'a [u8], config: &Config) -> io::Result<Self> {
         let mut flags = AttributesFlags::MODE64BIT;
         flags.set(AttributesFlags::DEBUG, config.debuggable);
         let dynamic_pages = config.pool.is_none();
@@ -34,7 +34,7 @@ impl<'a> Blueprint<'a> {
             attributes: Attributes { flags, xfrm: config.xfrm() },
             miscselect: if dynamic_pages { Miscselect::EXINFO } else { Miscselect::empty() },
             dynamic_pages,
-            pages: initial_pages(image, config)?,
+            pages: initial_pages(elf, config)?,
         })
     }
 }
@@ -73,9 +73,8 @@ fn writable(offset: u64, size: u64) -> Pages<'static> {
     Pages { offset, size, contents: Cow::Borrowed(&[]), kind: PageKind::Regular(Rights::READ_WRITE), measured: true }
 }
 
-fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>>> {
-    let (mut pages, entry) =
-        segments(image).ok_or_else(|| invalid("the enclave image is damaged; run `make` again"))?;
+fn initial_pages<'a>(elf: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>>> {
+    let (mut pages, entry) = segments(elf).ok_or_else(|| invalid("the enclave image is damaged; run `make` again"))?;
     let encoded = occlum_abi::encode(config);
     if encoded.len() as u64 > layout::CONFIG_SIZE || !(1..=layout::MAX_CPUS).contains(&config.cpus) {
         return Err(invalid("the configuration is larger than 64 KiB, or has an impossible number of virtual CPUs"));
@@ -116,14 +115,14 @@ fn initial_pages<'a>(image: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'
     Ok(pages)
 }
 
-/// The image's segments, and its entry point.
-fn segments(image: &[u8]) -> Option<(Vec<Pages<'_>>, u64)> {
-    let header = FileHeader64::<LE>::parse(image).ok()?;
-    let loads = header.program_headers(LE, image).ok()?.iter().filter(|segment| segment.p_type(LE) == PT_LOAD);
+/// The enclave image's segments, and its entry point.
+fn segments(elf: &[u8]) -> Option<(Vec<Pages<'_>>, u64)> {
+    let header = FileHeader64::<LE>::parse(elf).ok()?;
+    let loads = header.program_headers(LE, elf).ok()?.iter().filter(|segment| segment.p_type(LE) == PT_LOAD);
     let pages = loads.map(|segment| {
         // GNU ld starts the data in the middle of a page whenever that saves one.
         let gap = segment.p_vaddr(LE) % PAGE;
-        let (offset, data) = (segment.p_vaddr(LE) - gap, segment.data(LE, image).ok()?);
+        let (offset, data) = (segment.p_vaddr(LE) - gap, segment.data(LE, elf).ok()?);
         let contents: Cow<[u8]> = if gap == 0 { data.into() } else { [&vec![0; gap as usize], data].concat().into() };
         let size = segment.p_memsz(LE).checked_add(gap)?.checked_next_multiple_of(PAGE)?;
         let rights = match segment.p_flags(LE).0 {
@@ -149,9 +148,9 @@ mod tests {
         let header = [0, 0, 64, 0, 56 << 48, 1];
         let segment = [6 << 32 | 1, 120, 0x2FF0, 0, 8, 0x20, PAGE];
         let words = [&IDENTITY[..], &header, &segment, &[u64::MAX]].concat();
-        let image: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+        let elf: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
 
-        let (pages, _) = segments(&image).unwrap();
+        let (pages, _) = segments(&elf).unwrap();
         assert_eq!((pages[0].offset, pages[0].size), (0x2000, 2 * PAGE));
         assert_eq!(pages[0].contents, [&[0; 0xFF0][..], &[0xFF; 8]].concat());
     }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 
 use occlum_abi::{Outcome, Report, shared};
+use zeroize::Zeroizing;
 
 use crate::attestation::Attestation;
 use crate::backend::Backend;
@@ -23,8 +25,8 @@ pub struct Machine {
     pub shared: Shared,
     pub clock: Clock,
     pub cpus: Vec<VirtualCpu>,
-    /// Encoded.
-    pub launch: Vec<u8>,
+    /// Encoded, until the enclave has asked for it.
+    pub launch: Mutex<Zeroizing<Vec<u8>>>,
     pub image: File,
     pub volume: File,
     /// Where the volume's intent log is, or is to be made.

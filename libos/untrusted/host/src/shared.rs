@@ -1,8 +1,10 @@
 //! The host's side of the memory that it shares with the enclave.
 
+use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
-use std::{io, ptr};
 
+use memmap2::MmapOptions;
 use occlum_abi::{PAGE, shared};
 
 /// It is never unmapped: virtual CPUs run until the process ends.
@@ -12,13 +14,8 @@ pub struct Shared {
 
 /// Maps zeros, which cost nothing until they are touched, and returns their address.
 pub fn map(size: u64) -> io::Result<u64> {
-    let (rights, flags) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
-    // SAFETY: a new mapping, at an address of the kernel's choice.
-    match unsafe { libc::mmap(ptr::null_mut(), size as usize, rights, flags, -1, 0) } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error()),
-        address => Ok(address as u64),
-    }
+    let mut mapping = ManuallyDrop::new(MmapOptions::new().len(size as usize).no_reserve_swap().map_anon()?);
+    Ok(mapping.as_mut_ptr() as u64)
 }
 
 impl Shared {

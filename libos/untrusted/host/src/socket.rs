@@ -1,10 +1,13 @@
 //! Serves the enclave's [requests](Request) on its TCP and UDP sockets. None of them waits.
+//!
+//! Addresses and options are the enclave's raw bytes, and it checks the answers, so they go to `libc` as they are.
 
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::Once;
 use std::{fs, io};
 
 use occlum_abi::socket::Request;
+use rustix::event::epoll;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::io::system_call;
@@ -49,13 +52,10 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
 
 fn watch_for_room(socket: i32) -> io::Result<u64> {
     let mut event = libc::epoll_event { events: libc::EPOLLOUT as u32, u64: 0 };
-    // SAFETY: nothing else owns the new descriptor, and the event outlives the call.
-    unsafe {
-        let number = system_call(|| libc::epoll_create1(libc::EPOLL_CLOEXEC))? as i32;
-        let watch = OwnedFd::from_raw_fd(number);
-        system_call(|| libc::epoll_ctl(number, libc::EPOLL_CTL_ADD, socket, &raw mut event))?;
-        Ok(watch.into_raw_fd() as u64)
-    }
+    let watch = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    // SAFETY: the event outlives the call.
+    system_call(|| unsafe { libc::epoll_ctl(watch.as_raw_fd(), libc::EPOLL_CTL_ADD, socket, &raw mut event) })?;
+    Ok(watch.into_raw_fd() as u64)
 }
 
 /// The kernel doubles the size that it is given, after cutting it to a limit that may be far below what it has itself

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock};
 use std::{fmt, io, thread};
 
+use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use occlum_abi::call::{Call, handler};
 
 use crate::backend::{Entry, Exit, Fault, Registers};
@@ -35,7 +36,7 @@ impl fmt::Display for Cause {
 
 #[derive(Default)]
 pub struct VirtualCpu {
-    thread: OnceLock<(thread::Thread, libc::pthread_t)>,
+    thread: OnceLock<(thread::Thread, Pthread)>,
     pub sleeper: idle::Sleeper,
     exits: Mutex<BTreeMap<Cause, u64>>,
 }
@@ -59,8 +60,8 @@ impl VirtualCpu {
 
     pub fn interrupt(&self) {
         if let Some(&(_, thread)) = self.thread.get() {
-            // SAFETY: a virtual CPU's thread never ends.
-            unsafe { libc::pthread_kill(thread, tick::INTERRUPT) };
+            // A virtual CPU's thread never ends, so its handle stays valid.
+            let _ = pthread_kill(thread, tick::SIGNAL);
         }
     }
 
@@ -84,8 +85,7 @@ pub struct Running {
 pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
     machine.backend.attach_thread()?;
     let running = Running { machine, index, ticker: Ticker::new()? };
-    // SAFETY: has no preconditions.
-    running.cpu().thread.get_or_init(|| (thread::current(), unsafe { libc::pthread_self() }));
+    running.cpu().thread.get_or_init(|| (thread::current(), pthread_self()));
     running.ticker.set_running(true);
 
     let mut entry = Entry::Enter([0, machine.shared.address(), 0, 0, 0]);

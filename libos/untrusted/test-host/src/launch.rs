@@ -11,8 +11,8 @@ pub fn hostile_environment() -> Vec<Vec<u8>> {
 }
 
 pub fn run(mut run: Run, tactic: &str) -> io::Result<Finished> {
-    let image = fs::read(&run.enclave)?;
-    let mut blueprint = Blueprint::new(&image, &run.config)?;
+    let elf = fs::read(&run.enclave)?;
+    let mut blueprint = Blueprint::new(&elf, &run.config)?;
     match tactic {
         "environment" => run.launch.env = hostile_environment(),
         // The rest are open to a host that signs the same measurement with a key of its own.

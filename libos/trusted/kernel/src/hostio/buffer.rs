@@ -1,12 +1,12 @@
 //! Buffers in the host's memory. The pool has an arena for each size, and keeps its books inside the enclave.
 
-use occlum_abi::shared::{POOL, POOL_SIZE};
+use occlum_abi::shared::{BUFFER_HEAP, BUFFER_HEAP_SIZE};
 use occlum_platform::area::Area;
 
 use crate::prelude::*;
 
 const SIZES: [usize; 8] = [256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
-const ARENA_SIZE: u64 = POOL_SIZE / SIZES.len() as u64;
+const ARENA_SIZE: u64 = BUFFER_HEAP_SIZE / SIZES.len() as u64;
 
 struct Arena {
     /// Bytes that have ever been handed out.
@@ -36,7 +36,7 @@ impl Lease {
                 arena.used - size
             }
         };
-        let area = Area::shared(POOL + index as u64 * ARENA_SIZE + offset, size);
+        let area = Area::shared(BUFFER_HEAP + index as u64 * ARENA_SIZE + offset, size);
         Some(Self { home: Some((index, offset)), area, length })
     }
 }

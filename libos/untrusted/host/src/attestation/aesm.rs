@@ -10,21 +10,62 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use occlum_abi::attestation::quote;
+use prost::Message;
 use rustix::net::sockopt::Timeout;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use sgx_isa::Targetinfo;
 
 use super::deadline::Timed;
-use super::protobuf::Value::{Bytes, Number};
-use super::protobuf::{self, Value};
 
 const SOCKET: &str = "/var/run/aesmd/aesm.socket";
 /// The first quote on a machine waits for its certificates to be downloaded.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RESPONSE: u32 = 1 << 16;
 
-const INIT_QUOTE_EX: u64 = 15;
-const GET_QUOTE_EX: u64 = 17;
+#[derive(Message)]
+struct Request {
+    #[prost(message, optional, tag = "15")]
+    init_quote_ex: Option<InitQuoteEx>,
+    #[prost(message, optional, tag = "17")]
+    get_quote_ex: Option<GetQuoteEx>,
+}
+
+#[derive(Message)]
+struct InitQuoteEx {
+    #[prost(bytes = "vec", required, tag = "1")]
+    key_id: Vec<u8>,
+    #[prost(bool, required, tag = "3")]
+    wants_public_key_id: bool,
+    #[prost(uint64, required, tag = "4")]
+    public_key_id_size: u64,
+}
+
+#[derive(Message)]
+struct GetQuoteEx {
+    #[prost(bytes = "vec", required, tag = "1")]
+    report: Vec<u8>,
+    #[prost(bytes = "vec", required, tag = "2")]
+    key_id: Vec<u8>,
+    #[prost(uint32, required, tag = "4")]
+    buffer_size: u32,
+}
+
+#[derive(Message)]
+struct Response {
+    #[prost(message, optional, tag = "15")]
+    init_quote_ex: Option<Answer>,
+    #[prost(message, optional, tag = "17")]
+    get_quote_ex: Option<Answer>,
+}
+
+/// Both kinds of response have an error code, and then the bytes that were asked for.
+#[derive(Message)]
+struct Answer {
+    #[prost(uint32, optional, tag = "1")]
+    error_code: Option<u32>,
+    #[prost(bytes = "vec", optional, tag = "2")]
+    result: Option<Vec<u8>>,
+}
 
 /// `MRSIGNER` of Intel's quoting enclave.
 const QUOTING_SIGNER: [u8; 32] = [
@@ -62,28 +103,31 @@ impl Aesm {
 
     /// This also has the quoting enclave make its key, if it has none.
     pub(super) fn target_info(&self) -> io::Result<Vec<u8>> {
-        let (wants_key_id, key_id_size) = (Number(1), Number(32));
-        let info = self.request(INIT_QUOTE_EX, &[(1, Bytes(&key_id())), (3, wants_key_id), (4, key_id_size)])?;
+        let init = InitQuoteEx { key_id: key_id().into(), wants_public_key_id: true, public_key_id_size: 32 };
+        let response = self.request(&Request { init_quote_ex: Some(init), get_quote_ex: None })?;
+        let info = self.result_of(response.init_quote_ex)?;
         if info.len() == Targetinfo::UNPADDED_SIZE { Ok(info) } else { Err(self.malformed()) }
     }
 
-    /// AESM pads a quote to the size that it was offered.
+    /// AESM pads a quote to the size of the buffer that the request names.
     pub(super) fn quote(&self, report: &[u8]) -> io::Result<Vec<u8>> {
-        let room = Number(quote::MAX_SIZE as u64);
-        let padded = self.request(GET_QUOTE_EX, &[(1, Bytes(report)), (2, Bytes(&key_id())), (4, room)])?;
+        let get = GetQuoteEx { report: report.into(), key_id: key_id().into(), buffer_size: quote::MAX_SIZE as u32 };
+        let response = self.request(&Request { init_quote_ex: None, get_quote_ex: Some(get) })?;
+        let padded = self.result_of(response.get_quote_ex)?;
         quote::trim(&padded).map(Vec::from).ok_or_else(|| self.malformed())
     }
 
-    /// Both kinds of response have an error code, and then the bytes that were asked for.
-    fn request(&self, kind: u64, fields: &[(u64, Value)]) -> io::Result<Vec<u8>> {
-        let response = self.exchange(&protobuf::encode(&[(kind, Bytes(&protobuf::encode(fields)))]));
-        let response = response.map_err(|error| {
+    fn request(&self, request: &Request) -> io::Result<Response> {
+        let response = self.exchange(&request.encode_to_vec()).map_err(|error| {
             self.error(&format!("does not answer ({error}); install sgx-aesm-service, and start aesmd"))
         })?;
-        let Some(Bytes(body)) = protobuf::find(&response, kind) else { return Err(self.malformed()) };
-        match (protobuf::find(body, 1), protobuf::find(body, 2)) {
-            (Some(Number(0)), Some(Bytes(result))) => Ok(result.to_vec()),
-            (Some(Number(code @ 1..)), _) => Err(self.error(&format!(
+        Response::decode(response.as_slice()).map_err(|_| self.malformed())
+    }
+
+    fn result_of(&self, answer: Option<Answer>) -> io::Result<Vec<u8>> {
+        match answer {
+            Some(Answer { error_code: Some(0), result: Some(result) }) => Ok(result),
+            Some(Answer { error_code: Some(code @ 1..), .. }) => Err(self.error(&format!(
                 "fails with error {code}; install libsgx-aesm-ecdsa-plugin, libsgx-aesm-quote-ex-plugin and \
                  libsgx-dcap-default-qpl, and check /etc/sgx_default_qcnl.conf"
             ))),
@@ -94,8 +138,7 @@ impl Aesm {
     /// This too can wait, if the service has stopped taking connections.
     fn connect(&self) -> io::Result<Timed<UnixStream>> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        let (mut stream, address) =
-            (Timed::new(UnixStream::from(socket), PATIENCE), SocketAddrUnix::new(&self.socket)?);
+        let (mut stream, address) = (Timed::new(UnixStream::from(socket), TIMEOUT), SocketAddrUnix::new(&self.socket)?);
         loop {
             match stream.call(Timeout::Send, |socket| Ok(net::connect(socket, &address)?)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -123,5 +166,24 @@ impl Aesm {
 
     fn error(&self, problem: &str) -> io::Error {
         io::Error::other(format!("cannot get a quote: AESM at {} {problem}", self.socket.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_messages_have_intels_field_numbers() {
+        let init = InitQuoteEx { key_id: b"k".into(), wants_public_key_id: true, public_key_id_size: 32 };
+        let request = Request { init_quote_ex: Some(init), get_quote_ex: None };
+        assert_eq!(request.encode_to_vec(), b"\x7A\x07\x0A\x01k\x18\x01\x20\x20");
+        let get = GetQuoteEx { report: b"r".into(), key_id: b"k".into(), buffer_size: 9 };
+        let request = Request { init_quote_ex: None, get_quote_ex: Some(get) };
+        assert_eq!(request.encode_to_vec(), b"\x8A\x01\x08\x0A\x01r\x12\x01k\x20\x09");
+
+        // The last field is one that this client does not know.
+        let response = Response::decode(&b"\x7A\x07\x08\x00\x12\x01t\x18\x20"[..]).unwrap();
+        assert_eq!(Aesm::find().result_of(response.init_quote_ex).unwrap(), b"t");
     }
 }

@@ -1,9 +1,8 @@
 //! The host's part in attestation: it gets quotes, and carries messages between a starting enclave and its owner.
 
 mod aesm;
-mod courier;
 mod deadline;
-mod protobuf;
+mod relay;
 
 use std::io;
 use std::net::TcpListener;
@@ -13,17 +12,17 @@ use occlum_abi::attestation::{Step, quote};
 use sgx_isa::{Report, Targetinfo};
 
 pub use self::aesm::Aesm;
-use self::courier::Courier;
+use self::relay::KeyRelay;
 
 pub struct Attestation {
     /// `None` in simulation.
     service: Option<Aesm>,
-    courier: Mutex<Courier>,
+    relay: Mutex<KeyRelay>,
 }
 
 impl Attestation {
     pub fn new(simulated: bool, key_listener: Option<TcpListener>) -> Self {
-        Self { service: (!simulated).then(Aesm::find), courier: Mutex::new(Courier::new(key_listener)) }
+        Self { service: (!simulated).then(Aesm::find), relay: Mutex::new(KeyRelay::new(key_listener)) }
     }
 
     pub fn serve(&self, step: u64, length: u64, buffer: &mut [u8]) -> io::Result<u64> {
@@ -37,15 +36,15 @@ impl Attestation {
     }
 
     fn answer(&self, step: Step, data: &[u8]) -> io::Result<Vec<u8>> {
-        let courier = || self.courier.lock().expect("a panic ends the process");
+        let relay = || self.relay.lock().expect("a panic ends the process");
         match (step, &self.service) {
             (Step::QuotingTarget, Some(service)) => return service.target_info(),
             (Step::QuotingTarget, None) => return Ok(Targetinfo::default().as_ref().to_vec()),
             (Step::Quote, Some(service)) => return service.quote(data),
             (Step::Quote, None) => return simulated_quote(data),
-            (Step::AwaitKey, _) => return courier().await_reply(data).map(Vec::from),
-            (Step::SendReceipt, _) => courier().send_receipt(data),
-            (Step::StopListening, _) => courier().stop(),
+            (Step::AwaitKey, _) => return relay().await_reply(data).map(Vec::from),
+            (Step::SendReceipt, _) => relay().send_receipt(data),
+            (Step::StopListening, _) => relay().stop(),
         }
         Ok(Vec::new())
     }

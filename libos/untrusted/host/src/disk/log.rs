@@ -3,13 +3,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 
 use occlum_abi::call::Call;
 use occlum_abi::{PAGE, shared};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 
 use super::{invalid, reserve};
 use crate::shared::Shared;
@@ -37,15 +37,13 @@ fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io:
     reserve(file, *mapped, length - *mapped)?;
     let (address, size) =
         ((shared.address() + shared::LOG + *mapped) as *mut libc::c_void, (length - *mapped) as usize);
-    let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+    let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
     // SAFETY: the range lies in the log's part of the shared memory, to which nothing in this process refers.
-    if unsafe { libc::mmap(address, size, rights, flags, file.as_raw_fd(), *mapped as i64) } == libc::MAP_FAILED {
-        return Err(io::Error::last_os_error());
-    }
+    unsafe { mmap(address, size, rights, flags, &*file, *mapped) }?;
     // A log that grows will fill this too, and a fault on each page would be an exit. Most runs use little of the first.
     if *mapped > 0 {
         // SAFETY: this changes nothing that the memory holds, and a failure only costs speed.
-        unsafe { libc::madvise(address, size, libc::MADV_POPULATE_WRITE) };
+        let _ = unsafe { madvise(address, size, Advice::LinuxPopulateWrite) };
     }
     *mapped = length;
     Ok(())

@@ -5,7 +5,7 @@ pub mod log;
 use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use occlum_abi::PAGE;
 use occlum_abi::call::Call;
@@ -36,12 +36,11 @@ fn open_uncached(file: &File) -> io::Result<File> {
 /// Asks for huge pages around a range. A disk that gets a list of scattered small pages can be four times as slow.
 fn make_contiguous(address: u64, length: u64) {
     const HUGE_PAGE: u64 = 2 << 20;
-    /// From Linux 6.1 on, this replaces the small pages that are there already.
-    const MADV_COLLAPSE: i32 = 25;
 
     let start = address / HUGE_PAGE * HUGE_PAGE;
     let length = (address - start).saturating_add(length).saturating_add(HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-    for advice in [libc::MADV_HUGEPAGE, MADV_COLLAPSE] {
+    // From Linux 6.1 on, the second advice replaces the small pages that are there already.
+    for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
         // SAFETY: neither advice changes what the memory holds, and a failure only costs speed.
         unsafe { libc::madvise(start as *mut libc::c_void, length as usize, advice) };
     }
@@ -63,6 +62,7 @@ fn is_cached(file: &File, block: u64) -> io::Result<bool> {
     Ok(residency & 1 != 0)
 }
 
+/// Unlike the system call, the C library's function also works where the file system cannot reserve.
 fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
     // SAFETY: touches no memory.
     match tick::held_off(|| unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) }) {
@@ -88,12 +88,8 @@ pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
         Call::TruncateBlocks => file.set_len(in_bytes(0, a)?.1).and(Ok(0)),
         Call::HasReaders => Ok(fcntl_getlk(file, &Flock::from(FlockType::WriteLock))?.is_some().into()),
         Call::AvailableBlocks => {
-            // SAFETY: zeros are a valid `statvfs`, and the call writes only that.
-            let (status, sizes) = unsafe {
-                let mut sizes: libc::statvfs = mem::zeroed();
-                (libc::fstatvfs(file.as_raw_fd(), &raw mut sizes), sizes)
-            };
-            if status == 0 { Ok(sizes.f_bavail * sizes.f_frsize / PAGE) } else { Err(io::Error::last_os_error()) }
+            let sizes = rustix::fs::fstatvfs(file)?;
+            Ok(sizes.f_bavail * sizes.f_frsize / PAGE)
         }
         _ => Err(invalid()),
     }

@@ -6,14 +6,18 @@
 use std::fs::{File, FileType, OpenOptions};
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use occlum_abi::descriptor::{CURRENT_OFFSET, Description, Transport};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::SeekFrom;
+use rustix::net::{RecvFlags, SendFlags};
+use rustix::stdio;
 
-use super::{errno, system_call, terminal};
+use super::{errno, system_call, terminal, uninterrupted};
 
 /// One bit for each standard descriptor that was closed when the process started.
 static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
@@ -24,15 +28,15 @@ static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
 #[unsafe(link_section = ".init_array")]
 static FIND_CLOSED: extern "C" fn() = {
     extern "C" fn find_closed() {
-        let closed = (0..3).filter(|&fd| status_flags(fd).is_err());
-        CLOSED_AT_START.store(closed.map(|fd| 1 << fd).sum(), Relaxed);
+        let closed =
+            [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().filter(|fd| status_flags(fd).is_err());
+        CLOSED_AT_START.store(closed.map(|fd| 1 << fd.as_raw_fd()).sum(), Relaxed);
     }
     find_closed
 };
 
-fn status_flags(fd: RawFd) -> io::Result<i32> {
-    // SAFETY: this command takes no pointer.
-    system_call(|| unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as i32)
+fn status_flags(fd: impl AsFd) -> io::Result<i32> {
+    Ok(rustix::fs::fcntl_getfl(fd)?.bits() as i32)
 }
 
 fn open_nonblocking(path: &str, access: i32) -> io::Result<File> {
@@ -94,7 +98,7 @@ impl Descriptor {
         Ok(Description {
             fd: self.raw() as u32,
             transport: self.transport(),
-            flags: status_flags(self.raw())? as u32,
+            flags: status_flags(self)? as u32,
             mode: metadata.mode(),
             identity: self.terminal.unwrap_or(metadata.ino() ^ metadata.dev().rotate_left(40)),
             device_number: metadata.rdev(),
@@ -108,7 +112,7 @@ impl Descriptor {
     pub fn transport(&self) -> Transport {
         let fd = self.raw() as u32;
         // io_uring would wait for a device even if it has this flag.
-        let is_blocking = || status_flags(self.raw()).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0);
+        let is_blocking = || status_flags(self).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0);
         match self.method() {
             Method::Socket => Transport::Socket(fd),
             Method::Twin(twin) if self.is_terminal() => Transport::Terminal(twin.as_raw_fd() as u32),
@@ -124,7 +128,7 @@ impl Descriptor {
         let kind = metadata.file_type();
         // Opening a device such as /dev/ptmx again would give another terminal.
         if kind.is_fifo() || self.terminal == Some(metadata.rdev()) {
-            let access = status_flags(self.raw())? & libc::O_ACCMODE;
+            let access = status_flags(self)? & libc::O_ACCMODE;
             return open_nonblocking(&format!("/proc/self/fd/{}", self.raw()), access).map(Method::Twin);
         }
         Ok(match kind {
@@ -139,51 +143,54 @@ impl Descriptor {
     }
 
     /// The descriptor on which a transfer that needs `event` does not block, and the most bytes that it may move.
-    fn prepare(&self, event: i16) -> io::Result<(RawFd, usize)> {
+    fn prepare(&self, event: i16) -> io::Result<(BorrowedFd<'_>, usize)> {
         match self.method() {
-            Method::Direct(_) | Method::Socket => Ok((self.raw(), usize::MAX)),
-            Method::Twin(twin) => Ok((twin.as_raw_fd(), usize::MAX)),
+            Method::Direct(_) | Method::Socket => Ok((self.as_fd(), usize::MAX)),
+            Method::Twin(twin) => Ok((twin.as_fd(), usize::MAX)),
             Method::PollFirst if self.poll(event)? == 0 => Err(errno(libc::EAGAIN)),
-            Method::PollFirst => Ok((self.raw(), libc::PIPE_BUF)),
+            Method::PollFirst => Ok((self.as_fd(), libc::PIPE_BUF)),
         }
     }
 
     pub fn read(&self, bytes: &mut [u8], offset: u64) -> io::Result<u64> {
         let (fd, limit) = self.prepare(libc::POLLIN)?;
-        let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len().min(limit));
-        // SAFETY: the range lies in `bytes`.
-        system_call(|| unsafe {
-            match self.method() {
-                Method::Socket => libc::recv(fd, start, length, libc::MSG_DONTWAIT),
-                _ if offset == CURRENT_OFFSET => libc::read(fd, start, length),
-                _ => libc::pread(fd, start, length, offset as i64),
-            }
-        })
+        let length = bytes.len().min(limit);
+        let count = uninterrupted(|| match (self.method(), &mut bytes[..length]) {
+            (Method::Socket, room) => rustix::net::recv(fd, room, RecvFlags::DONTWAIT).map(|(count, _)| count),
+            (_, room) if offset == CURRENT_OFFSET => rustix::io::read(fd, room),
+            (_, room) => rustix::io::pread(fd, room, offset),
+        })?;
+        Ok(count as u64)
     }
 
     pub fn write(&self, bytes: &[u8], offset: u64) -> io::Result<u64> {
         let (fd, limit) = self.prepare(libc::POLLOUT)?;
-        let (start, length) = (bytes.as_ptr().cast(), bytes.len().min(limit));
-        // SAFETY: the range lies in `bytes`.
-        system_call(|| unsafe {
-            match self.method() {
-                Method::Socket => libc::send(fd, start, length, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL),
-                _ if offset == CURRENT_OFFSET => libc::write(fd, start, length),
-                _ => libc::pwrite(fd, start, length, offset as i64),
-            }
-        })
+        let bytes = &bytes[..bytes.len().min(limit)];
+        let count = uninterrupted(|| match self.method() {
+            Method::Socket => rustix::net::send(fd, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL),
+            _ if offset == CURRENT_OFFSET => rustix::io::write(fd, bytes),
+            _ => rustix::io::pwrite(fd, bytes, offset),
+        })?;
+        Ok(count as u64)
     }
 
     pub fn seek(&self, offset: i64, whence: i32) -> io::Result<u64> {
-        // SAFETY: the call takes no pointer.
-        system_call(|| unsafe { libc::lseek(self.raw(), offset, whence) })
+        // A negative offset reaches the kernel as it is.
+        let position = match whence {
+            libc::SEEK_SET => SeekFrom::Start(offset as u64),
+            libc::SEEK_CUR => SeekFrom::Current(offset),
+            libc::SEEK_END => SeekFrom::End(offset),
+            libc::SEEK_DATA => SeekFrom::Data(offset as u64),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset as u64),
+            _ => return Err(errno(libc::EINVAL)),
+        };
+        uninterrupted(|| rustix::fs::seek(self, position))
     }
 
     pub fn poll(&self, events: i16) -> io::Result<i16> {
-        let mut entry = libc::pollfd { fd: self.raw(), events, revents: 0 };
-        // SAFETY: the list has one entry.
-        system_call(|| unsafe { libc::poll(&mut entry, 1, 0) })?;
-        Ok(entry.revents)
+        let mut entries = [PollFd::new(self, PollFlags::from_bits_retain(events as _))];
+        uninterrupted(|| rustix::event::poll(&mut entries, Some(&Timespec::default())))?;
+        Ok(entries[0].revents().bits() as _)
     }
 
     /// Lets the other end of a pipe or socket see the close. Standard error stays open, for the host's own messages.
@@ -202,6 +209,12 @@ impl Descriptor {
             system_call(|| unsafe { libc::dup2(null.as_raw_fd(), fd) })?;
         }
         Ok(())
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

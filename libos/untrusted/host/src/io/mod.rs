@@ -9,7 +9,7 @@ mod terminal;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -142,7 +142,7 @@ impl HostIo {
             }
             Call::Seek => descriptor.seek(first as i64, second as i32),
             Call::Poll => descriptor.poll(first as i16).map(|found| (found as u16).into()),
-            Call::Control => terminal::control(descriptor.raw(), first, second, buffer),
+            Call::Control => terminal::control(descriptor.as_fd(), first, second, buffer),
             Call::Close => descriptor.close().map(|()| 0),
             _ => Err(errno(libc::ENOSYS)),
         }
@@ -178,11 +178,16 @@ pub fn errno(code: i32) -> io::Error {
 }
 
 /// Makes a system call, again if the signal that interrupts a virtual CPU cuts it short.
-pub fn system_call<T: TryInto<u64>>(mut call: impl FnMut() -> T) -> io::Result<u64> {
+pub fn uninterrupted<T, E: Into<io::Error>>(mut call: impl FnMut() -> Result<T, E>) -> io::Result<T> {
     loop {
-        match call().try_into().map_err(|_| io::Error::last_os_error()) {
+        match call().map_err(Into::into) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             result => return result,
         }
     }
+}
+
+/// The same, for a function of `libc` that gives -1 for an error.
+pub fn system_call<T: TryInto<u64>>(mut call: impl FnMut() -> T) -> io::Result<u64> {
+    uninterrupted(|| call().try_into().map_err(|_| io::Error::last_os_error()))
 }

@@ -4,16 +4,18 @@
 //! simulation each exit is one. So only `occlum exec`, which has no enclave, uses one.
 
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr};
 
 use libc::{SIGCONT, SIGINT, SIGQUIT, SIGTSTP, SIGWINCH};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, pthread_sigmask, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeSpec;
 use occlum_abi::shared::event::FOREGROUND_SHIFT;
 
-use super::{errno, system_call};
-use crate::clock::timespec;
+use super::{errno, uninterrupted};
 
 const PASSED_ON: [i32; 15] = {
     use libc::*;
@@ -32,20 +34,17 @@ pub fn pass_signals_on(on: bool) {
     IS_PASSING_ON.store(on, Relaxed);
 }
 
-fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
-    // SAFETY: all zeros is the empty set, and `sigaddset` checks the number.
-    unsafe {
-        let mut set = zeroed();
-        for signal in signals {
-            libc::sigaddset(&mut set, signal);
-        }
-        set
-    }
+/// This module deals only in the standard signals.
+fn named(signal: i32) -> Signal {
+    Signal::try_from(signal).expect("the signal is a standard one")
 }
 
-fn change_mask(how: i32, set: &libc::sigset_t) {
-    // SAFETY: the set outlives the call, and the old mask is not asked for.
-    unsafe { libc::pthread_sigmask(how, set, ptr::null_mut()) };
+fn set_of(signals: impl IntoIterator<Item = i32>) -> SigSet {
+    signals.into_iter().map(named).collect()
+}
+
+fn change_mask(how: SigmaskHow, set: &SigSet) {
+    pthread_sigmask(how, Some(set), None).expect("the set is valid");
 }
 
 /// Whether the user has turned the signal off, as `nohup` does.
@@ -59,11 +58,10 @@ fn is_ignored(signal: i32) -> bool {
 
 /// Takes the signal's own action, although it is blocked otherwise.
 pub fn suffer(signal: i32) {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::raise(signal) };
-    change_mask(libc::SIG_UNBLOCK, &set_of([signal]));
+    raise(named(signal)).expect("the signal is valid");
+    change_mask(SigmaskHow::SIG_UNBLOCK, &set_of([signal]));
     if PASSED_ON.contains(&signal) {
-        change_mask(libc::SIG_BLOCK, &set_of([signal]));
+        change_mask(SigmaskHow::SIG_BLOCK, &set_of([signal]));
     }
 }
 
@@ -78,7 +76,7 @@ pub fn suspend(signal: i32) -> io::Result<()> {
 
 /// Lets the signals act on this thread again.
 pub fn release() {
-    change_mask(libc::SIG_UNBLOCK, &set_of(PASSED_ON));
+    change_mask(SigmaskHow::SIG_UNBLOCK, &set_of(PASSED_ON));
 }
 
 pub fn event_bit(signal: i32, for_foreground: bool) -> u64 {
@@ -90,24 +88,24 @@ fn event_of(signal: i32, code: i32) -> u64 {
     event_bit(signal, code == libc::SI_KERNEL && FROM_TERMINAL.contains(&signal))
 }
 
-pub struct Signals(libc::sigset_t);
+pub struct Signals(SigSet);
 
 impl Signals {
     pub fn catch() -> Self {
         // A file that reaches `ulimit -f` then gives an error, which programs see as a full disk.
-        change_mask(libc::SIG_BLOCK, &set_of([libc::SIGXFSZ]));
+        change_mask(SigmaskHow::SIG_BLOCK, &set_of([libc::SIGXFSZ]));
         let caught = set_of(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
-        change_mask(libc::SIG_BLOCK, &caught);
+        change_mask(SigmaskHow::SIG_BLOCK, &caught);
         Self(caught)
     }
 
     /// Waits for a signal, and returns its event bit, or zero if there is none to pass on.
     pub fn wait(&self, timeout: Option<Duration>) -> u64 {
-        let timeout = timeout.map(timespec);
+        let timeout = timeout.map(|timeout| *TimeSpec::from(timeout).as_ref());
         // SAFETY: all zeros is a valid `siginfo_t`, and everything outlives the call.
         let (signal, info) = unsafe {
             let mut info: libc::siginfo_t = zeroed();
-            (libc::sigtimedwait(&self.0, &mut info, timeout.as_ref().map_or(ptr::null(), ptr::from_ref)), info)
+            (libc::sigtimedwait(self.0.as_ref(), &mut info, timeout.as_ref().map_or(ptr::null(), ptr::from_ref)), info)
         };
         match signal {
             ..=0 => 0,
@@ -121,27 +119,17 @@ impl Signals {
 }
 
 /// The same signals, for a process with one thread.
-pub struct SignalFile(OwnedFd);
+pub struct SignalFile(SignalFd);
 
 impl SignalFile {
     pub fn catch() -> io::Result<Self> {
         let Signals(caught) = Signals::catch();
-        // SAFETY: the set outlives the call.
-        let fd = system_call(|| unsafe { libc::signalfd(-1, &caught, libc::SFD_CLOEXEC) })?;
-        // SAFETY: nothing else owns the new descriptor.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }))
-    }
-
-    pub fn raw(&self) -> RawFd {
-        self.0.as_raw_fd()
+        Ok(Self(SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC)?))
     }
 
     /// Waits for a signal, and returns its event bit.
     pub fn read(&self) -> io::Result<u64> {
-        // SAFETY: it holds only numbers.
-        let mut info: libc::signalfd_siginfo = unsafe { zeroed() };
-        // SAFETY: the call writes no more than the size that it is given.
-        system_call(|| unsafe { libc::read(self.raw(), (&raw mut info).cast(), size_of::<libc::signalfd_siginfo>()) })?;
+        let info = uninterrupted(|| self.0.read_signal())?.ok_or(errno(libc::EAGAIN))?;
         Ok(event_of(info.ssi_signo as i32, info.ssi_code))
     }
 
@@ -149,8 +137,14 @@ impl SignalFile {
     /// not stop.
     pub fn suspend(&self, signal: i32) -> io::Result<bool> {
         suspend(signal)?;
-        let mut pending = set_of([]);
+        let mut pending = *SigSet::empty().as_ref();
         // SAFETY: the set outlives the calls.
         Ok(unsafe { libc::sigpending(&raw mut pending) == 0 && libc::sigismember(&raw const pending, SIGCONT) == 1 })
+    }
+}
+
+impl AsFd for SignalFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -1,12 +1,12 @@
 //! The requests that the enclave may make of a terminal, and putting its settings back afterwards.
 
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Mutex;
 
 use occlum_abi::descriptor::CONTROL_SIZE;
 
-use super::{errno, system_call};
+use super::{errno, system_call, uninterrupted};
 
 /// The kernel's `termios`, or anything smaller that a request points at.
 type Argument = [u8; CONTROL_SIZE];
@@ -32,10 +32,10 @@ pub fn device_number(fd: RawFd) -> Option<u64> {
     reply.first_chunk().map(|&number| u32::from_ne_bytes(number).into())
 }
 
-fn set_attributes(fd: RawFd, request: u64, latest: Argument) -> io::Result<()> {
+fn set_attributes(terminal: BorrowedFd, request: u64, latest: Argument) -> io::Result<()> {
     // In the background this stops the process first, so that the settings read next are not the shell's own.
-    // SAFETY: the call takes no pointer.
-    system_call(|| unsafe { libc::tcdrain(fd) })?;
+    uninterrupted(|| rustix::termios::tcdrain(terminal))?;
+    let fd = terminal.as_raw_fd();
     let original = pointer_request(fd, libc::TCGETS, [0; CONTROL_SIZE])?;
     let mut changes = CHANGES.lock().expect("a panic ends the process");
     match changes.iter_mut().find(|change| change.fd == fd) {
@@ -49,10 +49,11 @@ fn set_attributes(fd: RawFd, request: u64, latest: Argument) -> io::Result<()> {
 }
 
 /// Serves a `Control`. Any request that could reach beyond the terminal's settings, such as `TIOCSTI`, is refused.
-pub fn control(fd: RawFd, request: u64, value: u64, buffer: &mut [u8]) -> io::Result<u64> {
+pub fn control(terminal: BorrowedFd, request: u64, value: u64, buffer: &mut [u8]) -> io::Result<u64> {
     let argument: &mut Argument = buffer.first_chunk_mut().ok_or(errno(libc::EINVAL))?;
+    let fd = terminal.as_raw_fd();
     match request {
-        libc::TCSETS | libc::TCSETSW | libc::TCSETSF => set_attributes(fd, request, *argument)?,
+        libc::TCSETS | libc::TCSETSW | libc::TCSETSF => set_attributes(terminal, request, *argument)?,
         libc::TCGETS | libc::TIOCGWINSZ | libc::TIOCSWINSZ | libc::FIONREAD | libc::TIOCOUTQ => {
             *argument = pointer_request(fd, request, *argument)?;
         }

@@ -3,21 +3,24 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::SigSet;
 use occlum_abi::ring::{
     COMPLETION_SIZE, COMPLETIONS, Layout, OFFER_SIZE, OFFERS, OVERFLOW, Opcode, Reply, SUBMISSION_SIZE, SUBMISSIONS,
     Submission,
 };
 use occlum_abi::shared;
+use rustix::event::{Timespec, epoll};
 
 use super::operation::Operation;
 use super::{Engine, RingMemory, checked};
-use crate::clock::timespec;
 use crate::shared::{self as memory, Shared};
 
 #[derive(Default)]
@@ -72,10 +75,9 @@ impl Direct {
             flags: 16,
             completions: COMPLETIONS_AT,
         };
-        // SAFETY: neither mapping is ever removed, and nothing else owns the new descriptor.
-        let (memory, epoll) = unsafe {
-            (RingMemory::new(layout), OwnedFd::from_raw_fd(checked(libc::epoll_create1(libc::EPOLL_CLOEXEC))? as RawFd))
-        };
+        // SAFETY: neither mapping is ever removed.
+        let memory = unsafe { RingMemory::new(layout) };
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         Ok(Self { memory, offers: shared.address() + shared::OFFERS, epoll, state: Mutex::default() })
     }
 
@@ -191,16 +193,15 @@ impl Direct {
         let mut state = self.state();
         // A descriptor can be ready again at once, and is then left for the next call.
         for _ in 0..state.waiting.len().div_ceil(BATCH) {
-            let mut ready = [libc::epoll_event { events: 0, u64: 0 }; BATCH];
-            // SAFETY: the list has room for that many events.
-            let count = unsafe { libc::epoll_wait(self.epoll.as_raw_fd(), ready.as_mut_ptr(), BATCH as i32, 0) };
-            for fd in ready[..count.max(0) as usize].iter().map(|event| event.u64 as RawFd) {
+            let mut room = [MaybeUninit::<epoll::Event>::uninit(); BATCH];
+            let Ok((ready, _)) = epoll::wait(&self.epoll, &mut room, Some(&Timespec::default())) else { return };
+            for fd in ready.iter().map(|event| event.data.u64() as RawFd) {
                 Self::take_waiting(&mut state, fd)
                     .into_iter()
                     .for_each(|operation| self.try_now(&mut state, operation));
                 self.watch(&mut state, fd);
             }
-            if count < BATCH as i32 {
+            if ready.len() < BATCH {
                 return;
             }
         }
@@ -229,10 +230,9 @@ impl Engine for Direct {
         self.retry_ready();
     }
 
-    fn wait(&self, _count: u32, timeout: Duration, mask: &libc::sigset_t) {
-        let mut entry = libc::pollfd { fd: self.epoll.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: the list has one entry, and everything outlives the call.
-        if unsafe { libc::ppoll(&raw mut entry, 1, &timespec(timeout), mask) } > 0 {
+    fn wait(&self, _count: u32, timeout: Duration, mask: &SigSet) {
+        let mut entries = [PollFd::new(self.epoll.as_fd(), PollFlags::POLLIN)];
+        if ppoll(&mut entries, Some(timeout.into()), Some(*mask)) == Ok(1) {
             self.retry_ready();
         }
     }

@@ -13,6 +13,7 @@ use std::{env, fmt, io};
 
 use direct::Direct;
 pub use memory::RingMemory;
+use nix::sys::signal::SigSet;
 use occlum_abi::ring::Layout;
 use pace::Pace;
 pub use pace::{Batch, arrived};
@@ -46,7 +47,7 @@ pub trait Engine: Send + Sync {
     fn submit(&self);
 
     /// Waits until there may be `count` completions in the ring, or until a signal that `mask` lets through.
-    fn wait(&self, count: u32, timeout: Duration, mask: &libc::sigset_t);
+    fn wait(&self, count: u32, timeout: Duration, mask: &SigSet);
 }
 
 pub struct Rings {
@@ -107,4 +108,50 @@ pub fn try_io_uring() -> io::Result<()> {
 /// The result of a system call that gives -1 for an error.
 fn checked(result: impl TryInto<u64>) -> io::Result<u64> {
     result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Release;
+    use std::time::Instant;
+
+    use occlum_abi::ring::{Opcode, Reply, Submission};
+
+    use super::*;
+
+    fn completes_a_poll_once_there_is_input(engine: &dyn Engine) {
+        let (mut writer, reader) = UnixStream::pair().unwrap();
+        let poll =
+            Submission { op_flags: libc::POLLIN as u32, ..Submission::new(Opcode::Poll, reader.as_raw_fd() as u32) };
+        let memory = engine.memory();
+        for (address, word) in (memory.layout.submissions..).step_by(8).zip(poll.encode(7)) {
+            // SAFETY: the word lies in the first submission, which stays mapped.
+            unsafe { AtomicU64::from_ptr(address as *mut u64) }.store(word, Release);
+        }
+        memory.word(memory.layout.submission_tail).store(1, Release);
+        engine.submit();
+
+        let (start, timeout) = (Instant::now(), Duration::from_millis(20));
+        engine.wait(1, timeout, &SigSet::all());
+        assert!(start.elapsed() >= timeout && memory.untaken() == 0 && memory.unreaped() == 0);
+
+        writer.write_all(b"x").unwrap();
+        engine.wait(1, Duration::from_secs(10), &SigSet::all());
+        assert_eq!(memory.unreaped(), 1);
+        assert_eq!(memory.completion(0), Reply { token: 7, result: libc::POLLIN.into(), buffer: None });
+    }
+
+    #[test]
+    fn both_engines_wait_for_a_completion_or_a_timeout() {
+        let shared = Shared::new().unwrap();
+        completes_a_poll_once_there_is_input(&Direct::new(&shared).unwrap());
+        match Uring::new(&shared) {
+            Ok(uring) => completes_a_poll_once_there_is_input(&uring),
+            Err(error) => eprintln!("this host has no usable io_uring: {error}"),
+        }
+    }
 }

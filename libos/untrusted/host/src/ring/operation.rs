@@ -1,4 +1,6 @@
 //! One operation of the rings, done with ordinary system calls that do not wait for a peer.
+//!
+//! The descriptors, addresses and flags are the enclave's raw numbers, so they go to `libc` as they are.
 
 use std::ffi::c_void;
 use std::io;
@@ -26,13 +28,13 @@ impl Operation {
     /// The `poll` events after which an attempt that gave `EAGAIN` is made again, unless that is its result.
     pub fn awaits(&self) -> Option<u32> {
         let Submission { opcode, op_flags, .. } = self.submission;
-        let is_patient = op_flags & libc::MSG_DONTWAIT as u32 == 0;
+        let may_wait = op_flags & libc::MSG_DONTWAIT as u32 == 0;
         match opcode {
             // As with io_uring.
             Opcode::Poll => Some(op_flags | libc::POLLRDHUP as u32),
             Opcode::Accept => Some(libc::POLLIN as u32),
-            Opcode::Recv | Opcode::RecvMsg if is_patient => Some((libc::POLLIN | libc::POLLPRI) as u32),
-            Opcode::Send | Opcode::SendMsg if is_patient => Some(libc::POLLOUT as u32),
+            Opcode::Recv | Opcode::RecvMsg if may_wait => Some((libc::POLLIN | libc::POLLPRI) as u32),
+            Opcode::Send | Opcode::SendMsg if may_wait => Some(libc::POLLOUT as u32),
             _ => None,
         }
     }

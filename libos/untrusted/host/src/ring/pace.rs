@@ -2,8 +2,8 @@
 //!
 //! A client that has been sent a reply tends to send its next request soon. So the virtual CPU waits, briefly, for
 //! requests from a little over half of the connections that have lately brought one. The rest keep the clients busy
-//! while the server works. With one client the first request ends the wait. Connections need not be independent, as
-//! those of a pool are not, so the batch grows only while it fills in time.
+//! while the server works. With one client the first request ends the wait. Connections need not be independent, since
+//! one client may use several in turn, so the batch grows only while it fills in time.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};

@@ -2,19 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use occlum_abi::Outcome;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::stdio::{dup2_stdin, dup2_stdout};
 
 use super::protocol::{self, Progress, Request, Status, Update, Welcome};
-use super::{Directory, detach, socket};
-use crate::io::{self as host_io, SignalFile};
+use super::{Directory, socket};
+use crate::io::{self as host_io, SignalFile, uninterrupted};
 
 /// How long the server may take to answer.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// It is good for one request.
 pub struct Client {
@@ -28,12 +29,13 @@ impl Client {
     /// Fails with `PermissionDenied` if the server is another user's, and with `Unsupported` if it is of another version.
     pub fn connect(directory: &Directory) -> io::Result<Self> {
         let stream = directory.connect()?;
-        let libc::ucred { pid: server, uid, .. } = socket::peer(&stream)?;
+        let peer = socket::peer(&stream)?;
+        let server = peer.pid();
         // It would be given this user's terminal and files.
-        if uid != socket::own_user() {
+        if peer.uid() != socket::own_user() {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         let explain = |error: io::Error| match error.kind() {
             // It has exited since the connection was queued.
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => ErrorKind::ConnectionRefused.into(),
@@ -67,12 +69,12 @@ impl Client {
     pub fn stop(&self, grace: u32, is_slow: impl FnOnce()) -> io::Result<Outcome> {
         let process = Pid::from_raw(self.server).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         self.request(&Request::Stop { grace })?;
-        if socket::await_input([self.stream.as_raw_fd()], Some(Duration::from_secs(1)))? == [false] {
+        if socket::await_input([self.stream.as_fd()], Some(Duration::from_secs(1)))? == [false] {
             is_slow();
         }
         let outcome = protocol::receive(&self.stream)?;
         // The socket closes as the server exits, but perhaps a moment before the volume does.
-        socket::await_input([process.as_ref().map_or(self.stream.as_raw_fd(), AsRawFd::as_raw_fd)], None)?;
+        socket::await_input([process.as_ref().map_or(self.stream.as_fd(), AsFd::as_fd)], None)?;
         Ok(outcome)
     }
 
@@ -81,18 +83,19 @@ impl Client {
     pub fn exec(&self, args: Vec<Vec<u8>>, env: Vec<Vec<u8>>) -> io::Result<Outcome> {
         let signals = SignalFile::catch()?;
         let streams = host_io::own_streams();
-        let fds = streams.each_ref().map(|stream| stream.as_ref().map(|stream| stream.raw()));
+        let fds = streams.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
         self.request(&Request::Exec { args, env })?;
         socket::send_streams(&self.stream, fds)?;
         // The other ends see a close when the command makes it. Standard error stays, for this process's messages.
         let null = File::options().read(true).write(true).open("/dev/null")?;
-        [libc::STDIN_FILENO, libc::STDOUT_FILENO].into_iter().try_for_each(|fd| detach::replace(fd, &null))?;
+        uninterrupted(|| dup2_stdin(&null))?;
+        uninterrupted(|| dup2_stdout(&null))?;
 
-        let [.., terminal] = fds;
+        let [.., terminal] = fds.map(|fd| fd.map(|fd| fd.as_raw_fd()));
         // If the server is gone, the next read says so.
         let update = |update| drop(protocol::send(&self.stream, &update));
         loop {
-            let [has_signal, _] = socket::await_input([signals.raw(), self.stream.as_raw_fd()], None)?;
+            let [has_signal, _] = socket::await_input([signals.as_fd(), self.stream.as_fd()], None)?;
             if has_signal {
                 update(Update::Signal(signals.read()?));
                 continue;

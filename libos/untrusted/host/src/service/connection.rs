@@ -1,7 +1,7 @@
 //! The server's thread for one client, and the command that the client stands for.
 
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,7 +19,7 @@ use crate::io::{Escape, errno};
 use crate::machine::Machine;
 
 /// How long a client may take over a message, or to make room for one.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// The most arguments, and bytes of each, that a status shows.
 const SHOWN: (usize, usize) = (16, 80);
 
@@ -47,11 +47,11 @@ pub fn serve(server: &Server, machine: &Machine, stream: UnixStream) {
 
 fn converse(server: &Server, machine: &Machine, stream: UnixStream) -> io::Result<()> {
     let peer = socket::peer(&stream)?;
-    if peer.uid != socket::own_user() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("it belongs to user {}", peer.uid)));
+    if peer.uid() != socket::own_user() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("it belongs to user {}", peer.uid())));
     }
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     protocol::greet(&stream)?;
     protocol::send(&stream, &server.welcome())?;
     if !protocol::is_greeted(&stream)? {
@@ -63,7 +63,7 @@ fn converse(server: &Server, machine: &Machine, stream: UnixStream) -> io::Resul
             server.stop(machine, grace, Some(stream));
             Ok(())
         }
-        Request::Exec { args, env } => exec(server, machine, (Arc::new(stream), peer.pid), [args, env]),
+        Request::Exec { args, env } => exec(server, machine, (Arc::new(stream), peer.pid()), [args, env]),
     }
 }
 
@@ -99,7 +99,7 @@ impl Command {
     /// Passes the client's signals on until it hangs up.
     fn relay(&self, server: &Server, machine: &Machine, stream: &UnixStream, escape: &Escape) -> io::Result<()> {
         loop {
-            let [has_update] = socket::await_input([stream.as_raw_fd()], escape.time_left())?;
+            let [has_update] = socket::await_input([stream.as_fd()], escape.time_left())?;
             let arrived = match has_update.then(|| protocol::receive(stream)).transpose()? {
                 None => 0,
                 Some(Update::Signal(events)) => events,

@@ -5,12 +5,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::{env, fmt, mem, ptr};
 
 use rustix::process::{Signal, set_parent_process_death_signal, setsid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use crate::io::system_call;
+use crate::io::uninterrupted;
 
 /// The tie is the calling thread's, which must be the one to [`detach`].
 pub fn die_with_parent() -> io::Result<()> {
@@ -22,15 +23,11 @@ pub fn detach(log: &File) -> io::Result<()> {
     setsid()?;
     env::set_current_dir("/")?;
     close_inherited()?;
-    replace(libc::STDIN_FILENO, &File::open("/dev/null")?)?;
-    replace(libc::STDERR_FILENO, log)?;
+    let null = File::open("/dev/null")?;
+    uninterrupted(|| dup2_stdin(&null))?;
+    uninterrupted(|| dup2_stderr(log))?;
     writeln!(io::stdout(), "ready")?;
-    replace(libc::STDOUT_FILENO, log)
-}
-
-pub fn replace(standard: RawFd, file: &File) -> io::Result<()> {
-    // SAFETY: both descriptors are open, and stay so.
-    system_call(|| unsafe { libc::dup2(file.as_raw_fd(), standard) }).map(drop)
+    uninterrupted(|| dup2_stdout(log))
 }
 
 /// Whoever reads a pipe that the caller left open would otherwise wait for as long as the enclave runs.

@@ -1,17 +1,24 @@
 //! The server's socket, the directory that keeps it private, and what Unix sockets can do beyond carrying bytes.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{mem, ptr};
 
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use occlum_abi::service::STREAMS;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
+};
 
-use crate::io::system_call;
+use crate::clock::timespec;
+use crate::io::uninterrupted;
 
 /// The directory of the socket. Whoever holds its lock is the server, and any socket that it finds there is stale.
 pub struct Directory(File);
@@ -74,82 +81,71 @@ impl Directory {
 }
 
 /// The process at the other end, by the kernel's word.
-pub fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
-    let mut length = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: the call writes at most `length` bytes to `peer`.
-    system_call(|| unsafe {
-        libc::getsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length)
-    })?;
-    Ok(peer)
+pub fn peer(stream: &UnixStream) -> io::Result<UnixCredentials> {
+    Ok(getsockopt(stream, sockopt::PeerCredentials)?)
 }
 
 /// Which of `fds` can be read, once one can or the time is up.
-pub fn await_input<const N: usize>(fds: [RawFd; N], timeout: Option<Duration>) -> io::Result<[bool; N]> {
-    let mut entries = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    let milliseconds = timeout.map_or(-1, |timeout| timeout.as_millis() as i32 + 1);
-    // SAFETY: the list has `N` entries.
-    system_call(|| unsafe { libc::poll(entries.as_mut_ptr(), N as libc::nfds_t, milliseconds) })?;
-    Ok(entries.map(|entry| entry.revents != 0))
+pub fn await_input<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> io::Result<[bool; N]> {
+    let mut entries = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    // The extra millisecond makes sure that the caller's deadline has passed.
+    let timeout = timeout.map(|timeout| timespec(timeout + Duration::from_millis(1)));
+    uninterrupted(|| poll(&mut entries, timeout.as_ref()))?;
+    Ok(entries.map(|entry| !entry.revents().is_empty()))
 }
 
-/// A control message with room for a command's descriptors.
-#[repr(C)]
-struct Rights {
-    header: libc::cmsghdr,
-    fds: [RawFd; STREAMS as usize],
-}
-
-impl Rights {
-    fn empty() -> Self {
-        // SAFETY: it holds only numbers.
-        unsafe { mem::zeroed() }
-    }
-
-    const fn length(count: usize) -> usize {
-        mem::offset_of!(Self, fds) + count * size_of::<RawFd>()
-    }
-
-    /// Makes `call` on a message of one `byte` and the first `length` bytes of `self`.
-    fn transfer(&mut self, length: usize, byte: &mut u8, call: impl Fn(&mut libc::msghdr) -> isize) -> io::Result<()> {
-        let mut vector = libc::iovec { iov_base: ptr::from_mut(byte).cast(), iov_len: 1 };
-        // SAFETY: zeros are an empty message.
-        let mut message: libc::msghdr = unsafe { mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (&raw mut vector, 1);
-        (message.msg_control, message.msg_controllen) = (ptr::from_mut(self).cast(), length as _);
-        match system_call(|| call(&mut message))? {
-            0 => Err(ErrorKind::UnexpectedEof.into()),
-            _ => Ok(()),
-        }
-    }
-}
+/// The size of a control message with room for a command's descriptors.
+const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(STREAMS as usize));
 
 /// They travel with one byte, which has a bit for each that is there.
-pub fn send_streams(stream: &UnixStream, streams: [Option<RawFd>; STREAMS as usize]) -> io::Result<()> {
-    let mut present = streams.iter().rev().fold(0, |bits, fd| bits << 1 | u8::from(fd.is_some()));
-    let mut rights = Rights::empty();
-    rights.fds.iter_mut().zip(streams.into_iter().flatten()).for_each(|(place, fd)| *place = fd);
-    let length = Rights::length(present.count_ones() as usize);
-    (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-    rights.header.cmsg_len = length as _;
-    // SAFETY: the message points only at what outlives the call.
-    rights.transfer(length, &mut present, |message| unsafe { libc::sendmsg(stream.as_raw_fd(), message, 0) })
+pub fn send_streams(stream: &UnixStream, streams: [Option<BorrowedFd>; STREAMS as usize]) -> io::Result<()> {
+    let present = streams.iter().rev().fold(0, |bits, fd| bits << 1 | u8::from(fd.is_some()));
+    let fds: Vec<_> = streams.into_iter().flatten().collect();
+    let mut room = [MaybeUninit::uninit(); CONTROL_SIZE];
+    let mut control = SendAncillaryBuffer::new(&mut room);
+    let fits = control.push(SendAncillaryMessage::ScmRights(&fds));
+    assert!(fits, "there is room for every stream");
+    uninterrupted(|| sendmsg(stream, &[IoSlice::new(&[present])], &mut control, SendFlags::empty())).map(drop)
 }
 
 pub fn receive_streams(stream: &UnixStream) -> io::Result<[Option<OwnedFd>; STREAMS as usize]> {
-    let (mut rights, mut present) = (Rights::empty(), 0);
-    // SAFETY: the message points only at what outlives the call.
-    rights.transfer(size_of::<Rights>(), &mut present, |message| unsafe {
-        libc::recvmsg(stream.as_raw_fd(), message, libc::MSG_CMSG_CLOEXEC)
-    })?;
-    let is_rights = (rights.header.cmsg_level, rights.header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-    let has = |&(index, _): &(usize, _)| is_rights && Rights::length(index + 1) <= rights.header.cmsg_len as _;
-    // SAFETY: the kernel has just made these descriptors for this process.
-    let received = rights.fds.into_iter().enumerate().filter(has).map(|(_, fd)| unsafe { OwnedFd::from_raw_fd(fd) });
-    let received: Vec<_> = received.collect();
+    let (mut byte, mut room) = ([0], [MaybeUninit::uninit(); CONTROL_SIZE]);
+    let mut control = RecvAncillaryBuffer::new(&mut room);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    if uninterrupted(|| recvmsg(stream, &mut [IoSliceMut::new(&mut byte)], &mut control, flags))?.bytes == 0 {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    let [present] = byte;
+    let received: Vec<_> = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(fds)) => fds.collect(),
+        _ => Vec::new(),
+    };
     if received.len() != present.count_ones() as usize {
         return Err(io::Error::from_raw_os_error(libc::EMFILE));
     }
     let mut received = received.into_iter();
     Ok(std::array::from_fn(|index| (present >> index & 1 != 0).then(|| received.next()).flatten()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn streams_arrive_in_their_places() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let null = File::open("/dev/null").unwrap();
+        for bits in 0..1 << STREAMS {
+            let sent = std::array::from_fn(|index| (bits >> index & 1 != 0).then(|| null.as_fd()));
+            assert_eq!(await_input([theirs.as_fd()], Some(Duration::ZERO)).unwrap(), [false]);
+            send_streams(&ours, sent).unwrap();
+            assert_eq!(await_input([theirs.as_fd()], None).unwrap(), [true]);
+            assert_eq!(receive_streams(&theirs).unwrap().map(|fd| fd.is_some()), sent.map(|fd| fd.is_some()));
+        }
+        assert_eq!(peer(&theirs).unwrap().uid(), own_user());
+        drop(ours);
+        assert_eq!(receive_streams(&theirs).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    }
 }

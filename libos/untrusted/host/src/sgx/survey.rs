@@ -1,4 +1,4 @@
-//! What a machine offers an enclave, and for each thing that it can lack, the cause and the fix.
+//! What a machine has for an enclave, and for each thing that it can lack, the cause and the fix.
 
 use std::path::Path;
 use std::{fmt, io};

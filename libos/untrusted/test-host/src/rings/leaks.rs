@@ -15,8 +15,8 @@ pub fn report(address: u64, enclave: &Range<u64>) {
     for (page, _) in (address..).step_by(PAGE as usize).zip(is_resident).filter(|(_, flags)| flags & 1 != 0) {
         // SAFETY: the page is mapped. It is copied with volatile reads, since a lying thread may be changing it.
         let page = unsafe { (page as *const [u8; PAGE as usize]).read_volatile() };
-        secrets += page.windows(SECRET.len()).filter(|&window| window == SECRET).count();
-        // An address of the image or the heap. Ciphertext would often pass for one in the whole range.
+        secrets += page.windows(SECRET.len()).filter(|&bytes| bytes == SECRET).count();
+        // An address of the enclave image or the heap. Ciphertext would often pass for one in the whole range.
         let low = enclave.start..enclave.start + (1 << 32);
         addresses += page.as_chunks().0.iter().filter(|&&word| low.contains(&u64::from_ne_bytes(word))).count();
     }

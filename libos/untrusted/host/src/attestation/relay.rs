@@ -9,16 +9,16 @@ use occlum_handover::{GREETING, Reply};
 use super::deadline::Timed;
 
 /// Callers are served in turn, so one that stalls is dropped.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Courier {
+pub struct KeyRelay {
     listener: Option<TcpListener>,
     /// The one whose reply the enclave is looking at.
     caller: Option<TcpStream>,
     has_announced: bool,
 }
 
-impl Courier {
+impl KeyRelay {
     pub fn new(listener: Option<TcpListener>) -> Self {
         Self { listener, caller: None, has_announced: false }
     }
@@ -56,7 +56,7 @@ impl Courier {
 }
 
 fn exchange(caller: &mut TcpStream, quote: &[u8]) -> io::Result<Reply> {
-    let mut caller = Timed::new(caller, PATIENCE);
+    let mut caller = Timed::new(caller, TIMEOUT);
     caller.write_all(&[GREETING, &(quote.len() as u32).to_le_bytes(), quote].concat())?;
     let mut reply: Reply = [0; _];
     caller.read_exact(&mut reply).map(|()| reply)
