@@ -15,7 +15,7 @@ from support import OCCLUM, ROOT, Instance, run
 from support.tools import TEST_HOST
 
 KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
-GREETING = b"occlum-key-request v1\n"
+GREETING = b"occlum-key-request v2\n"
 TAG = b"occlum asks for the owner's key1"
 REPORT_DATA, PUBLIC_KEY, REPLY_SIZE = 368, 400, 113
 

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<(u16, u8)>, u16, &[u8])| {
     let (edits, cut, recovery) = input;
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
-    let protection = Protection { key: [0; 16], name: None, layout: Layout::Current };
+    let protection = Protection { key: [0; 16].into(), name: None, layout: Layout::Current };
     protected::write(&mut &CONTENTS[..], CONTENTS.len() as u64, &File::create(&path).unwrap(), &protection, &path)
         .unwrap();
 

@@ -12,6 +12,7 @@ use std::path::Path;
 use aes_gcm::aes::Aes128;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
 use cmac::{Cmac, Mac};
+use zeroize::Zeroizing;
 
 pub use self::read::ProtectedReader;
 pub use self::write::write;
@@ -34,7 +35,7 @@ const CHILD_NODES: usize = 32;
 type NodeSecret = [u8; 32];
 
 pub struct Protection {
-    pub key: [u8; 16],
+    pub key: Zeroizing<[u8; 16]>,
     /// The name that a file holds, if that is not the name of the file.
     pub name: Option<OsString>,
     /// The layout to write. Both are read.
@@ -47,13 +48,13 @@ impl Protection {
     }
 
     /// The key of node 0.
-    fn header_key(&self, header: &[u8]) -> [u8; 16] {
+    fn header_key(&self, header: &[u8]) -> Zeroizing<[u8; 16]> {
         let mut label = [0; 64];
         let text = b"SGX-PROTECTED-FS-METADATA-KEY";
         label[..text.len()].copy_from_slice(text);
         let key_id = &header[KEY_ID_AT..][..32];
         let input = [&1_u32.to_le_bytes(), &label[..], &[0; 12], key_id, &128_u32.to_le_bytes(), &[0; 4]].concat();
-        Cmac::<Aes128>::new(&self.key.into()).chain_update(input).finalize().into_bytes().into()
+        Zeroizing::new(Cmac::<Aes128>::new((&*self.key).into()).chain_update(input).finalize().into_bytes().into())
     }
 }
 

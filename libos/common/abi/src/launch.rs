@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 /// What the host asks of a starting enclave. None of it is measured, so the enclave checks it against its `Config`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub struct Launch {
     /// What the host has at the other end of `DebugSend`.
     pub debugger: Option<crate::debug::Debugger>,
     /// The key that the configuration names.
-    pub owner_key: Option<[u8; 32]>,
+    pub owner_key: Option<Zeroizing<[u8; 32]>>,
     /// The host listens for the owner, who is to send that key unless the enclave has kept it.
     pub awaits_key: bool,
     /// Refuse a volume whose root digest is not this one.

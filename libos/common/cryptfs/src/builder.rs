@@ -20,7 +20,7 @@ pub struct ImageBuilder {
 impl ImageBuilder {
     /// Starts an image on an empty device. No volume can change or hide the names of the root in `image_only`.
     pub fn new(device: Box<dyn BlockDevice>, key: &Key, image_only: &[&[u8]]) -> Result<Self> {
-        let source = KeySource::Convergent(*key);
+        let source = KeySource::Convergent((*key).into());
         let mut disk = Disk::create(device, Role::Image, &mut Keys::image_key(key), source, CACHE_BYTES)?;
         disk.change(Need::Name, |disk| disk.put_inode(&Inode::root(0o755, BUILD_TIME)))?;
         let image_only = image_only.iter().map(|name| name.to_vec()).collect();

@@ -44,7 +44,7 @@ impl Image {
         let block = roots.iter().find(|block| block.digest() == *digest && block.is_whole());
         let block = block.ok_or(EIO.because("it is not the image that was built: it was damaged or replaced"))?;
         let root = block.decode(Role::Image, &mut Keys::image_key(key))?;
-        Ok(Self(Disk::read_only(device, KeySource::Convergent(*key), root, *digest, cache_bytes)))
+        Ok(Self(Disk::read_only(device, KeySource::Convergent((*key).into()), root, *digest, cache_bytes)))
     }
 
     /// Reads and checks all of it. `progress` is told of each amount read, in bytes.

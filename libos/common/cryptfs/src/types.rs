@@ -1,7 +1,13 @@
 //! Keys, digests and sizes that images and volumes have in common.
 
-/// An image key: the owner's, or an instance's default one.
+use zeroize::Zeroizing;
+
+/// An image key or a root key, as it is lent. Whoever owns one holds a [`SecretKey`].
 pub type Key = [u8; 32];
+/// A key that is wiped when it is dropped.
+pub type SecretKey = Zeroizing<Key>;
+/// A key from the CPU, which is wiped likewise.
+pub type SealingKey = Zeroizing<[u8; 16]>;
 /// The SHA-256 of a root block, which identifies one state of an image or a volume.
 pub type Digest = [u8; 32];
 

@@ -2,6 +2,7 @@
 
 use occlum_abi::sgx::leaf;
 use sgx_isa::{Keyrequest, Report, Targetinfo};
+use zeroize::Zeroizing;
 
 use crate::pages::enclu;
 
@@ -23,11 +24,12 @@ pub fn fill_random(bytes: &mut [u8]) {
 struct Aligned<T>(T);
 
 /// The key that `request` describes, or the status with which the CPU refuses it. Its reserved fields must be zero.
-pub fn key(request: &Keyrequest) -> Result<[u8; 16], u32> {
-    let mut key = Aligned([0; 16]);
-    // SAFETY: the instruction reads the request and writes the key, both aligned as it requires.
+pub fn key(request: &Keyrequest) -> Result<Zeroizing<[u8; 16]>, u32> {
+    let mut key = Aligned(Zeroizing::new([0; 16]));
+    // SAFETY: the instruction reads the request and writes the key, both aligned as it requires. `Zeroizing` has the
+    // layout of what it holds.
     match unsafe { enclu(leaf::EGETKEY, &raw const *request as u64, &raw mut key as u64, 0) } {
-        0 => Ok(key.0),
+        0 => Ok(key.0.clone()),
         status => Err(status as u32),
     }
 }

@@ -84,7 +84,7 @@ fn write(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result<()> 
     // A link to an earlier backup stays a link.
     let new = NewFile::create(&file.canonicalize().unwrap_or(file.into()), 0o600).cannot("create", file)?;
     let bar = progress::bytes_without_total("Backing up");
-    back_up(&instance.volume_file(), key.as_ref().map(|key| &key.key), new.file(), &|bytes| bar.inc(bytes))
+    back_up(&instance.volume_file(), key.as_ref().map(|key| &*key.key), new.file(), &|bytes| bar.inc(bytes))
         .map_err(|error| match (errno_of(&error), &key) {
             (Some(Errno::EIO), _) => {
                 anyhow!("{error:#}; `occlum fs check` finds damage, and `occlum fs export` saves the rest")
@@ -111,7 +111,7 @@ fn write(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result<()> 
 
 fn bring_back(instance: &Instance, file: &Path, key: Option<ImageKey>) -> Result<()> {
     let bar = progress::bytes("Restoring", file.metadata().cannot("read", file)?.len());
-    let kept = restore(file, &instance.volume_file(), key.as_ref().map(|key| &key.key), &|bytes| bar.inc(bytes))
+    let kept = restore(file, &instance.volume_file(), key.as_ref().map(|key| &*key.key), &|bytes| bar.inc(bytes))
         .map_err(|error| match errno_of(&error) {
             Some(Errno::EKEYREJECTED) => anyhow!(
                 "it was made under another key; pass that one with --image-key, and then run `occlum rekey --from` with it"

@@ -12,7 +12,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::files::{PathContext, if_exists};
 use crate::instance::{Access, Instance, SETTINGS_FILE};
-use crate::keys::{ImageKey, Key};
+use crate::keys::{ImageKey, SecretKey};
 use crate::manifest::Manifest;
 use crate::record::Record;
 use crate::settings::Settings;
@@ -65,7 +65,7 @@ impl Built {
     }
 
     /// The key for a run: the one in `file`, or the instance's own. Gives nothing if the enclave may do without.
-    pub fn key(&self, instance: &Instance, file: Option<&Path>) -> Result<Option<Key>> {
+    pub fn key(&self, instance: &Instance, file: Option<&Path>) -> Result<Option<SecretKey>> {
         const FIX: &str = "pass it with --image-key FILE, or use --await-key";
         match (ImageKey::find(instance, file)?, file) {
             (Some(key), _) if key.is_for(&self.config) => Ok(Some(key.key)),

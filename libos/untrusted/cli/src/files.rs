@@ -1,12 +1,13 @@
 //! Writes files so that a crash or a second `occlum` never sees half of one.
 
-use std::fs::DirBuilder;
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use occlum_fs_tools::atomic::NewFile;
+use zeroize::Zeroizing;
 
 use crate::text::quoted;
 
@@ -27,6 +28,13 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Reads up to `limit` bytes. The buffer never grows, since that would leave a copy which is not wiped.
+pub fn read_secret(path: &Path, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
+    File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Creates a file that only its owner can read. Never overwrites: a lost key is lost data.

@@ -45,7 +45,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use crate::files::PathContext;
 use crate::instance::Instance;
 use crate::keys::rekey;
-pub use crate::keys::{OWNER_KEY, instance_key_file, random_key};
+pub use crate::keys::{OWNER_KEY, instance_key_file};
 pub use crate::run::parse_digest;
 pub use crate::text::quoted;
 

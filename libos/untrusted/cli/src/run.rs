@@ -177,7 +177,7 @@ fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {
     const VARIABLE: &str = "OCCLUM_SIMULATED_CPUSVN";
     let version = env::var(VARIABLE).map_or(Ok(0), |version| version.parse());
     Ok(SimulatedCpu {
-        secret: SIMULATED_CPU_KEY.read_or_generate(&instance.simulated_cpu_key_file())?,
+        secret: *SIMULATED_CPU_KEY.read_or_generate(&instance.simulated_cpu_key_file())?,
         version: version.ok().with_context(|| format!("{VARIABLE} must be a number from 0 to 255"))?,
     })
 }

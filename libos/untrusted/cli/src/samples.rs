@@ -17,8 +17,8 @@ fn sample(name: &str) -> PathBuf {
 #[test]
 fn keys() {
     let expected = std::array::from_fn(|index| index as u8);
-    assert_eq!(OWNER_KEY.read(&sample("image-key-v1")).unwrap(), expected);
-    assert_eq!(SIMULATED_CPU_KEY.read(&sample("simulated-cpu-key-v1")).unwrap(), expected);
+    assert_eq!(*OWNER_KEY.read(&sample("image-key-v1")).unwrap(), expected);
+    assert_eq!(*SIMULATED_CPU_KEY.read(&sample("simulated-cpu-key-v1")).unwrap(), expected);
     assert!(OWNER_KEY.read(&sample("simulated-cpu-key-v1")).is_err());
 }
 

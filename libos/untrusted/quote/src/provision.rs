@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use getrandom::SysRng;
+use getrandom::rand_core::UnwrapErr;
 use occlum_abi::attestation::quote::MAX_SIZE;
-use occlum_cli::{OWNER_KEY, instance_key_file, parse_digest, quoted, random_key};
+use occlum_cli::{OWNER_KEY, instance_key_file, parse_digest, quoted};
 use occlum_handover::{GREETING, Grant, Receipt, Reply, Verdict};
 
 use crate::policy::{Expected, Trust};
 use crate::quote::Quote;
 
 /// A host listens before its enclave has a quote, and the first one on a machine is slow.
-const PATIENCE: Duration = Duration::from_secs(120);
+const QUOTE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,7 +68,7 @@ impl Connection {
 }
 
 fn read_request(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(QUOTE_TIMEOUT))?;
     let mut header = [0; GREETING.len() + 4];
     stream.read_exact(&mut header)?;
     let length = header.strip_prefix(GREETING).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
@@ -80,7 +82,7 @@ pub fn provision(options: &Options) -> Result<()> {
     let grant = Grant { key: OWNER_KEY.read(&key_file)?, volume_root: options.volume_root };
     let mut connection = Connection::open(&options.address)?;
     check(options, &connection.quote).context("the key was not sent")?;
-    let (reply, session) = occlum_handover::reply(&connection.quote.report.reportdata, &grant, random_key()?)
+    let (reply, session) = occlum_handover::reply(&connection.quote.report.reportdata, &grant, &mut UnwrapErr(SysRng))
         .context("the key was not sent: the quote is not the LibOS's request for it, so distrust that host")?;
 
     match connection.send(&reply).ok().and_then(|receipt| session.verdict(&receipt)) {

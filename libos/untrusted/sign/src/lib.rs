@@ -17,6 +17,7 @@ use rsa::sha2::{Digest, Sha256};
 use rsa::traits::PublicKeyParts;
 use rsa::{PrivateKey, PublicKey};
 use sgx_isa::Sigstruct;
+use zeroize::Zeroizing;
 
 const BITS: u32 = 3072;
 const EXPONENT: u32 = 3;
@@ -62,8 +63,8 @@ impl SigningKey {
         }
     }
 
-    pub fn to_pem(&self) -> String {
-        self.0.to_pkcs8_pem(LineEnding::LF).expect("a key with two primes can be encoded").to_string()
+    pub fn to_pem(&self) -> Zeroizing<String> {
+        self.0.to_pkcs8_pem(LineEnding::LF).expect("a key with two primes can be encoded")
     }
 
     /// `MRSIGNER` of the enclaves that this key signs.

@@ -7,10 +7,11 @@ use aes_gcm::aes::cipher::BlockCipherEncrypt;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
+use zeroize::Zeroizing;
 
 use super::codec::{Reader, Writer};
 use crate::Errno::EIO;
-use crate::{Block, Cipher, Digest, Error, Key, Random, Result};
+use crate::{Block, Cipher, Digest, Error, Key, Random, Result, SecretKey};
 
 pub const TAMPERED: Error = EIO.because("a block failed authentication: it was damaged, moved or replaced on the host");
 
@@ -97,19 +98,25 @@ impl Cipher for LibraryCipher {
 
 /// Encrypts in place under a key derived from a long-lived one. `header` holds a fresh salt, and is authenticated.
 pub fn wrap(key: &[u8], header: &[u8], message: &mut [u8]) -> Tag {
-    encrypt(&half(derive(key, "wrap", header)), &nonce(0), header, message)
+    encrypt(&wrapping_key(key, header), &nonce(0), header, message)
 }
 
 pub fn unwrap(key: &[u8], header: &[u8], message: &mut [u8], tag: &Tag) -> Result<()> {
-    decrypt(&half(derive(key, "wrap", header)), &nonce(0), header, message, tag)
+    decrypt(&wrapping_key(key, header), &nonce(0), header, message, tag)
 }
 
-pub fn derive(key: &[u8], purpose: &str, context: &[u8]) -> Key {
+fn wrapping_key(key: &[u8], header: &[u8]) -> Zeroizing<[u8; 16]> {
+    half(derive(key, "wrap", header)).into()
+}
+
+pub fn derive(key: &[u8], purpose: &str, context: &[u8]) -> SecretKey {
     let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    mac.chain_update(purpose).chain_update([0]).chain_update(context).finalize().into_bytes().into()
+    let mut derived = SecretKey::default();
+    derived.copy_from_slice(mac.chain_update(purpose).chain_update([0]).chain_update(context).finalize().as_bytes());
+    derived
 }
 
-pub fn half(key: Key) -> [u8; 16] {
+pub fn half(key: SecretKey) -> [u8; 16] {
     core::array::from_fn(|index| key[index])
 }
 
@@ -119,7 +126,7 @@ pub fn hash(bytes: &[u8]) -> Digest {
 
 /// A key's public identity, which reveals nothing about the key.
 pub fn key_id(key: &Key) -> Digest {
-    derive(key, "key id", &[])
+    *derive(key, "key id", &[])
 }
 
 /// Where new keys and salts come from.
@@ -128,7 +135,7 @@ pub enum KeySource {
     /// seed that is drawn again after each commit.
     Fresh { random: Box<dyn Random>, stream: Option<Box<Aes256>>, counter: u128 },
     /// For an image: a function of the image key and of what is being encrypted.
-    Convergent(Key),
+    Convergent(SecretKey),
 }
 
 impl KeySource {
@@ -137,10 +144,10 @@ impl KeySource {
     }
 
     /// A secret that differs whenever `purpose` or `content` does.
-    pub fn secret(&mut self, purpose: &str, content: &[u8]) -> Key {
+    pub fn secret(&mut self, purpose: &str, content: &[u8]) -> SecretKey {
         match self {
             Self::Fresh { random, .. } => draw(random.as_mut()),
-            Self::Convergent(key) => derive(key, purpose, content),
+            Self::Convergent(key) => derive(&key[..], purpose, content),
         }
     }
 
@@ -148,7 +155,7 @@ impl KeySource {
         let Self::Fresh { random, stream, counter } = self else {
             return half(self.secret("block", content));
         };
-        let stream = stream.get_or_insert_with(|| Box::new(Aes256::new(&draw(random.as_mut()).into())));
+        let stream = stream.get_or_insert_with(|| Box::new(Aes256::new((&*draw(random.as_mut())).into())));
         *counter += 1;
         let mut key = counter.to_le_bytes().into();
         stream.encrypt_block(&mut key);
@@ -162,8 +169,8 @@ impl KeySource {
     }
 }
 
-fn draw(random: &mut dyn Random) -> Key {
-    let mut key = Key::default();
-    random.fill(&mut key);
+fn draw(random: &mut dyn Random) -> SecretKey {
+    let mut key = SecretKey::default();
+    random.fill(&mut *key);
     key
 }

@@ -158,7 +158,7 @@ fn exercise(device: Box<dyn BlockDevice>) {
         let _ = (fs.unlink(ROOT, b"link"), fs.rmdir(ino, b"new"), fs.unlink(ino + 3, b"moved"), fs.rmdir(ROOT, &name));
     }
     let _ = (fs.close(), fs.store.check(&mut |_| {}));
-    let _ = fs.store.copy_to(MemoryFile::device(), KeySource::Convergent(KEY), &mut |_| {});
+    let _ = fs.store.copy_to(MemoryFile::device(), KeySource::Convergent(KEY.into()), &mut |_| {});
 }
 
 /// Each four bytes of an input change one byte: which block, the offset in it, and a mask.
@@ -205,7 +205,7 @@ pub fn forged_volume(input: &[u8]) {
         let children = |branch: &[u8]| (0..usize::from(branch[1])).map(|index| 3 + 56 * index + 16).collect();
         root.tree = edits.forge(&mut blocks, &root.tree, children)?;
         blocks.flush()?;
-        let block = root.encode(&mut KeySource::Convergent(KEY));
+        let block = root.encode(&mut KeySource::Convergent(KEY.into()));
         blocks.device.write(root.home().first, &block.0.repeat(2)).map(|()| blocks.device)
     };
     exercise(forge().expect("the sample is sound"));
@@ -214,11 +214,11 @@ pub fn forged_volume(input: &[u8]) {
 /// A root block as anyone can make it: any header and slots, with the right checksum.
 pub fn forged_root(input: &[u8]) {
     let mut disk = sample().expect("the sample is sound");
-    let mut block = disk.root.encode(&mut KeySource::Convergent(KEY));
+    let mut block = disk.root.encode(&mut KeySource::Convergent(KEY.into()));
     let (contents, checksum) = block.0.split_at_mut(BLOCK_SIZE - size_of::<Digest>());
     contents.iter_mut().zip(input).for_each(|(byte, mask)| *byte ^= mask);
     checksum.copy_from_slice(&crypto::hash(contents));
-    let is_unchanged = block == disk.root.encode(&mut KeySource::Convergent(KEY));
+    let is_unchanged = block == disk.root.encode(&mut KeySource::Convergent(KEY.into()));
     assert_eq!(RootBlock::decode(&block, Role::Volume, &mut Keys::image_key(&KEY)).is_ok(), is_unchanged);
     disk.tree.pager.blocks.device.write(disk.root.home().first, &block.0.repeat(2)).expect("memory does not fail");
     exercise(disk.tree.pager.blocks.device);

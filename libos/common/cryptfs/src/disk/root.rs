@@ -10,7 +10,7 @@ use super::crypto::{self, KeySource, Pointer, Tag};
 use super::slots::{Keys, Locks, Slots};
 use super::space::{MAX_BLOCKS, map_indexes};
 use crate::Errno::{EINVAL, EIO};
-use crate::{BLOCK_SIZE, BlockDevice, Digest, Ino, Key, ROOT, Result, Run};
+use crate::{BLOCK_SIZE, BlockDevice, Digest, Ino, ROOT, Result, Run, SecretKey};
 
 const MAGIC: [u8; 8] = *b"OCCLUMFS";
 const VERSION: u32 = 1;
@@ -31,7 +31,7 @@ pub struct Root {
     pub role: Role,
     pub generation: u64,
     pub slots: Slots,
-    pub key: Key,
+    pub key: SecretKey,
     /// How many blocks of the file are reserved.
     pub size: u64,
     pub next_ino: Ino,
@@ -83,9 +83,9 @@ impl Root {
         writer.put(&(self.role as u32).to_le_bytes());
         writer.put(&self.generation.to_le_bytes());
         self.slots.encode(&mut writer);
-        writer.put(&source.secret("root salt", body));
+        writer.put(&*source.secret("root salt", body));
 
-        let tag = crypto::wrap(&self.key, header, body);
+        let tag = crypto::wrap(&*self.key, header, body);
         block[TAG_AT..DIGEST_AT].copy_from_slice(&tag);
         let digest = crypto::hash(&block[..DIGEST_AT]);
         block[DIGEST_AT..].copy_from_slice(&digest);
@@ -138,7 +138,7 @@ impl RootBlock {
         let key = slots.unlock(keys)?;
 
         let mut body = self.0[HEADER_SIZE..TAG_AT].to_vec();
-        crypto::unwrap(&key, header, &mut body, &Reader(&self.0[TAG_AT..]).array()?)
+        crypto::unwrap(&*key, header, &mut body, &Reader(&self.0[TAG_AT..]).array()?)
             .map_err(|_| EIO.because("its root failed authentication: it was altered on the host"))?;
         let mut reader = Reader(&body);
         let (size, next_ino, files) = (reader.u64()?, reader.u64()?, reader.u64()?);

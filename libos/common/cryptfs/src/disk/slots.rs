@@ -6,7 +6,7 @@
 use super::codec::{Reader, Writer};
 use super::crypto::{self, KeySource, Tag};
 use crate::Errno::EKEYREJECTED;
-use crate::{Key, Result};
+use crate::{Key, Result, SealingKey, SecretKey};
 
 /// What the CPU needs to derive a sealing key again. It is opaque here, and stored in the clear.
 pub type KeyRequest = [u8; 64];
@@ -20,7 +20,7 @@ pub trait Sealer {
     fn admit(&mut self, request: &KeyRequest) -> Result<()>;
 
     /// The key for a request, which comes from the host and is not to be trusted.
-    fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]>;
+    fn key(&mut self, request: &KeyRequest) -> Result<SealingKey>;
 
     /// Whether the volume is to keep the image key under the sealing key.
     fn keeps_image_key(&self) -> bool;
@@ -58,10 +58,10 @@ pub struct Locks {
 
 impl Locks {
     /// The image key, if the volume keeps it for this enclave.
-    pub fn kept_key(&self, sealer: &mut dyn Sealer) -> Result<Option<Key>> {
+    pub fn kept_key(&self, sealer: &mut dyn Sealer) -> Result<Option<SecretKey>> {
         let Some(request) = self.sealing else { return Ok(None) };
         sealer.admit(&request)?;
-        Ok(self.kept.unwrap(&sealer.key(&request)?))
+        Ok(self.kept.unwrap(&*sealer.key(&request)?))
     }
 }
 
@@ -72,8 +72,9 @@ struct KeptKey(KeyRequest);
 impl KeptKey {
     const NONE: Self = Self([0; _]);
 
-    fn new(sealing_key: &[u8], mut key: Key, source: &mut KeySource) -> Self {
-        let salt = crypto::half(source.secret("kept key salt", &key));
+    fn new(sealing_key: &[u8], key: &Key, source: &mut KeySource) -> Self {
+        let salt = crypto::half(source.secret("kept key salt", key));
+        let mut key = *key;
         let tag = crypto::wrap(sealing_key, &salt, &mut key);
         let mut kept = Self::NONE;
         let mut writer = Writer(&mut kept.0);
@@ -81,11 +82,11 @@ impl KeptKey {
         kept
     }
 
-    fn unwrap(&self, sealing_key: &[u8]) -> Option<Key> {
+    fn unwrap(&self, sealing_key: &[u8]) -> Option<SecretKey> {
         let mut reader = Reader(&self.0);
-        let (salt, mut key, tag): ([u8; 16], Key, Tag) =
-            (reader.array().ok()?, reader.array().ok()?, reader.array().ok()?);
-        crypto::unwrap(sealing_key, &salt, &mut key, &tag).ok().map(|()| key)
+        let (salt, mut key, tag): ([u8; 16], SecretKey, Tag) =
+            (reader.array().ok()?, SecretKey::new(reader.array().ok()?), reader.array().ok()?);
+        crypto::unwrap(sealing_key, &salt, &mut *key, &tag).ok().map(|()| key)
     }
 }
 
@@ -109,7 +110,7 @@ impl Slot {
         let mut header = Writer(&mut slot.header);
         header.put(&[1]);
         header.put(request);
-        header.put(&source.secret("slot salt", root_key));
+        header.put(&*source.secret("slot salt", root_key));
         slot.tag = crypto::wrap(key, &slot.header, &mut slot.wrapped);
         slot
     }
@@ -119,9 +120,9 @@ impl Slot {
         (self.header[0] != 0).then(|| core::array::from_fn(|index| self.header[REQUEST_AT + index]))
     }
 
-    fn unlock(&self, key: &[u8]) -> Option<Key> {
-        let mut root_key = self.wrapped;
-        crypto::unwrap(key, &self.header, &mut root_key, &self.tag).ok().map(|()| root_key)
+    fn unlock(&self, key: &[u8]) -> Option<SecretKey> {
+        let mut root_key = SecretKey::new(self.wrapped);
+        crypto::unwrap(key, &self.header, &mut *root_key, &self.tag).ok().map(|()| root_key)
     }
 
     fn decode(reader: &mut Reader) -> Result<Self> {
@@ -144,8 +145,8 @@ impl Slots {
         if let Some(sealer) = &mut keys.sealer {
             let request = sealer.current_request();
             let sealing_key = sealer.key(&request)?;
-            slots.sealing = Slot::new(&sealing_key, &request, root_key, source);
-            kept = to_keep.map_or(kept, |key| KeptKey::new(&sealing_key, *key, source));
+            slots.sealing = Slot::new(&*sealing_key, &request, root_key, source);
+            kept = to_keep.map_or(kept, |key| KeptKey::new(&*sealing_key, key, source));
         }
         if let Some(key) = keys.image_key {
             slots.image = Slot::new(key, &kept.0, root_key, source);
@@ -162,7 +163,7 @@ impl Slots {
         }
     }
 
-    pub fn unlock(&self, keys: &mut Keys) -> Result<Key> {
+    pub fn unlock(&self, keys: &mut Keys) -> Result<SecretKey> {
         if let (Some(sealer), Some(request)) = (&mut keys.sealer, self.sealing.request()) {
             sealer.admit(&request)?;
         }
@@ -187,13 +188,13 @@ impl Slots {
             && self.by_image_key(keys).is_some() == keys.image_key.is_some()
     }
 
-    fn by_image_key(&self, keys: &Keys) -> Option<Key> {
+    fn by_image_key(&self, keys: &Keys) -> Option<SecretKey> {
         self.image.unlock(keys.image_key?)
     }
 
-    fn by_sealing_key(&self, keys: &mut Keys) -> Result<Option<Key>> {
+    fn by_sealing_key(&self, keys: &mut Keys) -> Result<Option<SecretKey>> {
         match (&mut keys.sealer, self.sealing.request()) {
-            (Some(sealer), Some(request)) => Ok(self.sealing.unlock(&sealer.key(&request)?)),
+            (Some(sealer), Some(request)) => Ok(self.sealing.unlock(&*sealer.key(&request)?)),
             _ => Ok(None),
         }
     }

@@ -28,9 +28,13 @@ impl Sealer for Cpu {
         Ok(())
     }
 
-    fn key(&mut self, request: &KeyRequest) -> Result<[u8; 16]> {
+    fn key(&mut self, request: &KeyRequest) -> Result<SealingKey> {
         let key = std::array::from_fn(|index| if index == 0 { self.secret } else { request[index] });
-        if request[0] <= self.version { Ok(key) } else { Err(Errno::EKEYREJECTED.because("wrong key: a newer one")) }
+        if request[0] <= self.version {
+            Ok(SealingKey::new(key))
+        } else {
+            Err(Errno::EKEYREJECTED.because("wrong key: a newer one"))
+        }
     }
 
     fn keeps_image_key(&self) -> bool {
@@ -86,7 +90,7 @@ fn a_kept_key_is_for_its_enclave_alone_until_the_volume_is_unsealed() {
     let mut keeper = Cpu { secret: KEEPER, version: 1 };
     let device = volume_under(&mut Keys::for_enclave(&mut keeper, Some(&KEY)));
     let kept = |cpu: &mut Cpu| Volume::locks(&mut device.clone()).unwrap().unwrap().kept_key(cpu).unwrap();
-    assert_eq!(kept(&mut keeper), Some(KEY));
+    assert_eq!(kept(&mut keeper).as_deref(), Some(&KEY));
     assert_eq!(kept(&mut Cpu { secret: 1, version: 1 }), None);
     assert!(!device.contents().concat().windows(KEY.len()).any(|bytes| bytes == KEY));
     open_volume(&device).unwrap().rewrap(&mut Keys::image_key(&KEY)).unwrap();

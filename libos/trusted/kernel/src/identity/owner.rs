@@ -2,6 +2,7 @@
 
 use occlum_abi::attestation::Step;
 use occlum_handover::{Grant, Reply, Request, Verdict};
+use zeroize::Zeroizing;
 
 use super::quote::{self, ask_host};
 use crate::prelude::*;
@@ -9,9 +10,9 @@ use crate::random;
 
 /// Waits for a reply that holds the key with this `id`. Anyone can send others, so they only get an answer.
 pub(super) fn receive_key(id: &[u8; 32]) -> Result<Grant> {
-    let mut secret = [0; 32];
-    random::fill(&mut secret);
-    let request = Request::new(secret);
+    let mut secret = Zeroizing::new([0; 32]);
+    random::fill(&mut *secret);
+    let request = Request::new(&secret);
     let quote = quote::over(&request.report_data())?;
     loop {
         let reply = ask_host(Step::AwaitKey, &quote, size_of::<Reply>()).and_then(|bytes| bytes.try_into().ok());

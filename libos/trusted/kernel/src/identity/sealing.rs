@@ -4,7 +4,7 @@
 //! above its own or the enclave's; the rest of each request follows from the configuration.
 
 use occlum_abi::{Config, Derivation, ImageKey, Mismatch, Seal};
-use occlum_cryptfs::{Key, KeyRequest, Sealer};
+use occlum_cryptfs::{KeyRequest, Sealer, SealingKey, SecretKey};
 use occlum_fs::Errno::EKEYREJECTED;
 use occlum_fs::Result;
 use occlum_platform::keys;
@@ -18,11 +18,11 @@ pub(super) struct CpuSealer<'a> {
     config: &'a Config,
     own: Seal,
     /// The key that this run was given.
-    given: Option<Key>,
+    given: Option<SecretKey>,
 }
 
 impl<'a> CpuSealer<'a> {
-    pub fn new(config: &'a Config, given: Option<Key>, is_root_pinned: bool) -> Self {
+    pub fn new(config: &'a Config, given: Option<SecretKey>, is_root_pinned: bool) -> Self {
         let report = super::own_report();
         let own = Seal::new(config, report.mrenclave, report.mrsigner, report.cpusvn);
         let pinned = is_root_pinned && given.is_some() && config.may_start_without_key();
@@ -52,7 +52,7 @@ impl Sealer for CpuSealer<'_> {
                 Mismatch::Downgrade => "a newer version of this enclave sealed it; run that version or a later one",
             })
         })?;
-        match (self.given, stored.derivation) {
+        match (&self.given, stored.derivation) {
             (None, _) if stored.pinned => {
                 Err(EKEYREJECTED.because("its owner has pinned its root, so each run needs the key"))
             }
@@ -63,7 +63,7 @@ impl Sealer for CpuSealer<'_> {
         }
     }
 
-    fn key(&mut self, stored: &KeyRequest) -> Result<[u8; 16]> {
+    fn key(&mut self, stored: &KeyRequest) -> Result<SealingKey> {
         let stored = Seal { policy: self.own.policy, ..decode(stored)? };
         // The host could have made such a seal.
         if self.config.simulated && stored.derivation == Derivation::First {
@@ -76,18 +76,18 @@ impl Sealer for CpuSealer<'_> {
             ImageKey::Secret { id } => id,
             ImageKey::Public { .. } => PUBLIC,
         };
-        let key = keys::key(&stored.key_request(instance)).map_err(|status| match ErrorCode::try_from(status) {
+        let mut key = keys::key(&stored.key_request(instance)).map_err(|status| match ErrorCode::try_from(status) {
             Ok(ErrorCode::InvalidCpusvn) => {
                 EKEYREJECTED.because("it was sealed on another CPU, or under newer microcode; update this machine's")
             }
             _ => EKEYREJECTED.because("the CPU refuses the sealing key"),
         })?;
         // A simulated CPU's keys are no secret from the host, so there the instance's key goes into each.
-        let mixed = self.given.filter(|_| self.config.simulated && !self.config.is_public());
-        Ok(mixed.map_or(key, |mixed| {
-            let digest = Sha256::new().chain_update(b"sealing key").chain_update(key).chain_update(mixed).finalize();
-            *digest.first_chunk().expect("a digest has 32 bytes")
-        }))
+        if let Some(given) = self.given.as_ref().filter(|_| self.config.simulated && !self.config.is_public()) {
+            let hash = Sha256::new().chain_update(b"sealing key").chain_update(&key[..]).chain_update(&given[..]);
+            key.copy_from_slice(&SecretKey::new(hash.finalize().into())[..16]);
+        }
+        Ok(key)
     }
 
     fn keeps_image_key(&self) -> bool {

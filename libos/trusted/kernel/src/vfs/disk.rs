@@ -25,8 +25,8 @@ pub(super) fn open_root(config: &Config, launch: &Launch) -> core::result::Resul
         .map_err(|error| format!("the image cannot be opened: {error}"))?;
 
     let options = VolumeOptions { random: Box::new(Generator), cache_bytes, pinned: keyring.pinned_root };
-    let mut volume = Volume::open(device, &mut keyring.to_open(), options).map_err(cannot_open_volume)?;
-    keyring.to_wrap().map_or(Ok(()), |mut keys| volume.rewrap(&mut keys)).map_err(cannot_open_volume)?;
+    let mut volume = Volume::open(device, &mut keyring.keys_to_open(), options).map_err(cannot_open_volume)?;
+    keyring.keys_to_wrap().map_or(Ok(()), |mut keys| volume.rewrap(&mut keys)).map_err(cannot_open_volume)?;
     Ok(Box::new(OverlayFs::new(image, volume, Box::new(metadata::now))))
 }
 

@@ -1,8 +1,9 @@
 //! AES-128-GCM on whole pages, with VAES and VPCLMULQDQ.
 //!
-//! The libraries that use both instructions need `cpuid`, which an enclave cannot execute. This handles only what the
-//! file system does all the time: one page, no associated data, and a key that is used once, so that setting a key up
-//! must be cheap too. No branch or address depends on a secret.
+//! The libraries that use both instructions need `cpuid`, which an enclave cannot execute. `aes-gcm` can use VAES but
+//! not VPCLMULQDQ, and takes nearly twice as long. This handles only what the file system does all the time: one page,
+//! no associated data, and a key that is used once, so that setting a key up must be cheap too. No branch or address
+//! depends on a secret.
 
 mod aes;
 mod ghash;

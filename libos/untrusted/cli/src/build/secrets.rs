@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use occlum_sign::SigningKey;
+use zeroize::Zeroizing;
 
 use crate::files::PathContext;
 use crate::instance::{Instance, SETTINGS_FILE};
@@ -21,7 +22,7 @@ const MAX_SIZE: u64 = 64 << 10;
 pub struct Secrets<'a> {
     instance: &'a Instance,
     /// In hexadecimal, with their names.
-    symmetric: Vec<(String, &'static str)>,
+    symmetric: Vec<(Zeroizing<String>, &'static str)>,
     mrsigner: Key,
     verifier_key: Key,
 }
@@ -30,10 +31,11 @@ impl<'a> Secrets<'a> {
     pub fn new(instance: &'a Instance, image_key: &ImageKey, mrsigner: Key, verifier_key: Key) -> Self {
         let symmetric = [
             (INSTANCE_KEY.read(&instance.image_key_file()).ok(), "keys/image.key"),
-            (Some(image_key.key), "the key of --image-key"),
+            (Some(image_key.key.clone()), "the key of --image-key"),
             (SIMULATED_CPU_KEY.read(&instance.simulated_cpu_key_file()).ok(), "run/simulated-cpu.key"),
         ];
-        let symmetric = symmetric.into_iter().filter_map(|(key, name)| Some((hex::encode(key?), name))).collect();
+        let symmetric =
+            symmetric.into_iter().filter_map(|(key, name)| Some((hex::encode(key?).into(), name))).collect();
         Self { instance, symmetric, mrsigner, verifier_key }
     }
 
@@ -57,7 +59,8 @@ impl<'a> Secrets<'a> {
     fn check_file(&self, shown: &Path, bytes: &[u8]) -> Result<()> {
         let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
         let lowercase = text.to_ascii_lowercase();
-        let symmetric = self.symmetric.iter().find(|(digits, _)| lowercase.contains(digits)).map(|(_, name)| *name);
+        let symmetric =
+            self.symmetric.iter().find(|(digits, _)| lowercase.contains(digits.as_str())).map(|(_, name)| *name);
         match symmetric.or_else(|| private_pems(&text).find_map(|pem| self.name_of(pem))) {
             Some(name) => {
                 bail!("{} holds {name}, which must not be shipped; keep the key somewhere else", quoted(shown))
@@ -72,7 +75,8 @@ impl<'a> Secrets<'a> {
         }
         let mrsigner = |pem: &str| SigningKey::from_pem(pem.trim()).ok().map(|key| key.mrsigner());
         let found = mrsigner(pem)?;
-        let own = fs::read_to_string(self.instance.signing_key_file()).ok().and_then(|pem| mrsigner(&pem));
+        let own =
+            fs::read_to_string(self.instance.signing_key_file()).ok().and_then(|pem| mrsigner(&Zeroizing::new(pem)));
         match own == Some(found) {
             true => Some("keys/enclave.pem"),
             false => (found == self.mrsigner).then_some("the key of --sign-key"),

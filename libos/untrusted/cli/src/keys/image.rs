@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use occlum_abi::Config;
 
-use super::{INSTANCE_KEY, Key, OWNER_KEY, random_key, rekey};
+use super::{INSTANCE_KEY, Key, OWNER_KEY, SecretKey, random_key, rekey};
 use crate::instance::{Access, Instance};
 use crate::text::quoted;
 
 pub struct ImageKey {
-    pub key: Key,
+    pub key: SecretKey,
     /// The file that the user named.
     pub file: Option<PathBuf>,
 }
@@ -60,7 +60,7 @@ impl ImageKey {
         access: Access,
     ) -> Result<Self> {
         let old = if file.is_none() { rekey::default_key_in_use(instance)? } else { None };
-        if let (Some(key), Access::Read) = (old, access) {
+        if let (Some(key), Access::Read) = (old.clone(), access) {
             return Ok(Self { key, file: None });
         }
         let is_empty = !instance.has_data();
@@ -78,7 +78,7 @@ impl ImageKey {
             (None, Some(&Config { image_key: occlum_abi::ImageKey::Public { key, .. }, .. }))
                 if is_empty && access == Access::Read =>
             {
-                Ok(Self { key, file: None })
+                Ok(Self { key: key.into(), file: None })
             }
             (None, _) => bail!(NO_KEY),
         }
@@ -93,9 +93,9 @@ impl ImageKey {
     }
 
     /// The key of the image that `config` names.
-    pub fn of_image(&self, config: &Config) -> Key {
-        match config.image_key {
-            occlum_abi::ImageKey::Secret { .. } => self.key,
+    pub fn of_image<'a>(&'a self, config: &'a Config) -> &'a Key {
+        match &config.image_key {
+            occlum_abi::ImageKey::Secret { .. } => &self.key,
             occlum_abi::ImageKey::Public { key, .. } => key,
         }
     }

@@ -3,25 +3,24 @@
 mod image;
 pub mod rekey;
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
+pub use occlum_cryptfs::{Key, SecretKey};
 use sha2::{Digest as _, Sha256};
+use zeroize::Zeroizing;
 
 pub use self::image::{ImageKey, instance_key_file};
 use crate::files::{self, PathContext};
 use crate::instance::Instance;
 use crate::text::{self, quoted};
 
-pub type Key = [u8; 32];
-
 /// More than any key file holds, so that a wrong path to a huge file or a device is refused at once.
-const MAX_FILE_SIZE: u64 = 16 << 10;
+const MAX_FILE_SIZE: usize = 16 << 10;
 
 /// A kind of secret key. Its file is one line: the kind's tag, a version and 64 hexadecimal digits.
 #[derive(Clone, Copy)]
@@ -39,13 +38,15 @@ pub const SIMULATED_CPU_KEY: KeyKind = KeyKind { tag: "occlum-simulated-cpu-key"
 impl KeyKind {
     const VERSION: &str = "v1";
 
-    pub fn generate(self, path: &Path) -> Result<Key> {
+    pub fn generate(self, path: &Path) -> Result<SecretKey> {
         let key = random_key()?;
         self.store(path, &key).map(|()| key)
     }
 
     fn store(self, path: &Path, key: &Key) -> Result<()> {
-        let line = format!("{} {} {}\n", self.tag, Self::VERSION, hex::encode(key));
+        // `format!` would grow its string, and leave copies behind.
+        let digits = Zeroizing::new(hex::encode(key));
+        let line = Zeroizing::new([self.tag, " ", Self::VERSION, " ", &digits, "\n"].concat());
         match files::create_private(path, line.as_bytes()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!("{} already exists, and a lost key is lost data; choose another name", quoted(path))
@@ -54,18 +55,18 @@ impl KeyKind {
         }
     }
 
-    pub fn read_or_generate(self, path: &Path) -> Result<Key> {
+    pub fn read_or_generate(self, path: &Path) -> Result<SecretKey> {
         if path.exists() { self.read(path) } else { self.generate(path) }
     }
 
-    pub fn read(self, path: &Path) -> Result<Key> {
+    pub fn read(self, path: &Path) -> Result<SecretKey> {
         let text = read_key_file(path, self.fix)?;
-        let mut key = Key::default();
+        let mut key = SecretKey::default();
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [tag, version, ..] if tag == self.tag && version != Self::VERSION => {
                 bail!("{} is a key of format {version}; use the occlum that made it", quoted(path))
             }
-            [tag, _, digits] if tag == self.tag && hex::decode_to_slice(digits, &mut key).is_ok() => Ok(key),
+            [tag, _, digits] if tag == self.tag && hex::decode_to_slice(digits, &mut *key).is_ok() => Ok(key),
             _ => bail!("{} does not hold an {}; {}", quoted(path), self.tag, self.fix),
         }
     }
@@ -78,7 +79,7 @@ impl KeyKind {
 pub fn verifier_public_key(instance: &Instance, signing_key: &occlum_sign::SigningKey, image_key: &Key) -> Result<Key> {
     let path = instance.verifier_key_file();
     if !path.exists() {
-        let secret = Sha256::new().chain_update("occlum verifier key").chain_update(signing_key.to_pem());
+        let secret = Sha256::new().chain_update("occlum verifier key").chain_update(signing_key.to_pem().as_bytes());
         // Without the optional public half, which OpenSSL refuses.
         let pair = KeypairBytes { secret_key: secret.chain_update(image_key).finalize().into(), public_key: None };
         let pem = pair.to_pkcs8_pem(LineEnding::LF).map_err(|error| anyhow!("cannot encode a key: {error}"))?;
@@ -110,15 +111,14 @@ pub fn signing_key(instance: &Instance, file: Option<&Path>) -> Result<occlum_si
 }
 
 /// The file's text. One that is not text is left for the caller to refuse, as holding no key.
-fn read_key_file(path: &Path, fix: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut bytes));
-    read.map_err(|error| anyhow!("cannot read the key {}: {error}; {fix}", quoted(path)))?;
-    Ok(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned())
+fn read_key_file(path: &Path, fix: &str) -> Result<Zeroizing<String>> {
+    let bytes = files::read_secret(path, MAX_FILE_SIZE)
+        .map_err(|error| anyhow!("cannot read the key {}: {error}; {fix}", quoted(path)))?;
+    Ok(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned().into())
 }
 
-pub fn random_key() -> Result<Key> {
-    let mut key = Key::default();
-    getrandom::fill(&mut key).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
+pub fn random_key() -> Result<SecretKey> {
+    let mut key = SecretKey::default();
+    getrandom::fill(&mut *key).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
     Ok(key)
 }

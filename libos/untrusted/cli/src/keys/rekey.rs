@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use occlum_abi::{Derivation, Seal};
 use occlum_cryptfs::Errno::EKEYREJECTED;
-use occlum_cryptfs::{DEFAULT_CACHE_BYTES, KeyRequest, Keys, Sealer, Volume, VolumeOptions};
+use occlum_cryptfs::{DEFAULT_CACHE_BYTES, KeyRequest, Keys, Sealer, SealingKey, Volume, VolumeOptions};
 use occlum_fs_tools::{SystemRandom, file_device, lock_volume, rekey_volume, volume_locks, volume_opens_with};
 use occlum_host::SimulatedCpu;
 
-use super::{INSTANCE_KEY, ImageKey, Key, SIMULATED_CPU_KEY};
+use super::{INSTANCE_KEY, ImageKey, Key, SIMULATED_CPU_KEY, SecretKey};
 use crate::files::PathContext;
 use crate::instance::{Access, Instance};
 use crate::text::quoted;
@@ -49,7 +49,7 @@ pub fn unseal(instance: &Instance, file: Option<&Path>) -> Result<()> {
 
 /// The earlier release's default key, if the instance still has it and the volume has yet to move. It opens the volume,
 /// unless only that release's simulator does.
-pub fn default_key_in_use(instance: &Instance) -> Result<Option<Key>> {
+pub fn default_key_in_use(instance: &Instance) -> Result<Option<SecretKey>> {
     if !instance.default_key_file().exists() || !instance.has_data() {
         return Ok(None);
     }
@@ -88,7 +88,7 @@ fn retired_key_files(instance: &Instance) -> impl Iterator<Item = PathBuf> {
 /// Whether `key` is or was the instance's default key.
 pub(super) fn is_public(instance: &Instance, key: &Key) -> bool {
     let mut files = retired_key_files(instance).take_while(|file| file.exists()).chain([instance.default_key_file()]);
-    files.any(|file| INSTANCE_KEY.read(&file).is_ok_and(|public| public == *key))
+    files.any(|file| INSTANCE_KEY.read(&file).is_ok_and(|public| *public == *key))
 }
 
 /// Whether the volume is under nothing but such a seal. No enclave accepts that now, since the host could forge it.
@@ -108,7 +108,7 @@ fn take_from_earlier_simulator(instance: &Instance, new: &Key) -> Result<()> {
 }
 
 /// Opens with a simulated CPU's secret, and never seals.
-struct EarlierSimulator(Key);
+struct EarlierSimulator(SecretKey);
 
 impl Sealer for EarlierSimulator {
     fn current_request(&mut self) -> KeyRequest {
@@ -119,9 +119,9 @@ impl Sealer for EarlierSimulator {
         Ok(())
     }
 
-    fn key(&mut self, request: &KeyRequest) -> occlum_cryptfs::Result<[u8; 16]> {
-        let key = occlum_abi::decode(request).and_then(|seal| SimulatedCpu::sealing_key(self.0, &seal).ok());
-        key.ok_or(EKEYREJECTED.because("its seal is malformed"))
+    fn key(&mut self, request: &KeyRequest) -> occlum_cryptfs::Result<SealingKey> {
+        let key = occlum_abi::decode(request).and_then(|seal| SimulatedCpu::sealing_key(*self.0, &seal).ok());
+        key.map(SealingKey::new).ok_or(EKEYREJECTED.because("its seal is malformed"))
     }
 
     fn keeps_image_key(&self) -> bool {

@@ -30,7 +30,7 @@ pub fn copy(instance: &Instance, built: &Built, key_file: Option<&Path>) -> Resu
     }
     let new = NewFile::create(&instance.packaged_data_file(), 0o600).cannot("copy", &volume)?;
     let bar = progress::bytes_without_total("Backing up");
-    back_up(&volume, key.as_ref(), new.file(), &|bytes| bar.inc(bytes)).context("cannot copy the volume")?;
+    back_up(&volume, key.as_deref(), new.file(), &|bytes| bar.inc(bytes)).context("cannot copy the volume")?;
     Ok(new.file().try_clone()?)
 }
 

@@ -34,7 +34,7 @@ pub fn build(instance: &Instance, built: Built, image_key: Option<&Path>, sign_k
     };
     let key = keys::random_key()?;
     let (image_root, image) = build::image_under(instance, &built.config, &key)?;
-    let config = Config { image_root, image_key: occlum_abi::ImageKey::Public { key, owner }, ..built.config };
+    let config = Config { image_root, image_key: occlum_abi::ImageKey::Public { key: *key, owner }, ..built.config };
     let signature = Enclave::read()?.sign(&config, &signing_key)?;
     Ok(Built { config, signature: Box::new(signature), image: image.file().try_clone()?, ..built })
 }

@@ -1,18 +1,17 @@
 //! `occlum fs import` and `occlum fs export`.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use occlum_cryptfs::FileSystem;
 use occlum_fs_tools::protected::{Layout, Protection};
 use occlum_fs_tools::{Transfer, atomic};
+use zeroize::Zeroizing;
 
 use super::Storage;
 use crate::build::progress;
-use crate::files::PathContext;
+use crate::files::{self, PathContext};
 use crate::instance::IMAGE_DIRECTORY;
 use crate::text::{self, counted, quoted};
 
@@ -43,12 +42,15 @@ pub struct Options {
 impl Options {
     fn protection(&self) -> Result<Option<Protection>> {
         let Some(path) = &self.protected_key else { return Ok(None) };
-        let mut bytes = Vec::new();
-        File::open(path).and_then(|file| file.take(256).read_to_end(&mut bytes)).cannot("read", path)?;
-        let digits = text::decode(&bytes).ok().and_then(|text| hex::decode(text.trim()).ok());
-        let key = [digits.unwrap_or_default(), bytes].into_iter().find_map(|key| key.try_into().ok());
+        let bytes = files::read_secret(path, 256).cannot("read", path)?;
+        let text = text::decode(&bytes).ok().map(|text| Zeroizing::new(text.into_owned()));
+        let mut key = Zeroizing::new([0; 16]);
+        if text.is_none_or(|text| hex::decode_to_slice(text.trim(), &mut *key).is_err()) {
+            let malformed = || format!("{} must hold 16 bytes, or 32 hexadecimal digits", quoted(path));
+            *key = bytes.as_slice().try_into().ok().with_context(malformed)?;
+        }
         Ok(Some(Protection {
-            key: key.with_context(|| format!("{} must hold 16 bytes, or 32 hexadecimal digits", quoted(path)))?,
+            key,
             name: self.protected_name.clone(),
             layout: if self.old_layout { Layout::Old } else { Layout::Current },
         }))

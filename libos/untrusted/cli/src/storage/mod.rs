@@ -98,7 +98,7 @@ impl<'a> Storage<'a> {
     fn image(&self) -> Result<Image> {
         let config = self.config.as_ref().context("this instance is not built")?;
         let path = self.instance.image_file();
-        open_image(File::open(&path).cannot("open", &path)?, &self.key.of_image(config), &config.image_root)
+        open_image(File::open(&path).cannot("open", &path)?, self.key.of_image(config), &config.image_root)
     }
 
     /// The volume over the image, as a run sees them.

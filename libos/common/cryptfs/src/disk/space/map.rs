@@ -131,7 +131,7 @@ fn a_map_of_several_index_blocks_survives_an_unfinished_commit() {
     use crate::disk::crypto::KeySource;
     use crate::disk::fuzzing::MemoryFile;
 
-    let mut blocks = Blocks::new(MemoryFile::device(), KeySource::Convergent([0; 32]));
+    let mut blocks = Blocks::new(MemoryFile::device(), KeySource::Convergent([0; 32].into()));
     let size = (GROUPS_PER_INDEX as u64 + 1) * GROUP_BLOCKS + WORD_BLOCKS;
     blocks.space.grow(size);
     let mut committed = Vec::new();
