@@ -7,6 +7,7 @@ use occlum_abi::service::FIRST_COMMAND;
 use occlum_abi::{Config, Launch, Loopback, Outcome, Ports, StartError, shared};
 use occlum_platform::{backend, cpu, fiber, host, pages};
 use spin::Once;
+use zeroize::Zeroizing;
 
 use crate::command::{self, Command, Program};
 use crate::prelude::*;
@@ -60,7 +61,9 @@ pub(crate) fn register() {
 }
 
 fn read_launch() -> Option<Launch> {
-    let mut bytes = vec![0; host::call(Call::Launch, [0; 4], shared::BUFFER_SIZE as u64).ok()? as usize];
+    let length = host::call(Call::Launch, [0; 4], shared::BUFFER_SIZE as u64).ok()?;
+    // It may hold the owner's key.
+    let mut bytes = Zeroizing::new(vec![0; length as usize]);
     host::get(0, &mut bytes);
     occlum_abi::decode(&bytes)
 }
@@ -103,6 +106,7 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     let args = core::mem::take(&mut launch.args);
     let program = (!launch.is_service).then(|| Program::check(config, args, &launch.env)).transpose()?;
     fs::mount_all(config, &launch).map_err(StartError::Storage)?;
+    launch.owner_key = None;
     process::start_init(config.stack_size);
 
     let outcome = commit(match program {
