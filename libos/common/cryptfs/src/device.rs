@@ -1,13 +1,13 @@
 //! The host file under an image or a volume, and the buffers through which its blocks pass.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
-use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, MAX_TRANSFER, Result};
+use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, MAX_TRANSFER, Result, Wait};
 
 pub type Block = [u8; BLOCK_SIZE];
 
-/// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use, and that nothing else does.
+/// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use, and that otherwise holds only a new root.
 pub(crate) const WAITING_BUFFER: usize = 0;
 /// The buffers in which blocks are gathered for writing.
 pub const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
@@ -99,6 +99,18 @@ pub trait BlockDevice: BlockFile {
     /// Waits for the buffer's transfer. Reading past the end of the file is an error.
     fn finish(&mut self, buffer: usize) -> Result<()>;
 
+    /// A way to wait for the buffer's last transfer without the device, if there is one. The transfer must be
+    /// [finished](Self::finish) all the same.
+    fn watch(&mut self, _buffer: usize) -> Option<Box<dyn Transfer>> {
+        None
+    }
+
+    /// A [sync](BlockFile::sync) that is waited for without the device.
+    fn start_sync(&mut self) -> Wait {
+        let synced = self.sync();
+        Box::new(move || synced)
+    }
+
     /// The fastest way to encrypt its blocks where it runs.
     fn cipher(&self) -> &dyn Cipher {
         &LibraryCipher
@@ -119,6 +131,19 @@ pub trait BlockDevice: BlockFile {
         blocks.iter().enumerate().for_each(|(index, block)| self.put(WAITING_BUFFER, index, block));
         self.start(WAITING_BUFFER, Direction::Write, &[Run { first, count: blocks.len() as u32 }]);
         self.finish(WAITING_BUFFER)
+    }
+}
+
+/// A transfer of a [`BlockDevice`], for use while others use the device. Once its buffer has started another, it may
+/// give the outcome and the blocks of either.
+pub trait Transfer: Send {
+    fn wait(&mut self) -> Result<()>;
+
+    /// Copies a block that was read and waited for.
+    fn get(&mut self, index: usize, block: &mut Block);
+
+    fn cipher(&self) -> &dyn Cipher {
+        &LibraryCipher
     }
 }
 

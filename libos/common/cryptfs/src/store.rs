@@ -1,8 +1,12 @@
 //! What lies under POSIX's rules: a place for inodes, directory entries and blocks, with no rules of its own.
 
+use alloc::sync::Arc;
 use core::ops::Range;
 
-use crate::{Attr, BLOCK_SIZE, Block, DirectSink, Ino, Kind, NewNode, ROOT, Result, Seek, StatFs, Timestamp};
+use crate::{
+    Attr, BLOCK_SIZE, Block, DirectSink, Ino, Kind, NewNode, ROOT, Remainder, Result, Seek, StatFs, Timestamp, View,
+    Wait,
+};
 
 pub const BLOCK: u64 = BLOCK_SIZE as u64;
 /// The most bytes that one change writes.
@@ -104,6 +108,17 @@ pub trait Store: Send {
 
     /// Fills the buffer or the sink, with zeros for holes. A store does not look at the file's size.
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()>;
+    /// The same, as [`FileSystem::start_read`](crate::FileSystem::start_read) does it.
+    fn start_read(
+        &mut self,
+        file: &Attr,
+        offset: u64,
+        buffer: &mut [u8],
+        direct: &mut DirectSink,
+        _view: &Arc<View>,
+    ) -> Result<Option<Remainder>> {
+        self.read(file.ino, offset, buffer, direct).map(|()| None)
+    }
     /// Writes at most [`MAX_WRITE`] bytes, and returns how many holes it filled.
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64>;
     /// Writes zeros to as many whole blocks as `write` may, and returns how many holes it filled.
@@ -132,6 +147,13 @@ pub trait Store: Send {
     fn statfs(&mut self) -> Result<StatFs>;
     /// Makes the changes since the store was opened durable.
     fn sync(&mut self) -> Result<()>;
+    /// As [`FileSystem::start_sync`](crate::FileSystem::start_sync).
+    fn start_sync(&mut self) -> Result<Option<Wait>> {
+        Ok(None)
+    }
+    fn continue_sync(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
+        waited.map(|()| None)
+    }
     /// Makes what the store held when it was opened durable.
     fn sync_inherited(&mut self) -> Result<()> {
         Ok(())

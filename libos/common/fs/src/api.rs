@@ -1,8 +1,14 @@
 //! The interface of every file system.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
-use crate::{Attr, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs};
+use crate::{Attr, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs, View};
+
+/// A wait for the disk, which needs no access to the file system.
+pub type Wait = Box<dyn FnOnce() -> Result<()> + Send>;
+/// The part of a read that needs no access to the file system: the waits for the disk, and the decryption. It takes the
+/// same sink, and as much of the same buffer as the read's count says.
+pub type Remainder = Box<dyn FnOnce(&mut [u8], &mut DirectSink) -> Result<()> + Send>;
 
 /// A file system, addressed by inode number, whose root is [`ROOT`](crate::ROOT).
 ///
@@ -24,6 +30,22 @@ pub trait FileSystem: Send {
     /// some even if the read fails.
     fn read_direct(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], _direct: &mut DirectSink) -> Result<usize> {
         self.read(ino, offset, buffer)
+    }
+
+    /// Reads likewise, but may leave a remainder, during which others can use the file system in any way. That gives
+    /// the bytes that the file has now, or fails. It can fail merely because the file has changed, so the caller then
+    /// asks [`read_direct`](Self::read_direct) for what the sink has not taken.
+    ///
+    /// Cached pages may be shown in `view`, which must serve no other file.
+    fn start_read(
+        &mut self,
+        ino: Ino,
+        offset: u64,
+        buffer: &mut [u8],
+        direct: &mut DirectSink,
+        _view: &Arc<View>,
+    ) -> Result<(usize, Option<Remainder>)> {
+        Ok((self.read_direct(ino, offset, buffer, direct)?, None))
     }
 
     /// Writes to a regular file. The count is short only if an error stops the write part-way.
@@ -76,6 +98,17 @@ pub trait FileSystem: Send {
 
     /// Makes every change so far durable. It costs nothing if there is none.
     fn sync(&mut self) -> Result<()>;
+
+    /// Starts a [`sync`](Self::sync) whose waits are the caller's, if there is anything to do and the file system can
+    /// do it that way. The outcome of each wait goes to [`continue_sync`](Self::continue_sync), until that fails or
+    /// gives no more. Meanwhile the file system can be read, but changes and other syncs fail with `EBUSY`.
+    fn start_sync(&mut self) -> Result<Option<Wait>> {
+        Ok(None)
+    }
+
+    fn continue_sync(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
+        waited.map(|()| None)
+    }
 
     /// Makes at least this file durable as it is now, even if an earlier run wrote it and was killed (`fsync`).
     fn sync_file(&mut self, _ino: Ino) -> Result<()> {

@@ -10,8 +10,10 @@ mod api;
 mod error;
 mod sink;
 mod types;
+mod view;
 
-pub use api::FileSystem;
+pub use api::{FileSystem, Remainder, Wait};
 pub use error::{Errno, Error, Result};
 pub use sink::DirectSink;
 pub use types::*;
+pub use view::{Page, View};

@@ -2,12 +2,16 @@
 //!
 //! New enclave memory costs several times as much as decrypting a block again, so the cache starts small, and grows to
 //! its limit only for blocks that are read a second time.
+//!
+//! A page that is read may be shown in its file's [`View`]. It is taken out again before it changes or goes.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::{BLOCK_SIZE, Ino};
+use crate::store::ALL_BLOCKS;
+use crate::{BLOCK_SIZE, Ino, Page, View};
 
 /// An inode, and the number of a block in it.
 pub type PageKey = (Ino, u64);
@@ -17,20 +21,44 @@ pub const DIRTY_LIMIT: usize = 128;
 /// The size that is reached without any sign of reuse: the dirty pages, one more change, and as many clean ones.
 const BASE_PAGES: usize = 256;
 
-struct Page {
+/// The views that show any page.
+type Views = BTreeMap<Ino, Arc<View>>;
+
+struct Slot {
     /// None while it is unused.
     key: Option<PageKey>,
-    data: Box<[u8]>,
+    page: Arc<Page>,
     dirty: bool,
-    recent: bool,
+    shown: bool,
+}
+
+impl Slot {
+    fn new() -> Self {
+        let page = Arc::new(Page { bytes: vec![0; BLOCK_SIZE].into(), recent: false.into() });
+        Self { key: None, page, dirty: false, shown: false }
+    }
+
+    fn hide(&mut self, views: &mut Views) {
+        if core::mem::take(&mut self.shown)
+            && let Some((ino, block)) = self.key
+            && views[&ino].hide(block)
+        {
+            views.remove(&ino);
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut Arc::get_mut(&mut self.page).expect("no view shows the page").bytes
+    }
 }
 
 #[derive(Default)]
 pub struct Cache {
     limit: usize,
-    pages: Vec<Page>,
+    slots: Vec<Slot>,
     index: BTreeMap<PageKey, usize>,
     unused: Vec<usize>,
+    views: Views,
     pub dirty: BTreeSet<PageKey>,
     /// The page after the one that was last found. A reader in order finds its block there, without the index.
     next: usize,
@@ -51,30 +79,55 @@ impl Cache {
     }
 
     pub fn get(&mut self, key: PageKey) -> Option<&[u8]> {
-        let is_next = self.pages.get(self.next).is_some_and(|page| page.key == Some(key));
-        let slot = if is_next { self.next } else { *self.index.get(&key)? };
-        self.next = slot + 1;
-        if is_next && let Some(next) = self.pages.get(self.next) {
-            // The CPU looks up that page's address while this one is copied, which makes a long read a tenth faster.
-            core::hint::black_box(next.data[BLOCK_SIZE - 1]);
-        }
-        let page = &mut self.pages[slot];
-        page.recent = true;
-        Some(&page.data)
+        let is_next = self.slots.get(self.next).is_some_and(|slot| slot.key == Some(key));
+        let number = if is_next { self.next } else { *self.index.get(&key)? };
+        self.next = number + 1;
+        let page = &self.slots[number].page;
+        page.recent.store(true, Relaxed);
+        Some(&page.bytes)
     }
 
     /// A cached page, now dirty.
     pub fn modify(&mut self, key: PageKey) -> Option<&mut [u8]> {
-        let page = &mut self.pages[*self.index.get(&key)?];
-        if !core::mem::replace(&mut page.dirty, true) {
+        let slot = &mut self.slots[*self.index.get(&key)?];
+        if !core::mem::replace(&mut slot.dirty, true) {
             self.dirty.insert(key);
         }
-        Some(&mut page.data)
+        slot.hide(&mut self.views);
+        Some(slot.bytes_mut())
     }
 
     pub fn mark_clean(&mut self, key: PageKey) {
         self.dirty.remove(&key);
-        self.pages[self.index[&key]].dirty = false;
+        self.slots[self.index[&key]].dirty = false;
+    }
+
+    /// Shows those of these blocks that are cached, of a file of this size. A file has one view at a time.
+    pub fn show(&mut self, ino: Ino, blocks: Range<u64>, size: u64, view: &Arc<View>) {
+        if self.views.get(&ino).is_some_and(|known| !Arc::ptr_eq(known, view)) {
+            self.clear_view(ino);
+        }
+        let mut cached = self.index.range((ino, blocks.start)..(ino, blocks.end)).peekable();
+        if cached.peek().is_some() {
+            let hidden = cached.filter_map(|((_, block), number)| {
+                let slot = &mut self.slots[*number];
+                (!core::mem::replace(&mut slot.shown, true)).then(|| (*block, slot.page.clone()))
+            });
+            view.show(size, hidden);
+            self.views.entry(ino).or_insert_with(|| view.clone());
+        }
+    }
+
+    pub fn note_size(&self, ino: Ino, size: u64) {
+        if let Some(view) = self.views.get(&ino) {
+            view.show(size, []);
+        }
+    }
+
+    pub fn clear_view(&mut self, ino: Ino) {
+        for (_, number) in self.index.range((ino, ALL_BLOCKS.start)..(ino, ALL_BLOCKS.end)) {
+            self.slots[*number].hide(&mut self.views);
+        }
     }
 
     /// Records a read that missed, and says whether the block was also read a short while ago: so short that the cache,
@@ -95,25 +148,31 @@ impl Cache {
     pub fn insert(&mut self, key: PageKey, may_grow: bool) -> &mut [u8] {
         // A read-only volume keeps all that its log changes as dirty pages.
         let size = if may_grow { self.limit } else { BASE_PAGES }.max(self.dirty.len() + BASE_PAGES / 4);
-        let is_full = self.pages.len() >= size;
+        let is_full = self.slots.len() >= size;
         let reused = self.unused.pop().or_else(|| if is_full { self.evict() } else { None });
-        let slot = reused.unwrap_or_else(|| {
-            self.pages.push(Page { key: None, data: vec![0; BLOCK_SIZE].into(), dirty: false, recent: false });
-            self.pages.len() - 1
+        let number = reused.unwrap_or_else(|| {
+            self.slots.push(Slot::new());
+            self.slots.len() - 1
         });
-        self.index.insert(key, slot);
-        let page = &mut self.pages[slot];
-        (page.key, page.recent) = (Some(key), false);
-        &mut page.data
+        self.index.insert(key, number);
+        let slot = &mut self.slots[number];
+        slot.key = Some(key);
+        slot.page.recent.store(false, Relaxed);
+        slot.bytes_mut()
     }
 
     /// Takes the first clean page that was not used since the hand last passed it.
     fn evict(&mut self) -> Option<usize> {
-        for _ in 0..2 * self.pages.len() {
-            self.hand = (self.hand + 1) % self.pages.len();
-            let page = &mut self.pages[self.hand];
-            if !core::mem::take(&mut page.recent) && !page.dirty {
-                self.index.remove(&page.key.take().expect("unused pages are taken first"));
+        for step in 0..2 * self.slots.len() {
+            self.hand = (self.hand + 1) % self.slots.len();
+            // The readers of views could mark every page again, so the second round ignores the marks.
+            let is_first_round = step < self.slots.len();
+            let slot = &mut self.slots[self.hand];
+            if is_first_round && slot.page.recent.load(Relaxed) {
+                slot.page.recent.store(false, Relaxed);
+            } else if !slot.dirty {
+                slot.hide(&mut self.views);
+                self.index.remove(&slot.key.take().expect("unused pages are taken first"));
                 return Some(self.hand);
             }
         }
@@ -121,12 +180,14 @@ impl Cache {
     }
 
     pub fn discard(&mut self, ino: Ino, blocks: Range<u64>) {
-        for (key, slot) in self.index.extract_if((ino, blocks.start)..(ino, blocks.end), |_, _| true) {
-            if core::mem::take(&mut self.pages[slot].dirty) {
+        for (key, number) in self.index.extract_if((ino, blocks.start)..(ino, blocks.end), |_, _| true) {
+            let slot = &mut self.slots[number];
+            if core::mem::take(&mut slot.dirty) {
                 self.dirty.remove(&key);
             }
-            self.pages[slot].key = None;
-            self.unused.push(slot);
+            slot.hide(&mut self.views);
+            slot.key = None;
+            self.unused.push(number);
         }
     }
 }

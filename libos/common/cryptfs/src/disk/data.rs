@@ -13,8 +13,8 @@ use super::codec::Reader;
 use super::crypto::Pointer;
 use super::items::{Item, index_of};
 use super::log::Step;
-use crate::store::{BLOCK, ZEROS, pieces};
-use crate::{BLOCK_SIZE, DirectSink, Ino, Result, Seek};
+use crate::store::pieces;
+use crate::{BLOCK_SIZE, Ino, Result, Seek};
 
 /// Frees the block to which a block item points.
 pub fn release(blocks: &mut Blocks, item: &[u8]) {
@@ -24,38 +24,7 @@ pub fn release(blocks: &mut Blocks, item: &[u8]) {
 }
 
 impl Disk {
-    pub(super) fn read_data(
-        &mut self,
-        ino: Ino,
-        offset: u64,
-        buffer: &mut [u8],
-        direct: &mut DirectSink,
-    ) -> Result<()> {
-        let end = (offset + buffer.len() as u64).div_ceil(BLOCK);
-        for piece in pieces(offset, buffer.len()) {
-            let (key, target) = ((ino, piece.block), &mut buffer[piece.in_buffer]);
-            if let Some(page) = self.cache.get(key) {
-                direct.pass(&page[piece.in_block], target);
-                continue;
-            }
-            let Some(pointer) = self.pointer(key)? else {
-                direct.pass(&ZEROS[piece.in_block], target);
-                continue;
-            };
-            self.read_ahead(key, &pointer, end - piece.block);
-            let seen_before = self.cache.seen_before(key);
-            if target.len() == BLOCK_SIZE && !seen_before {
-                self.blocks().read(&pointer, target)?;
-                direct.show(target);
-            } else {
-                self.load_page(key, Some(pointer), seen_before)?;
-                direct.pass(&self.cache.get(key).expect("the page was just loaded")[piece.in_block], target);
-            }
-        }
-        Ok(())
-    }
-
-    fn pointer(&mut self, (ino, block): PageKey) -> Result<Option<Pointer>> {
+    pub(super) fn pointer(&mut self, (ino, block): PageKey) -> Result<Option<Pointer>> {
         self.tree.get(Item::Block.key(ino, block))?.map(|item| Pointer::decode(&mut Reader(item))).transpose()
     }
 
@@ -86,7 +55,7 @@ impl Disk {
         Ok(was_hole)
     }
 
-    fn load_page(&mut self, key: PageKey, pointer: Option<Pointer>, may_grow: bool) -> Result<()> {
+    pub(super) fn load_page(&mut self, key: PageKey, pointer: Option<Pointer>, may_grow: bool) -> Result<()> {
         let page = self.cache.insert(key, may_grow);
         let Some(pointer) = pointer else {
             page.fill(0);
@@ -109,7 +78,7 @@ impl Disk {
 
     /// Writes within one block, through the cache, and says whether it was a hole.
     pub(super) fn write_page(&mut self, key: PageKey, start: usize, bytes: &[u8]) -> Result<bool> {
-        let is_cached = self.cache.contains(key);
+        let is_cached = self.cache.contains(key) || (self.admit_arrivals() && self.cache.contains(key));
         if !is_cached {
             let pointer = if bytes.len() == BLOCK_SIZE { None } else { self.pointer(key)? };
             self.load_page(key, pointer, false)?;

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod cache;
+mod change;
 mod check;
 mod codec;
 mod commit;
@@ -13,6 +14,7 @@ pub mod fuzzing;
 mod items;
 mod log;
 mod read_ahead;
+mod reading;
 mod records;
 mod root;
 mod shrink;
@@ -26,10 +28,12 @@ use self::blocks::Blocks;
 use self::cache::Cache;
 pub use self::check::{Problem, Report};
 pub use self::codec::MALFORMED;
+use self::commit::Commit;
 pub use self::crypto::{KeySource, LibraryCipher, hash, key_id};
 pub use self::items::{Entry, INDEXES, decode_name};
 use self::log::Log;
 use self::read_ahead::Stream;
+use self::reading::Arrivals;
 pub use self::root::{Role, Root, RootBlock};
 use self::shrink::Shrinking;
 pub use self::slots::{KeyRequest, Keys, Locks, Sealer};
@@ -66,6 +70,9 @@ pub struct Disk {
     tree: Tree,
     cache: Cache,
     stream: Stream,
+    arrivals: Arrivals,
+    /// The commit that is under way.
+    commit: Option<Box<Commit>>,
     /// Whether anything has changed since the last commit.
     changed: bool,
     /// The tree's count of edits when the change under way began.
@@ -92,6 +99,8 @@ impl Disk {
             digest,
             state: State::ReadOnly,
             stream: Stream::default(),
+            arrivals: Arrivals::default(),
+            commit: None,
             changed: false,
             edits_at_begin: 0,
             log: Log::off(),

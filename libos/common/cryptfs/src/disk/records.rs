@@ -1,6 +1,6 @@
 //! Inodes and directory entries as items of the tree: a [`Disk`] is a [`Store`].
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
@@ -11,7 +11,7 @@ use super::tree::ItemKey;
 use super::{Disk, data};
 use crate::Errno::ENOSPC;
 use crate::store::{ALL_BLOCKS, EntryVisitor, Inode, Link, Need, Store};
-use crate::{DirectSink, Error, Ino, Result, Seek, StatFs};
+use crate::{Attr, DirectSink, Error, Ino, Remainder, Result, Seek, StatFs, View, Wait};
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
@@ -118,7 +118,7 @@ impl Store for Disk {
     fn put_inode(&mut self, inode: &Inode) -> Result<()> {
         let value = items::encode_inode(inode);
         self.log.note(Step::PutInode(inode.attr.ino, &value));
-        self.store_inode(inode.attr.ino, &value)
+        self.store_inode(inode.attr.ino, &value).inspect(|()| self.cache.note_size(inode.attr.ino, inode.attr.size))
     }
 
     fn add_inode(&mut self, inode: &mut Inode) -> Result<()> {
@@ -159,7 +159,18 @@ impl Store for Disk {
     }
 
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()> {
-        self.read_data(ino, offset, buffer, direct)
+        self.read_data(ino, offset, buffer, direct, None)
+    }
+
+    fn start_read(
+        &mut self,
+        file: &Attr,
+        offset: u64,
+        buffer: &mut [u8],
+        direct: &mut DirectSink,
+        view: &Arc<View>,
+    ) -> Result<Option<Remainder>> {
+        self.start_reading(file, offset, buffer, direct, view)
     }
 
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64> {
@@ -196,6 +207,14 @@ impl Store for Disk {
 
     fn sync(&mut self) -> Result<()> {
         self.commit()
+    }
+
+    fn start_sync(&mut self) -> Result<Option<Wait>> {
+        self.start_commit()
+    }
+
+    fn continue_sync(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
+        self.continue_commit(waited)
     }
 
     fn sync_inherited(&mut self) -> Result<()> {

@@ -25,6 +25,8 @@ impl Overlay {
         ancestors.iter().rev().try_for_each(|ancestor| self.publish(ancestor))?;
 
         let ino = inode.attr.ino;
+        // The image's cache will not hear of the changes that follow.
+        self.image.clear_view(ino);
         if inode.attr.sectors == 0 {
             return self.publish(inode);
         }

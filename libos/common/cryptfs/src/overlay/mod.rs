@@ -7,7 +7,7 @@
 mod copy_up;
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use crate::Errno::EROFS;
@@ -15,7 +15,9 @@ use crate::disk::{Disk, Entry, INDEXES};
 use crate::image::{is_from_image, is_image_only};
 use crate::posix::Posix;
 use crate::store::{EntryVisitor, Inode, Link, Need, Store};
-use crate::{Clock, Digest, DirectSink, Image, Ino, Kind, ROOT, Result, Seek, StatFs, Volume};
+use crate::{
+    Attr, Clock, Digest, DirectSink, Image, Ino, Kind, ROOT, Remainder, Result, Seek, StatFs, View, Volume, Wait,
+};
 
 pub type OverlayFs = Posix<Overlay>;
 
@@ -115,6 +117,7 @@ impl Store for Overlay {
 
     fn remove_inode(&mut self, ino: Ino) -> Result<()> {
         self.removed.extend(is_from_image(ino).then_some(ino));
+        self.image.clear_view(ino);
         self.volume.remove_inode(ino)
     }
 
@@ -173,6 +176,17 @@ impl Store for Overlay {
         self.layer(ino)?.read(ino, offset, buffer, direct)
     }
 
+    fn start_read(
+        &mut self,
+        file: &Attr,
+        offset: u64,
+        buffer: &mut [u8],
+        direct: &mut DirectSink,
+        view: &Arc<View>,
+    ) -> Result<Option<Remainder>> {
+        self.layer(file.ino)?.start_read(file, offset, buffer, direct, view)
+    }
+
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64> {
         self.volume.write(ino, offset, data)
     }
@@ -215,6 +229,14 @@ impl Store for Overlay {
 
     fn sync(&mut self) -> Result<()> {
         self.volume.sync()
+    }
+
+    fn start_sync(&mut self) -> Result<Option<Wait>> {
+        self.volume.start_sync()
+    }
+
+    fn continue_sync(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
+        self.volume.continue_sync(waited)
     }
 
     fn sync_inherited(&mut self) -> Result<()> {

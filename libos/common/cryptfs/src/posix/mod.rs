@@ -6,13 +6,13 @@ mod data;
 mod names;
 mod rename;
 
-use alloc::{boxed::Box, collections::BTreeMap, vec, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
 use crate::Errno::*;
 use crate::store::{Inode, Need, Store};
 use crate::{
-    Attr, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, RenameMode, Result,
-    SYMLINK_MAX, Seek, SetAttr, StatFs,
+    Attr, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Remainder, RenameMode, Result,
+    SYMLINK_MAX, Seek, SetAttr, StatFs, View, Wait,
 };
 
 pub const NOT_FOUND: Error = ENOENT.because("no such file or directory");
@@ -105,6 +105,19 @@ impl<S: Store> FileSystem for Posix<S> {
         let count = size.saturating_sub(offset).min(buffer.len() as u64) as usize;
         self.store.read(ino, offset, &mut buffer[..count], direct)?;
         Ok(count)
+    }
+
+    fn start_read(
+        &mut self,
+        ino: Ino,
+        offset: u64,
+        buffer: &mut [u8],
+        direct: &mut DirectSink,
+        view: &Arc<View>,
+    ) -> Result<(usize, Option<Remainder>)> {
+        let file = self.regular_file(ino)?.attr;
+        let count = file.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        Ok((count, self.store.start_read(&file, offset, &mut buffer[..count], direct, view)?))
     }
 
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<usize> {
@@ -212,6 +225,14 @@ impl<S: Store> FileSystem for Posix<S> {
 
     fn sync(&mut self) -> Result<()> {
         self.store.sync()
+    }
+
+    fn start_sync(&mut self) -> Result<Option<Wait>> {
+        self.store.start_sync()
+    }
+
+    fn continue_sync(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
+        self.store.continue_sync(waited)
     }
 
     fn sync_file(&mut self, _ino: Ino) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod full_disk;
+mod interleaving;
 mod keys;
 mod kills;
 mod model;

@@ -32,10 +32,13 @@ pub(super) fn start() -> Result<()> {
         loop {
             WAKE.wait_uninterruptibly(Deadline::NEVER, || SCHEDULED.load(Relaxed).then_some(()));
             sched::sleep_until(Deadline::after(delay));
-            let mut volume = tree::root().mount().lock();
-            let outcome = volume.maintain();
+            let mount = tree::root().mount();
+            mount.collect();
             // After a failure the changes are still in memory and in the log, so the next round tries again.
-            SCHEDULED.store(outcome != Ok(false), Relaxed);
+            let outcome = mount
+                .fs
+                .commit_unless(|| false)
+                .and_then(|mut volume| volume.maintain().inspect(|has_more| SCHEDULED.store(*has_more, Relaxed)));
             delay = if outcome == Ok(true) { PAUSE } else { DELAY };
             if let Some(error) = outcome.err().filter(|error| reported != Some(*error)) {
                 host::log(format!("occlum: the volume's changes cannot be committed: {error}\n").as_bytes());

@@ -1,6 +1,7 @@
 //! The bytes of a regular file, kept in step with its shared mappings.
 //!
-//! Locks are taken in this order: a description's offset, the inode's `writing`, a SIP's memory, the file system's.
+//! Locks are taken in this order: a description's offset, the inode's `writing`, a SIP's memory, the file system's, the
+//! view's.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
@@ -8,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{F_SEAL_FUTURE_WRITE, F_SEAL_GROW, F_SEAL_SHRINK, F_SEAL_WRITE};
 use occlum_fs::{BLOCK_SIZE, DirectSink, Fallocate, MAX_FILE_SIZE, SetAttr};
 
-use super::bounce::{Bounce, Step, in_steps};
+use super::bounce::{self, Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
 use super::mount::{Locked, Medium};
 use super::{Entry, Inode};
@@ -30,7 +31,31 @@ impl Inode {
 
     /// Reads what the file system has, whatever shared mappings hold.
     pub(super) fn read_stored(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        Ok(self.mount.lock().read(self.ino, offset, buffer)?)
+        let mut done = 0;
+        for part in buffer.chunks_mut(bounce::SIZE) {
+            let count = self.read_part(offset + done as u64, part, &mut DirectSink::none())?;
+            done += count;
+            if count < part.len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+
+    /// The file system is locked only to find the blocks that are not in view, and not while they are fetched.
+    fn read_part(&self, offset: u64, part: &mut [u8], direct: &mut DirectSink) -> Result<usize> {
+        let view = self.view.call_once(Arc::default);
+        if let Some(count) = view.read(offset, part, direct) {
+            return Ok(count);
+        }
+        let (count, remainder) = self.mount.lock_to_read().start_read(self.ino, offset, part, direct, view)?;
+        if remainder.is_none_or(|finish| finish(&mut part[..count], direct).is_ok()) {
+            return Ok(count);
+        }
+        // A block was damaged, or else replaced meanwhile, which cannot happen under the lock.
+        let taken = direct.taken();
+        Ok(taken
+            + self.mount.lock_to_read().read_direct(self.ino, offset + taken as u64, &mut part[taken..], direct)?)
     }
 
     pub(super) fn read_bytes(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -47,9 +72,9 @@ impl Inode {
             self.mappings.before_read(offset..offset + part.len() as u64)?;
             let mut taker = |piece: &[u8]| sink.try_put(piece);
             let mut direct = DirectSink::to(&mut taker);
-            let length = self.mount.lock().read_direct(self.ino, offset, part, &mut direct);
+            let length = self.read_part(offset, part, &mut direct);
             let taken = direct.taken();
-            let count = match length.map_err(Error::from).and_then(|length| sink.put(&part[taken..length])) {
+            let count = match length.and_then(|length| sink.put(&part[taken..length])) {
                 Err(error) if taken == 0 => return Err(error),
                 rest => taken + rest.unwrap_or(0),
             };
@@ -67,7 +92,7 @@ impl Inode {
 
     pub(super) fn sync(&self) -> Result<()> {
         let written = self.mappings.before_sync();
-        self.mount.lock().sync_file(self.ino)?;
+        self.mount.sync_file(self.ino)?;
         written
     }
 
@@ -83,7 +108,7 @@ impl Inode {
     /// Refuses to allocate `length` bytes that cannot fit, before the attempt fills the file system.
     fn check_space(&self, length: u64) -> Result<()> {
         let missing = length.saturating_sub(self.attr()?.sectors * 512);
-        if missing / BLOCK_SIZE as u64 > self.mount.lock().statfs()?.free_blocks {
+        if missing / BLOCK_SIZE as u64 > self.mount.lock_to_read().statfs()?.free_blocks {
             return Err(ENOSPC.because("there is not that much free space"));
         }
         match self.mount.medium {

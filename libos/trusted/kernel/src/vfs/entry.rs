@@ -106,7 +106,7 @@ impl Entry {
     pub(super) fn child(self: &Arc<Self>, name: &[u8]) -> Result<Arc<Self>> {
         match self.mount().names.get(self, name) {
             Some(child) if !self.mount().medium.is_volatile() => Ok(child),
-            _ => self.child_in(&mut self.mount().lock(), name),
+            _ => self.child_in(&mut self.mount().lock_to_read(), name),
         }
     }
 

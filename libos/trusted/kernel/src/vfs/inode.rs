@@ -7,7 +7,7 @@ use core::any::Any;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
-use occlum_fs::{Attr, Ino, Kind};
+use occlum_fs::{Attr, Ino, Kind, View};
 use spin::Once;
 
 use super::mount::{Locked, Medium, Mount};
@@ -37,6 +37,8 @@ pub struct Inode {
     /// Held throughout a write or a change of size, which take the file system's lock many times.
     pub(super) writing: Mutex<()>,
     pub(super) mappings: SharedMappings,
+    /// Its cached pages, from its first read on.
+    pub(super) view: Once<Arc<View>>,
     attachment: Once<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -55,6 +57,7 @@ impl Inode {
             seals: AtomicU32::new(linux_raw_sys::general::F_SEAL_SEAL),
             writing: Mutex::new(()),
             mappings: SharedMappings::default(),
+            view: Once::new(),
             attachment: Once::new(),
         }
     }
@@ -74,7 +77,7 @@ impl Inode {
 
     pub fn attr(&self) -> Result<Attr> {
         let known = *self.attr.lock();
-        known.map_or_else(|| self.attr_in(&mut self.mount.lock()), Ok)
+        known.map_or_else(|| self.attr_in(&mut self.mount.lock_to_read()), Ok)
     }
 
     /// The same, for the holder of the file system's lock.

@@ -71,7 +71,7 @@ impl Backing for MappedFile {
     }
 
     fn sync(&self) -> Result<()> {
-        Ok(self.entry.mount().lock().sync_file(self.entry.inode.ino)?)
+        self.entry.mount().sync_file(self.entry.inode.ino)
     }
 
     fn shared_mappings(&self) -> &SharedMappings {

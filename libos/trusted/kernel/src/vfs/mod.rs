@@ -31,6 +31,7 @@ mod permission;
 mod proc;
 mod regular;
 mod rename;
+mod syncing;
 pub mod syscalls;
 mod table;
 mod tmpfs;

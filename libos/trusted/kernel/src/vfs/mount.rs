@@ -11,9 +11,9 @@ use hashbrown::HashMap;
 use occlum_fs::{Attr, FileSystem, Ino};
 
 use super::cache::NameCache;
+use super::syncing::{Guard, SharedFs};
 use super::{Inode, commit, device_number};
 use crate::prelude::*;
-use crate::sched::MutexGuard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
@@ -60,10 +60,10 @@ pub struct Mount {
     pub device: u64,
     pub read_only: bool,
     pub(super) names: NameCache,
-    fs: Mutex<Box<dyn FileSystem>>,
+    pub(super) fs: SharedFs,
     inodes: SpinLock<HashMap<Ino, Weak<Inode>>>,
-    /// Inodes that the file system still keeps for an [`Inode`] that is gone. The next holder of the lock releases
-    /// them, so that an `Inode` can be dropped anywhere.
+    /// Inodes that the file system still keeps for an [`Inode`] that is gone. The next holder of the lock outside
+    /// a commit releases them, so that an `Inode` can be dropped anywhere.
     abandoned: SpinLock<Vec<Ino>>,
     has_abandoned: AtomicBool,
 }
@@ -78,7 +78,7 @@ impl Mount {
             device: device_number(0, NEXT_MINOR.fetch_add(1, Relaxed)),
             read_only,
             names: NameCache::new(medium),
-            fs: Mutex::new(fs),
+            fs: SharedFs::new(fs),
             inodes: SpinLock::default(),
             abandoned: SpinLock::default(),
             has_abandoned: AtomicBool::new(false),
@@ -89,9 +89,19 @@ impl Mount {
         core::ptr::eq(self, other)
     }
 
+    /// Waits for the end of any commit, so that the file system can be changed.
     pub fn lock(&'static self) -> Locked {
         let mut locked = Locked { mount: self, fs: self.fs.lock() };
         locked.release_abandoned();
+        locked
+    }
+
+    /// For a caller that changes nothing, and so need not wait for a commit.
+    pub fn lock_to_read(&'static self) -> Locked {
+        let mut locked = Locked { mount: self, fs: self.fs.lock_to_read() };
+        if !self.fs.is_committing() {
+            locked.release_abandoned();
+        }
         locked
     }
 
@@ -106,8 +116,14 @@ impl Mount {
     pub fn sync(&'static self) -> Result<()> {
         let inodes: Vec<_> = self.inodes.lock().values().filter_map(Weak::upgrade).collect();
         let written_back = inodes.iter().try_for_each(|inode| inode.mappings.before_read(0..u64::MAX));
-        self.lock().sync()?;
+        self.collect();
+        self.fs.sync(|fs| fs.sync())?;
         written_back
+    }
+
+    pub(super) fn sync_file(&'static self, ino: Ino) -> Result<()> {
+        self.collect();
+        self.fs.sync(|fs| fs.sync_file(ino))
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -132,7 +148,7 @@ impl Mount {
 /// A file system, locked.
 pub struct Locked {
     pub mount: &'static Mount,
-    fs: MutexGuard<'static, Box<dyn FileSystem>>,
+    fs: Guard<'static>,
 }
 
 impl Locked {

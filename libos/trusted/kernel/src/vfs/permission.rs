@@ -87,7 +87,7 @@ impl Identity {
         if wanted.contains(Access::W_OK) && matches!(inode.kind, Kind::Regular | Kind::Directory | Kind::Symlink) {
             inode.mount.check_writable()?;
             if inode.mount.medium != Medium::Memory {
-                inode.mount.lock().check_writable(inode.ino)?;
+                inode.mount.lock_to_read().check_writable(inode.ino)?;
             }
         }
         if self.is_root() && !wanted.contains(Access::X_OK) { Ok(()) } else { self.check(&inode.attr()?, wanted) }

@@ -73,7 +73,7 @@ impl File for RegularFile {
         let find = |target| {
             let start = u64::try_from(offset).map_err(|_| ENXIO.because("the offset is negative"))?;
             inode.mappings.before_read(start..u64::MAX)?;
-            Ok::<_, Error>(inode.mount.lock().seek(inode.ino, start, target)?)
+            Ok::<_, Error>(inode.mount.lock_to_read().seek(inode.ino, start, target)?)
         };
         let mut position = self.offset.lock();
         *position = match whence {

@@ -223,7 +223,7 @@ impl<'a> Walk<'a> {
         let link = match link.mount().medium {
             Medium::Proc => proc::follow(self.task, link.inode.ino)?,
             Medium::Host => Link::Path(self.enter_host_link(link)?),
-            _ => Link::Path(link.mount().lock().read_link(link.inode.ino)?),
+            _ => Link::Path(link.mount().lock_to_read().read_link(link.inode.ino)?),
         };
         let rest = &self.path[self.name.end..];
         let mut path = match link {
@@ -248,7 +248,7 @@ impl<'a> Walk<'a> {
     /// Confines the walk to the link's mount, and gives the target as a path from `dir`.
     fn enter_host_link(&mut self, link: &Arc<Entry>) -> Result<Vec<u8>> {
         self.confined = Some(link.mount());
-        let target = link.mount().lock().read_link(link.inode.ino)?;
+        let target = link.mount().lock_to_read().read_link(link.inode.ino)?;
         if !target.starts_with(b"/") {
             return Ok(target);
         }
@@ -263,9 +263,9 @@ pub(super) fn read_link(task: &Task, link: &Arc<Entry>) -> Result<Vec<u8>> {
     match link.mount().medium {
         Medium::Proc => proc::read_link(task, link.inode.ino),
         Medium::Host => {
-            let target = link.mount().lock().read_link(link.inode.ino)?;
+            let target = link.mount().lock_to_read().read_link(link.inode.ino)?;
             links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
         }
-        _ => Ok(link.mount().lock().read_link(link.inode.ino)?),
+        _ => Ok(link.mount().lock_to_read().read_link(link.inode.ino)?),
     }
 }

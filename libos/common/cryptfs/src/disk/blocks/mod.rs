@@ -6,18 +6,21 @@
 
 mod batch;
 mod incoming;
+mod loans;
 mod outgoing;
 
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
 use self::incoming::Incoming;
+pub use self::loans::{Loans, Place};
 use self::outgoing::Outgoing;
 use super::codec::MALFORMED;
 use super::crypto::{KeySource, Pointer};
 use super::space::{MAX_BLOCKS, Space};
 use crate::Errno::ENOSPC;
-use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, MAX_TRANSFER, OUTGOING_BUFFERS, Result};
+use crate::device::WAITING_BUFFER;
+use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, Direction, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run, Wait};
 
 const INCOMING_BUFFERS: Range<usize> = OUTGOING_BUFFERS.end..BUFFERS;
 
@@ -29,12 +32,22 @@ pub struct Blocks {
     incoming: Incoming,
     /// Where a block is encrypted, out of the host's sight.
     sealed: Box<Block>,
+    /// The outcome of the last write of a root, or none while that is under way.
+    root_written: Option<Result<()>>,
 }
 
 impl Blocks {
     pub fn new(device: Box<dyn BlockDevice>, keys: KeySource) -> Self {
         let (outgoing, incoming) = (Outgoing::new(OUTGOING_BUFFERS), Incoming::new(INCOMING_BUFFERS));
-        Self { device, keys, space: Space::default(), outgoing, incoming, sealed: Box::new([0; BLOCK_SIZE]) }
+        Self {
+            device,
+            keys,
+            space: Space::default(),
+            outgoing,
+            incoming,
+            sealed: Box::new([0; BLOCK_SIZE]),
+            root_written: Some(Ok(())),
+        }
     }
 
     /// On failure `plain` may hold what the host gave, but nothing decrypted.
@@ -51,10 +64,24 @@ impl Blocks {
         if let Some((buffer, position)) = self.outgoing.find(address) {
             self.device.get(buffer, position, block);
         } else if !self.incoming.take(self.device.as_mut(), address, block) {
+            // This frees the buffer, and keeps the outcome for the commit.
+            let _ = self.finish_root();
             self.device.read(address, block)?;
         }
         // The host may have failed only for a moment, so a bad block is asked for again next time.
         pointer.open(self.device.cipher(), block).inspect_err(|_| self.incoming.forget(address))
+    }
+
+    /// Has a block fetched, for a read that is done without the device. Gives nothing if the block needs no fetch, or
+    /// if its buffer cannot be lent.
+    pub fn lend(&mut self, pointer: &Pointer, loans: &mut Loans) -> Option<Place> {
+        if pointer.is_unwritten() || self.outgoing.find(pointer.address).is_some() {
+            return None;
+        }
+        self.incoming.lend(self.device.as_mut(), pointer.address, loans).or_else(|| {
+            self.prefetch([*pointer].into_iter());
+            self.incoming.lend(self.device.as_mut(), pointer.address, loans)
+        })
     }
 
     /// Whether reading this block would start a transfer.
@@ -107,5 +134,36 @@ impl Blocks {
     /// Waits until the device has written every block, so that its next sync covers them.
     pub fn flush(&mut self) -> Result<()> {
         self.outgoing.flush(self.device.as_mut())
+    }
+
+    /// Starts to write every block. After the wait, [`flush`](Self::flush) has only the outcome left to tell.
+    pub fn start_flush(&mut self) -> Result<Wait> {
+        let buffers = self.outgoing.start_all(self.device.as_mut())?;
+        Ok(self.watch(&buffers))
+    }
+
+    /// Starts to write a root to each of its homes. It stays out of the outgoing buffers, since the log's file would
+    /// keep it after its keys have been replaced.
+    pub fn start_root(&mut self, first: u64, root: &[u8]) -> Wait {
+        let block = root.try_into().expect("it is one block");
+        (0..2).for_each(|index| self.device.put(WAITING_BUFFER, index, block));
+        self.device.start(WAITING_BUFFER, Direction::Write, &[Run { first, count: 2 }]);
+        self.root_written = None;
+        self.watch(&[WAITING_BUFFER])
+    }
+
+    pub fn finish_root(&mut self) -> Result<()> {
+        *self.root_written.get_or_insert_with(|| self.device.finish(WAITING_BUFFER))
+    }
+
+    /// The wait never fails: the outcome of a transfer is told when it is finished.
+    fn watch(&mut self, buffers: &[usize]) -> Wait {
+        let transfers: Vec<_> = buffers.iter().filter_map(|buffer| self.device.watch(*buffer)).collect();
+        Box::new(move || {
+            for mut transfer in transfers {
+                let _ = transfer.wait();
+            }
+            Ok(())
+        })
     }
 }

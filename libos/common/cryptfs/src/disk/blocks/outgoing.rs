@@ -56,6 +56,12 @@ impl Outgoing {
         Ok(())
     }
 
+    /// Starts every write, and returns the buffers that hold any.
+    pub fn start_all(&mut self, device: &mut dyn BlockDevice) -> Result<Vec<usize>> {
+        self.make_room(device, MAX_TRANSFER)?;
+        Ok(self.started.iter().filter(|batch| !batch.is_empty()).map(|batch| batch.buffer).collect())
+    }
+
     /// Waits until the device has written every block.
     pub fn flush(&mut self, device: &mut dyn BlockDevice) -> Result<()> {
         self.started.iter_mut().chain([&mut self.filling]).try_for_each(|batch| settle(batch, device))

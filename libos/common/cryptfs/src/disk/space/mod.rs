@@ -7,8 +7,7 @@ mod map;
 
 use alloc::vec::Vec;
 
-use self::map::Map;
-pub use self::map::map_indexes;
+pub use self::map::{Map, map_indexes};
 use crate::{BLOCK_SIZE, Run};
 
 /// A file holds at most 1 TiB.

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 use occlum_cryptfs::{
-    BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run,
+    BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result,
+    Run, Wait,
 };
 
 const SECTOR: usize = 512;
@@ -29,6 +30,8 @@ pub struct Counts {
     pub syncs: u64,
     /// Transfers that were waited for as soon as they were started.
     pub stalls: u64,
+    /// Transfers that had blocks left to move when the device itself was asked to finish them.
+    pub waits: u64,
 }
 
 #[derive(Default)]
@@ -83,7 +86,8 @@ impl State {
 /// Its clones are the same file, opened again. What one has not yet transferred is lost when it is dropped.
 pub struct Device {
     state: Arc<Mutex<State>>,
-    buffers: [Buffer; BUFFERS],
+    /// Locked after `state`.
+    buffers: Arc<Mutex<[Buffer; BUFFERS]>>,
     /// The buffer whose transfer was started by the last call.
     just_started: Option<usize>,
     rng: Rng,
@@ -155,6 +159,10 @@ impl Device {
         self.state.lock().unwrap()
     }
 
+    fn buffers(&self) -> MutexGuard<'_, [Buffer; BUFFERS]> {
+        self.buffers.lock().unwrap()
+    }
+
     pub fn contents(&self) -> Vec<Block> {
         self.state().blocks.clone()
     }
@@ -198,20 +206,21 @@ const FULL: occlum_cryptfs::Error = Errno::ENOSPC.because("the disk is full");
 
 impl BlockDevice for Device {
     fn put(&mut self, buffer: usize, index: usize, block: &[u8; BLOCK_SIZE]) {
-        let Buffer { blocks, transfer } = &mut self.buffers[buffer];
+        let mut state = self.state();
+        let Buffer { blocks, transfer } = &mut self.buffers()[buffer];
         assert!(transfer.is_none() && index < MAX_TRANSFER);
         blocks.insert(index, block[..].into());
         if self.has_mapped_log && OUTGOING_BUFFERS.contains(&buffer) {
             let page = (buffer - OUTGOING_BUFFERS.start) * MAX_TRANSFER + index;
-            self.state().intent_log.as_mut().unwrap().pages.insert(page, block.to_vec());
+            state.intent_log.as_mut().unwrap().pages.insert(page, block.to_vec());
         }
     }
 
     fn get(&mut self, buffer: usize, index: usize, block: &mut [u8; BLOCK_SIZE]) {
-        let Buffer { blocks, transfer } = &self.buffers[buffer];
+        self.just_started = None;
+        let Buffer { blocks, transfer } = &self.buffers()[buffer];
         assert!(transfer.as_ref().is_none_or(|transfer| transfer.direction == Direction::Write));
         block.copy_from_slice(&blocks[&index]);
-        self.just_started = None;
     }
 
     fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
@@ -221,9 +230,10 @@ impl BlockDevice for Device {
         assert!((1..=MAX_TRANSFER).contains(&waiting.len()));
         self.rng.shuffle(&mut waiting);
         let result = state.admit(direction == Direction::Write).inspect_err(|_| waiting.clear());
-        assert!(self.buffers[buffer].transfer.replace(Transfer { direction, waiting, result }).is_none());
+        let mut buffers = self.buffers.lock().unwrap();
+        assert!(buffers[buffer].transfer.replace(Transfer { direction, waiting, result }).is_none());
         self.just_started = Some(buffer);
-        for buffer in &mut self.buffers {
+        for buffer in &mut *buffers {
             buffer.move_blocks(&mut state, (1 << self.rng.u32(..=MAX_TRANSFER.ilog2())) - 1);
         }
     }
@@ -231,8 +241,39 @@ impl BlockDevice for Device {
     fn finish(&mut self, buffer: usize) -> Result<()> {
         let mut state = self.state.lock().unwrap();
         state.counts.stalls += u64::from(self.just_started.take() == Some(buffer));
-        self.buffers[buffer].move_blocks(&mut state, MAX_TRANSFER);
-        self.buffers[buffer].transfer.take().expect("a transfer was started").result
+        let buffer = &mut self.buffers()[buffer];
+        state.counts.waits += u64::from(buffer.transfer.as_ref().is_some_and(|transfer| !transfer.waiting.is_empty()));
+        buffer.move_blocks(&mut state, MAX_TRANSFER);
+        buffer.transfer.take().expect("a transfer was started").result
+    }
+
+    fn watch(&mut self, buffer: usize) -> Option<Box<dyn occlum_cryptfs::Transfer>> {
+        Some(Box::new(Watch { device: Self { buffers: self.buffers.clone(), ..self.clone() }, buffer }))
+    }
+
+    fn start_sync(&mut self) -> Wait {
+        let mut device = self.clone();
+        Box::new(move || device.sync())
+    }
+}
+
+struct Watch {
+    device: Device,
+    buffer: usize,
+}
+
+impl occlum_cryptfs::Transfer for Watch {
+    fn wait(&mut self) -> Result<()> {
+        let mut state = self.device.state();
+        let buffer = &mut self.device.buffers()[self.buffer];
+        buffer.move_blocks(&mut state, MAX_TRANSFER);
+        buffer.transfer.as_ref().map_or(Ok(()), |transfer| transfer.result)
+    }
+
+    fn get(&mut self, index: usize, block: &mut [u8; BLOCK_SIZE]) {
+        let Buffer { blocks, transfer } = &self.device.buffers()[self.buffer];
+        assert!(transfer.as_ref().is_none_or(|transfer| transfer.waiting.is_empty()), "a lent buffer was reused");
+        block.copy_from_slice(blocks.get(&index).map_or(&[0; BLOCK_SIZE], |block| block));
     }
 }
 
@@ -329,7 +370,7 @@ impl LogFile for Device {
         }
         if log.is_mapped && !self.has_mapped_log {
             // The new file takes the place of whatever the buffers held.
-            self.buffers[OUTGOING_BUFFERS].iter_mut().for_each(|buffer| buffer.blocks.clear());
+            self.buffers()[OUTGOING_BUFFERS].iter_mut().for_each(|buffer| buffer.blocks.clear());
             self.has_mapped_log = true;
         }
         log.reserved = len;

@@ -3,6 +3,7 @@
 pub mod device;
 pub mod linux;
 pub mod ops;
+pub mod reader;
 pub mod snapshot;
 
 use std::cell::Cell;

@@ -119,7 +119,7 @@ impl<F: FileSystem> Driver<F> {
         std::mem::replace(&mut self.handles[handle], opened).map_or(Ok(()), |ino| self.fs.release(ino))
     }
 
-    fn file(&mut self, target: &Target) -> Result<Ino> {
+    pub fn file(&mut self, target: &Target) -> Result<Ino> {
         let attr = match target {
             Target::Path(path) => self.fs.stat(path)?,
             Target::Handle(handle) => self.fs.attr(self.handles[*handle].ok_or(Errno::ENOENT.because("closed"))?)?,

@@ -1,27 +1,25 @@
 //! The host file of the image or the volume, whose blocks move through the I/O rings.
 
+mod lane;
 mod log;
 
 use core::cell::OnceCell;
-use core::ops::Range;
 
 use occlum_abi::call::{Call, Disk};
 use occlum_cryptfs::{
     self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher, LogFile,
-    MAX_TRANSFER, OUTGOING_BUFFERS, Run,
+    MAX_TRANSFER, OUTGOING_BUFFERS, Run, Transfer, Wait,
 };
-use occlum_platform::gcm::WideGcm;
 use occlum_platform::host;
 
+use self::lane::{Lane, WideCipher, bytes_of};
 use self::log::MappedLog;
-use crate::hostio::{self, Buffer, Fd, Op, Pending};
+use crate::hostio::{self, Buffer, Fd, Op};
 use crate::prelude::*;
 
 /// No file has more blocks, so that their bytes can be counted.
 const MAX_BLOCKS: u64 = cryptfs::MAX_FILE_SIZE / BLOCK_SIZE as u64;
 const BUFFER_BYTES: usize = MAX_TRANSFER * BLOCK_SIZE;
-/// From this many bytes on, a transfer is worth waking a thread of the host's for.
-const LARGE_TRANSFER: usize = 256 << 10;
 /// Only a reader that goes through a large file has this many bytes fetched at once.
 const LONG_READ: usize = 512 << 10;
 /// For how many long reads the news holds that the host's cache lacks a block. Asking takes an exit.
@@ -37,50 +35,6 @@ pub(super) struct HostDisk {
     lanes: Vec<Lane>,
     cipher: Option<WideCipher>,
     log: Option<MappedLog>,
-}
-
-/// A buffer, and its transfer if one is under way.
-struct Lane {
-    buffer: Buffer,
-    parts: Vec<(Part, Pending)>,
-}
-
-/// One run of a transfer, or what is left of it.
-struct Part {
-    direction: Direction,
-    in_buffer: Range<usize>,
-    offset: u64,
-    is_large: bool,
-}
-
-impl Part {
-    fn start(&self, fd: Fd, buffer: &Buffer) -> Pending {
-        let (data, range, offset, background) = (buffer.clone(), self.in_buffer.clone(), self.offset, self.is_large);
-        hostio::start(match self.direction {
-            Direction::Read => Op::Read { fd, data, range, offset, background },
-            Direction::Write => Op::Write { fd, data, range, offset, background },
-        })
-    }
-
-    fn finish(mut self, fd: Fd, buffer: &Buffer, mut pending: Pending) -> cryptfs::Result<()> {
-        loop {
-            let count = pending.wait().result.map_err(host_error)?;
-            if count == 0 {
-                return Err(cryptfs::Errno::EIO.because("a block lies past the end of the host's file"));
-            }
-            if self.direction == Direction::Write && count >= LARGE_TRANSFER {
-                // The disk then works while the next blocks are encrypted, and the commit finds little left to wait
-                // for. It is only a hint: the next sync reports any failure.
-                hostio::submit(Op::WriteBack { fd, offset: self.offset, length: count as u32 }, drop);
-            }
-            self.in_buffer.start += count;
-            self.offset += count as u64;
-            if self.in_buffer.is_empty() {
-                return Ok(());
-            }
-            pending = self.start(fd, buffer);
-        }
-    }
 }
 
 fn host_error(error: impl Into<Error>) -> cryptfs::Error {
@@ -103,12 +57,12 @@ impl HostDisk {
     pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
         let fd = call_for_fd(disk, Call::OpenBlocks, [0, 0])?;
         let log = (disk == Disk::Volume).then_some(MappedLog);
+        let cipher = WideCipher::detect();
         let new_lane = |number| {
             let logged = log.as_ref().and_then(|_| MappedLog::buffer(number));
-            logged.map_or_else(|| Buffer::new(BUFFER_BYTES), Ok).map(|buffer| Lane { buffer, parts: Vec::new() })
+            logged.map_or_else(|| Buffer::new(BUFFER_BYTES), Ok).map(|buffer| Lane::new(buffer, fd, cipher))
         };
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
-        let cipher = WideGcm::detect().map(|gcm| WideCipher { gcm, upcoming: 0 });
         Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, cipher, log }))
     }
 
@@ -141,44 +95,30 @@ impl BlockDevice for HostDisk {
     }
 
     fn get(&mut self, buffer: usize, index: usize, block: &mut Block) {
-        let buffer = &self.lanes[buffer].buffer;
-        buffer.get(index * BLOCK_SIZE, block);
-        if let Some(cipher) = &mut self.cipher {
-            cipher.upcoming = buffer.address((index + 1) * BLOCK_SIZE);
-        }
+        Lane::copy(&self.lanes[buffer].buffer, index, block, &mut self.cipher);
     }
 
     fn start(&mut self, buffer: usize, direction: Direction, runs: &[Run]) {
-        let bytes = |run: &Run| run.count as usize * BLOCK_SIZE;
-        let size: usize = runs.iter().map(bytes).sum();
-        let is_large = size >= LARGE_TRANSFER;
+        let size: usize = runs.iter().map(bytes_of).sum();
         let fd = match runs.last() {
             Some(last) if direction == Direction::Read && size >= LONG_READ => self.stream_fd(last),
             _ => self.fd,
         };
-        let Lane { buffer, parts } = &mut self.lanes[buffer];
-        let mut done = 0;
-        for run in runs {
-            let (in_buffer, offset) = (done..done + bytes(run), run.first * BLOCK_SIZE as u64);
-            done = in_buffer.end;
-            let part = Part { direction, in_buffer, offset, is_large };
-            let pending = part.start(fd, buffer);
-            parts.push((part, pending));
-        }
-        // A small one goes to the host when it is waited for, or with the next batch of operations.
-        if is_large {
-            hostio::flush();
-        }
+        self.lanes[buffer].start(fd, direction, runs);
     }
 
     fn finish(&mut self, buffer: usize) -> cryptfs::Result<()> {
-        let Lane { buffer, parts } = &mut self.lanes[buffer];
-        // Every part is waited for, even after one has failed: the buffer is about to be used again.
-        let mut result = Ok(());
-        for (part, pending) in parts.drain(..) {
-            result = result.and(part.finish(self.fd, buffer, pending));
-        }
-        result
+        self.lanes[buffer].wait()
+    }
+
+    fn watch(&mut self, buffer: usize) -> Option<Box<dyn Transfer>> {
+        Some(Box::new(self.lanes[buffer].clone()))
+    }
+
+    fn start_sync(&mut self) -> Wait {
+        // Without io_uring even the submission waits for the disk, so that too is left to the caller.
+        let fd = self.fd;
+        Box::new(move || hostio::run(Op::Sync { fd }).result.map(drop).map_err(host_error))
     }
 
     fn cipher(&self) -> &dyn Cipher {
@@ -188,7 +128,7 @@ impl BlockDevice for HostDisk {
 
 impl BlockFile for HostDisk {
     fn sync(&mut self) -> cryptfs::Result<()> {
-        hostio::run(Op::Sync { fd: self.fd }).result.map(drop).map_err(host_error)
+        self.start_sync()()
     }
 
     fn reserve(&mut self, run: Run) -> cryptfs::Result<()> {
@@ -213,21 +153,5 @@ impl BlockFile for HostDisk {
 
     fn log(&mut self) -> Option<&mut dyn LogFile> {
         self.log.as_mut().map(|log| log as _)
-    }
-}
-
-struct WideCipher {
-    gcm: WideGcm,
-    /// The host's address of the block that is likely to be read next.
-    upcoming: u64,
-}
-
-impl Cipher for WideCipher {
-    fn encrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block) -> [u8; 16] {
-        self.gcm.encrypt(key, nonce, block)
-    }
-
-    fn decrypt(&self, key: &[u8; 16], nonce: &[u8; 12], block: &mut Block, tag: &[u8; 16]) -> bool {
-        self.gcm.decrypt(key, nonce, block, tag, self.upcoming)
     }
 }

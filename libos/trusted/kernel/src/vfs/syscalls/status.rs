@@ -126,7 +126,7 @@ impl RawStatFs {
             return Ok(Self { magic: magic.into(), ..empty });
         };
         let mount = entry.mount();
-        let space = mount.lock().statfs()?;
+        let space = mount.lock_to_read().statfs()?;
         Ok(Self {
             magic: mount.medium.magic().into(),
             blocks: space.blocks,
