@@ -127,7 +127,7 @@ def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
     return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0, rounds=3)
 
 
-def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float) -> CommandRow:
+def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float | None) -> CommandRow:
     return CommandRow(
         name=name,
         title=title,
@@ -140,6 +140,11 @@ def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], ta
         gvisor_operations=counts[1],
         rounds=NOISY_ROUNDS,
     )
+
+
+def _sync_row(name: str, title: str, arguments: str, operations: int) -> CommandRow:
+    row = _file_row(name, title, arguments, (operations, 0), None)
+    return replace(row, section="scaling", pair=name.partition("-")[0])
 
 
 _SPAWN_EMPTY = "spawn {root}/bin/empty"
@@ -164,6 +169,10 @@ COMMAND_ROWS = (
     *_crowd_rows("spawn", "posix_spawn + wait", _SPAWN_EMPTY, 2000),
     _busy_row(1, "one busy process"),
     _busy_row(2, "two busy processes"),
+    _sync_row("reader-alone", "sequential read, warm, alone", "reread 16", 4096),
+    _sync_row("reader-beside-fsync", "sequential read, warm, beside fsyncs", "reread-beside-syncs 16", 4096),
+    _sync_row("fsync-1", "small write + fsync, one writer", "sync 1", 200),
+    _sync_row("fsync-8", "small write + fsync, eight writers", "sync 8", 800),
     replace(
         _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
     ),

@@ -55,6 +55,12 @@ def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
     if (one := rows.get("busy-1")) and (two := rows.get("busy-2")):
         title = "work done by two busy processes, against one"
         yield Figure("busy", title, 2 * one.libos.over(two.libos), 2 * one.linux.over(two.linux), at_least=1.9)
+    for name, title, base, other, target in (
+        ("reader", "speed of a reader beside fsyncs, against alone", "reader-alone", "reader-beside-fsync", 0.8),
+        ("fsync", "fsyncs a second by eight writers, against one", "fsync-1", "fsync-8", 3),
+    ):
+        if (one := rows.get(base)) and (two := rows.get(other)):
+            yield Figure(name, title, one.libos.over(two.libos), one.linux.over(two.linux), at_least=target)
     for name in ("getppid", "spawn"):
         if (few := rows.get(f"{name}-10")) and (many := rows.get(f"{name}-1000")):
             title = f"time of {name} with 1,000 live processes, against 10"

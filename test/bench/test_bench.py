@@ -72,6 +72,16 @@ def test_scaling_compares_each_system_with_itself():
     ]
 
 
+def test_readers_and_writers_beside_fsyncs_are_compared_with_those_alone():
+    rows = [("reader-alone", [9], [1]), ("reader-beside-fsync", [10], [2])]
+    rows += [("fsync-1", [4], [8]), ("fsync-8", [2], [2])]
+    figures = summarize([measured(*row) for row in rows])
+    assert [(each.name, each.linux, each.libos, each.met) for each in figures] == [
+        ("reader", 0.9, 0.5, False),
+        ("fsync", 2, 4, True),
+    ]
+
+
 def test_a_table_shows_misses_and_rare_exits():
     row = measured("call", [1e-6], [2e-7], target=10, gvisor=Samples((0,), [3e-5]))
     line = report.markdown(Results("machine", [row])).splitlines()[-1].replace(report.TIMES, "x")

@@ -1,12 +1,17 @@
 /* files COUNT write | read | reread SIZE_MIB      one large file; an operation is one MiB
+ * files COUNT reread-beside-syncs SIZE_MIB        the same, while another thread writes and syncs without a pause
+ * files COUNT sync WRITERS                        a file for each thread; an operation is a small write and an fsync
  * files COUNT create | stat FILES | unlink FILES  small files in one directory; an operation is one file
  *
  * `read` needs the file that `write` made. The other cases make what they need before the timing starts. */
 #include "timing.h"
 #include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
-enum { MIB = 1 << 20, SMALL_FILE_SIZE = 100 };
+enum { MIB = 1 << 20, SMALL_FILE_SIZE = 100, MAX_WRITERS = 64 };
 
 static long buffer[(64 << 10) / sizeof(long)];
 static int large_file;
@@ -57,6 +62,48 @@ static void stat_small(long index) {
 
 static void unlink_small(long index) { CHECK(unlink(small_name(index)) == 0); }
 
+/* The writers share this count, so that none is left to finish alone. */
+static atomic_long syncs_left;
+static pthread_t writers[MAX_WRITERS];
+
+static void *append_and_sync(void *file) {
+  static const char record[SMALL_FILE_SIZE];
+  while (syncs_left-- > 0)
+    CHECK(write((long)file, record, sizeof record) == sizeof record && fsync((long)file) == 0);
+  return NULL;
+}
+
+static void start_writers(long count, long syncs) {
+  CHECK(count <= MAX_WRITERS);
+  syncs_left = syncs;
+  for (long index = 0; index < count; index++) {
+    long file = open(small_name(index), O_WRONLY | O_CREAT | O_APPEND, 0600);
+    CHECK(file >= 0 && pthread_create(&writers[index], NULL, append_and_sync, (void *)file) == 0);
+  }
+}
+
+static void join_writers(long count) {
+  for (long index = 0; index < count; index++)
+    CHECK(pthread_join(writers[index], NULL) == 0);
+}
+
+static long time_syncs(long count, long syncs) {
+  long start = now();
+  start_writers(count, syncs);
+  join_writers(count);
+  return now() - start;
+}
+
+static long time_reread_beside_syncs(long mib) {
+  start_writers(1, LONG_MAX);
+  while (syncs_left > LONG_MAX - 2)
+    usleep(100);
+  long elapsed = repeat(read_mib, mib);
+  syncs_left = 0;
+  join_writers(1);
+  return elapsed;
+}
+
 static long run_case(const char *name, long count, long size) {
   if (strcmp(name, "write") == 0)
     return time_write(count);
@@ -65,10 +112,15 @@ static long run_case(const char *name, long count, long size) {
     large_file_mib = count;
     return repeat(read_mib, count);
   }
-  if (strcmp(name, "reread") == 0) {
+  if (strcmp(name, "reread") == 0 || strcmp(name, "reread-beside-syncs") == 0) {
     time_write(size);
     repeat(read_mib, 2 * size);
-    return repeat(read_mib, count);
+    return strcmp(name, "reread") == 0 ? repeat(read_mib, count) : time_reread_beside_syncs(count);
+  }
+  if (strcmp(name, "sync") == 0) {
+    /* The first round creates the files. */
+    time_syncs(size, size);
+    return time_syncs(size, count);
   }
   if (strcmp(name, "create") == 0)
     return repeat(create_small, count);
