@@ -6,7 +6,7 @@
 //! A page that is read may be shown in its file's [`View`]. It is taken out again before it changes or goes.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -34,7 +34,7 @@ struct Slot {
 
 impl Slot {
     fn new() -> Self {
-        let page = Arc::new(Page { bytes: vec![0; BLOCK_SIZE].into(), recent: false.into() });
+        let page = Arc::new(Page { bytes: [0; BLOCK_SIZE], recent: false.into() });
         Self { key: None, page, dirty: false, shown: false }
     }
 

@@ -4,17 +4,27 @@ use alloc::vec::Vec;
 
 use crate::{BlockDevice, Direction, Result, Run};
 
+/// Enough bits that the consecutive blocks of all fetches rarely share one.
+const FILTER_WORDS: usize = 32;
+
+/// The word and the bit of an address in a filter.
+fn filter_bit(address: u64) -> (usize, u64) {
+    ((address / 64) as usize % FILTER_WORDS, 1 << (address % 64))
+}
+
 pub struct Batch {
     pub buffer: usize,
     runs: Vec<Run>,
     len: usize,
+    /// Has the bit of each address set. Most searches are for blocks that are elsewhere, and this ends them at once.
+    filter: [u64; FILTER_WORDS],
     /// Whether a transfer was started, and not yet waited for.
     under_way: bool,
 }
 
 impl Batch {
     pub fn new(buffer: usize) -> Self {
-        Self { buffer, runs: Vec::new(), len: 0, under_way: false }
+        Self { buffer, runs: Vec::new(), len: 0, filter: [0; _], under_way: false }
     }
 
     pub fn len(&self) -> usize {
@@ -26,7 +36,12 @@ impl Batch {
     }
 
     /// Where in the buffer the block with this address is.
+    #[inline]
     pub fn position(&self, address: u64) -> Option<usize> {
+        let (word, bit) = filter_bit(address);
+        if self.filter[word] & bit == 0 {
+            return None;
+        }
         let mut start = 0;
         for run in &self.runs {
             if (run.first..run.end()).contains(&address) {
@@ -47,6 +62,8 @@ impl Batch {
             Some(last) if last.end() == address => last.count += 1,
             _ => self.runs.push(Run { first: address, count: 1 }),
         }
+        let (word, bit) = filter_bit(address);
+        self.filter[word] |= bit;
         self.len += 1;
         self.len - 1
     }
@@ -54,7 +71,7 @@ impl Batch {
     /// Forgets the blocks. A transfer that is under way must still be waited for before the buffer is used again.
     pub fn clear(&mut self) {
         self.runs.clear();
-        self.len = 0;
+        (self.len, self.filter) = (0, [0; _]);
     }
 
     pub fn start(&mut self, device: &mut dyn BlockDevice, direction: Direction) {
