@@ -1,4 +1,4 @@
-# Builds the relocatable toolchain tree, build/toolchain/. docs/toolchain.md describes its parts.
+# Builds the relocatable toolchain tree, build/toolchain/. docs/internals/toolchain-parts.md describes its parts.
 
 TC := build/toolchain
 TC_OBJ := build/toolchain-objects

@@ -1,4 +1,4 @@
-//! Backups of a volume. `docs/storage.md` has the format: a volume, its log, and a trailer.
+//! Backups of a volume. `docs/internals/storage.md` has the format: a volume, its log, and a trailer.
 //!
 //! A backup holds a read lock on the volume's file. A writer looks for one at each commit, and then overwrites no block
 //! that any commit since has used. So the backup needs no pause of the writer, and nothing from it.

@@ -1,4 +1,4 @@
-//! The encrypted file system outside the enclave. `docs/fs-tools.md` describes the commands that use it.
+//! The encrypted file system outside the enclave. `docs/guide/fs-tools.md` describes the commands that use it.
 
 #![forbid(unsafe_code)]
 

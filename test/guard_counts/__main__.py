@@ -1,4 +1,4 @@
-"""Prints docs/mpx.md's table. Arguments pick programs by name."""
+"""Prints docs/internals/mpx.md's table. Arguments pick programs by name."""
 
 import bz2
 import sys

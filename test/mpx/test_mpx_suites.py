@@ -20,7 +20,7 @@ ABOUT_FORK = {
 }
 # The statements to leave out besides those that fork, by a word in them.
 LEFT_OUT = {
-    # docs/mpx-instances.md rules these out.
+    # docs/guide/mpx-instances.md rules these out.
     ("process", "signal_context"): {"takes_edits"},
     ("process", "mappings"): {"tells_what_is_resident", "touches_scattered_pages"},
     # QEMU raises no SIMD exception, and the verifier rejects a store that names the code.

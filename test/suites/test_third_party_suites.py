@@ -1,4 +1,4 @@
-"""The test suites of BusyBox and bash give the same results in the LibOS as on Linux. See docs/compatibility.md."""
+"""The test suites of BusyBox and bash give the same results here as on Linux. See docs/reference/compatibility.md."""
 
 import pytest
 from comparison import expectations

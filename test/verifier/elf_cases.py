@@ -1,4 +1,7 @@
-"""ELF files of every shape that docs/abi.md rules out, each with an accepted twin. The loader's tests use them too."""
+"""ELF files of every shape that docs/internals/abi.md rules out, each with an accepted twin.
+
+The loader's tests use them too.
+"""
 
 import struct
 from dataclasses import replace

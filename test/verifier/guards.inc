@@ -1,4 +1,4 @@
-# The sequences of docs/guards.md as macros, for programs that are assembled without the toolchain.
+# The sequences of docs/internals/guards.md as macros, for programs that are assembled without the toolchain.
 # A program that uses the CFI guard or the return guard defines `trap`.
 
 .macro occlum_note

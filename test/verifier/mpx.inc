@@ -1,4 +1,4 @@
-# The sequences of docs/mpx.md as macros for GNU as, for programs that are assembled without the toolchain.
+# The sequences of docs/internals/mpx.md as macros for GNU as, for programs that are assembled without the toolchain.
 
 .set MARGIN, 0x100000
 .set NEAR, 0x20000

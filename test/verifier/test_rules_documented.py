@@ -1,4 +1,4 @@
-"""Every rule is in docs/verifier.md under its stage, and has a hostile case."""
+"""Every rule is in docs/reference/verifier.md under its stage, and has a hostile case."""
 
 import re
 

@@ -28,7 +28,7 @@ def write_key(path, key, encryption=None):
 
 
 def check_signature(signed, key):
-    """Reads the trailer as docs/abi.md describes it, and returns the file before it."""
+    """Reads the trailer as docs/internals/abi.md describes it, and returns the file before it."""
     file, signature, tail = signed[:-80], signed[-80:-16], signed[-16:]
     assert tail == struct.pack("<II8s", 1, 1, b"OCCLSIG1")
     key.public_key().verify(signature, tail + hashlib.sha256(file).digest())

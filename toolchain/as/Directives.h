@@ -1,4 +1,4 @@
-// The assembler's own directives. docs/toolchain.md describes them.
+// The assembler's own directives. docs/reference/toolchain.md describes them.
 #pragma once
 
 #include "CodeStreamer.h"

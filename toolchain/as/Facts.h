@@ -1,4 +1,4 @@
-// What the range analysis knows at one point of the code. docs/mpx.md gives the rules.
+// What the range analysis knows at one point of the code. docs/internals/mpx.md gives the rules.
 //
 // The verifier proves each omitted guard again, so nothing here may know more than it does. It may know less.
 #pragma once

@@ -1,4 +1,5 @@
-// MPX guards: the sequences of docs/mpx.md. LLVM no longer knows the bound checks, so they are emitted as bytes.
+// MPX guards: the sequences of docs/internals/mpx.md. LLVM no longer knows the bound checks, so they are emitted as
+// bytes.
 
 #include "Expander.h"
 #include "RangeAnalysis.h"

@@ -1,4 +1,4 @@
-// Window guards: the sequences of docs/guards.md, byte for byte.
+// Window guards: the sequences of docs/internals/guards.md, byte for byte.
 #pragma once
 
 #include "Expander.h"

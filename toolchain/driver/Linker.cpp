@@ -1,4 +1,4 @@
-// libexec/ld: runs lld with the layout of docs/abi.md, and refuses code that lacks the right kind of guards.
+// libexec/ld: runs lld with the layout of docs/internals/abi.md, and refuses code that lacks the right kind of guards.
 //
 // The verifier would reject such a program anyway, but only here is the object's name still known. Which archive
 // members take part is lld's decision, so the check reads lld's trace after the link.

@@ -1,5 +1,5 @@
 # Where Linux enters a guarded program, which could only crash there. It has no guards and no label, so nothing reaches
-# it in an enclave: the loader goes to the address in its first instruction instead. See docs/abi.md.
+# it in an enclave: the loader goes to the address in its first instruction instead. See docs/internals/abi.md.
 
 	.section .occlum.host, "ax", @progbits
 	.globl __occlum_host_entry

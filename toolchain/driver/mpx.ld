@@ -1,4 +1,4 @@
-/* The layout of docs/mpx.md: the code, a margin, then all the data. lld puts other sections next to their like. */
+/* The layout of docs/internals/mpx.md: the code, a margin, then all the data. lld puts other sections next to their like. */
 SECTIONS {
   . = 0x20000;
   .init : { KEEP(*(.init)) }

@@ -7,7 +7,7 @@ class Pass;
 
 namespace occlum {
 
-/// Runs on IR, before instruction selection: fits symbols, TLS and calling conventions to docs/abi.md.
+/// Runs on IR, before instruction selection: fits symbols, TLS and calling conventions to docs/internals/abi.md.
 llvm::Pass *createAdaptToAbiPass();
 
 /// Runs on machine code, before register allocation: keeps the guards' scratch registers free.

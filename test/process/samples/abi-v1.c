@@ -1,5 +1,5 @@
-/* The source of the two programs beside it, which are never built again: see docs/releases.md. It uses each part of
- * ABI 1 with no C library, and exits with 42, or else with the number of the line that failed.
+/* The source of the two programs beside it, which are never built again: see "Releases" in the manual. It uses each
+ * part of ABI 1 with no C library, and exits with 42, or else with the number of the line that failed.
  *
  *   occlum-gcc -O2 -s -nostdlib -fno-stack-protector --guards=KIND abi-v1.c -o abi-v1-KIND */
 #include <asm/prctl.h>

@@ -67,7 +67,7 @@ class Domain:
 
 
 class Window(Domain):
-    """docs/abi.md, "The window"."""
+    """docs/internals/abi.md, "The window"."""
 
     gs = Domain.bias
 
@@ -100,7 +100,7 @@ class Window(Domain):
 
 
 class Mpx(Domain):
-    """docs/mpx.md, "The domain". The data region runs from `first` to `last`."""
+    """docs/internals/mpx.md, "The domain". The data region runs from `first` to `last`."""
 
     gs = Domain.fs
     first, last = Domain.bias + DATA.start, z3.Int("last")

@@ -29,7 +29,7 @@ def words(*values):
 
 
 class Window:
-    """docs/abi.md, "The window"."""
+    """docs/internals/abi.md, "The window"."""
 
     gs = 0x7_0000_0000
     code = Region(gs + CODE_ADDRESS, gs + CODE_ADDRESS + CODE_SIZE)
@@ -67,7 +67,7 @@ class Window:
 
 
 class Mpx:
-    """docs/mpx.md, "The domain". The code lies outside `reach`, since on some CPUs a write to it would not fault."""
+    """docs/internals/mpx.md, "The domain". The code lies outside `reach`, since some CPUs let a write to it pass."""
 
     gs = 0x4000_0000_0000
     _bias = 0x7_0000_0000

@@ -6,7 +6,7 @@ STAGE_NAMES = ("ELF shape", "disassembly", "instruction set", "control transfers
 
 
 class Rule(Enum):
-    """Every rule, with its stage. docs/verifier.md explains each."""
+    """Every rule, with its stage. docs/reference/verifier.md explains each."""
 
     FILE_SIZE = (0, "file-size")
     ELF_MACHINE = (0, "elf-machine")

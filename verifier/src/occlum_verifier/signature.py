@@ -1,4 +1,4 @@
-"""The signature trailer that docs/abi.md describes, by which the loader knows that a file was accepted."""
+"""The signature trailer that docs/internals/abi.md describes, by which the loader knows that a file was accepted."""
 
 import struct
 from typing import TYPE_CHECKING

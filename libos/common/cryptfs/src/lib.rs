@@ -1,4 +1,4 @@
-//! The file systems that the kernel and the host's tools share. `docs/storage.md` has the format.
+//! The file systems that the kernel and the host's tools share. `docs/internals/storage.md` has the format.
 //!
 //! Callers see one trait, [`FileSystem`]. POSIX's rules are written once, in `posix`, over a `Store` that only keeps
 //! inodes, directory entries and blocks.

@@ -1,4 +1,4 @@
-//! How an owner's key reaches an attested enclave, past a hostile host. `docs/identity.md` has the messages.
+//! How an owner's key reaches an attested enclave, past a hostile host. `docs/internals/protocols.md` has the messages.
 //!
 //! The enclave puts a fresh X25519 key in a quote. The owner checks the quote and encrypts to that key, and the enclave
 //! answers with a receipt that only those two can compute. The enclave needs no proof of who the owner is: it takes

@@ -1,4 +1,4 @@
-//! The only way to executable code: a file that bears the verifier's signature (see docs/abi.md).
+//! The only way to executable code: a file that bears the verifier's signature (see docs/internals/abi.md).
 //!
 //! The key comes from the measured configuration, and the place of the code from the signed file. So the kernel, which
 //! cannot use `unsafe`, has no say in what is executed.

@@ -1,4 +1,4 @@
-//! Finds labels and guards (see docs/guards.md) in a program's code, by the file's addresses.
+//! Finds labels and guards (see docs/internals/guards.md) in a program's code, by the file's addresses.
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 

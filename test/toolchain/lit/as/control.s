@@ -1,4 +1,4 @@
-# The bytes of docs/guards.md and docs/abi.md, on which the LibOS relies.
+# The bytes of docs/internals/guards.md and docs/internals/abi.md, on which the LibOS relies.
 # RUN: %guarded | FileCheck %s
 
     .globl f

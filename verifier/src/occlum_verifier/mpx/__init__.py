@@ -1,4 +1,4 @@
-"""MPX guards, as docs/mpx.md gives them."""
+"""MPX guards, as docs/internals/mpx.md gives them."""
 
 from .. import instruction_set
 from ..disassembly import Disassembly, Progress

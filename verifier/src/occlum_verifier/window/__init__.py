@@ -1,4 +1,4 @@
-"""Window guards, as docs/guards.md gives them."""
+"""Window guards, as docs/internals/guards.md gives them."""
 
 from ..disassembly import Disassembly, Progress
 from ..guards import GuardKind, GuardMap

@@ -1,4 +1,4 @@
-//! The gate calls that stand for `cpuid`, `rdtsc` and `rdtscp` (see docs/abi.md).
+//! The gate calls that stand for `cpuid`, `rdtsc` and `rdtscp` (see docs/internals/abi.md).
 
 use core::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! Descriptors, paths and mounts. `docs/files.md` says how they behave.
+//! Descriptors, paths and mounts. `docs/reference/files.md` says how they behave.
 //!
 //! A descriptor ([`FileTable`]) refers to a description ([`OpenFile`]) of some kind of [`File`]. A path leads to an
 //! [`Entry`], which is one name of an [`Inode`] in a mounted file system.
@@ -32,6 +32,7 @@ mod permission;
 mod regular;
 mod rename;
 mod special;
+mod syncing;
 pub mod syscalls;
 mod table;
 #[cfg(test)]

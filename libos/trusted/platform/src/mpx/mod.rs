@@ -1,4 +1,4 @@
-//! MPX guards (see docs/mpx.md): a program's place in a domain of the pool, and the bounds that keep it there.
+//! MPX guards (see docs/internals/mpx.md): a program's place in a domain of the pool, and the bounds that keep it there.
 //!
 //! Bounds only ever pass from a [`Placement`] into the CPU. They are in no context and no signal frame, so nothing that
 //! a SIP supplies can change them.

@@ -1,4 +1,4 @@
-//! `Occlum.json`: its keys, their defaults and their limits. `docs/cli.md` describes them.
+//! `Occlum.json`: its keys, their defaults and their limits. `docs/reference/settings.md` describes them.
 
 mod command;
 mod metadata;

@@ -1,7 +1,7 @@
 //! The back end for SGX hardware. It builds the enclave through Linux's driver, and enters it through the vDSO.
 //!
 //! It reaches the kernel only through a [`Driver`], so that tests can run all of it against a stand-in. It never falls
-//! back to the simulator. docs/hardware.md lists what it assumes.
+//! back to the simulator. docs/internals/sgx.md lists what it assumes.
 
 mod build;
 mod cpu;
