@@ -39,8 +39,8 @@ pub enum Call {
 
     /// `(disk)`: returns the descriptor by which operations in the rings name the file.
     OpenBlocks,
-    /// `(disk, address, length)`: returns another, whose reads bypass the host's cache, if that is faster for long reads
-    /// into this part of the shared memory.
+    /// `(disk, address, length)`: returns another, whose reads bypass the host's cache, if that is faster for long
+    /// reads into this part of the shared memory.
     OpenUncached,
     /// `(disk, block)`: returns 1 if the host has the block in its cache, and otherwise 0.
     IsBlockCached,

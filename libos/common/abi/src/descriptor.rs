@@ -25,8 +25,8 @@ pub enum Transport {
     /// So has this one. No transfer waits on it, since job control acts only when a transfer is tried.
     Terminal(u32),
     Socket(u32),
-    /// A file on a disk, for reads at a given offset. Other processes may share its own, which io_uring does not lock as
-    /// system calls do. And io_uring leaves a write to a thread that ignores `SIGXFSZ`.
+    /// A file on a disk, for reads at a given offset. Other processes may share its own, which io_uring does not lock
+    /// as system calls do. And io_uring leaves a write to a thread that ignores `SIGXFSZ`.
     File(u32),
     /// A character device that can seek, such as `/dev/null`. Nothing locks its offset.
     Device(u32),

@@ -14,7 +14,8 @@ use crate::{BlockDevice, Digest, Ino, Key, Keys, Kind, ROOT, Report, Result, Tim
 const FROM_IMAGE: Ino = 1 << 62;
 /// Also set if no volume may change or hide the file.
 const IMAGE_ONLY: Ino = 1 << 61;
-/// The time of an image's root, and of its files until they get their own. Some programs take 0 to mean that a file is missing.
+/// The time of an image's root, and of its files until they get their own. Some programs take 0 to mean that a file is
+/// missing.
 pub const BUILD_TIME: Timestamp = Timestamp { secs: 1, nanos: 0 };
 
 pub fn image_ino(dir: Ino, name: &[u8], kind: Kind, image_only: bool) -> Ino {

@@ -4,8 +4,8 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use crate::{
-    Attr, BLOCK_SIZE, Block, DirectSink, Ino, Kind, NewNode, ROOT, Remainder, Result, Seek, StatFs, Timestamp, View,
-    Wait,
+    Attr, BLOCK_SIZE, Block, CacheView, DirectSink, Ino, Kind, NewNode, ROOT, Remainder, Result, Seek, StatFs,
+    Timestamp, Wait,
 };
 
 pub const BLOCK: u64 = BLOCK_SIZE as u64;
@@ -115,7 +115,7 @@ pub trait Store: Send {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        _view: &Arc<View>,
+        _view: &Arc<CacheView>,
     ) -> Result<Option<Remainder>> {
         self.read(file.ino, offset, buffer, direct).map(|()| None)
     }

@@ -2,7 +2,9 @@
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
-use crate::{Attr, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs, View};
+use crate::{
+    Attr, CacheView, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs,
+};
 
 /// A wait for the disk, which needs no access to the file system.
 pub type Wait = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -26,8 +28,8 @@ pub trait FileSystem: Send {
     /// Reads from a regular file. The count is short only at its end.
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize>;
 
-    /// Reads likewise, but may leave out of the buffer the first bytes, as far as `direct` takes them. It may have taken
-    /// some even if the read fails.
+    /// Reads likewise, but may leave out of the buffer the first bytes, as far as `direct` takes them. It may have
+    /// taken some even if the read fails.
     fn read_direct(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], _direct: &mut DirectSink) -> Result<usize> {
         self.read(ino, offset, buffer)
     }
@@ -43,7 +45,7 @@ pub trait FileSystem: Send {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        _view: &Arc<View>,
+        _view: &Arc<CacheView>,
     ) -> Result<(usize, Option<Remainder>)> {
         Ok((self.read_direct(ino, offset, buffer, direct)?, None))
     }

@@ -16,4 +16,4 @@ pub use api::{FileSystem, Remainder, Wait};
 pub use error::{Errno, Error, Result};
 pub use sink::DirectSink;
 pub use types::*;
-pub use view::{Page, View};
+pub use view::{CacheView, Page};

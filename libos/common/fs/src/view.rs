@@ -27,7 +27,7 @@ pub struct Page {
 
 /// Some of the pages of one file. It starts with none.
 #[derive(Default)]
-pub struct View(RwLock<Shown>);
+pub struct CacheView(RwLock<Shown>);
 
 #[derive(Default)]
 struct Shown {
@@ -50,7 +50,7 @@ impl Shown {
     }
 }
 
-impl View {
+impl CacheView {
     /// As [`read_direct`](crate::FileSystem::read_direct), if all that is asked for is here. Otherwise it does nothing,
     /// so that no read sees a part of a write.
     pub fn read(&self, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Option<usize> {

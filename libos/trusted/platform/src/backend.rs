@@ -79,8 +79,8 @@ pub trait Pages: Sync {
     ///
     /// # Safety
     ///
-    /// The pages must hold a SIP's data and have the `old` rights. One set must contain the other, and neither may allow
-    /// execution.
+    /// The pages must hold a SIP's data and have the `old` rights. One set must contain the other, and neither may
+    /// allow execution.
     unsafe fn change_rights(&self, range: Range<u64>, old: Rights, new: Rights);
 
     /// # Safety

@@ -119,7 +119,8 @@ pub fn index() -> u32 {
     load!(index) as u32
 }
 
-/// Whether the CPU has VAES and VPCLMULQDQ. An enclave cannot execute `cpuid`, and does not ask the host: it tries them.
+/// Whether the CPU has VAES and VPCLMULQDQ. An enclave cannot execute `cpuid`, and does not ask the host: it tries
+/// them.
 pub fn has_vaes() -> bool {
     static ANSWER: spin::Once<bool> = spin::Once::new();
     *ANSWER.call_once(|| crate::entry::occlum_try_vaes())

@@ -1,10 +1,11 @@
 //! The enclave's one entry point, and its exit to the host.
 //!
-//! On entry only RAX (how many SSA frames are in use), RBX (the TCS), FS and GS can be trusted. With no frame in use the
-//! virtual CPU is either starting or returning from a host call, and its own block says which, so the host has no say.
-//! With one in use it is entering its handler. That uses no stack and never acts on a saved context unless a SIP was
-//! running, so the host gains nothing by interrupting the LibOS at an awkward instruction or by entering twice. The one
-//! exception is the trial of an instruction that the CPU may lack, which it ends if the CPU itself has recorded #UD.
+//! On entry only RAX (how many SSA frames are in use), RBX (the TCS), FS and GS can be trusted. With no frame in use
+//! the virtual CPU is either starting or returning from a host call, and its own block says which, so the host has no
+//! say. With one in use it is entering its handler. That uses no stack and never acts on a saved context unless a SIP
+//! was running, so the host gains nothing by interrupting the LibOS at an awkward instruction or by entering twice. The
+//! one exception is the trial of an instruction that the CPU may lack, which it ends if the CPU itself has recorded
+//! #UD.
 
 use core::arch::global_asm;
 use core::mem::offset_of;

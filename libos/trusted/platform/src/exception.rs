@@ -1,7 +1,7 @@
 //! From the CPU's record of why a SIP stopped to the exception, if any, that is the SIP's own.
 //!
-//! The host cannot forge the record, but it can make any page fault, and paging does so in good faith. The kernel judges
-//! a fault on a SIP's own memory by its mappings. Those on the two other pages that a SIP may touch end here.
+//! The host cannot forge the record, but it can make any page fault, and paging does so in good faith. The kernel
+//! judges a fault on a SIP's own memory by its mappings. Those on the two other pages that a SIP may touch end here.
 
 use occlum_abi::PAGE;
 use occlum_abi::sgx::{ssa, vector};
@@ -41,8 +41,8 @@ pub(crate) fn vector_and_place(domain: &Domain, at: u64) -> Option<(u8, u64)> {
         vector::INVALID_OPCODE | vector::BREAKPOINT if domain.code_from(at).first() == Some(&INT3) => {
             Some((vector::BREAKPOINT, at + 1))
         }
-        // A SIP cannot set AC, so this is a split lock. Unless Linux is set to forbid those, it deals with the exception
-        // and reports nothing, and the handler has only been entered for a tick.
+        // A SIP cannot set AC, so this is a split lock. Unless Linux is set to forbid those, it deals with the
+        // exception and reports nothing, and the handler has only been entered for a tick.
         vector::ALIGNMENT if load!(claimed_fault) as u8 != vector::ALIGNMENT => None,
         vector => Some((vector, at)),
     }

@@ -1,8 +1,8 @@
 //! The switch between the LibOS and a SIP. It uses jumps alone, so the CPU's return predictor stays in step with the
 //! SIP's calls, and it never touches the SIP's stack.
 //!
-//! A SIP cannot set AC or TF, since the verifier rejects `popf` and resuming sets only DF and the arithmetic flags. So DF
-//! is all there is to reset on the way in. On the way out every register is loaded from the context, so none holds a
+//! A SIP cannot set AC or TF, since the verifier rejects `popf` and resuming sets only DF and the arithmetic flags. So
+//! DF is all there is to reset on the way in. On the way out every register is loaded from the context, so none holds a
 //! value of the LibOS's.
 
 use core::arch::{asm, global_asm};

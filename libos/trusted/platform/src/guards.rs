@@ -1,4 +1,5 @@
-//! Recognises the guard that a stopped thread is in, so that it can be finished or restarted (see docs/internals/guards.md).
+//! Recognises the guard that a stopped thread is in, so that it can be finished or restarted (see
+//! docs/internals/guards.md).
 //!
 //! Matching bytes before the instruction pointer would prove nothing, since they may be the tail of another
 //! instruction. So a match always runs from the instruction pointer, a true boundary, up to the guard's last

@@ -4,8 +4,9 @@
 //! it first, so the LibOS never faults on a SIP's pointer, and no offset reaches outside the domain. In the
 //! fixed pool every page exists all along, and the map says which of them the SIP is meant to have.
 //!
-//! Linux's driver keeps a little protected memory for good for each page that it adds. So a page that must go is usually
-//! *parked*: it leaves the page map and loses all its rights, and is used again when its address next needs a page.
+//! Linux's driver keeps a little protected memory for good for each page that it adds. So a page that must go is
+//! usually *parked*: it leaves the page map and loses all its rights, and is used again when its address next needs a
+//! page.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -189,8 +190,8 @@ impl Window {
         })
     }
 
-    /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros. A running
-    /// thread could see a parked page before it is filled.
+    /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros. A
+    /// running thread could see a parked page before it is filled.
     pub fn add_filled(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         assert!(matches!(page, Page::Constant | Page::Data(Rights::NONE | Rights::READ | Rights::READ_WRITE)));
         let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
@@ -405,7 +406,8 @@ impl Window {
     pub fn is_zeros(&self, offset: u64) -> bool {
         assert!(offset.is_multiple_of(PAGE));
         self.check(offset, PAGE as usize, Rights::READ).is_ok_and(|page| {
-            // SAFETY: the words are aligned and readable, and volatile reads are sound even if the SIP writes meanwhile.
+            // SAFETY: the words are aligned and readable, and volatile reads are sound even if the SIP writes
+            // meanwhile.
             (0..PAGE as usize / 8).all(|index| unsafe { page.cast::<u64>().add(index).read_volatile() } == 0)
         })
     }

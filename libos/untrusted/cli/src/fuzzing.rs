@@ -1,4 +1,5 @@
-//! What the targets in `libos/untrusted/cli/fuzz` call: any bytes give a result, or one line that says where the mistake is.
+//! What the targets in `libos/untrusted/cli/fuzz` call: any bytes give a result, or one line that says where the
+//! mistake is.
 
 use anyhow::Result;
 

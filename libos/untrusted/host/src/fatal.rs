@@ -2,7 +2,8 @@
 
 use std::{mem, process, ptr};
 
-/// Dies of `signal`. Where that cannot kill us, as in a container's first process, exits with the shell's status for it.
+/// Dies of `signal`. Where that cannot kill us, as in a container's first process, exits with the shell's status for
+/// it.
 pub fn die_of(signal: u8) -> ! {
     let number = libc::c_int::from(signal);
     // SAFETY: these calls get plain numbers and a signal set on our stack, and install no handler.

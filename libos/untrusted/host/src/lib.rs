@@ -74,7 +74,8 @@ pub struct Finished {
     pub io_path: Option<ring::IoPath>,
 }
 
-/// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should then exit.
+/// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should
+/// then exit.
 ///
 /// The build alone decides between hardware and simulation, whatever this machine has.
 pub fn run(run: Run) -> std::io::Result<Finished> {

@@ -13,8 +13,8 @@ use crate::machine::Machine;
 use crate::tick::{self, Ticker};
 use crate::{calls, idle};
 
-/// How often in a row the LibOS is resumed after the EPCM has refused it an access. The TLB may have held a page's rights
-/// from before `EMODPE`, and the fault has then cleared them.
+/// How often in a row the LibOS is resumed after the EPCM has refused it an access. The TLB may have held a page's
+/// rights from before `EMODPE`, and the fault has then cleared them.
 const STALE_FAULTS: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

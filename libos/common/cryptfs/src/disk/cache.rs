@@ -3,7 +3,7 @@
 //! New enclave memory costs several times as much as decrypting a block again, so the cache starts small, and grows to
 //! its limit only for blocks that are read a second time.
 //!
-//! A page that is read may be shown in its file's [`View`]. It is taken out again before it changes or goes.
+//! A page that is read may be shown in its file's [`CacheView`]. It is taken out again before it changes or goes.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::{sync::Arc, vec::Vec};
@@ -11,7 +11,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::store::ALL_BLOCKS;
-use crate::{BLOCK_SIZE, Ino, Page, View};
+use crate::{BLOCK_SIZE, CacheView, Ino, Page};
 
 /// An inode, and the number of a block in it.
 pub type PageKey = (Ino, u64);
@@ -22,7 +22,7 @@ pub const DIRTY_LIMIT: usize = 128;
 const BASE_PAGES: usize = 256;
 
 /// The views that show any page.
-type Views = BTreeMap<Ino, Arc<View>>;
+type Views = BTreeMap<Ino, Arc<CacheView>>;
 
 struct Slot {
     /// None while it is unused.
@@ -103,7 +103,7 @@ impl Cache {
     }
 
     /// Shows those of these blocks that are cached, of a file of this size. A file has one view at a time.
-    pub fn show(&mut self, ino: Ino, blocks: Range<u64>, size: u64, view: &Arc<View>) {
+    pub fn show(&mut self, ino: Ino, blocks: Range<u64>, size: u64, view: &Arc<CacheView>) {
         if self.views.get(&ino).is_some_and(|known| !Arc::ptr_eq(known, view)) {
             self.clear_view(ino);
         }

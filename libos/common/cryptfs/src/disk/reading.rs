@@ -13,7 +13,7 @@ use super::blocks::{Loans, Place};
 use super::cache::PageKey;
 use super::crypto::Pointer;
 use crate::store::{BLOCK, Piece, ZEROS, pieces};
-use crate::{Attr, BLOCK_SIZE, DirectSink, Ino, Remainder, Result, View};
+use crate::{Attr, BLOCK_SIZE, CacheView, DirectSink, Ino, Remainder, Result};
 
 /// A block that was decrypted for the cache.
 pub struct Arrival {
@@ -74,7 +74,7 @@ impl Disk {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<View>,
+        view: &Arc<CacheView>,
     ) -> Result<Option<Remainder>> {
         let (ino, mut deferred) = (file.ino, Deferred::default());
         let outcome = self.read_data(ino, offset, buffer, direct, Some(&mut deferred));

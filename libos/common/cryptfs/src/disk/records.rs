@@ -11,7 +11,7 @@ use super::tree::ItemKey;
 use super::{Disk, data};
 use crate::Errno::ENOSPC;
 use crate::store::{ALL_BLOCKS, EntryVisitor, Inode, Link, Need, Store};
-use crate::{Attr, DirectSink, Error, Ino, Remainder, Result, Seek, StatFs, View, Wait};
+use crate::{Attr, CacheView, DirectSink, Error, Ino, Remainder, Result, Seek, StatFs, Wait};
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
@@ -168,7 +168,7 @@ impl Store for Disk {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<View>,
+        view: &Arc<CacheView>,
     ) -> Result<Option<Remainder>> {
         self.start_reading(file, offset, buffer, direct, view)
     }

@@ -1,7 +1,7 @@
 //! The root block, which authenticates everything else.
 //!
-//! Generation `g` is stored twice, in blocks `2 * (g % 2)` and the next. A plain SHA-256 ends each copy: it tells a torn
-//! write from a wrong key, and is the digest that an enclave measures or an owner pins.
+//! Generation `g` is stored twice, in blocks `2 * (g % 2)` and the next. A plain SHA-256 ends each copy: it tells a
+//! torn write from a wrong key, and is the digest that an enclave measures or an owner pins.
 
 use alloc::{vec, vec::Vec};
 

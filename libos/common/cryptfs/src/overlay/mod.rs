@@ -16,7 +16,7 @@ use crate::image::{is_from_image, is_image_only};
 use crate::posix::Posix;
 use crate::store::{EntryVisitor, Inode, Link, Need, Store};
 use crate::{
-    Attr, Clock, Digest, DirectSink, Image, Ino, Kind, ROOT, Remainder, Result, Seek, StatFs, View, Volume, Wait,
+    Attr, CacheView, Clock, Digest, DirectSink, Image, Ino, Kind, ROOT, Remainder, Result, Seek, StatFs, Volume, Wait,
 };
 
 pub type OverlayFs = Posix<Overlay>;
@@ -182,7 +182,7 @@ impl Store for Overlay {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<View>,
+        view: &Arc<CacheView>,
     ) -> Result<Option<Remainder>> {
         self.layer(file.ino)?.start_read(file, offset, buffer, direct, view)
     }

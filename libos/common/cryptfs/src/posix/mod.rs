@@ -11,8 +11,8 @@ use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec, vec::Vec};
 use crate::Errno::*;
 use crate::store::{Inode, Need, Store};
 use crate::{
-    Attr, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Remainder, RenameMode, Result,
-    SYMLINK_MAX, Seek, SetAttr, StatFs, View, Wait,
+    Attr, CacheView, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Remainder,
+    RenameMode, Result, SYMLINK_MAX, Seek, SetAttr, StatFs, Wait,
 };
 
 pub const NOT_FOUND: Error = ENOENT.because("no such file or directory");
@@ -113,7 +113,7 @@ impl<S: Store> FileSystem for Posix<S> {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<View>,
+        view: &Arc<CacheView>,
     ) -> Result<(usize, Option<Remainder>)> {
         let file = self.regular_file(ino)?.attr;
         let count = file.size.saturating_sub(offset).min(buffer.len() as u64) as usize;

@@ -17,7 +17,7 @@ struct World {
     rng: Rng,
     model: Driver<MemoryFs>,
     driver: Driver<OverlayFs>,
-    views: BTreeMap<Ino, Arc<View>>,
+    views: BTreeMap<Ino, Arc<CacheView>>,
     /// Each with what its file held when it started, and the time of that.
     reads: Vec<(Read, Vec<u8>, i64)>,
     in_view: usize,
@@ -215,7 +215,8 @@ fn a_remainder_gives_nothing_of_a_damaged_block() {
 fn a_thread_that_reads_a_view_sees_each_write_whole() {
     const SIZE: usize = 3 * BLOCK_SIZE + 100;
     let mut fs = BuiltImage::of(&[]).mount(&Device::default());
-    let (ino, view, is_over) = (fs.put("file", &[0; SIZE]).unwrap(), Arc::<View>::default(), AtomicBool::new(false));
+    let (ino, view, is_over) =
+        (fs.put("file", &[0; SIZE]).unwrap(), Arc::<CacheView>::default(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for round in 0..20_000_u32 {

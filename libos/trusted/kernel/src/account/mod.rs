@@ -80,8 +80,8 @@ impl Account {
         self.afford_leaving(bytes, headroom)
     }
 
-    /// The same for a new process of the same user, which holds nothing yet. So one that is at its limit can still start
-    /// the program that cleans up.
+    /// The same for a new process of the same user, which holds nothing yet. So one that is at its limit can still
+    /// start the program that cleans up.
     pub fn afford_child(&self, bytes: usize) -> Result<()> {
         self.afford_leaving(bytes, |_, users, limit| headroom(bytes, users, limit))
     }

@@ -1,5 +1,5 @@
-//! The ELF rules of docs/internals/abi.md. The verifier has applied the same ones, but the loader takes no field on trust, so a
-//! disagreement between the two is a refusal and not a hole.
+//! The ELF rules of docs/internals/abi.md. The verifier has applied the same ones, but the loader takes no field on
+//! trust, so a disagreement between the two is a refusal and not a hole.
 
 use core::ops::Range;
 

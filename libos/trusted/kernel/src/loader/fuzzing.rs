@@ -96,7 +96,8 @@ impl Verifier {
         Self { _process: process, requests, replies, examples }
     }
 
-    /// Panics unless the loader and the verifier both refuse `file`, or lay it out alike. Returns whether they accept it.
+    /// Panics unless the loader and the verifier both refuse `file`, or lay it out alike. Returns whether they accept
+    /// it.
     pub fn check_agreement(&mut self, file: &[u8]) -> bool {
         let message = [&(file.len() as u32).to_le_bytes(), file].concat();
         self.requests.write_all(&message).expect("the verifier is running");

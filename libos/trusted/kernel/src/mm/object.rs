@@ -43,8 +43,8 @@ pub trait Backing: Send + Sync {
     fn path(&self) -> Vec<u8>;
 }
 
-/// A file's mapped pages, or a process's private memory. The file system calls the hooks with neither its own lock nor a
-/// SIP's memory held.
+/// A file's mapped pages, or a process's private memory. The file system calls the hooks with neither its own lock nor
+/// a SIP's memory held.
 #[derive(Default)]
 pub struct MemoryObject {
     /// The address spaces that share it and so may hold its pages, in the order of their addresses.

@@ -1,8 +1,8 @@
 //! Giving back the pages that are kept only for speed, once they have gone unused for a whole period: those that SIPs
 //! have unmapped, surplus warm windows, and the free part of the LibOS's heap.
 //!
-//! Linux's driver keeps 1/512 of each page that it adds in protected memory for good. So the period doubles whenever the
-//! sweeps have given back more than the instance has ever had, which shows that the pages were needed again.
+//! Linux's driver keeps 1/512 of each page that it adds in protected memory for good. So the period doubles whenever
+//! the sweeps have given back more than the instance has ever had, which shows that the pages were needed again.
 //!
 //! A sweep is due only while there are such pages, so an idle instance has two more sweeps and then none.
 

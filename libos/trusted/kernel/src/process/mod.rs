@@ -57,7 +57,8 @@ pub type Pid = i32;
 /// About what a process takes, with its actions and its place in the tree.
 const PROCESS_SIZE: usize = 4 << 10;
 
-/// Stands in for the parent of a process that the host has asked for. It is called with no lock held, and must not sleep.
+/// Stands in for the parent of a process that the host has asked for. It is called with no lock held, and must not
+/// sleep.
 pub trait Supervisor: Send + Sync {
     /// Whether the instance ends when the process does.
     fn ends_instance(&self) -> bool;

@@ -1,7 +1,7 @@
 //! Who may start another thread or process. Their number is limited, and so is that of windows.
 //!
-//! Whoever has many stops at the usual limit. Beyond it lie some spare slots for those who have few, so that one process
-//! or user cannot keep the others from starting any.
+//! Whoever has many stops at the usual limit. Beyond it lie some spare slots for those who have few, so that one
+//! process or user cannot keep the others from starting any.
 
 use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_platform::backend;

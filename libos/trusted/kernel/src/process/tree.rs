@@ -166,7 +166,8 @@ impl Tree {
         self.ids.remove(&id);
     }
 
-    /// Adds a process to its creator's group, as a child of `parent`. A command's first process has a group for creator.
+    /// Adds a process to its creator's group, as a child of `parent`. A command's first process has a group for
+    /// creator.
     pub fn add(&mut self, process: Arc<Process>, parent: Pid, exit_signal: Option<Signal>) {
         let id = process.id;
         let Unborn { creator, signals } = self.unborn.remove(&id).expect("a process is added once");

@@ -1,7 +1,7 @@
 //! Scheduling inside the enclave: many strands on a few virtual CPUs, and the ways in which they wait.
 //!
-//! The LibOS is never pre-empted. A strand gives up its virtual CPU only when it sleeps (in a [`Mutex`] or a wait), when
-//! it calls [`give_way`], or on its way back to its SIP. Code that holds a spin lock must not sleep; nor may an
+//! The LibOS is never pre-empted. A strand gives up its virtual CPU only when it sleeps (in a [`Mutex`] or a wait),
+//! when it calls [`give_way`], or on its way back to its SIP. Code that holds a spin lock must not sleep; nor may an
 //! [`Observer`]. A debug enclave [checks that](occlum_platform::lock::might_sleep).
 
 mod cpu;

@@ -1,5 +1,5 @@
-//! Runs the [wake-up protocol](super::wakeup) under a model checker, which tries the interleavings of its atomics. A lost
-//! wake-up shows as a deadlock. The checker takes every access to be sequentially consistent.
+//! Runs the [wake-up protocol](super::wakeup) under a model checker, which tries the interleavings of its atomics. A
+//! lost wake-up shows as a deadlock. The checker takes every access to be sequentially consistent.
 
 extern crate std;
 

@@ -12,8 +12,8 @@ use crate::time::Deadline;
 
 /// Tries before sleeping. A holder is usually running on another virtual CPU and about to finish.
 const SPINS: usize = 200;
-/// Nanoseconds after which a waiter is no longer overtaken. A holder that sleeps, and takes the lock again as soon as it
-/// has released it, would otherwise keep it for ever.
+/// Nanoseconds after which a waiter is no longer overtaken. A holder that sleeps, and takes the lock again as soon as
+/// it has released it, would otherwise keep it for ever.
 const STARVATION: u64 = 1_000_000;
 
 #[derive(Default)]

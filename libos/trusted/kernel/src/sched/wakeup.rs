@@ -1,5 +1,5 @@
-//! The two handshakes by which no wake-up is lost: that of a strand which parks, and that of a virtual CPU which goes to
-//! sleep. They take their atomics from the parent module, so that a model checker can run this very file.
+//! The two handshakes by which no wake-up is lost: that of a strand which parks, and that of a virtual CPU which goes
+//! to sleep. They take their atomics from the parent module, so that a model checker can run this very file.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 

@@ -1,6 +1,7 @@
 //! Signal frames. A frame lies on the SIP's stack, so nothing in it is trusted. Its instruction pointer only selects
-//! among the places that are known to be safe, which are the labels and the points at which this thread was interrupted.
-//! Its registers are harmless at a label, and with window guards everywhere; otherwise they must be as they were.
+//! among the places that are known to be safe, which are the labels and the points at which this thread was
+//! interrupted. Its registers are harmless at a label, and with window guards everywhere; otherwise they must be as
+//! they were.
 
 use alloc::collections::VecDeque;
 

@@ -1,6 +1,7 @@
 //! System calls: from the registers at the gate to a handler, and back.
 //!
-//! A handler is a plain function of the calling [`Task`] and of typed [arguments](crate::arg::Arg). It only decodes and delegates.
+//! A handler is a plain function of the calling [`Task`] and of typed [arguments](crate::arg::Arg). It only decodes and
+//! delegates.
 
 mod cpu;
 #[cfg(test)]

@@ -23,7 +23,8 @@ use crate::vfs::{self, Driver, Entry, File, OpenFlags, PTS_MAJOR};
 
 /// Linux's default for `kernel.pty.max`.
 const MAX_TERMINALS: u32 = 4096;
-/// Linux's default for `kernel.pty.reserve`. The last terminals are for users who have fewer than this, and for the host's.
+/// Linux's default for `kernel.pty.reserve`. The last terminals are for users who have fewer than this, and for the
+/// host's.
 const RESERVE: usize = 1024;
 const TTY_MAJOR: u32 = 5;
 const TTY: u32 = 0;

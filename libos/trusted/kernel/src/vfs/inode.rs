@@ -7,7 +7,7 @@ use core::any::Any;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
-use occlum_fs::{Attr, Ino, Kind, View};
+use occlum_fs::{Attr, CacheView, Ino, Kind};
 use spin::Once;
 
 use super::mount::{Locked, Medium, Mount};
@@ -38,7 +38,7 @@ pub struct Inode {
     pub(super) writing: Mutex<()>,
     pub(super) object: MemoryObject,
     /// Its cached pages, from its first read on.
-    pub(super) view: Once<Arc<View>>,
+    pub(super) view: Once<Arc<CacheView>>,
     attachment: Once<Arc<dyn Any + Send + Sync>>,
 }
 

@@ -164,8 +164,8 @@ impl OpenFile {
         self.entry().map_or_else(|| self.file().metadata().attr.kind, |entry| entry.kind())
     }
 
-    /// As on Linux, those that can be waited for can, but for `epoll` and the descriptors of counters, timers and signals.
-    /// The last would be told of its own signal.
+    /// As on Linux, those that can be waited for can, but for `epoll` and the descriptors of counters, timers and
+    /// signals. The last would be told of its own signal.
     pub(super) fn can_signal(&self) -> bool {
         let can_wait = self.file().wait_queues(Events::all()).iter().any(Option::is_some);
         can_wait && (self.kind() != Kind::Regular || self.downcast::<Inotify>().is_some())

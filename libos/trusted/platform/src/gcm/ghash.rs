@@ -1,7 +1,7 @@
 //! GHASH, two blocks to an instruction.
 //!
-//! It is computed as POLYVAL on blocks whose bytes are reversed (RFC 8452, appendix A), which needs no reversal of bits.
-//! There a product is `a · b · x^-128` modulo `x^128 + x^127 + x^126 + x^121 + 1`.
+//! It is computed as POLYVAL on blocks whose bytes are reversed (RFC 8452, appendix A), which needs no reversal of
+//! bits. There a product is `a · b · x^-128` modulo `x^128 + x^127 + x^126 + x^121 + 1`.
 
 use core::arch::x86_64::*;
 

@@ -1,4 +1,5 @@
-//! MPX guards (see docs/internals/mpx.md): a program's place in a domain of the pool, and the bounds that keep it there.
+//! MPX guards (see docs/internals/mpx.md): a program's place in a domain of the pool, and the bounds that keep it
+//! there.
 //!
 //! Bounds only ever pass from a [`Placement`] into the CPU. They are in no context and no signal frame, so nothing that
 //! a SIP supplies can change them.
@@ -40,8 +41,8 @@ impl Bounds {
     /// Each pair is a register's lowest and highest allowed value. The CPU holds the latter's complement.
     fn new(registers: [(u64, u64); 3]) -> Self {
         let mut words = [0; MPX_STATE_BYTES.end / 8];
-        // Loading state that the CPU lacks would fault. Without it the checks are no-ops, which the test at start finds.
-        // SAFETY: only reads XCR0, which in an enclave is its XFRM.
+        // Loading state that the CPU lacks would fault. Without it the checks are no-ops, which the test at start
+        // finds. SAFETY: only reads XCR0, which in an enclave is its XFRM.
         words[Self::HEADER] = MPX_STATE & unsafe { _xgetbv(0) };
         words[Self::REGISTERS..][..6].copy_from_slice(registers.map(|(low, high)| [low, !high]).as_flattened());
         words[Self::CONFIGURATION] = ENABLE_AND_PRESERVE;

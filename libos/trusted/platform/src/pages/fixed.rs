@@ -24,7 +24,8 @@ impl Fixed {
         if ask_host_to_protect(range.clone(), rights) {
             return;
         }
-        // SIPs can use up the host's mappings. The whole region needs only one, and only its own SIP's mistakes go unseen.
+        // SIPs can use up the host's mappings. The whole region needs only one, and only its own SIP's mistakes go
+        // unseen.
         let region =
             (0..self.0.domains).map(|index| addresses(self.0.data(index))).find(|data| data.contains(&range.start));
         let is_open = ask_host_to_protect(region.expect("the pages are data"), Rights::READ_WRITE);
@@ -64,7 +65,8 @@ impl Pages for Fixed {
         self.protect(range.clone(), Rights::READ_WRITE);
         for page in range.step_by(PAGE as usize) {
             let page = page as *mut u64;
-            // SAFETY: the words lie in the page, and volatile accesses are sound even if its SIP changes them meanwhile.
+            // SAFETY: the words lie in the page, and volatile accesses are sound even if its SIP changes them
+            // meanwhile.
             unsafe {
                 if (0..WORDS).fold(0, |seen, index| seen | page.add(index).read_volatile()) != 0 {
                     (0..WORDS).for_each(|index| page.add(index).write_volatile(0));

@@ -83,7 +83,8 @@ pub fn copy_bom(options: &Options) -> Result<()> {
     if options.dry_run { apply::list(&plan) } else { apply::apply(&plan) }
 }
 
-/// Reads the bill and all that it includes, each once and breadth first, and tells whether the built-in one is among them.
+/// Reads the bill and all that it includes, each once and breadth first, and tells whether the built-in one is among
+/// them.
 fn read_all(options: &Options) -> Result<(Vec<Document>, bool)> {
     let (mut documents, mut seen, mut includes_base) = (Vec::new(), Vec::new(), false);
     let mut pending = VecDeque::from([options.file.clone()]);

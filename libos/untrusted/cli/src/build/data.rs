@@ -54,7 +54,8 @@ impl<'a> Data<'a> {
         bail!("{LOSS}; first run `occlum rekey {from}--to {}`", quoted(file))
     }
 
-    /// For a volume that nothing but a sealing key opens. An enclave adds its key to one that an earlier release sealed.
+    /// For a volume that nothing but a sealing key opens. An enclave adds its key to one that an earlier release
+    /// sealed.
     fn check_sealing_key(&self, simulated: bool) -> Result<()> {
         let (sealed_to, fix) = match self.seal().map(|seal| (seal.derivation, seal.simulated)) {
             None => return Ok(()),

@@ -1,7 +1,8 @@
 //! `occlum build`: verifies and signs the programs, encrypts the image, and measures and signs the enclave.
 //!
-//! The same settings, files and keys give the same bytes. The results replace the last build's together, so a build that
-//! is refused or interrupted leaves that one as it was. The volume is only read, but for its move from a default key.
+//! The same settings, files and keys give the same bytes. The results replace the last build's together, so a build
+//! that is refused or interrupted leaves that one as it was. The volume is only read, but for its move from a default
+//! key.
 
 mod data;
 mod guards;

@@ -1,8 +1,8 @@
 //! Has the verifier check and sign a copy of each program. The user's files are never written.
 //!
 //! A signed copy is kept under a name that covers the program's contents, the key and the version of the verifier's
-//! rules, so none is verified twice. A copy gets that name only once the verifier has accepted it. The name ends with the
-//! copy's own digest, so one that has been damaged since is made again.
+//! rules, so none is verified twice. A copy gets that name only once the verifier has accepted it. The name ends with
+//! the copy's own digest, so one that has been damaged since is made again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};

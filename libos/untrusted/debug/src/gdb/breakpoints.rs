@@ -1,8 +1,8 @@
 //! Breakpoints in the windows of the program's SIPs.
 //!
-//! A breakpoint is a byte that is no instruction, so the thread faults before it, whether or not the CPU lets a debugger
-//! trap. Guards read labels and the LibOS reads guards, so neither is ever overwritten: a breakpoint at a label has its
-//! *site* after the label, and one in a guard is refused.
+//! A breakpoint is a byte that is no instruction, so the thread faults before it, whether or not the CPU lets a
+//! debugger trap. Guards read labels and the LibOS reads guards, so neither is ever overwritten: a breakpoint at a
+//! label has its *site* after the label, and one in a guard is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -63,7 +63,8 @@ impl Breakpoints {
             || (self.ever_planted.contains(&site) && !code.is_undefined(site))
     }
 
-    /// Leaves exactly these sites in a window. A thread of the program must be held there, which keeps it the program's.
+    /// Leaves exactly these sites in a window. A thread of the program must be held there, which keeps it the
+    /// program's.
     pub fn plant(&mut self, code: &Code, base: u64, sites: BTreeSet<u64>) -> io::Result<()> {
         for &site in self.planted.get(&base).into_iter().flat_map(|old| old.difference(&sites)) {
             self.memory.write_all_at(&code.bytes_from(site)[..1], base + site)?;

@@ -1,5 +1,5 @@
-//! The host calls on the volume's log. Its file is mapped into the shared memory, so what the enclave stores there is in
-//! the kernel's cache at once, and outlives this process.
+//! The host calls on the volume's log. Its file is mapped into the shared memory, so what the enclave stores there is
+//! in the kernel's cache at once, and outlives this process.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -40,7 +40,8 @@ fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io:
     let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
     // SAFETY: the range lies in the log's part of the shared memory, to which nothing in this process refers.
     unsafe { mmap(address, size, rights, flags, &*file, *mapped) }?;
-    // A log that grows will fill this too, and a fault on each page would be an exit. Most runs use little of the first.
+    // A log that grows will fill this too, and a fault on each page would be an exit. Most runs use little of the
+    // first.
     if *mapped > 0 {
         // SAFETY: this changes nothing that the memory holds, and a failure only costs speed.
         let _ = unsafe { madvise(address, size, Advice::LinuxPopulateWrite) };

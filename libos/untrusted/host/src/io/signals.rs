@@ -1,4 +1,5 @@
-//! The signals that `occlum run` and `occlum exec` pass on. They are blocked in every thread, and one thread waits for them.
+//! The signals that `occlum run` and `occlum exec` pass on. They are blocked in every thread, and one thread waits for
+//! them.
 //!
 //! A `signalfd` would save that thread, but it wakes whoever polls it at every signal that the process gets, and in
 //! simulation each exit is one. So only `occlum exec`, which has no enclave, uses one.

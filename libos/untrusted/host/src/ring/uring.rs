@@ -1,8 +1,8 @@
 //! The kernel's io_uring, from Linux 5.19 on.
 //!
 //! No thread polls it: on a machine with few cores, that thread would take one from the server. And the kernel is told
-//! not to interrupt a thread to finish its operations, since each interrupt of a virtual CPU would be an exit. It raises
-//! a flag instead, and finishes them when the thread next enters it.
+//! not to interrupt a thread to finish its operations, since each interrupt of a virtual CPU would be an exit. It
+//! raises a flag instead, and finishes them when the thread next enters it.
 
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;

@@ -26,7 +26,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Fails with `PermissionDenied` if the server is another user's, and with `Unsupported` if it is of another version.
+    /// Fails with `PermissionDenied` if the server is another user's, and with `Unsupported` if it is of another
+    /// version.
     pub fn connect(directory: &Directory) -> io::Result<Self> {
         let stream = directory.connect()?;
         let peer = socket::peer(&stream)?;

@@ -1,8 +1,8 @@
 //! What differs between the CPUs that the simulator plays, and between those that it runs on.
 //!
 //! An enclave without dynamic pages gets an SGX1 CPU, as nearly all with MPX are: no page is added or changed once the
-//! enclave has started, page faults and protection faults leave no record, and `rdtsc` is invalid. Where this machine has
-//! no MPX the whole simulator runs under QEMU, whose signals say less than Linux's.
+//! enclave has started, page faults and protection faults leave no record, and `rdtsc` is invalid. Where this machine
+//! has no MPX the whole simulator runs under QEMU, whose signals say less than Linux's.
 
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::borrow::Cow;

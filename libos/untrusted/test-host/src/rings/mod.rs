@@ -1,5 +1,5 @@
-//! A host that lies in the I/O rings, on the simulator, with one virtual CPU. It stands between the enclave and the real
-//! rings, of either path, and gives the enclave a copy of the indices and completions.
+//! A host that lies in the I/O rings, on the simulator, with one virtual CPU. It stands between the enclave and the
+//! real rings, of either path, and gives the enclave a copy of the indices and completions.
 //!
 //! Its name is `LIE/OPCODE`. It lies about operations with that opcode, from one `FIONREAD` on standard input until the
 //! next. At the end it reports on standard error how often it lied, and what it found in the shared memory.

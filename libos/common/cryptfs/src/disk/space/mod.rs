@@ -1,7 +1,7 @@
 //! Which blocks are in use: one bitmap for each group of 32,768 blocks.
 //!
-//! A block is handed out only if the present state does not use it, and nothing from which an earlier state may be read:
-//! the last commit, the log, or a backup that is under way.
+//! A block is handed out only if the present state does not use it, and nothing from which an earlier state may be
+//! read: the last commit, the log, or a backup that is under way.
 
 mod map;
 

@@ -17,7 +17,14 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn start(fs: &mut OverlayFs, view: &Arc<View>, ino: Ino, offset: u64, len: usize, appetite: usize) -> Self {
+    pub fn start(
+        fs: &mut OverlayFs,
+        view: &Arc<CacheView>,
+        ino: Ino,
+        offset: u64,
+        len: usize,
+        appetite: usize,
+    ) -> Self {
         let (buffer, taken) = (vec![0xAA; len], Vec::new());
         let mut read = Self { ino, offset, buffer, count: 0, taken, appetite, remainder: None, was_in_view: false };
         let in_view = read.with_sink(|buffer, sink| view.read(offset, buffer, sink));

@@ -20,7 +20,8 @@ struct Text {
 #[derive(Default)]
 struct State {
     offset: u64,
-    /// The text, and the charge to the SIP for which it was made. The description may since have been passed to another.
+    /// The text, and the charge to the SIP for which it was made. The description may since have been passed to
+    /// another.
     snapshot: Option<(Vec<u8>, Charge)>,
 }
 

@@ -1,7 +1,7 @@
 //! The bytes in a pipe. As in Linux they lie in pages, and the capacity is a number of pages, however full each is.
 //!
-//! Pages are allocated when first needed, and then reused for as long as the pipe lives. The first comes with the pipe, so
-//! that even a process with no memory left can say so.
+//! Pages are allocated when first needed, and then reused for as long as the pipe lives. The first comes with the pipe,
+//! so that even a process with no memory left can say so.
 
 use alloc::collections::VecDeque;
 

@@ -49,7 +49,8 @@ fn evict(wanted: impl Fn(&Cache) -> bool) {
     }
 }
 
-/// Gives back the oldest warm window, or a step of it if it is large, without giving way. Returns whether there was one.
+/// Gives back the oldest warm window, or a step of it if it is large, without giving way. Returns whether there was
+/// one.
 pub fn give_back_some() -> bool {
     let Some((mut oldest, size)) = take_oldest(|_| true) else { return false };
     let writable = oldest.window.pages().iter().find(|(_, page)| **page == Page::WRITABLE);

@@ -90,8 +90,8 @@ impl Lease {
         &self.warm.as_ref().expect("present until the end").program
     }
 
-    /// Gives the window up, and may give way. Every thread holds its `AddressSpace` while it runs, so no virtual CPU is in the
-    /// window any more.
+    /// Gives the window up, and may give way. Every thread holds its `AddressSpace` while it runs, so no virtual CPU is
+    /// in the window any more.
     pub fn end(&mut self) {
         let Some(warm) = self.warm.take() else { return };
         if ABANDONED.load(Relaxed) {

@@ -1,8 +1,8 @@
 //! Why a domain that is used again holds nothing of its last SIP. The whole argument is in this file.
 //!
 //! [`expose`] makes every page that could hold such bytes writable, before the domain goes to the cache. A [`Scrubber`]
-//! then passes over the window once, from the bottom up, and writes every writable page: with what the new SIP is to find
-//! there, or else with zeros. It gives the domain out only at the top.
+//! then passes over the window once, from the bottom up, and writes every writable page: with what the new SIP is to
+//! find there, or else with zeros. It gives the domain out only at the top.
 
 use core::ops::Range;
 

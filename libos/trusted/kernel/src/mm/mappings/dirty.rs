@@ -1,8 +1,8 @@
 //! The pages of a memory object that lie in this window, and which of them are dirty.
 //!
-//! A page of a shared mapping is *dirty* while it is writable, and becomes so by a fault. Only its bytes tell whether it
-//! has changed since it was last written back. Without demand paging, every page of a writable mapping is
-//! always dirty.
+//! A page of a shared mapping is *dirty* while it is writable, and becomes so by a fault. Only its bytes tell whether
+//! it has changed since it was last written back. Without demand paging, every page of a writable mapping is always
+//! dirty.
 
 use core::ops::Range;
 

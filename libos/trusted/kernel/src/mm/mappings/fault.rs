@@ -93,8 +93,8 @@ impl Mappings {
         Ok(())
     }
 
-    /// `range`, and below the lowest mapping also the addresses that the SIP has never mapped. `malloc` maps a few pages
-    /// at a time, and spare pages there save a fault for each request.
+    /// `range`, and below the lowest mapping also the addresses that the SIP has never mapped. `malloc` maps a few
+    /// pages at a time, and spare pages there save a fault for each request.
     fn with_room_to_grow(&self, range: Range<u64>, region: &Region) -> Range<u64> {
         let untouched = self.window.untouched();
         match range.start == untouched.end && region.kind == Kind::Anonymous && region.is_writable() {
@@ -104,7 +104,8 @@ impl Mappings {
     }
 
     /// The pages to add along with `page`. A run of pages grows by half when the program touches that far beyond it, so
-    /// one that works its way through a region gets more at a time, and one that touches a page here and there does not.
+    /// one that works its way through a region gets more at a time, and one that touches a page here and there does
+    /// not.
     fn batch(&self, page: &Range<u64>, region: &Range<u64>) -> Range<u64> {
         let pages = self.window.pages();
         let near = intersect(&(page.end.saturating_sub(MAX_BATCH)..page.start + MAX_BATCH), region);

@@ -58,7 +58,8 @@ impl Mappings {
         }
     }
 
-    /// Without demand paging, fills the mapped pages of `range` that have no contents yet. If that fails it unmaps the range.
+    /// Without demand paging, fills the mapped pages of `range` that have no contents yet. If that fails it unmaps the
+    /// range.
     pub(super) fn populate(&mut self, range: Range<u64>) -> Result<()> {
         if has_demand_paging() {
             return Ok(());

@@ -21,7 +21,8 @@ use crate::sched::Mutex;
 
 static OOM_KILLER: Once<fn(&AddressSpace) -> bool> = Once::new();
 
-/// `make_room` frees memory for a fault in an address space, which is not locked. It returns false if the fault must fail.
+/// `make_room` frees memory for a fault in an address space, which is not locked. It returns false if the fault must
+/// fail.
 pub fn register_oom_killer(make_room: fn(&AddressSpace) -> bool) {
     OOM_KILLER.call_once(|| make_room);
 }

@@ -243,7 +243,8 @@ impl Common {
     pub fn expose(&self) -> Result<&Arc<HostSocket>> {
         let (host, own) = (self.open_host()?, self.address());
         if self.bound_host().is_none() && own != self.family.wildcard() {
-            // The host's clients are not to find a socket at a port that only SIPs may reach, and the port may be taken.
+            // The host's clients are not to find a socket at a port that only SIPs may reach, and the port may be
+            // taken.
             let mut any_port = own;
             any_port.set_port(0);
             if own.ip().to_canonical().is_loopback() || host.bind(own).is_err() {

@@ -60,7 +60,8 @@ pub fn reserve_descriptor(owner: &Owner) -> Result<Unit> {
     DESCRIPTORS.take(owner, limit).ok_or(none_left)
 }
 
-/// Waits, briefly, for the host to close the closed sockets that had `port`. Returns whether there were any, and it has.
+/// Waits, briefly, for the host to close the closed sockets that had `port`. Returns whether there were any, and it
+/// has.
 pub fn await_release(port: u16) -> bool {
     let is_free = || RETIRING.lock().range((port, 0)..=(port, u32::MAX)).next().is_none().then_some(());
     is_free().is_none() && RETIRED.wait_uninterruptibly(Deadline::after(SECOND), is_free).is_some()

@@ -1,4 +1,5 @@
-//! Naming and connecting Unix sockets. A stream's `connect` makes the server's socket, so data can flow before `accept`.
+//! Naming and connecting Unix sockets. A stream's `connect` makes the server's socket, so data can flow before
+//! `accept`.
 
 use linux_raw_sys::net::{AF_UNSPEC, SO_PASSCRED};
 

@@ -1,7 +1,7 @@
 //! The enclave's pages: their state in the CPU's own map (the EPCM), and their rights in the host's page tables.
 //!
-//! An access needs the consent of both, so that is the most that the real mapping allows. Each page is private anonymous memory
-//! at one address, as an enclave page is. Ranges are offsets from the enclave's base.
+//! An access needs the consent of both, so that is the most that the real mapping allows. Each page is private
+//! anonymous memory at one address, as an enclave page is. Ranges are offsets from the enclave's base.
 
 mod page_tables;
 
