@@ -38,8 +38,9 @@ pub(crate) struct Block {
     /// The running `Fiber`, and the stack pointer of the scheduler that resumed it.
     pub fiber: u64,
     pub scheduler_rsp: u64,
-    /// Between fibers: whether the last one left the x87 as a program starts with it.
+    /// Between fibers: whether the last one left the x87 as a program starts with it, and the MXCSR that it left.
     pub x87_is_initial: u64,
+    pub mxcsr: u64,
     /// How many spin locks this virtual CPU holds.
     pub spin_locks: u64,
 

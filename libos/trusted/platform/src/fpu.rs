@@ -55,17 +55,24 @@ impl Fpu {
     pub fn switch_out(&mut self) {
         self.save();
         store!(x87_is_initial, self.has_initial_x87().into());
+        store!(mxcsr, self.mxcsr().into());
     }
 
-    /// Loads the state of a fiber that is about to run. Few programs use the x87, which is slow to load.
+    /// Loads the state of a fiber that is about to run. Few programs use the x87 or change MXCSR, and both are slow
+    /// to load.
     #[inline]
     pub fn switch_in(&self) {
-        if load!(x87_is_initial) != 0 && self.has_initial_x87() {
+        if load!(x87_is_initial) == 0 || !self.has_initial_x87() {
+            self.load();
+        } else if load!(mxcsr) != u64::from(self.mxcsr()) {
             // SAFETY: as in `load`.
             unsafe { asm!("ldmxcsr [{}]", in(reg) &self.0[MXCSR.start], options(nostack, preserves_flags)) };
-        } else {
-            self.load();
         }
+    }
+
+    #[inline]
+    fn mxcsr(&self) -> u32 {
+        u32::from_ne_bytes(*self.0[MXCSR.start..].first_chunk().expect("it is in range"))
     }
 
     /// Whether all but MXCSR is as a program starts with it, down to the contents of empty registers.
