@@ -36,7 +36,7 @@ CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude 
 
 test: all $(VENV)
 	$(CARGO_TEST)
-	build/venv/bin/python -m pytest -m "not slow and not large" $(PYTEST_ARGS)
+	build/venv/bin/python -m pytest --numprocesses=2 -m "not slow and not large" $(PYTEST_ARGS)
 
 # The tests of gcm are not slow: they are ignored only on a CPU that cannot run them.
 test-slow: all $(VENV)

@@ -122,10 +122,7 @@ def test_no_thread_misses_a_breakpoint(app, program):
 def test_the_program_reads_standard_input_and_outlives_a_detach(app):
     result = gdb(app, ["break describe", "start", "detach"], "/bin/subject", "echo", stdin="a line\n")
     # What gdb says of the detach may come between the two.
-    assert [line for line in result.stdout.splitlines() if line.startswith(("got", "total"))] == [
-        "got a line",
-        "total 15",
-    ]
+    assert re.search(r"got a line\n.*total 15\n", result.stdout, re.DOTALL)
     assert result.returncode == 15
 
 

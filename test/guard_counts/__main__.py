@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from support.tools import PROGRAMS, ROOT
 
-from guard_counts.counting import Census
+from guard_counts.counting import GuardCounts
 from guard_counts.emulator import Emulator
 
 
@@ -55,10 +55,10 @@ def row(name: str) -> str:
     emulator.run()
     if emulator.status != 0 or not workload.is_right(emulator.output):
         sys.exit(f"{name} went wrong, with status {emulator.status}: {emulator.output[:500]!r}")
-    census = Census(file)
+    counts = GuardCounts(file)
     cells = [
         f"{tally.accesses:,} | {tally.guards:,} | {tally.removed:.0%} ({tally.removed_off_stack:.0%})"
-        for tally in (census.static(), census.executed(emulator.blocks))
+        for tally in (counts.static(), counts.executed(emulator.blocks))
     ]
     return f"| {name} | {' | '.join(cells)} |"
 

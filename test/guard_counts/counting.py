@@ -42,7 +42,7 @@ class Tally:
         return 1 - self.guards / (self.accesses - self.stack_accesses)
 
 
-class Census:
+class GuardCounts:
     """The instructions of a program, apart from those of its CFI guards."""
 
     def __init__(self, file: bytes) -> None:
