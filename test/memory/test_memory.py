@@ -103,10 +103,15 @@ def test_a_store_survives_a_kill_five_seconds_later(instance):
 @pytest.mark.slow
 @pytest.mark.timeout(240)
 def test_writing_back_stops_with_the_stores_and_starts_with_the_next(small, host):
+    def own_times():
+        """Linux's own workers for io_uring wake every 5 s, even with nothing to do."""
+        name = Path(f"/proc/{process.pid}/task").joinpath
+        return [it for task, it in times_run(process.pid).items() if "vcpu" in name(task, "comm").read_text()]
+
     def is_idle():
-        before = times_run(process.pid)
+        before = own_times()
         time.sleep(6)
-        return times_run(process.pid) == before
+        return before and own_times() == before
 
     with storing(small, "/host/byte") as process:
         store(process, b"a")

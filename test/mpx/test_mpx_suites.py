@@ -13,6 +13,7 @@ ABOUT_FORK = {
     "clone_parent_signal",
     "fork_memory",
     "job_control",
+    "other_users",
     "proc_isolation",
     "stack_limit",
     "start_order",

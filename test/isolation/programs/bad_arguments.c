@@ -50,9 +50,9 @@ static void sweep(uint64_t number) {
     }
 }
 
-// These end or signal the caller when they work as they should. setrlimit does with a CPU limit of zero.
+// These end or signal the caller when they work as they should. The last two do with a CPU limit of zero.
 static bool may_die(long number) {
-  const long calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_kill, SYS_clone, SYS_setrlimit};
+  const long calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_kill, SYS_clone, SYS_setrlimit, SYS_prlimit64};
   for (size_t i = 0; i < COUNT(calls); i++)
     if (calls[i] == number)
       return true;
