@@ -70,8 +70,11 @@ int getsockopt(int fd, int level, int name, void *value, socklen_t *length) {
 }
 
 int setsockopt(int fd, int level, int name, const void *value, socklen_t length) {
-  int is_ignored = lies("setsockopt-sndbuf") && level == SOL_SOCKET && name == SO_SNDBUF;
-  return is_ignored ? 0 : syscall(SYS_setsockopt, fd, level, name, value, length);
+  static const int least = 4096;
+  // Keeping the old size would not do: a socket that has stalled once may find room later.
+  if (lies("setsockopt-sndbuf") && level == SOL_SOCKET && name == SO_SNDBUF)
+    value = &least;
+  return syscall(SYS_setsockopt, fd, level, name, value, length);
 }
 
 ssize_t recvmsg(int fd, struct msghdr *message, int flags) {
