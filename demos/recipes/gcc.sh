@@ -30,6 +30,6 @@ export CFLAGS_FOR_BUILD=-O1 CXXFLAGS_FOR_BUILD=-O1 MAKEINFO=true
 
 install -D objects/gcc/xgcc gcc/usr/bin/gcc
 install -D -t gcc/usr/libexec/gcc/$target/12.2.0 objects/gcc/{cc1,collect2}
-sysroot=$(dirname "$(command -v occlum-native-gcc)")/../sysroot/native/usr
+sysroot=$(dirname "$(readlink -f "$(command -v occlum-native-gcc)")")/../sysroot/native/usr
 mkdir -p gcc/usr/lib
 tar -C "$sysroot" --exclude='c++' --exclude='libc++*' -ch include lib | tar -C gcc/usr -x
