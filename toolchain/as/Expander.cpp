@@ -11,6 +11,15 @@ namespace occlum {
 
 Expander::Expander(GuardContext NewContext) : Context(std::move(NewContext)), X(Context.X), Live(Context.Code, X) {}
 
+/// An access through %gs must have room for a jump, which the LibOS may put in its place. A zero displacement pads it.
+void Expander::emit(MCInst Inst) {
+  constexpr size_t JumpSize = 5;
+  constexpr unsigned ForceDisplacement = 1 << 12; // IP_USE_DISP8 in LLVM's X86BaseInfo.h
+  if (X.mentions(Inst, X.GS) && encode(Inst).size() < JumpSize)
+    Inst.setFlags(Inst.getFlags() | ForceDisplacement);
+  Context.Out.emitInstruction(Inst, Context.Subtarget);
+}
+
 SmallString<16> Expander::encode(const MCInst &Inst) const {
   SmallString<16> Bytes;
   SmallVector<MCFixup, 2> Fixups;

@@ -21,7 +21,7 @@ protected:
   /// Emits what guards an access through the 64-bit register \p Pointer, and returns the operand to use.
   virtual Address guardPointer(MCRegister Pointer) = 0;
 
-  void emit(const MCInst &Inst) { Context.Out.emitInstruction(Inst, Context.Subtarget); }
+  void emit(MCInst Inst);
   template <typename... Operands> void op(const llvm::Twine &Name, const Operands &...Values) {
     emit(X.make(Name, Values...));
   }

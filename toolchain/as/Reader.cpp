@@ -1,6 +1,7 @@
 #include "Reader.h"
 
 #include "llvm/BinaryFormat/ELF.h"
+#include "llvm/MC/MCAsmInfo.h"
 #include "llvm/MC/MCContext.h"
 #include "llvm/MC/MCSectionELF.h"
 #include "llvm/Support/Casting.h"
@@ -58,9 +59,17 @@ void Reader::noteExceptionTableEntry(const MCExpr &Value) {
   MaybeLandingPad = Code.AddressTaken.insert(Place).second ? Place : nullptr;
 }
 
+static bool isDynamicTls(StringRef Specifier) {
+  return is_contained({"tlsgd", "tlsld", "tlsdesc", "tlscall"}, Specifier.lower());
+}
+
 void Reader::noteSymbols(const MCExpr &Value, DenseSet<const MCSymbol *> &Into) {
   if (const auto *Reference = dyn_cast<MCSymbolRefExpr>(&Value)) {
     Into.insert(&Reference->getSymbol());
+    if (Reference->getSpecifier() && isDynamicTls(getContext().getAsmInfo()->getSpecifierName(Reference->getSpecifier())))
+      getContext().reportError(getStartTokLoc(),
+                               "the linker rewrites dynamic TLS sequences, so they cannot hold guards; load the offset "
+                               "with 'movq name@gottpoff(%rip), %rax' and add %fs:0");
   } else if (const auto *Unary = dyn_cast<MCUnaryExpr>(&Value)) {
     noteSymbols(*Unary->getSubExpr(), Into);
   } else if (const auto *Binary = dyn_cast<MCBinaryExpr>(&Value)) {

@@ -18,7 +18,7 @@ void WindowGuards::emitReturnLabel() {
 
 /// Makes the offset in %r11 absolute, and checks the 8 bytes there against a word of the runtime page.
 void WindowGuards::emitLabelCheck(int64_t Expected, const MCSymbol *Trap) {
-  op("ADD64rm", X.R11, X.R11, runtimeWord(WindowBase));
+  op("ADD64rm", X.R11, X.R11, runtimeWord(CodeBase));
   op("MOV64rm", X.R10, Address::at(X.R11));
   op("CMP64rm", X.R10, runtimeWord(Expected));
   jumpIfNotEqual(Trap);
@@ -38,7 +38,7 @@ void WindowGuards::guardIndirect(const MCInst &Inst, StringRef Transfer) {
 }
 
 void WindowGuards::emitJumpThrough(const Address &Pointer) {
-  op("MOV32rm", low(X.R11), Pointer);
+  guardAccess(X.make("MOV32rm", low(X.R11), Pointer));
   emitCfiGuard("JMP64r");
 }
 

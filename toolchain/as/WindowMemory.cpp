@@ -40,7 +40,8 @@ void WindowGuards::guardAccess(MCInst Inst) {
   if (X.overlap(Memory.Base, X.RIP)) {
     if (Memory.Displacement.isImm())
       return Context.Refuse("guards change the size of instructions, so an offset from %rip must name a symbol");
-    Memory.Base = X.RIP;
+    Memory.Base = X.reg("EIP");
+    Memory.Segment = X.GS;
   } else if (!isNearStackPointer(Memory)) {
     Memory = {low(Memory.Base), Memory.Scale, low(Memory.Index), Memory.Displacement, X.GS};
   }

@@ -10,7 +10,7 @@ using namespace llvm;
 
 namespace occlum {
 
-static constexpr uint32_t AbiVersion = 1;
+static constexpr uint32_t AbiVersion = 2;
 static constexpr uint32_t NoteType = 1;
 
 void Writer::start(MCAsmParser &NewParser, GuardFactory CreateGuards) {
