@@ -18,7 +18,7 @@ void WindowGuards::emitReturnLabel() {
 
 /// Makes the offset in %r11 absolute, and checks the 8 bytes there against a word of the runtime page.
 void WindowGuards::emitLabelCheck(int64_t Expected, const MCSymbol *Trap) {
-  op("ADD64rm", X.R11, X.R11, runtimeWord(CodeBase));
+  op("ADD64rm", X.R11, X.R11, threadWord(CodeBase));
   op("MOV64rm", X.R10, Address::at(X.R11));
   op("CMP64rm", X.R10, runtimeWord(Expected));
   jumpIfNotEqual(Trap);
