@@ -23,7 +23,7 @@ EXIT_CODE = LABEL + bytes.fromhex("b83c000000 31ff 8d0d08000000 65ff242510000100
 
 
 def note(contents=None, owner=b"Occlum\0", note_type=1):
-    contents = struct.pack("<II", 1, 1) if contents is None else contents
+    contents = struct.pack("<II", 2, 1) if contents is None else contents
     padded = [part + bytes(-len(part) % 4) for part in (owner, contents)]
     return struct.pack("<III", len(owner), len(contents), note_type) + b"".join(padded)
 
@@ -91,7 +91,7 @@ def elf_with(code, entry_offset=0, guards="window"):
     if guards == "mpx":
         # No segment may come before the code.
         elf.rodata.type = elf.dynamic.type = PT_NULL
-        elf.note.contents = note(struct.pack("<II", 1, 2))
+        elf.note.contents = note(struct.pack("<II", 2, 2))
     return elf
 
 
@@ -116,7 +116,8 @@ def assemble_sections(source, directory, guards="window"):
 
 def link(source, output):
     """Assembles and links a whole program, which starts at _start."""
-    flags = ["-nostdlib", "-static-pie", "--ld-path=ld.lld-22", "-Wl,--image-base=0x20000,-z,separate-code,-z,norelro"]
+    layout = "-Wl,--image-base=0x20000,--apply-dynamic-relocs,-z,separate-code,-z,norelro"
+    flags = ["-nostdlib", "-static-pie", "--ld-path=ld.lld-22", layout]
     run("clang-22", *flags, "-I", HERE, source, "-o", output).check()
     return output
 

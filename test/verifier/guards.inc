@@ -7,7 +7,7 @@
     .long 7, 8, 1
     .asciz "Occlum"
     .balign 4
-    .long 1, 1
+    .long 2, 1
     .popsection
 .endm
 
@@ -23,9 +23,9 @@
     movq %gs:0x10000, %r11
 .endm
 
-# Adds the window's base to %r11, and goes to `trap` unless the bytes there equal this word of the runtime page.
+# Adds the code space's base to %r11, and goes to `trap` unless the bytes there equal this word of the runtime page.
 .macro check_target word
-    addq %gs:0x10000, %r11
+    addq %fs:48, %r11
     movq (%r11), %r10
     cmpq %gs:\word, %r10
     jne trap

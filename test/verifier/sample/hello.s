@@ -1,4 +1,4 @@
-# A whole program, written to the ABI by hand. It prints a line through a relocated pointer and exits with 0.
+# A whole program, written to the ABI by hand. It prints a line through a pointer in its data and exits with 0.
 
 .include "guards.inc"
 occlum_note
@@ -20,7 +20,7 @@ greet:
     label
     movl $1, %eax
     movl $1, %edi
-    movq greeting_pointer(%rip), %rsi
+    movq %gs:greeting_pointer(%eip), %rsi
     movl $greeting_size, %edx
     gate
     guarded_ret

@@ -10,6 +10,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from .elf import PAGE_SIZE
 from .errors import Rejection, Rule
 from .forms import Flow, Form, FormTable
 from .zydis import MAX_INSTRUCTION_LENGTH
@@ -30,9 +31,9 @@ _MARKS = [bytearray([_START] + [_INSIDE] * (length - 1)) for length in range(MAX
 
 
 class Disassembly:
-    """The reachable instructions of `code`, which is loaded at `address`. Offsets count from the start of the code.
+    """The reachable instructions of `code`, which is linked at `address`. Offsets count from the start of the code.
 
-    `data` spans the program's other segments.
+    `data` spans the program's other segments. Only the rules for MPX guards may depend on it or on `address`.
     """
 
     def __init__(self, code: bytes, address: int, data: range = range(0)) -> None:
@@ -72,7 +73,7 @@ class Disassembly:
             yield offset
             offset = self.code.find(pattern, offset + 1)
 
-    def explore(self, labels: Iterable[bytes], progress: Progress) -> None:
+    def explore(self, labels: Sequence[bytes], progress: Progress) -> None:
         """Decodes all that can be reached from any occurrence of `labels`."""
         pending = array("I", heapq.merge(*map(self.occurrences, labels)))
         pending.reverse()
@@ -109,6 +110,18 @@ class Disassembly:
                     raise Rejection(Rule.LEAVES_CODE, "execution runs off the end of the code", offset)
                 offset = end
         self._check_limits(count, decoded)
+        self._check_last_bytes(labels)
+
+    def _check_last_bytes(self, labels: Iterable[bytes]) -> None:
+        """Another object's code could lie on the next page, complete a label, and so be entered where it has none."""
+        # The loader fills the rest of a page with int3, which is in no label.
+        if len(self.code) % PAGE_SIZE:
+            return
+        for label in labels:
+            for length in range(1, len(label)):
+                if self.code.endswith(label[:length]):
+                    detail = "the code ends with its page, inside a label; add a byte to the code"
+                    raise Rejection(Rule.LEAVES_CODE, detail, len(self.code) - length)
 
     def _target_in_code(self, form: Form, offset: int) -> int:
         target = form.target(self.code, offset)

@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 from .errors import Rejection, Rule, Unusable
 
-ABI_VERSION = 1
+ABI_VERSION = 2
+WINDOW_GUARDS, MPX_GUARDS = 1, 2
 MAX_FILE_SIZE = 1 << 30
 MAX_PROGRAM_HEADERS = 64
 MAX_TABLE_SIZE = 1 << 16  # of a note segment or the dynamic table
 MAX_RELOCATIONS = 1 << 22
 PROGRAM_START = 0x2_0000
-PROGRAM_END = 0x8000_0000
+# Where the segments must end: those of a fixed object, a movable one, and a program with MPX guards.
+FIXED_END, MOVABLE_END, MPX_END = 0x6000_0000, 0x4000_0000, 0x8000_0000
+MAX_INTERPRETER_SIZE = 4096  # with its NUL
 PAGE_SIZE = 0x1000
 
 ET_REL, ET_DYN = 1, 3
@@ -27,8 +30,8 @@ DT_NULL, DT_NEEDED, DT_RELA, DT_RELASZ, DT_RELAENT = 0, 1, 7, 8, 9
 R_X86_64_NONE, R_X86_64_RELATIVE = 0, 8
 
 _FORBIDDEN_TAGS = {17: "DT_REL", 22: "DT_TEXTREL", 23: "DT_JMPREL", 36: "DT_RELR"}
-_NOTE_OWNER, _NOTE_TYPE = b"Occlum", 1
-_REBUILD = "rebuild it from source with occlum-gcc (for example: make CC=occlum-gcc)"
+_NOTE_OWNER, _ABI_NOTE, _INTERPRETER_NOTE = b"Occlum", 1, 2
+REBUILD = "rebuild it from source with occlum-gcc (for example: make CC=occlum-gcc)"
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
@@ -75,8 +78,11 @@ class Program(NamedTuple):
     guard_kind: int
     code: bytes
     code_address: int
-    entry: int
+    # None for a movable object that cannot be started.
+    entry: int | None
+    interpreter: bytes | None
     loads: list[Segment]
+    # Those that the loader applies, which with window guards is none.
     relocations: memoryview
 
     @property
@@ -104,26 +110,34 @@ def parse(file: bytes) -> Program:
     check_size(len(file))
     header = read_header(file)
     if header.ident[4:7] != b"\x02\x01\x01" or header.machine != EM_X86_64:
-        raise Rejection(Rule.ELF_MACHINE, f"not a little-endian ELF64 file for x86-64; {_REBUILD}")
+        raise Rejection(Rule.ELF_MACHINE, f"not a little-endian ELF64 file for x86-64; {REBUILD}")
     if header.type == ET_REL:
         raise Rejection(Rule.ELF_TYPE, "an object file, not a program; link it with occlum-gcc")
     segments = _read_segments(file, header)
 
     # The note comes first, so that an ordinary Linux program gets the one message that helps.
-    guard_kind = _read_guard_kind(file, segments)
+    guard_kind = _read_guard_kind(_occlum_notes(file, segments, _ABI_NOTE))
     if header.type != ET_DYN:
-        raise Rejection(Rule.ELF_TYPE, "not a static PIE (ET_DYN); link it with occlum-gcc")
+        raise Rejection(Rule.ELF_TYPE, "not a PIE or a shared object (ET_DYN); link it with occlum-gcc")
     if any(segment.type == PT_INTERP for segment in segments):
-        raise Rejection(Rule.STATIC_LINK, "it asks for a dynamic linker; link it with occlum-gcc")
+        raise Rejection(Rule.STATIC_LINK, "it asks Linux for a dynamic linker (PT_INTERP); link it with occlum-gcc")
+    interpreter = _read_interpreter(_occlum_notes(file, segments, _INTERPRETER_NOTE))
 
     loads = [segment for segment in segments if segment.type == PT_LOAD]
-    _check_loads(file, loads)
+    movable = bool(loads) and loads[0].vaddr == 0
+    if guard_kind == MPX_GUARDS:
+        if movable or interpreter:
+            raise Rejection(Rule.STATIC_LINK, "with MPX guards there are no shared objects; link it statically")
+        allowed = range(PROGRAM_START, MPX_END)
+    else:
+        allowed = range(MOVABLE_END) if movable else range(PROGRAM_START, FIXED_END)
+    _check_loads(file, loads, allowed)
     code = _find_code(loads)
-    relocations = _read_relocations(file, loads, _read_dynamic_table(file, segments))
-    _check_relocations(relocations, loads)
+    # With window guards an object relocates itself, and can write nothing that way that it could not write anyway.
+    relocations = _check_for_copying(file, segments, loads) if guard_kind == MPX_GUARDS else memoryview(b"")
     code_bytes = file[code.offset : code.offset + code.filesz]
-    entry = _skip_host_stub(code_bytes, code.vaddr, header.entry)
-    return Program(guard_kind, code_bytes, code.vaddr, entry, loads, relocations)
+    entry = None if movable and header.entry == 0 else _skip_host_stub(code_bytes, code.vaddr, header.entry)
+    return Program(guard_kind, code_bytes, code.vaddr, entry, interpreter, loads, relocations)
 
 
 def _skip_host_stub(code: bytes, address: int, entry: int) -> int:
@@ -175,34 +189,54 @@ def _read_notes(file: bytes, segment: Segment) -> Iterator[tuple[bytes, int, byt
         position = _round_up(end, alignment)
 
 
-def _read_guard_kind(file: bytes, segments: list[Segment]) -> int:
-    notes = {
+def _occlum_notes(file: bytes, segments: list[Segment], wanted_type: int) -> list[bytes]:
+    return [
         contents
         for segment in segments
         if segment.type == PT_NOTE
         for owner, note_type, contents in _read_notes(file, segment)
-        if (owner, note_type) == (_NOTE_OWNER, _NOTE_TYPE)
-    }
+        if (owner, note_type) == (_NOTE_OWNER, wanted_type)
+    ]
+
+
+def _read_guard_kind(notes: list[bytes]) -> int:
     if not notes:
-        raise Rejection(Rule.NOT_OCCLUM, f"an ordinary Linux binary, without guards; {_REBUILD}")
-    if len(notes) > 1:
-        raise Rejection(Rule.ABI_NOTE, "its parts were built for different ABIs or guard kinds; rebuild all of them")
-    (contents,) = notes
+        raise Rejection(Rule.NOT_OCCLUM, f"an ordinary Linux binary, without guards; {REBUILD}")
+    if len(set(notes)) > 1:
+        detail = "its parts were built for different ABIs or guard kinds; rebuild every object file and library in it"
+        raise Rejection(Rule.ABI_NOTE, detail)
+    contents = notes[0]
     if len(contents) != _NOTE_CONTENTS.size:
         raise Rejection(Rule.ABI_NOTE, f"the Occlum note holds {len(contents)} bytes, not {_NOTE_CONTENTS.size}")
     version, guard_kind = _NOTE_CONTENTS.unpack(contents)
     if version != ABI_VERSION:
-        raise Rejection(Rule.ABI_NOTE, f"built for ABI version {version}, not {ABI_VERSION}; {_REBUILD}")
+        release = "an older" if version < ABI_VERSION else "a newer"
+        detail = f"built by {release} toolchain, for ABI version {version} and not {ABI_VERSION}; {REBUILD}"
+        raise Rejection(Rule.ABI_NOTE, detail)
+    if guard_kind not in (WINDOW_GUARDS, MPX_GUARDS):
+        raise Rejection(Rule.ABI_NOTE, f"guard kind {guard_kind} is unknown; rebuild it with occlum-gcc")
     return int(guard_kind)
 
 
-def _check_loads(file: bytes, loads: list[Segment]) -> None:
-    first_free = PROGRAM_START
+def _read_interpreter(notes: list[bytes]) -> bytes | None:
+    if not notes:
+        return None
+    if len(notes) > 1:
+        raise Rejection(Rule.INTERPRETER, "more than one note names an interpreter")
+    (contents,) = notes
+    if len(contents) > MAX_INTERPRETER_SIZE or not contents.startswith(b"/") or contents.find(0) != len(contents) - 1:
+        detail = f"the interpreter's note is not an absolute path and one NUL, in at most {MAX_INTERPRETER_SIZE} bytes"
+        raise Rejection(Rule.INTERPRETER, detail)
+    return contents[:-1]
+
+
+def _check_loads(file: bytes, loads: list[Segment], allowed: range) -> None:
+    first_free = allowed.start
     for segment in loads:
         name = f"the segment at {segment.vaddr:#x}"
         end = segment.vaddr + segment.memsz
-        if segment.vaddr < PROGRAM_START or end > PROGRAM_END:
-            raise Rejection(Rule.SEGMENT_LAYOUT, f"{name} does not lie in {PROGRAM_START:#x}..{PROGRAM_END:#x}")
+        if segment.vaddr < allowed.start or end > allowed.stop:
+            raise Rejection(Rule.SEGMENT_LAYOUT, f"{name} does not lie in {allowed.start:#x}..{allowed.stop:#x}")
         if segment.vaddr < first_free:
             raise Rejection(Rule.SEGMENT_LAYOUT, f"{name} is out of order, or shares a page with the one before")
         if segment.memsz == 0:
@@ -213,9 +247,6 @@ def _check_loads(file: bytes, loads: list[Segment]) -> None:
             raise Rejection(Rule.SEGMENT_RIGHTS, f"{name} has flags {segment.flags:#x}, not R, RW or RX")
         _extract(file, segment.offset, segment.filesz, name)
         first_free = _round_up(end, PAGE_SIZE)
-    # The loader copies each segment, having made sure of room for one copy of the file.
-    if sum(segment.filesz for segment in loads) > len(file):
-        raise Rejection(Rule.SEGMENT_LAYOUT, "the segments together hold more bytes than the file")
 
 
 def _find_code(loads: list[Segment]) -> Segment:
@@ -228,6 +259,16 @@ def _find_code(loads: list[Segment]) -> Segment:
     if code.filesz != code.memsz:
         raise Rejection(Rule.CODE_SEGMENT, "the code is larger in memory than in the file")
     return code
+
+
+def _check_for_copying(file: bytes, segments: list[Segment], loads: list[Segment]) -> memoryview:
+    """The rules for a program that the loader copies whole and relocates. Returns the relocations."""
+    # The loader makes sure of room for one copy of the file.
+    if sum(segment.filesz for segment in loads) > len(file):
+        raise Rejection(Rule.SEGMENT_LAYOUT, "the segments together hold more bytes than the file")
+    relocations = _read_relocations(file, loads, _read_dynamic_table(file, segments))
+    _check_relocations(relocations, loads)
+    return relocations
 
 
 def _read_dynamic_table(file: bytes, segments: list[Segment]) -> dict[int, int]:
@@ -245,7 +286,7 @@ def _read_dynamic_table(file: bytes, segments: list[Segment]) -> dict[int, int]:
         if tag == DT_NULL:
             break
         if tag == DT_NEEDED:
-            raise Rejection(Rule.STATIC_LINK, "it needs a shared library; link it with static ones only")
+            raise Rejection(Rule.STATIC_LINK, "it needs a shared library, which MPX guards rule out; use a static one")
         if tag in _FORBIDDEN_TAGS:
             raise Rejection(Rule.DYNAMIC_TABLE, f"it has {_FORBIDDEN_TAGS[tag]}; the loader applies only DT_RELA")
         if tag in entries:

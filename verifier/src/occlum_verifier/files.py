@@ -6,7 +6,7 @@ import stat
 
 from . import elf
 from .errors import Unusable
-from .signature import TRAILER_SIZE
+from .signature import trailer_size
 
 
 def read_program(path: str) -> bytes:
@@ -16,7 +16,7 @@ def read_program(path: str) -> bytes:
             status = os.fstat(stream.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise Unusable("not a regular file")
-            elf.check_size(status.st_size - TRAILER_SIZE)
+            elf.check_size(status.st_size - trailer_size(elf.MAX_FILE_SIZE))
             return stream.read(status.st_size)
     except OSError as error:
         raise Unusable(f"cannot read it: {error.strerror}") from error

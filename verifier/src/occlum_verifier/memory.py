@@ -16,7 +16,7 @@ PUSHES_AND_POPS = frozenset({"push", "pushfq", "pop", "call"})
 # unmasked exception, which is only delivered at the next x87 instruction.
 MAY_NOT_FAULT = ("prefetch", "clflush", "vmaskmov", "vpmaskmov", "fst", "fist", "fbstp")
 
-_THREAD_POINTER, _SPILL_WORD = 0, 16
+_THREAD_POINTER, _SPILL_WORDS = 0, (16, 24, 32, 40)
 _NO_ACCESS = frozenset({"lea", "nop", "ud1", "bndcl", "bndcu"})
 _BIT_TESTS = frozenset({"bt", "bts", "btr", "btc"})
 
@@ -40,9 +40,10 @@ def explicit_access(form: Form) -> Memory | None:
 
 def check_thread_word(code: bytes, form: Form, operand: Memory, offset: int) -> None:
     """The rule for an operand relative to FS, which is the same for both kinds."""
-    words = (_SPILL_WORD,) if operand.written else (_THREAD_POINTER, _SPILL_WORD)
+    words = _SPILL_WORDS if operand.written else (_THREAD_POINTER, *_SPILL_WORDS)
     if not is_absolute(form, operand) or operand.size != 8 or form.displacement.read(code, offset) not in words:
-        raise Rejection(Rule.FS_ACCESS, "a SIP may only read %fs:0 and use %fs:16, 8 bytes at a time", offset)
+        detail = "a SIP may only read %fs:0 and use %fs:16, 24, 32 and 40, 8 bytes at a time"
+        raise Rejection(Rule.FS_ACCESS, detail, offset)
 
 
 def is_absolute(form: Form, operand: Memory) -> bool:

@@ -3,24 +3,35 @@
 import struct
 from typing import TYPE_CHECKING
 
-from .errors import Unusable
+from .elf import REBUILD
+from .errors import Rejection, Rule, Unusable
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 # Raise this whenever a rule gets stricter, so that loaders refuse what the older rules let through.
-RULES_VERSION = 1
-TRAILER_SIZE = 80
+RULES_VERSION = 2
+# The file is hashed in pieces of this size, so that the loader need read only those that a program touches.
+CHUNK_SIZE = 16_384
 
-_TAIL = struct.Struct("<II8s")  # guard kind, version of the rules, magic
-_MAGIC = b"OCCLSIG1"
+_HASH_SIZE, _SIGNATURE_SIZE = 32, 64
+_CLAIMS = struct.Struct("<IIQ8s")  # guard kind, version of the rules, the file's length, magic
+_MAGIC, _OLD_MAGIC = b"OCCLSIG2", b"OCCLSIG1"
 _MAX_KEY_SIZE = 1 << 16
 _MAKE_KEY = "make one with: openssl genpkey -algorithm ed25519 -out KEY"
 
 
+def trailer_size(file_size: int) -> int:
+    return -(-file_size // CHUNK_SIZE) * _HASH_SIZE + _SIGNATURE_SIZE + _CLAIMS.size
+
+
 def strip_trailer(contents: bytes) -> bytes:
-    if len(contents) >= TRAILER_SIZE and contents.endswith(_MAGIC):
-        return contents[:-TRAILER_SIZE]
+    if contents.endswith(_OLD_MAGIC):
+        raise Rejection(Rule.ABI_NOTE, f"built and signed by an older release, for ABI version 1; {REBUILD}")
+    if len(contents) >= _CLAIMS.size:
+        _, _, length, magic = _CLAIMS.unpack(contents[-_CLAIMS.size :])
+        if magic == _MAGIC and length + trailer_size(length) == len(contents):
+            return contents[:length]
     return contents
 
 
@@ -48,27 +59,37 @@ def load_key(path: str) -> "Ed25519PrivateKey":
 
 
 def make_trailer(file: bytes, guard_kind: int, key: "Ed25519PrivateKey") -> bytes:
-    tail = _TAIL.pack(guard_kind, RULES_VERSION, _MAGIC)
-    return key.sign(_message(file, tail)) + tail
+    hashes, claims = _hash_chunks(file), _CLAIMS.pack(guard_kind, RULES_VERSION, len(file), _MAGIC)
+    return hashes + key.sign(_message(claims, hashes)) + claims
 
 
 def signed_kind(contents: bytes, key: "Ed25519PrivateKey") -> int | None:
-    """The guard kind, if `contents` bears this key's signature under the present rules, as the loader checks it."""
+    """The guard kind, if `contents` bears this key's signature under the present rules, and every hash is right."""
     from cryptography.exceptions import InvalidSignature
 
     file = strip_trailer(contents)
     if len(file) == len(contents):
         return None
-    signature, tail = contents[-TRAILER_SIZE : -_TAIL.size], contents[-_TAIL.size :]
-    guard_kind, rules_version, _ = _TAIL.unpack(tail)
+    signature_start = -_CLAIMS.size - _SIGNATURE_SIZE
+    hashes, claims = contents[len(file) : signature_start], contents[-_CLAIMS.size :]
     try:
-        key.public_key().verify(signature, _message(file, tail))
+        key.public_key().verify(contents[signature_start : -_CLAIMS.size], _message(claims, hashes))
     except InvalidSignature:
         return None
-    return int(guard_kind) if rules_version == RULES_VERSION else None
+    guard_kind, rules_version, _, _ = _CLAIMS.unpack(claims)
+    return int(guard_kind) if rules_version == RULES_VERSION and hashes == _hash_chunks(file) else None
 
 
-def _message(file: bytes, tail: bytes) -> bytes:
+def _hash_chunks(file: bytes) -> bytes:
+    view = memoryview(file)
+    return b"".join(_sha256(view[start : start + CHUNK_SIZE]) for start in range(0, len(file), CHUNK_SIZE))
+
+
+def _message(claims: bytes, hashes: bytes) -> bytes:
+    return claims + _sha256(hashes)
+
+
+def _sha256(data: bytes | memoryview) -> bytes:
     import hashlib
 
-    return tail + hashlib.sha256(file).digest()
+    return hashlib.sha256(data).digest()

@@ -10,7 +10,7 @@ from .mpx import MPX
 from .window import WINDOW
 
 # By the number that stands for the kind in the ELF note and the signature.
-GUARD_KINDS = {1: WINDOW, 2: MPX}
+GUARD_KINDS = {elf.WINDOW_GUARDS: WINDOW, elf.MPX_GUARDS: MPX}
 
 
 class Violation(NamedTuple):
@@ -54,7 +54,7 @@ def verify(file: bytes, progress: Progress = lambda _: None) -> Verdict:
 def check_shape(file: bytes) -> elf.Program:
     """Stage 0."""
     program = elf.parse(file)
-    kind = _guard_kind(program)
+    kind = GUARD_KINDS[program.guard_kind]
     kind.check_layout(program)
     _check_entry(program, kind)
     return program
@@ -74,13 +74,9 @@ def check_code(
     memory.check(disassembly, kind, guards, lambda done: progress(1 - share + done * share))
 
 
-def _guard_kind(program: elf.Program) -> GuardKind:
-    if program.guard_kind not in GUARD_KINDS:
-        raise Rejection(Rule.ABI_NOTE, f"guard kind {program.guard_kind} is unknown; rebuild it with occlum-gcc")
-    return GUARD_KINDS[program.guard_kind]
-
-
 def _check_entry(program: elf.Program, kind: GuardKind) -> None:
+    if program.entry is None:
+        return
     offset = program.entry - program.code_address
     if not (0 <= offset < len(program.code) and program.code.startswith(kind.label, offset)):
         raise Rejection(Rule.ENTRY_POINT, f"the entry point {program.entry:#x} is not a label in the code")

@@ -1,6 +1,7 @@
 """Stage 4 for explicit memory operands: the addressing mode alone must keep each in the window or its unmapped ends.
 
-Nothing here depends on a register's value, but for %rsp, which stack.py keeps within STACK_REACH of the window.
+Nothing here depends on a register's value, but for %rsp, which stack.py keeps within STACK_REACH of the window. %rip
+is no exception, so the verdict holds wherever the code is loaded.
 """
 
 from ..disassembly import Disassembly
@@ -9,18 +10,23 @@ from ..forms import Form, Memory
 from ..guards import GuardMap
 from ..memory import check_thread_word, explicit_access, is_absolute
 
-WINDOW_SIZE = 1 << 32
 # Half of an unmapped end: %rsp may stray this far from the window, and an access this far from %rsp.
 STACK_REACH = 32 << 10
+# The length of a jump, so that the LibOS can put one in an access's place without touching its neighbours.
+MIN_ACCESS_LENGTH = 5
 
 
 def check(disassembly: Disassembly, guards: GuardMap) -> None:
     for form, offsets in disassembly.by_form():
         operand = explicit_access(form)
-        # A 32-bit address wraps before GS adds the window's base.
-        if operand is None or (operand.segment == "gs" and form.has_short_address):
+        if operand is None:
             continue
-        if unguarded := guards.outside(offsets):
+        # A 32-bit address wraps before GS adds the window's base.
+        if operand.segment == "gs" and form.has_short_address:
+            if form.length < MIN_ACCESS_LENGTH:
+                detail = f"it is shorter than {MIN_ACCESS_LENGTH} bytes; give it a displacement of zero"
+                raise Rejection(Rule.SHORT_ACCESS, detail, offsets[0])
+        elif unguarded := guards.outside(offsets):
             _check_displacements(disassembly, form, operand, unguarded)
 
 
@@ -31,6 +37,9 @@ def is_stack_relative(operand: Memory) -> bool:
 
 def _check_displacements(disassembly: Disassembly, form: Form, operand: Memory, offsets: list[int]) -> None:
     code, displacement = disassembly.code, form.displacement.read
+    if operand.base in ("rip", "eip"):
+        detail = "the code runs outside the window, so a global is reached as %gs:symbol(%eip)"
+        raise Rejection(Rule.RIP_ACCESS, detail, offsets[0])
     if operand.segment == "fs":
         for offset in offsets:
             check_thread_word(code, form, operand, offset)
@@ -42,11 +51,6 @@ def _check_displacements(disassembly: Disassembly, form: Form, operand: Memory, 
         for offset in offsets:
             if not -STACK_REACH <= displacement(code, offset) <= STACK_REACH - operand.size:
                 raise Rejection(Rule.OUT_OF_RANGE, "the access is not within 32 KiB of %rsp", offset)
-    elif operand.base == "rip" and operand.segment != "gs":
-        for offset in offsets:
-            address = disassembly.address + offset + form.length + displacement(code, offset)
-            if not 0 <= address <= WINDOW_SIZE - operand.size:
-                raise Rejection(Rule.OUT_OF_RANGE, "the address is outside the window", offset)
     else:
-        detail = "the address is not relative to %gs with 32-bit registers, to %rsp or to %rip"
+        detail = "the address is neither relative to %gs with 32-bit registers, nor to %rsp"
         raise Rejection(Rule.UNGUARDED_ACCESS, detail, offsets[0])

@@ -16,7 +16,7 @@ RETURN_LABEL = bytes.fromhex("4C 89 D4 0F 1F 44 1B 7E")
 
 
 _LOAD_BASE = "65 4C 8B 1C 25 00 00 01 00"  # movq %gs:0x10000,%r11
-_ADD_BASE = "65 4C 03 1C 25 00 00 01 00"  # addq %gs:0x10000,%r11
+_ADD_CODE_BASE = "64 4C 03 1C 25 30 00 00 00"  # addq %fs:48,%r11
 _LOAD_LABEL = "4D 8B 13"  # movq (%r11),%r10
 _JNE = "(?: 75 . | 0F 85 . . . . )"
 _CONFINE_RSI = "89 F6 4A 8D 34 1E"  # movl %esi,%esi; leaq (%rsi,%r11),%rsi
@@ -28,7 +28,7 @@ def _string_instruction(byte_opcodes: str, wider_opcodes: str) -> str:
 
 
 _CFI_GUARD = sequence(
-    _ADD_BASE,
+    _ADD_CODE_BASE,
     _LOAD_LABEL,
     "65 4C 3B 14 25 08 00 01 00",  # cmpq %gs:0x10008,%r10
     _JNE,
@@ -41,7 +41,7 @@ _STACK_GUARDS = (
 _SELF_CONTAINED = (
     sequence(
         "44 8B 1C 24",  # movl (%rsp),%r11d
-        _ADD_BASE,
+        _ADD_CODE_BASE,
         _LOAD_LABEL,
         "65 4C 3B 14 25 18 00 01 00",  # cmpq %gs:0x10018,%r10
         _JNE,
