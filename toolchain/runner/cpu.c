@@ -1,0 +1,46 @@
+// `cpuid`. Code for a feature that the LibOS never reports is assembled into traps, so the runner must not report it
+// either. The answers are those of libos/trusted/kernel/src/syscall/cpu.rs, less what this CPU lacks.
+
+#include "runner.h"
+
+#include <cpuid.h>
+
+struct answer {
+  uint32_t eax, ebx, ecx, edx;
+};
+
+static struct answer describe(uint32_t leaf, uint32_t subleaf) {
+  enum { X87_SSE_AVX = 7, XSAVE_SIZE = 832 };
+  struct answer real;
+  __cpuid_count(leaf, subleaf, real.eax, real.ebx, real.ecx, real.edx);
+  switch (leaf) {
+  case 0:
+    return (struct answer){0xD, signature_INTEL_ebx, signature_INTEL_ecx, signature_INTEL_edx};
+  case 1:
+    return (struct answer){
+        0x600, 8 << 8,
+        real.ecx & (bit_SSE3 | bit_PCLMUL | bit_SSSE3 | bit_FMA | bit_CMPXCHG16B | bit_SSE4_1 | bit_SSE4_2 | bit_MOVBE |
+                    bit_POPCNT | bit_AES | bit_XSAVE | bit_OSXSAVE | bit_AVX | bit_F16C | bit_RDRND),
+        real.edx & (bit_FPU | bit_TSC | bit_CX8 | bit_CMOV | bit_MMX | bit_FXSR | bit_SSE | bit_SSE2)};
+  case 7:
+    return (struct answer){.ebx = subleaf ? 0 : real.ebx & (bit_BMI | bit_AVX2 | bit_BMI2)};
+  case 0xD:
+    return subleaf ? (struct answer){} : (struct answer){X87_SSE_AVX, XSAVE_SIZE, XSAVE_SIZE, 0};
+  case 0x80000000:
+    return (struct answer){.eax = 0x80000001};
+  case 0x80000001:
+    enum { SYSCALL = 1 << 11, NX = 1 << 20, RDTSCP = 1 << 27 };
+    return (struct answer){.ecx = real.ecx & (bit_LAHF_LM | bit_LZCNT),
+                           .edx = real.edx & (SYSCALL | NX | RDTSCP | bit_LM)};
+  default:
+    return (struct answer){};
+  }
+}
+
+void emulate_cpuid(struct registers *registers) {
+  struct answer answer = describe(registers->rbx, registers->rdx);
+  registers->rax = answer.eax;
+  registers->rbx = answer.ebx;
+  registers->rcx = answer.ecx;
+  registers->rdx = answer.edx;
+}
