@@ -61,7 +61,7 @@ public:
     // Each warning would come twice otherwise.
     Settings.MCNoWarn = !Opts.Warnings || std::is_same_v<Streamer, Reader>;
     Settings.MCFatalWarnings = Opts.FatalWarnings;
-    Settings.X86RelaxRelocations = false;
+    Settings.X86RelaxRelocations = true;
     Sources.AddNewSourceBuffer(MemoryBuffer::getMemBuffer(Input), SMLoc());
     Sources.setIncludeDirs(Opts.IncludeDirectories);
     Sections.reset(M.Factory.createMCObjectFileInfo(Context, /*PIC=*/true));

@@ -41,6 +41,8 @@ private:
   Address guardPointer(MCRegister Pointer) override { return Address::at(low(Pointer), 0, X.GS); }
   bool isNearStackPointer(const Address &Memory) const;
   bool spellsLabel(const MCInst &Inst) const;
+  void noteIfTlsLoad(const Address &Memory);
+  void emitTlsLoadList();
 
   // WindowStack.cpp: %rsp as an operand.
   void guardStackOperand(const MCInst &Inst);
@@ -50,6 +52,9 @@ private:
   void emitStackGuardKeepingFlags();
   bool isTouchedSoon() const;
   void emitTouch();
+
+  /// The instructions that read a thread-local variable's offset from the GOT.
+  std::vector<const llvm::MCSymbol *> TlsLoads;
 };
 
 } // namespace occlum

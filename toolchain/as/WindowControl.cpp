@@ -60,6 +60,7 @@ bool WindowGuards::startSharedCode(StringRef Name, Align Boundary) {
 }
 
 void WindowGuards::emitSharedCode() {
+  emitTlsLoadList();
   if (startSharedCode("__occlum_trap", Align(1)))
     emitTrap();
 

@@ -2,7 +2,10 @@
 
 #include "Window.h"
 
+#include "llvm/BinaryFormat/ELF.h"
+#include "llvm/MC/MCAsmInfo.h"
 #include "llvm/MC/MCContext.h"
+#include "llvm/MC/MCSectionELF.h"
 #include "llvm/MC/MCValue.h"
 
 using namespace llvm;
@@ -52,7 +55,32 @@ void WindowGuards::guardAccess(MCInst Inst) {
       !Memory.Base && !Memory.Index && !(Memory.Displacement.isImm() && isUInt<31>(Memory.Displacement.getImm()));
   if (Wraps || spellsLabel(Inst))
     return accessThroughScratch(Inst, *First);
+  noteIfTlsLoad(Memory);
   emit(Inst);
+}
+
+void WindowGuards::noteIfTlsLoad(const Address &Memory) {
+  MCContext &Symbols = Context.Out.getContext();
+  MCValue Value;
+  if (!Memory.Displacement.isExpr() || !Memory.Displacement.getExpr()->evaluateAsRelocatable(Value, nullptr) ||
+      !Value.getSpecifier() || Value.getSpecifier() != Symbols.getAsmInfo()->getSpecifierForName("GOTTPOFF"))
+    return;
+  MCSymbol *Start = Symbols.createTempSymbol();
+  Context.Out.emitLabel(Start);
+  TlsLoads.push_back(Start);
+}
+
+/// lld may turn such a load into an instruction with no memory operand. libexec/ld then takes its prefixes away.
+void WindowGuards::emitTlsLoadList() {
+  MCObjectStreamer &Out = Context.Out;
+  for (const MCSymbol *Load : TlsLoads) {
+    const auto &Text = static_cast<const MCSectionELF &>(Load->getSection());
+    unsigned Flags = ELF::SHF_LINK_ORDER | (Text.getGroup() ? ELF::SHF_GROUP : 0);
+    Out.switchSection(Out.getContext().getELFSection(".occlum.tls_loads", ELF::SHT_PROGBITS, Flags, 0, Text.getGroup(),
+                                                     Text.isComdat(), Text.getUniqueID(),
+                                                     static_cast<const MCSymbolELF *>(Text.getBeginSymbol())));
+    Out.emitValue(reference(Load), 4);
+  }
 }
 
 void WindowGuards::accessThroughScratch(MCInst Inst, unsigned First) {
