@@ -22,6 +22,9 @@ pub struct ImageOptions<'a> {
     pub image_only: &'a [String],
     /// Given a file's path within the source, another file to read in its place.
     pub contents: &'a dyn Fn(&Path) -> Option<PathBuf>,
+    /// Files that the source lacks: a path within the source that leads through no link, and the file to read for it.
+    /// They and their new directories get the mode 755 and no time.
+    pub added: &'a [(&'a Path, PathBuf)],
     /// Is told of each amount added, in bytes.
     pub progress: &'a dyn Fn(u64),
 }
@@ -66,15 +69,20 @@ pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOpti
     let names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
     let mut image = ImageBuilder::new(file_device(file.try_clone()?), key, &names).with_context(cannot_write)?;
 
+    let mut directories = HashMap::from([(PathBuf::new(), ROOT)]);
     for (index, name) in options.image_only.iter().enumerate() {
         let is_one_name = Path::new(name).file_name() == Some(name.as_ref());
         ensure!(is_one_name, "`{name}` cannot come from the image alone: only names in the root can, such as `usr`");
         if source_dir.join(name).symlink_metadata().is_err() && !options.image_only[..index].contains(name) {
-            image.create(ROOT, name.as_bytes(), &NewNode::new(Kind::Directory, 0o755)).with_context(cannot_write)?;
+            let made = image.create(ROOT, name.as_bytes(), &NewNode::new(Kind::Directory, 0o755));
+            directories.insert(name.into(), made.with_context(cannot_write)?);
         }
     }
-    let mut walk = Walk { source_dir, options, image, linked: HashMap::new(), modified: Vec::new() };
+    let mut walk = Walk { source_dir, options, image, directories, linked: HashMap::new(), modified: Vec::new() };
     walk.add_all()?;
+    for (relative, contents) in walk.options.added {
+        walk.add_new(relative, contents).with_context(|| format!("cannot add /{} to the image", relative.display()))?;
+    }
     for (ino, modified) in walk.modified {
         walk.image.set_time(ino, latest.clamp(modified)).with_context(cannot_write)?;
     }
@@ -88,6 +96,7 @@ struct Walk<'a> {
     source_dir: &'a Path,
     options: ImageOptions<'a>,
     image: ImageBuilder,
+    directories: HashMap<PathBuf, Ino>,
     /// The files with several names, by their device and inode on the host.
     linked: HashMap<(u64, u64), Ino>,
     /// The times are set last, since adding a name changes its directory's.
@@ -103,10 +112,33 @@ impl Walk<'_> {
                 let relative = relative.join(&name);
                 let added = self.add(&relative, dir, name.as_bytes());
                 let added = added.with_context(|| format!("cannot add {} to the image", path.join(name).display()))?;
-                directories.extend(added.map(|subdirectory| (relative, subdirectory)));
+                if let Some(subdirectory) = added {
+                    self.directories.insert(relative.clone(), subdirectory);
+                    directories.push((relative, subdirectory));
+                }
             }
         }
         Ok(())
+    }
+
+    fn add_new(&mut self, relative: &Path, contents: &Path) -> Result<()> {
+        let ino = self.create_new(relative, Kind::Regular)?;
+        self.fill(ino, contents)
+    }
+
+    fn create_new(&mut self, relative: &Path, kind: Kind) -> Result<Ino> {
+        let (parent, name) = relative.parent().zip(relative.file_name()).context("it has no name")?;
+        if !self.directories.contains_key(parent) {
+            let made = self.create_new(parent, Kind::Directory)?;
+            self.directories.insert(parent.to_owned(), made);
+        }
+        Ok(self.image.create(self.directories[parent], name.as_bytes(), &NewNode::new(kind, 0o755))?)
+    }
+
+    fn fill(&mut self, ino: Ino, contents: &Path) -> Result<()> {
+        let write = |offset, data: &[u8]| anyhow::Ok(self.image.write(ino, offset, data)?);
+        let size = read_blocks(&File::open(contents)?, self.options.progress, write)?;
+        Ok(self.image.set_size(ino, size)?)
     }
 
     /// Returns the new inode if it is a directory.
@@ -124,10 +156,7 @@ impl Walk<'_> {
         let ino = self.image.create(dir, name, &node_like(&metadata, &target)?)?;
         self.modified.push((ino, (metadata.mtime(), metadata.mtime_nsec())));
         if metadata.is_file() {
-            let file = File::open((self.options.contents)(relative).unwrap_or(path))?;
-            let write = |offset, data: &[u8]| anyhow::Ok(self.image.write(ino, offset, data)?);
-            let size = read_blocks(&file, self.options.progress, write)?;
-            self.image.set_size(ino, size)?;
+            self.fill(ino, &(self.options.contents)(relative).unwrap_or(path))?;
             if metadata.nlink() > 1 && self.image.can_link(ino, dir, name) {
                 self.linked.insert(identity, ino);
             }

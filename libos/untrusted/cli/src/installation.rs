@@ -24,6 +24,19 @@ pub fn enclave() -> Result<PathBuf> {
     Ok(program.ancestors().nth(2).unwrap_or(&program).join("lib/occlum/enclave"))
 }
 
+/// The toolchain's libraries with window guards: those of OCCLUM_TOOLCHAIN, or of the `occlum-gcc` that came with the
+/// enclave image. A package has no toolchain.
+pub fn libraries() -> Option<PathBuf> {
+    let toolchain = match env::var_os("OCCLUM_TOOLCHAIN").filter(|path| !path.is_empty()) {
+        Some(path) => path::absolute(path).ok()?,
+        None => {
+            let compiler = enclave().ok()?.parent()?.join("../../bin/occlum-gcc").canonicalize().ok()?;
+            compiler.ancestors().nth(2)?.to_owned()
+        }
+    };
+    Some(toolchain.join("sysroot/window/usr/lib"))
+}
+
 pub fn this_program() -> Result<PathBuf> {
     env::current_exe().context("cannot find where occlum is installed")
 }

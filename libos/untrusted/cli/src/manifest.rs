@@ -10,7 +10,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
@@ -28,11 +28,15 @@ use crate::text::quoted;
 
 pub type Digest = [u8; 32];
 
+/// The most symbolic links in one path, as on Linux.
+pub const MAX_LINKS: u32 = 40;
+
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     /// The digest of `Occlum.json`.
     pub settings: Digest,
-    /// The digest of what the image depends on apart from its files: the keys and the tools' versions.
+    /// The digest of what the image depends on apart from its files: the keys, the tools' versions, and the
+    /// libraries that the build adds.
     pub recipe: Digest,
     /// Tells whether `build/image` is still the file that the build wrote.
     pub image_file: Stamp,
@@ -167,6 +171,32 @@ impl Tree {
         self.0.get(name.as_os_str().as_bytes())
     }
 
+    /// Where `path` leads with this tree as the root, whether or not anything is there. Gives nothing if it leads
+    /// through a file or round a loop.
+    pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        self.descend(PathBuf::new(), path, &mut 0)
+    }
+
+    fn descend(&self, mut current: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf> {
+        for component in path.components() {
+            if let Some(Entry { contents: Contents::File { .. }, .. }) = self.get(&current) {
+                return None;
+            }
+            match component {
+                Component::Normal(name) => current.push(name),
+                Component::RootDir => current.clear(),
+                Component::ParentDir => drop(current.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+            if let Some(Entry { contents: Contents::Symlink { target }, .. }) = self.get(&current) {
+                *links = Some(*links + 1).filter(|links| *links <= MAX_LINKS)?;
+                current.pop();
+                current = self.descend(current, as_path(target), links)?;
+            }
+        }
+        Some(current)
+    }
+
     /// The sum of the files' sizes.
     pub fn size(&self) -> u64 {
         self.0.values().map(|entry| if let Contents::File { size, .. } = entry.contents { size } else { 0 }).sum()
@@ -204,12 +234,8 @@ impl Entry {
         self.mode == other.mode && self.contents == other.contents
     }
 
-    /// The digest of a program: an ELF file that someone may execute. Any other file is data.
-    pub fn program(&self) -> Option<&Digest> {
-        match &self.contents {
-            Contents::File { digest, is_elf: true, .. } if self.mode & 0o111 != 0 => Some(digest),
-            _ => None,
-        }
+    pub fn is_executable(&self) -> bool {
+        self.mode & 0o111 != 0
     }
 }
 

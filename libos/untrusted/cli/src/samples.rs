@@ -31,7 +31,8 @@ fn a_stale_configuration_is_not_read() {
 fn manifest() {
     let manifest = Manifest::load(&sample("manifest-v1")).unwrap().unwrap();
     let entry = |name| manifest.tree.get(Path::new(name)).unwrap();
-    assert!(entry("bin/hello").program().is_some());
+    assert!(entry("bin/hello").is_executable());
+    assert!(matches!(entry("bin/hello").contents, Contents::File { is_elf: true, .. }));
     assert!(entry("bin/hi").contents == Contents::Symlink { target: b"hello".to_vec() });
     assert!(matches!(entry("etc/group").contents, Contents::File { size: 10, is_elf: false, .. }));
     assert!(entry("etc").contents == Contents::Directory && entry("etc").mode == 0o755);

@@ -67,7 +67,10 @@ pub fn copy_bom(options: &Options) -> Result<()> {
     let (documents, includes_base) = read_all(options)?;
     let bills = documents.iter().map(Bill::read).collect::<Result<Vec<_>>>()?;
     if bills.iter().any(|bill| bill.mentions_autodep) {
-        eprintln!("occlum: note: autodep has no effect here, since programs are linked statically");
+        eprintln!(
+            "occlum: note: autodep has no effect here; `occlum build` adds the toolchain's libraries, and names any \
+             other that is missing"
+        );
     }
     let mut plan = Plan::new(&options.root)?;
     let mistakes: Vec<_> = bills.iter().flat_map(|bill| plan.add(bill)).collect();

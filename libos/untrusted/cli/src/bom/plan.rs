@@ -16,14 +16,12 @@ use super::bill::{Action, Bill, Step};
 use super::directory;
 use crate::files::{PathContext, if_exists};
 use crate::instance::{IMAGE_FILES, IMAGE_SKELETON};
-use crate::manifest::Digest;
+use crate::manifest::{Digest, MAX_LINKS};
 use crate::text::quoted;
 
 /// What the original's `base.yaml` makes beyond the directories of a new instance.
 const MORE_BASE_DIRECTORIES: [&str; 6] = ["ext2", "host", "lib64", "opt", "sbin", "sys"];
 const DIRECTORY_MODE: u32 = 0o755;
-/// As on Linux.
-const MAX_LINKS: u32 = 40;
 
 pub enum Item {
     Directory { mode: u32 },

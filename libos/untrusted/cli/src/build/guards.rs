@@ -9,15 +9,15 @@ use indicatif::BinaryBytes;
 use occlum_abi::pool::Pool;
 use occlum_abi::{Config, Guards};
 
+use super::objects::{self, Objects, Role};
 use super::sign::Signer;
 use crate::files::PathContext;
-use crate::manifest::{Tree, shown_path};
-use crate::text::{counted, quoted};
+use crate::text::counted;
 
-/// How far before the end of a signed program its guard kind starts.
-const KIND_FROM_END: i64 = 16;
+/// How far before the end of a signed file its guard kind starts.
+const KIND_FROM_END: i64 = 24;
 
-/// What the verifier has signed the program as.
+/// What the verifier has signed the file as.
 fn is_signed_for_mpx(signed: &Path) -> io::Result<bool> {
     let (mut file, mut kind) = (File::open(signed)?, [0; 4]);
     file.seek(SeekFrom::End(-KIND_FROM_END))?;
@@ -25,12 +25,12 @@ fn is_signed_for_mpx(signed: &Path) -> io::Result<bool> {
     Ok(u32::from_le_bytes(kind) == Guards::Mpx as u32)
 }
 
-/// Gives `config` the `pool` if the programs, which are signed, have MPX guards. Fails if only some do.
-pub fn configure(config: Config, pool: Pool, tree: &Tree, signer: &Signer) -> Result<Config> {
+/// Gives `config` the `pool` if the signed objects of `image/` have MPX guards. Fails if only some do.
+pub fn configure(config: Config, pool: Pool, objects: &Objects, signer: &Signer) -> Result<Config> {
     let (mut window, mut mpx) = (Vec::new(), Vec::new());
-    for (path, program) in tree.entries().filter_map(|(path, entry)| Some((path, entry.program()?))) {
-        let signed = signer.signed_copy(program);
-        if is_signed_for_mpx(&signed).cannot("read", &signed)? { &mut mpx } else { &mut window }.push(path);
+    for (path, object) in objects.iter().filter(|(_, object)| object.role != Role::Added) {
+        let Some(signed) = signer.signed_copy(object) else { continue };
+        if is_signed_for_mpx(&signed).cannot("read", &signed)? { &mut mpx } else { &mut window }.push((path, object));
     }
     match (&window[..], &mpx[..]) {
         (_, []) => Ok(config),
@@ -42,13 +42,13 @@ pub fn configure(config: Config, pool: Pool, tree: &Tree, signer: &Signer) -> Re
             );
             Ok(Config { pool: Some(pool), max_threads: config.max_threads.min(pool.threads), ..config })
         }
-        ([with_window, ..], [with_mpx, ..]) => bail!(
+        ([(window_path, with_window), ..], [(mpx_path, with_mpx), ..]) => bail!(
             "an instance runs one kind of guards, but image/ has {} with window guards, such as {}, and {} with MPX \
              guards, such as {}; compile them all with the same --guards",
-            counted(window.len(), "program"),
-            quoted(shown_path(with_window)),
+            objects::count(window.iter().map(|(_, object)| *object)),
+            with_window.shown(window_path),
             mpx.len(),
-            quoted(shown_path(with_mpx))
+            with_mpx.shown(mpx_path)
         ),
     }
 }

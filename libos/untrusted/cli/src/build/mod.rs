@@ -1,4 +1,4 @@
-//! `occlum build`: verifies and signs the programs, encrypts the image, and measures and signs the enclave.
+//! `occlum build`: verifies and signs the objects, encrypts the image, and measures and signs the enclave.
 //!
 //! The same settings, files and keys give the same bytes. The results replace the last build's together, so a build
 //! that is refused or interrupted leaves that one as it was. The volume is only read, but for its move from a default
@@ -6,7 +6,10 @@
 
 mod data;
 mod guards;
+mod headers;
+mod libraries;
 pub mod mode;
+mod objects;
 mod policy;
 pub mod progress;
 mod secrets;
@@ -26,6 +29,7 @@ use sha2::{Digest as _, Sha256};
 
 use self::data::Data;
 use self::mode::{Choice, SgxMode};
+use self::objects::{Object, Objects, Role};
 use self::secrets::Secrets;
 use self::sign::{RULES_VERSION, Signer};
 use crate::built::KeyFiles;
@@ -56,7 +60,7 @@ pub struct Options {
     #[arg(long)]
     debug: bool,
 
-    /// Verify every program again and rewrite the image, even if nothing has changed
+    /// Verify every program and shared object again and rewrite the image, even if nothing has changed
     #[arg(short, long)]
     force: bool,
 }
@@ -94,18 +98,25 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
         warn_about(instance, &settings);
     }
     let tree = scan(instance, earlier.as_ref())?;
-    let recipe = recipe(&image_key, &verifier_key, &settings)?;
+    let (mut objects, unguarded) = objects::find(instance, &tree)?;
+    let unmet = libraries::complete(instance, &tree, &settings.env, &mut objects)?;
+    let recipe = recipe(&image_key, &verifier_key, &settings, &objects)?;
     let earlier = earlier.filter(|earlier| earlier.recipe == recipe);
     let has_same_signer =
         signature::read(instance)?.is_some_and(|it| occlum_sign::mrsigner(&it) == signing_key.mrsigner());
     let searched = earlier.as_ref().filter(|_| has_same_signer).map(|earlier| &earlier.tree);
     Secrets::new(instance, &image_key, signing_key.mrsigner(), verifier_key).check(&settings_bytes, &tree, searched)?;
-    let signer = Signer::sign_all(instance, verifier_key, &tree, options.force)?;
-    let config = guards::configure(config, settings.pool, &tree, &signer)?;
+    let signer = Signer::sign_all(instance, verifier_key, &objects, options.force)?;
+    let config = guards::configure(config, settings.pool, &objects, &signer)?;
+    objects::note_unguarded(&unguarded);
+    unmet.note();
 
     let (image_root, new_image) = match earlier {
         Some(earlier) if earlier.tree.is(&tree) && image_is_intact(instance, &earlier) => (earlier.image_root, None),
-        _ => write_image(instance, &tree, &signer, &image_key.key, &settings).map(|(root, new)| (root, Some(new)))?,
+        _ => {
+            let (root, new) = write_image(instance, &tree, &objects, &signer, &image_key.key, &settings)?;
+            (root, Some(new))
+        }
     };
     let config = Config { verifier_key, image_root, ..config };
     let enclave = Enclave::read()?;
@@ -132,6 +143,10 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     rekey::retire_default_key(instance, &image_key)?;
     install(&lock, results).cannot("write to", &instance.build_directory())?;
     signer.prune();
+    let added: Vec<_> = added(&objects).map(|(path, _)| quoted(Path::new("/").join(path))).collect();
+    if !added.is_empty() {
+        eprintln!("Added from the toolchain: {}", added.join(", "));
+    }
     eprintln!("{summary}");
     choice.announce(&config);
     Ok(())
@@ -147,8 +162,15 @@ fn install(lock: &File, results: Vec<NewFile>) -> io::Result<()> {
 /// Writes the last build's files again, as an image under `key`. The caller has found that build up to date.
 pub fn image_under(instance: &Instance, config: &Config, key: &Key) -> Result<(Digest, NewFile)> {
     let manifest = Manifest::load(&instance.manifest_file())?.context("build/ is damaged; run `occlum build`")?;
-    let signer = Signer::sign_all(instance, config.verifier_key, &manifest.tree, false)?;
-    write_image(instance, &manifest.tree, &signer, key, &Settings::parse(&instance.read_settings()?)?)
+    let settings = Settings::parse(&instance.read_settings()?)?;
+    let (mut objects, _) = objects::find(instance, &manifest.tree)?;
+    libraries::complete(instance, &manifest.tree, &settings.env, &mut objects)?;
+    let signer = Signer::sign_all(instance, config.verifier_key, &objects, false)?;
+    write_image(instance, &manifest.tree, &objects, &signer, key, &settings)
+}
+
+fn added(objects: &Objects) -> impl Iterator<Item = (&Path, &Object)> {
+    objects.iter().filter(|(_, object)| object.role == Role::Added).map(|(path, object)| (path.as_path(), object))
 }
 
 fn warn_about(instance: &Instance, settings: &Settings) {
@@ -185,11 +207,12 @@ fn scan(instance: &Instance, earlier: Option<&Manifest>) -> Result<Tree> {
     Tree::scan(&instance.image_directory(), earlier, &progress::bytes_without_total("Reading image/"))
 }
 
-/// The digest of all that the image depends on apart from its files.
-fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings) -> Result<Digest> {
+/// The digest of all that the image depends on apart from the files of `image/`.
+fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings, objects: &Objects) -> Result<Digest> {
     let versions = (env!("CARGO_PKG_VERSION"), RULES_VERSION);
     let SourceDateEpoch(latest) = SourceDateEpoch::from_environment()?;
-    let inputs = (versions, image_key.id(), verifier_key, &settings.image_only, latest);
+    let added: Vec<_> = added(objects).map(|(path, object)| (path.as_os_str(), object.digest)).collect();
+    let inputs = (versions, image_key.id(), verifier_key, &settings.image_only, latest, added);
     Ok(Sha256::digest(occlum_abi::encode(&inputs)).into())
 }
 
@@ -202,15 +225,18 @@ fn image_is_intact(instance: &Instance, manifest: &Manifest) -> bool {
 fn write_image(
     instance: &Instance,
     tree: &Tree,
+    objects: &Objects,
     signer: &Signer,
     key: &Key,
     settings: &Settings,
 ) -> Result<(Digest, NewFile)> {
     let new = NewFile::create(&instance.image_file(), 0o666).cannot("write", &instance.image_file())?;
     let progress = progress::bytes("Encrypting", tree.size());
+    let added: Vec<_> = added(objects).filter_map(|(path, object)| Some((path, signer.signed_copy(object)?))).collect();
     let options = ImageOptions {
         image_only: &settings.image_only,
-        contents: &|name| Some(signer.signed_copy(tree.get(name)?.program()?)),
+        contents: &|name| signer.signed_copy(objects.get(name)?),
+        added: &added,
         progress: &|bytes| progress.inc(bytes),
     };
     let source = instance.image_directory();

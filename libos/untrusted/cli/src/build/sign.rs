@@ -1,6 +1,6 @@
-//! Has the verifier check and sign a copy of each program. The user's files are never written.
+//! Has the verifier check and sign a copy of each object. The user's files are never written.
 //!
-//! A signed copy is kept under a name that covers the program's contents, the key and the version of the verifier's
+//! A signed copy is kept under a name that covers the object's contents, the key and the version of the verifier's
 //! rules, so none is verified twice. A copy gets that name only once the verifier has accepted it. The name ends with
 //! the copy's own digest, so one that has been damaged since is made again.
 
@@ -18,23 +18,27 @@ use occlum_fs_tools::atomic::Scratch;
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256};
 
+use super::objects::{self, Object, Objects, Role};
 use super::progress;
 use crate::files::PathContext;
 use crate::installation;
 use crate::instance::Instance;
 use crate::keys::Key;
-use crate::manifest::{Digest, Tree, shown_path};
-use crate::text::{counted, quoted};
+use crate::manifest::Digest;
+use crate::text::quoted;
 
 /// The version of the verifier's rules that the loader asks for.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
 
 /// The most files for one run of the verifier, which keeps its command line short.
 const BATCH_SIZE: usize = 256;
+/// A verifier takes about as long to start as to check so many bytes.
+const START_COST: u64 = 256 << 10;
 
 pub struct Signer<'a> {
     instance: &'a Instance,
     public_key: Key,
+    force: bool,
     /// The intact signed copies, by the start of their names.
     copies: BTreeMap<String, PathBuf>,
 }
@@ -47,55 +51,47 @@ struct Verdict {
     message: String,
 }
 
-/// A program's name in the cache, with its signed copy or the reason for which it was rejected.
+/// The objects that have the same contents, with their paths, by their name in the cache.
+type Twins<'a> = BTreeMap<String, Vec<(&'a Path, &'a Object)>>;
+
+/// An object's name in the cache, with its signed copy or the reason for which it was rejected.
 type Judged = (String, Result<PathBuf, String>);
 
 impl<'a> Signer<'a> {
-    /// Signs each program that has no signed copy yet, or all if `force`. Reports every rejection before it fails.
-    pub fn sign_all(instance: &'a Instance, public_key: Key, tree: &Tree, force: bool) -> Result<Self> {
-        let mut signer = Self { instance, public_key, copies: BTreeMap::new() };
-        let mut programs = BTreeMap::<String, Vec<&Path>>::new();
-        for (path, entry) in tree.entries() {
-            if let Some(digest) = entry.program() {
-                programs.entry(signer.cache_name(digest)).or_default().push(path);
-            }
+    /// Signs each object that has no signed copy yet, or all if `force`. Reports every rejection before it fails.
+    pub fn sign_all(instance: &'a Instance, public_key: Key, objects: &Objects, force: bool) -> Result<Self> {
+        let mut signer = Self { instance, public_key, force, copies: BTreeMap::new() };
+        let mut twins = Twins::new();
+        for (path, object) in objects {
+            twins.entry(signer.cache_name(object)).or_default().push((path, object));
         }
         let cache = instance.signed_directory();
         fs::create_dir_all(&cache).cannot("create", &cache)?;
         if !force {
-            signer.copies = intact_copies(&cache, |name| programs.contains_key(name)).cannot("read", &cache)?;
+            signer.copies = intact_copies(&cache, |name| twins.contains_key(name)).cannot("read", &cache)?;
         }
-        let total = programs.len();
-        programs.retain(|name, _| !signer.copies.contains_key(name));
+        let unchanged = signer.copies.len();
 
         let mut rejected = Vec::new();
-        for (name, verdict) in signer.verify(&programs)? {
+        for (name, verdict) in signer.verify(&twins)? {
             match verdict {
                 Ok(copy) => drop(signer.copies.insert(name, copy)),
-                Err(message) => rejected.extend(programs[&name].iter().map(|path| (shown_path(path), message.clone()))),
+                Err(message) => rejected.extend(twins[&name].iter().map(|&(path, it)| (path, it, message.clone()))),
             }
         }
-        if !rejected.is_empty() {
-            rejected.sort();
-            for (path, message) in &rejected {
-                eprintln!("occlum: {}: {message}", quoted(path));
-            }
-            bail!(
-                "the verifier rejected {}; rebuild with occlum-gcc, or `chmod -x` a file that is only data",
-                counted(rejected.len(), "program")
-            );
-        }
-        eprintln!("Verified {} ({} unchanged)", counted(total, "program"), total - programs.len());
+        report(rejected)?;
+        let signed = signer.copies.keys().map(|name| twins[name][0].1);
+        eprintln!("Verified {} ({unchanged} unchanged)", objects::count(signed));
         Ok(signer)
     }
 
-    /// The signed copy of one of the tree's programs.
-    pub fn signed_copy(&self, program: &Digest) -> PathBuf {
-        self.copies[&self.cache_name(program)].clone()
+    /// Gives nothing for an object that stays data.
+    pub fn signed_copy(&self, object: &Object) -> Option<PathBuf> {
+        self.copies.get(&self.cache_name(object)).cloned()
     }
 
-    fn cache_name(&self, program: &Digest) -> String {
-        let hasher = Sha256::new().chain_update(program).chain_update(self.public_key);
+    fn cache_name(&self, object: &Object) -> String {
+        let hasher = Sha256::new().chain_update(object.digest).chain_update(self.public_key);
         hex::encode(hasher.chain_update(RULES_VERSION.to_le_bytes()).finalize())
     }
 
@@ -108,25 +104,28 @@ impl<'a> Signer<'a> {
         }
     }
 
-    /// Verifies on every CPU, and moves the accepted copies into the cache.
-    fn verify(&self, programs: &BTreeMap<String, Vec<&Path>>) -> Result<Vec<Judged>> {
-        if programs.is_empty() {
+    /// Verifies what has no copy yet, on every CPU, and moves the accepted copies into the cache.
+    fn verify(&self, twins: &Twins) -> Result<Vec<Judged>> {
+        if twins.len() == self.copies.len() {
             return Ok(Vec::new());
         }
         let cache = self.instance.signed_directory();
         let staging = Scratch::inside(&cache).cannot("write to", &cache)?;
-        let mut copies = Vec::new();
-        for (name, paths) in programs {
-            let mut source = File::open(self.instance.image_directory().join(paths[0])).cannot("read", paths[0])?;
-            let size = File::create(staging.path().join(name)).and_then(|mut copy| io::copy(&mut source, &mut copy));
-            copies.push((size.cannot("copy", &shown_path(paths[0]))?, name.as_str()));
+        let mut files = Vec::new();
+        for (name, twins) in twins.iter().filter(|(name, _)| !self.copies.contains_key(*name)) {
+            let ((path, object), staged) = (twins[0], staging.path().join(name));
+            let copy = || {
+                let size = io::copy(&mut File::open(&object.source)?, &mut File::create(&staged)?)?;
+                io::Result::Ok((size, digest_of(&staged)?))
+            };
+            let (size, digest) = copy().with_context(|| format!("cannot copy {}", object.shown(path)))?;
+            if digest != object.digest {
+                bail!("{} has changed during the build; run `occlum build` again", object.shown(path));
+            }
+            files.push((size, name.as_str()));
         }
-        // Dealing the files out by size gives each verifier about the same work.
-        copies.sort();
-        let workers = thread::available_parallelism().map_or(1, NonZero::get).min(copies.len());
-        let progress = progress::count("Verifying", copies.len());
-        let work = |worker: usize| -> Result<Vec<Judged>> {
-            let share: Vec<_> = copies.iter().rev().skip(worker).step_by(workers).map(|(_, name)| *name).collect();
+        let progress = progress::count("Verifying", files.len());
+        let work = |share: Vec<&str>| -> Result<Vec<Judged>> {
             let mut judged = Vec::new();
             for batch in share.chunks(BATCH_SIZE) {
                 judged.extend(self.run_verifier(staging.path(), batch, &progress)?);
@@ -134,7 +133,7 @@ impl<'a> Signer<'a> {
             Ok(judged)
         };
         let results: Result<Vec<_>> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..workers).map(|worker| scope.spawn(move || work(worker))).collect();
+            let threads: Vec<_> = share_out(files).into_iter().map(|share| scope.spawn(move || work(share))).collect();
             threads.into_iter().map(|thread| thread.join().expect("a worker returns its errors")).collect()
         });
         Ok(results?.into_iter().flatten().collect())
@@ -146,6 +145,7 @@ impl<'a> Signer<'a> {
         let mut child = Command::new(&verifier)
             .args(["--json", "--sign"])
             .arg(self.instance.verifier_key_file())
+            .args(self.force.then_some("--force"))
             .args(names)
             .current_dir(staging)
             .stdin(Stdio::null())
@@ -162,7 +162,7 @@ impl<'a> Signer<'a> {
                 bail!("the verifier reported on {:?}, which it was not given", verdict.file);
             } else if verdict.signed {
                 let staged = staging.join(&verdict.file);
-                let digest = digest_of(&staged).cannot("read", &staged)?;
+                let digest = hex::encode(digest_of(&staged).cannot("read", &staged)?);
                 let signed = self.instance.signed_directory().join(format!("{}-{digest}", verdict.file));
                 fs::rename(staged, &signed).cannot("write", &signed)?;
                 judged.push((verdict.file, Ok(signed)));
@@ -181,6 +181,43 @@ impl<'a> Signer<'a> {
     }
 }
 
+/// Shares the files out among verifiers, at most one for each CPU, so that they finish at about the same time.
+fn share_out(mut files: Vec<(u64, &str)>) -> Vec<Vec<&str>> {
+    let worth_starting = 1 + files.iter().map(|(size, _)| size).sum::<u64>() / START_COST;
+    let cpus = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut shares = vec![(0, Vec::new()); cpus.min(files.len()).min(worth_starting as usize)];
+    files.sort();
+    for (size, name) in files.into_iter().rev() {
+        let (load, names) = shares.iter_mut().min_by_key(|(load, _)| *load).expect("there is a share for a file");
+        *load += size;
+        names.push(name);
+    }
+    shares.into_iter().map(|(_, names)| names).collect()
+}
+
+/// Prints each rejection, and fails unless all of those files may stay as data.
+fn report(mut rejected: Vec<(&Path, &Object, String)>) -> Result<()> {
+    rejected.sort_by_key(|(path, ..)| *path);
+    let mut fatal = Vec::new();
+    for (path, object, message) in rejected {
+        if object.role == Role::Library {
+            eprintln!("occlum: note: {} is taken as data, and no program can load it: {message}", object.shown(path));
+        } else {
+            eprintln!("occlum: {}: {message}", object.shown(path));
+            fatal.push(object);
+        }
+    }
+    if fatal.iter().any(|object| object.role == Role::Added) {
+        bail!("the verifier rejected a library of the toolchain; build or install Occlum again");
+    } else if !fatal.is_empty() {
+        bail!(
+            "the verifier rejected {}; rebuild with occlum-gcc, or `chmod -x` a file that is only data",
+            objects::count(fatal)
+        );
+    }
+    Ok(())
+}
+
 fn intact_copies(cache: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<BTreeMap<String, PathBuf>> {
     let mut copies = BTreeMap::new();
     for entry in fs::read_dir(cache)? {
@@ -188,7 +225,7 @@ fn intact_copies(cache: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<B
         if let Some((name, digest)) = entry.file_name().to_string_lossy().split_once('-')
             && is_wanted(name)
             && entry.file_type()?.is_file()
-            && digest_of(&entry.path()).is_ok_and(|found| found == digest)
+            && digest_of(&entry.path()).is_ok_and(|found| hex::encode(found) == digest)
         {
             copies.insert(name.to_owned(), entry.path());
         }
@@ -196,12 +233,12 @@ fn intact_copies(cache: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<B
     Ok(copies)
 }
 
-fn digest_of(path: &Path) -> io::Result<String> {
+pub fn digest_of(path: &Path) -> io::Result<Digest> {
     let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, File::open(path)?), Sha256::new());
     while let chunk @ [_, ..] = file.fill_buf()? {
         hasher.update(chunk);
         let length = chunk.len();
         file.consume(length);
     }
-    Ok(hex::encode(hasher.finalize()))
+    Ok(hasher.finalize().into())
 }
