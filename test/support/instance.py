@@ -9,6 +9,9 @@ from pathlib import Path
 
 from support.tools import DEFAULT_TIMEOUT, OCCLUM, ROOT, Argument, Result, run
 
+# Many instances have the same programs and libraries, each under another key.
+VERDICTS = ROOT / "build/test-verdicts"
+
 # Settings for MPX guards that make an enclave of 256 MiB, which starts and spawns quickly under QEMU.
 SMALL_POOL = {
     "domain_pool": {
@@ -72,6 +75,7 @@ class Instance:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Result:
         """Runs any `occlum` subcommand in the instance."""
+        env = {"OCCLUM_VERIFY_CACHE": str(VERDICTS), **(env or {})}
         return run(OCCLUM, *arguments, cwd=self.directory, stdin=stdin, env=env, timeout=timeout)
 
     def build(self, *options: Argument) -> "Instance":

@@ -4,6 +4,7 @@ import argparse
 import gc
 import io
 import json
+import os
 import signal
 import sys
 import time
@@ -11,9 +12,11 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import files, signature, zydis
-from .disassembly import Progress
+from .disassembly import MAX_FORMS, Progress
 from .errors import Rejection, Unusable
-from .verify import GUARD_KINDS, Violation, verify
+from .forms import FormTable
+from .verdicts import VARIABLE, Verdicts
+from .verify import GUARD_KINDS, Verdict, Violation, check_shape, verify
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -72,14 +75,32 @@ class ProgressLine:
             print(self._ERASE, end="", file=sys.stderr, flush=True)
 
 
-def _process(path: str, key: "Ed25519PrivateKey | None", force: bool, progress: Progress) -> Report:
+class Judge:
+    """Verifies the files of one run. Most of a small file's time goes to decoding forms, so they share those."""
+
+    def __init__(self, force: bool) -> None:
+        self._forms = FormTable()
+        self._verdicts = Verdicts(os.environ[VARIABLE]) if os.environ.get(VARIABLE) and not force else None
+
+    def verify(self, file: bytes, progress: Progress) -> Verdict:
+        if self._verdicts and self._verdicts.has(file):
+            return Verdict(check_shape(file).guard_kind, None)
+        if self._forms.count > MAX_FORMS // 2:
+            self._forms = FormTable()
+        verdict = verify(file, progress, self._forms)
+        if self._verdicts and not verdict.violation:
+            self._verdicts.add(file)
+        return verdict
+
+
+def _process(path: str, judge: Judge, key: "Ed25519PrivateKey | None", force: bool, progress: Progress) -> Report:
     try:
         contents = files.read_program(path)
         # The loader takes such a file as it is, so no verdict could add to what it may do.
         if key and not force and (guard_kind := signature.signed_kind(contents, key)) in GUARD_KINDS:
             return Report(Status.ACCEPTED, "unchanged since it was signed", guard_kind, signed=True)
         file = signature.strip_trailer(contents)
-        guard_kind, violation = verify(file, progress)
+        guard_kind, violation = judge.verify(file, progress)
         if violation or guard_kind is None:
             return Report(Status.REJECTED, str(violation), guard_kind, violation=violation)
         if key is None:
@@ -98,15 +119,17 @@ def _process(path: str, key: "Ed25519PrivateKey | None", force: bool, progress: 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="occlum-verify",
-        description="Check that programs stay inside their domains, so that the LibOS may load them.",
+        description="Check that programs and shared objects stay in their domains, so that the LibOS may load them.",
         epilog="Exit status: 0 if every file is accepted, 1 if one is rejected, 2 if one is unreadable.\n\n"
         "Examples:\n  occlum-verify hello\n  occlum-verify --json image/bin/*",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a program built with occlum-gcc")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a program or shared object built with occlum-gcc")
     parser.add_argument("--json", action="store_true", help="print one JSON object per file, each on its own line")
     parser.add_argument("--sign", metavar="KEY", help="sign accepted files in place with this Ed25519 key (PKCS#8 PEM)")
-    parser.add_argument("--force", action="store_true", help="with --sign, verify even a file that KEY has signed")
+    parser.add_argument(
+        "--force", action="store_true", help="verify even a file that KEY has signed, or that is cached"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="do not list accepted files")
     return parser.parse_intermixed_args()
 
@@ -114,11 +137,11 @@ def _parse_arguments() -> argparse.Namespace:
 def _run(arguments: argparse.Namespace) -> Status:
     zydis.load()
     key = None if arguments.sign is None else signature.load_key(arguments.sign)
-    worst = Status.ACCEPTED
+    judge, worst = Judge(arguments.force), Status.ACCEPTED
     for path in arguments.files:
         progress = ProgressLine(path)
         try:
-            report = _process(path, key, arguments.force, progress.update)
+            report = _process(path, judge, key, arguments.force, progress.update)
         finally:
             progress.erase()
         if arguments.json:

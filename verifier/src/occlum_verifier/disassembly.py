@@ -36,14 +36,14 @@ class Disassembly:
     `data` spans the program's other segments. Only the rules for MPX guards may depend on it or on `address`.
     """
 
-    def __init__(self, code: bytes, address: int, data: range = range(0)) -> None:
+    def __init__(self, code: bytes, address: int, data: range = range(0), forms: FormTable | None = None) -> None:
         if len(code) > MAX_CODE_SIZE:
             raise Rejection(Rule.CODE_LIMIT, f"more than {MAX_CODE_SIZE >> 20} MiB of code; split the program")
         self.code = code
         self.address = address
         self.data = data
         self._sites: defaultdict[Form, array[int]] = defaultdict(lambda: array("I"))
-        self._forms = FormTable()
+        self._forms = forms or FormTable()
         self._marks = bytearray(len(code))
 
     def by_form(self) -> Iterable[tuple[Form, Sequence[int]]]:

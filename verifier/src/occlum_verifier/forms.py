@@ -155,13 +155,14 @@ class Form:
 
 
 class FormTable:
-    """Finds the form of an instruction, calling Zydis only for a head that it has not met."""
+    """Finds the form of an instruction, calling Zydis only for a head that it has not met. Files can share one."""
 
     def __init__(self) -> None:
         self._decoder = zydis.Decoder()
         # A trie over the bytes of heads, with forms as leaves. No head begins with another one, since a decoder knows
         # where the head ends without looking further.
         self._root: dict[int, Any] = {}
+        self.count = 0
 
     def at(self, code: bytes, offset: int) -> Form | None:
         """The form at `offset`, or None if there is no instruction. It may be longer than the rest of `code`."""
@@ -186,4 +187,5 @@ class FormTable:
         for byte in form.head[:-1]:
             node = node.setdefault(byte, {})
         node[form.head[-1]] = form
+        self.count += 1
         return form

@@ -1,5 +1,6 @@
 """The signature trailer that docs/internals/abi.md describes, by which the loader knows that a file was accepted."""
 
+import hashlib
 import struct
 from typing import TYPE_CHECKING
 
@@ -90,6 +91,4 @@ def _message(claims: bytes, hashes: bytes) -> bytes:
 
 
 def _sha256(data: bytes | memoryview) -> bytes:
-    import hashlib
-
     return hashlib.sha256(data).digest()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from . import control, elf, memory, symbols, zydis
 from .disassembly import Disassembly, Progress
 from .errors import STAGE_NAMES, Rejection, Rule
+from .forms import FormTable
 from .guards import GuardKind, GuardMap
 from .mpx import MPX
 from .window import WINDOW
@@ -38,14 +39,14 @@ class Verdict(NamedTuple):
     violation: Violation | None
 
 
-def verify(file: bytes, progress: Progress = lambda _: None) -> Verdict:
+def verify(file: bytes, progress: Progress = lambda _: None, forms: FormTable | None = None) -> Verdict:
     """Judges `file`, which has no signature trailer. Raises Unusable if it is not a whole ELF file."""
     try:
         program = check_shape(file)
     except Rejection as rejection:
         return Verdict(None, Violation(rejection.rule, rejection.detail))
     try:
-        check_code(program.code, program.code_address, GUARD_KINDS[program.guard_kind], progress, program.data)
+        check_code(program.code, program.code_address, GUARD_KINDS[program.guard_kind], progress, program.data, forms)
     except Rejection as rejection:
         return Verdict(program.guard_kind, _locate(rejection, file, program))
     return Verdict(program.guard_kind, None)
@@ -61,10 +62,15 @@ def check_shape(file: bytes) -> elf.Program:
 
 
 def check_code(
-    code: bytes, address: int, kind: GuardKind, progress: Progress = lambda _: None, data: range = range(0)
+    code: bytes,
+    address: int,
+    kind: GuardKind,
+    progress: Progress = lambda _: None,
+    data: range = range(0),
+    forms: FormTable | None = None,
 ) -> None:
     """Stages 1 to 4. Each relies on those before it."""
-    disassembly = Disassembly(code, address, data)
+    disassembly = Disassembly(code, address, data, forms)
     share = kind.share_of_stage_4
     disassembly.explore(kind.labels, lambda done: progress(done * (1 - share)))
     for form, offsets in disassembly.by_form():

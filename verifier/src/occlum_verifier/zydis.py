@@ -134,6 +134,11 @@ def load() -> None:
     _library()
 
 
+def version() -> int:
+    _library().ZydisGetVersion.restype = c_uint64
+    return int(_library().ZydisGetVersion())
+
+
 @cache
 def name_of(enumeration: str, value: int) -> str:
     """Zydis's name for a value of `Mnemonic`, `Register`, `ISASet` or `Category`."""
