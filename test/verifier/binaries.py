@@ -1,5 +1,6 @@
 """Makes programs without the toolchain: code from plain clang, in ELF files of any shape."""
 
+import hashlib
 import json
 import struct
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ def note(contents=None, owner=b"Occlum\0", note_type=1):
     contents = struct.pack("<II", 2, 1) if contents is None else contents
     padded = [part + bytes(-len(part) % 4) for part in (owner, contents)]
     return struct.pack("<III", len(owner), len(contents), note_type) + b"".join(padded)
+
+
+def abi_note(version, guard_kind, **fields):
+    return note(struct.pack("<II", version, guard_kind), **fields)
 
 
 def dynamic_table(*entries):
@@ -63,6 +68,7 @@ class Elf:
     dynamic: Segment = field(default_factory=lambda: Segment(PT_DYNAMIC, R, 0, dynamic_table(*RELOCATIONS)))
     note: Segment = field(default_factory=lambda: Segment(PT_NOTE, R, 0, note()))
     extra: list[Segment] = field(default_factory=list)
+    code_first: bool = False
     entry: int = CODE_ADDRESS
     ident: bytes = b"\x7fELF\x02\x01\x01"
     type: int = 3
@@ -71,7 +77,8 @@ class Elf:
     phentsize: int = 56
 
     def to_bytes(self):
-        segments = [self.rodata, self.code, self.data, self.dynamic, self.note, *self.extra]
+        first = [self.code, self.rodata] if self.code_first else [self.rodata, self.code]
+        segments = [*first, self.data, self.dynamic, self.note, *self.extra]
         start = 64 + 56 * len(segments)
         headers, body = b"", b""
         for segment in segments:
@@ -91,7 +98,7 @@ def elf_with(code, entry_offset=0, guards="window"):
     if guards == "mpx":
         # No segment may come before the code.
         elf.rodata.type = elf.dynamic.type = PT_NULL
-        elf.note.contents = note(struct.pack("<II", 2, 2))
+        elf.note.contents = abi_note(2, 2)
     return elf
 
 
@@ -120,6 +127,13 @@ def link(source, output):
     flags = ["-nostdlib", "-static-pie", "--ld-path=ld.lld-22", layout]
     run("clang-22", *flags, "-I", HERE, source, "-o", output).check()
     return output
+
+
+def sign(file, key, guard_kind=1, rules=2, magic=b"OCCLSIG2"):
+    """The file with the trailer of docs/internals/abi.md, whether or not the verifier would accept it."""
+    hashes = b"".join(hashlib.sha256(file[start : start + 16384]).digest() for start in range(0, len(file), 16384))
+    claims = struct.pack("<IIQ8s", guard_kind, rules, len(file), magic)
+    return file + hashes + key.sign(claims + hashlib.sha256(hashes).digest()) + claims
 
 
 def verify_all(files, directory):

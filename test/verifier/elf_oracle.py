@@ -41,7 +41,9 @@ def describe(file):
         program = check_shape(file)
     except (Rejection, Unusable) as error:
         return f"refused: {error}"
-    layout = f"guards {program.guard_kind}\nentry {program.entry:#x}\n"
+    layout = f"guards {program.guard_kind}\nentry {program.entry or 0:#x}\n"
+    if program.interpreter:
+        layout += f"interpreter {program.interpreter.hex()}\n"
     layout += f"code {program.code_address:#x} {digest(program.code)}\n"
     if BIAS[program.guard_kind]:
         layout += f"data {program.data.start:#x}\n"

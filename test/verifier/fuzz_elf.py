@@ -12,7 +12,7 @@ import atheris
 
 with atheris.instrument_imports(include=["occlum_verifier"]):
     from occlum_verifier import elf, signature, verify
-    from occlum_verifier.errors import Unusable
+    from occlum_verifier.errors import Rejection, Unusable
 
 
 def executable_segments(file):
@@ -24,10 +24,10 @@ def executable_segments(file):
 
 
 def check(data):
-    file = signature.strip_trailer(data)
     try:
+        file = signature.strip_trailer(data)
         violation = verify.verify(file).violation
-    except Unusable as error:
+    except (Rejection, Unusable) as error:
         assert str(error).isprintable()
         return
     if violation:
@@ -35,6 +35,7 @@ def check(data):
     else:
         program = elf.parse(file)
         assert list(executable_segments(file)) == [(program.code_address, program.code)]
+        assert program.entry is not None or program.loads[0].vaddr == 0
 
 
 if __name__ == "__main__":

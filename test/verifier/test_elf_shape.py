@@ -7,7 +7,7 @@ from occlum_verifier.errors import Unusable
 from occlum_verifier.signature import strip_trailer
 from occlum_verifier.verify import verify
 from verifier.binaries import HERE, Elf, verify_all
-from verifier.elf_cases import CASES, UNREADABLE
+from verifier.elf_cases import ALL_CASES, UNREAD, UNREADABLE
 
 from verifier import limits
 
@@ -16,12 +16,13 @@ SAMPLE = strip_trailer((HERE / "sample/hello").read_bytes())
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    files = {case.name: case.hostile.to_bytes() for case in CASES}
-    files |= {f"{case.name}.twin": case.legal.to_bytes() for case in CASES}
+    files = {case.name: case.hostile.to_bytes() for case in ALL_CASES}
+    files |= {f"{case.name}.twin": case.legal.to_bytes() for case in ALL_CASES}
+    files |= {name: elf.to_bytes() for name, elf in UNREAD.items()}
     return verify_all(files, tmp_path_factory.mktemp("elf"))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
 def test_malformed_file_and_twin(case, reports):
     report = reports[case.name]
     if case.rule == UNREADABLE:
@@ -30,6 +31,11 @@ def test_malformed_file_and_twin(case, reports):
         assert report["verdict"] == "rejected"
         assert (report["rejection"]["stage"], report["rejection"]["rule"]) == (0, case.rule), report["message"]
     assert reports[f"{case.name}.twin"]["message"] == "accepted"
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_window_guards_leave_linking_to_the_program(name, reports):
+    assert (reports[name]["message"], reports[name]["guards"]) == ("accepted", "window")
 
 
 @pytest.mark.parametrize("make", limits.RULES, ids=lambda make: make.__name__)

@@ -16,6 +16,6 @@ def test_manual_lists_exactly_the_rules():
 
 
 def test_every_rule_has_a_hostile_case():
-    tested = {case.rule for case in (*twins.read_cases(), *elf_cases.CASES)}
+    tested = {case.rule for case in (*twins.read_cases(), *elf_cases.ALL_CASES)}
     # The two limits need huge files, which limits.py makes.
     assert {rule.title for rule in Rule} - tested == {"file-size", "code-limit"}

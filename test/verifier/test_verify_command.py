@@ -1,21 +1,21 @@
 """occlum-verify as its users see it: exit statuses, messages, --json and --sign."""
 
-import hashlib
 import json
 import os
 import pty
 import re
 import resource
 import shutil
-import struct
 import subprocess
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from support import OCCLUM_VERIFY, run
-from verifier.binaries import HERE, LABEL, UD2, Elf, link, program_with
+from occlum_verifier.verdicts import Verdicts
+from support import OCCLUM_VERIFY, ROOT, run
+from verifier.binaries import HERE, LABEL, UD2, Elf, link, program_with, sign
+from verifier.elf_cases import with_note
 
 SAMPLE = HERE / "sample/hello"
 SAMPLE_KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
@@ -28,10 +28,9 @@ def write_key(path, key, encryption=None):
 
 
 def check_signature(signed, key):
-    """Reads the trailer as docs/internals/abi.md describes it, and returns the file before it."""
-    file, signature, tail = signed[:-80], signed[-80:-16], signed[-16:]
-    assert tail == struct.pack("<II8s", 1, 1, b"OCCLSIG1")
-    key.public_key().verify(signature, tail + hashlib.sha256(file).digest())
+    """Returns the file before the trailer. Ed25519 is deterministic, so there is only one right trailer."""
+    file = signed[: int.from_bytes(signed[-16:-8], "little")]
+    assert signed == sign(file, key)
     return file
 
 
@@ -39,6 +38,11 @@ def one_line(result, status):
     assert (result.returncode, result.stdout) == (status, "")
     (line,) = result.stderr.splitlines()
     return line
+
+
+@pytest.fixture(autouse=True)
+def no_cache(monkeypatch):
+    monkeypatch.delenv("OCCLUM_VERIFY_CACHE", raising=False)
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def good(tmp_path):
 
 @pytest.fixture
 def bad(tmp_path):
-    source = (HERE / "sample/hello.s").read_text().replace("greeting_pointer(%rip)", "8(%rbx)")
+    source = (HERE / "sample/hello.s").read_text().replace("%gs:greeting_pointer(%eip)", "8(%rbx)")
     (tmp_path / "bad.s").write_text(source)
     return link(tmp_path / "bad.s", tmp_path / "bad")
 
@@ -161,31 +165,98 @@ def test_rejected_file_is_not_signed_even_if_it_was_before(key, tmp_path):
     assert (tmp_path / "edited").read_bytes() == edited
 
 
-def sign_unverified(file, key, guard_kind=1, rules=1):
-    tail = struct.pack("<II8s", guard_kind, rules, b"OCCLSIG1")
-    return file + key.sign(tail + hashlib.sha256(file).digest()) + tail
-
-
 def test_only_the_keys_own_signature_spares_a_file_the_stages(bad, key):
     """The file breaks a rule, so the verdict shows whether the stages ran."""
     file = bad.read_bytes()
-    signed = sign_unverified(file, SAMPLE_KEY)
+    signed = sign(file, SAMPLE_KEY)
     bad.write_bytes(signed)
     assert run(OCCLUM_VERIFY, "--sign", key, bad).check().stdout == f"{bad}: unchanged since it was signed\n"
     assert run(OCCLUM_VERIFY, "--sign", key, "--force", bad).returncode == 1
     assert run(OCCLUM_VERIFY, bad).returncode == 1
 
     forgeries = {
-        "other-key": sign_unverified(file, Ed25519PrivateKey.generate()),
-        "older-rules": sign_unverified(file, SAMPLE_KEY, rules=0),
-        "unknown-kind": sign_unverified(file, SAMPLE_KEY, guard_kind=9),
-        "edited": file + b"\0" + signed[-80:],
-        "kind-edited": signed[:-16] + b"\2" + signed[-15:],
+        "other-key": sign(file, Ed25519PrivateKey.generate()),
+        "older-rules": sign(file, SAMPLE_KEY, rules=1),
+        "unknown-kind": sign(file, SAMPLE_KEY, guard_kind=9),
+        "longer": file + b"\0" + signed[len(file) :],
+        "edited": file[:-1] + b"\1" + signed[len(file) :],
+        "edited-with-its-hash": sign(file[:-1] + b"\1", SAMPLE_KEY)[:-88] + signed[-88:],
+        "kind-edited": signed[:-24] + b"\2" + signed[-23:],
+        "length-edited": signed[:-16] + b"\xff" * 8 + signed[-8:],
     }
     for name, contents in forgeries.items():
         bad.with_name(name).write_bytes(contents)
     result = run(OCCLUM_VERIFY, "--sign", key, "--json", *forgeries, cwd=bad.parent)
     assert [json.loads(line)["verdict"] for line in result.stdout.splitlines()] == ["rejected"] * len(forgeries)
+
+
+@pytest.mark.parametrize("size", [16383, 16384, 16385, 3 * 16384])
+def test_each_piece_of_the_file_has_its_hash(size, good, key):
+    file = good.read_bytes().ljust(size, b"\x5a")
+    good.write_bytes(file)
+    run(OCCLUM_VERIFY, "--sign", key, good).check()
+    assert check_signature(good.read_bytes(), SAMPLE_KEY) == file
+
+
+@pytest.mark.parametrize(
+    "old",
+    [with_note(1, 1).to_bytes(), Elf().to_bytes() + bytes(72) + b"OCCLSIG1"],
+    ids=["note", "signature"],
+)
+def test_file_of_abi_1_is_told_to_rebuild(old, good, key):
+    good.write_bytes(old)
+    line = one_line(run(OCCLUM_VERIFY, "--sign", key, good), 1)
+    assert all(phrase in line for phrase in ("rule abi-note", "an older", "ABI version 1", "rebuild it"))
+    assert good.read_bytes() == old
+
+
+def test_cache_holds_only_acceptances_and_spares_the_stages(good, bad, key, tmp_path):
+    cache = tmp_path / "cache"
+    env = {"OCCLUM_VERIFY_CACHE": str(cache)}
+    assert run(OCCLUM_VERIFY, good, bad, bad, env=env).stderr.count("rejected") == 2
+    (entry,) = cache.iterdir()
+    assert cache.stat().st_mode & 0o777 == 0o700
+
+    # The file breaks a rule, so the verdict shows whether the stages ran.
+    Verdicts(str(cache)).add(bad.read_bytes())
+    assert run(OCCLUM_VERIFY, "--force", bad, env=env).returncode == 1
+    assert run(OCCLUM_VERIFY, bad).returncode == 1
+    assert run(OCCLUM_VERIFY, bad, env=env).returncode == 0
+    bad.write_bytes(bad.read_bytes() + b"\0")
+    assert run(OCCLUM_VERIFY, bad, env=env).returncode == 1
+
+    original = good.read_bytes()
+    run(OCCLUM_VERIFY, "--sign", key, good, env=env).check()
+    assert check_signature(good.read_bytes(), SAMPLE_KEY) == original
+    assert entry.exists() and len(list(cache.iterdir())) == 2
+
+
+def test_cache_of_another_verifier_is_not_used(bad, tmp_path):
+    env = {"OCCLUM_VERIFY_CACHE": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path / "other")}
+    Verdicts(env["OCCLUM_VERIFY_CACHE"]).add(bad.read_bytes())
+    other = shutil.copytree(ROOT / "verifier/src/occlum_verifier", tmp_path / "other/occlum_verifier")
+    assert run(OCCLUM_VERIFY, bad, env=env).returncode == 0
+    with (other / "window/stack.py").open("a") as source:
+        source.write("# changed\n")
+    assert run(OCCLUM_VERIFY, bad, env=env).returncode == 1
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o1707])
+def test_cache_that_others_can_write_is_refused(mode, good, tmp_path):
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache").chmod(mode)
+    result = run(OCCLUM_VERIFY, good, env={"OCCLUM_VERIFY_CACHE": str(tmp_path / "cache")})
+    assert "others can write to" in one_line(result, 2)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_cache_and_entries_of_another_user_are_not_used(bad, tmp_path):
+    cache = tmp_path / "cache"
+    Verdicts(str(cache)).add(bad.read_bytes())
+    os.chown(*cache.iterdir(), 65534, 65534)
+    assert run(OCCLUM_VERIFY, bad, env={"OCCLUM_VERIFY_CACHE": str(cache)}).returncode == 1
+    os.chown(cache, 65534, 65534)
+    assert "others can write to" in one_line(run(OCCLUM_VERIFY, bad, env={"OCCLUM_VERIFY_CACHE": str(cache)}), 2)
 
 
 def test_failed_write_leaves_the_file_whole(good, key, tmp_path):

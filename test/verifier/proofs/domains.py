@@ -11,6 +11,7 @@ code_word = z3.Function("code_word", z3.IntSort(), z3.IntSort())
 
 _ADDRESS, _VALUE, _SLOT_VALUE = z3.Ints("address value slot_value")
 _PRIVATE_SIZE = 0x2_0000
+_SPILL_WORDS = (16, 24, 32, 40)
 
 
 def within(address, size, start, end):
@@ -28,10 +29,12 @@ class Domain:
     """
 
     bias, code_end, fs = z3.Ints("bias code_end fs")
-    code_start, slot, gate = bias + CODE_ADDRESS, fs + 0x1000, fs + 0x2000
+    # What is added to the addresses at which the code is linked.
+    code_bias = bias
+    slot, gate = fs + 0x1000, fs + 0x2000
 
     def __init__(self, mappable, reach, layout):
-        self.mappable, self.reach = mappable, reach
+        self.mappable, self.reach, self.code_start = mappable, reach, self.code_bias + CODE_ADDRESS
         is_elsewhere = z3.Or(self.fs + _PRIVATE_SIZE <= self.bias - 0x1_0000, self.fs >= reach[1])
         in_address_space = (self.bias >= 0x1_0000, reach[1] <= 2**56, self.fs >= 0, self.fs <= 2**56)
         self.layout = z3.And(is_elsewhere, *in_address_space, self.code_start < self.code_end, *layout)
@@ -48,7 +51,11 @@ class Domain:
     def judge(self, address, size, written):
         """When an access may succeed, and when it is allowed: it succeeds, or it must fault."""
         if (size, written) not in self._verdicts:
-            words = [self.fs + 16, *([] if written else [self.fs]), *self.private_words(written)]
+            words = [
+                *(self.fs + word for word in _SPILL_WORDS),
+                *([] if written else [self.fs]),
+                *self.private_words(written),
+            ]
             is_private = z3.And(size == 8, z3.Or([word == _ADDRESS for word in words]))
             reads_code = z3.And(not written, self.in_code(_ADDRESS, size))
             succeeds = z3.Or(within(_ADDRESS, size, *self.mappable), reads_code, is_private)
@@ -67,13 +74,30 @@ class Domain:
 
 
 class Window(Domain):
-    """docs/internals/abi.md, "The window"."""
+    """docs/internals/abi.md, "The window" and "The code space".
+
+    The code lies at any offset of its space, as a shared object's does. Other objects lie there too, of which only
+    the labels may be entered. So a target's bytes are `code_word` wherever in the space it can be read.
+    """
 
     gs = Domain.bias
+    code_space, code_bias = z3.Ints("code_space code_bias")
 
     def __init__(self):
         mappable, reach = (self.gs + 0x1_0000, self.gs + 0xFFFF_0000), (self.gs - 0x1_0000, self.gs + 0x1_0001_0000)
-        super().__init__(mappable, reach, [self.code_end <= self.gs + 0x8000_0000])
+        start, end = self.code_space, self.code_space + 2**32 + 0x1_0000
+        layout = [
+            z3.And(start >= 0, end <= 2**56),
+            z3.Or(end <= reach[0], start >= reach[1]),
+            z3.Or(end <= self.fs, start >= self.fs + _PRIVATE_SIZE),
+            self.code_bias + CODE_ADDRESS >= start + 0x2_0000,
+            self.code_end <= start + 0x6000_0000,
+        ]
+        super().__init__(mappable, reach, layout)
+
+    def in_code(self, address, size=8):
+        """Whether a guard may read there. Nothing but code is mapped in its space, so the read gives that or faults."""
+        return z3.And(size == 8, within(address, 1, self.code_space, self.code_space + 2**32))
 
     def near_window(self, address, distance):
         return within(address, 1, self.gs - distance, self.gs + 2**32 + distance)
@@ -83,20 +107,19 @@ class Window(Domain):
         return {LABEL: self.near_window(registers["rsp"], 0), RETURN_LABEL: self.near_window(registers["r10"], 0)}
 
     def private_words(self, written):
-        return [self.slot] if written else [self.slot, self.fs + 8]
+        return [self.slot] if written else [self.slot, self.fs + 8, self.fs + 48]
 
     def known_words(self, slot_value):
         runtime_page = (self.gs, number(LABEL), self.gate, number(RETURN_LABEL))
         known = [(self.gs + 0x1_0000 + 8 * index, word) for index, word in enumerate(runtime_page)]
-        return [*known, (self.fs + 8, self.slot), (self.slot, slot_value)]
+        return [*known, (self.fs + 8, self.slot), (self.fs + 48, self.code_space), (self.slot, slot_value)]
 
     def bounds(self, _):
         """Without MPX, its checks are no-ops."""
         return 0, WORD
 
     def is_safe_target(self, target, label):
-        """One that is in the window but not in the code faults."""
-        return z3.And(self.near_window(target, 0), z3.Implies(self.in_code(target), code_word(target) == number(label)))
+        return z3.And(self.in_code(target), code_word(target) == number(label))
 
 
 class Mpx(Domain):

@@ -35,7 +35,7 @@ class Machine:
         self.registers = dict(_FIRST_REGISTERS)
         self.zero_flag = z3.FreshBool("zf")
         self.return_slot = self.arbitrary("slot")
-        self.trail = []
+        self.trail, self.accessed = [], ()
 
     def assume(self, *facts):
         self._solver.add(*facts)
@@ -131,7 +131,7 @@ class Machine:
         if access.explicit:
             address += self._constant(instruction, fields.displacement_offset, fields.displacement_size)
             if instruction.iced.is_ip_rel_memory_operand:
-                address += self.domain.bias
+                address += self.domain.code_bias
         if access.base:
             address += self.registers[access.base]
         if access.index:
@@ -146,6 +146,7 @@ class Machine:
             address = (address + self.domain.segment_base(access.segment)) % WORD
         if instruction.mnemonic in ("bt", "bts", "btr", "btc") and instruction.operand_kinds[1] == OpKind.REGISTER:
             address = self.arbitrary("bit_string")
+        self.accessed += (address,)
         succeeds, is_allowed = self.domain.judge(address, access.size, access.written)
         self.require(is_allowed, "it accesses memory outside the domain")
         if access.must_fault:

@@ -5,6 +5,7 @@ from occlum_verifier.forms import Flow
 from occlum_verifier.instruction_set import is_string
 from occlum_verifier.mpx.effects import Operation, effect_of
 from occlum_verifier.mpx.operands import is_left_to_analysis
+from occlum_verifier.window.operands import MIN_ACCESS_LENGTH
 from verifier.second_opinion import Instruction
 
 from verifier import generator
@@ -29,6 +30,7 @@ def _shape(form, instruction):
     identity = (instruction.iced.code, tuple(instruction.operand_kinds)) if is_special else None
     # No accepted instruction may hide behind a refused one.
     treatment = is_unconfinable(form), memory.explicit_access(form) is None, form.has_short_address
+    treatment += (form.has_short_address and form.length < MIN_ACCESS_LENGTH,)
     return theirs, ours, identity, treatment, form.displacement.end > 0
 
 

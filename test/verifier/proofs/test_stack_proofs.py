@@ -7,14 +7,17 @@ from functools import cache
 from itertools import product
 
 import pytest
+import z3
+from occlum_verifier import memory
 from occlum_verifier.window import operands, stack
 from occlum_verifier.window.stack import Effect
 from verifier.binaries import LABEL, UD2
 from verifier.generator import MANY_VARIANTS
 from verifier.kinds import WINDOW
 from verifier.proofs import shapes
-from verifier.proofs.machine import Disproved
-from verifier.proofs.programs import accepting, prove_templates
+from verifier.proofs.domains import DOMAINS
+from verifier.proofs.machine import Disproved, Machine
+from verifier.proofs.programs import accepting, assemble_all, prove_from_labels, prove_templates
 from verifier.soundness.removal import all_checks, removed
 
 
@@ -27,6 +30,7 @@ def prove_step(form, encoding):
     effect, before = stack.effect_of(form), machine.registers["rsp"]
     machine.assume(machine.domain.near_window(before, anchored if effect is Effect.ADJUST else loose))
     machine.step(len(LABEL))
+    machine.require(z3.Not(z3.Or([machine.domain.in_code(at) for at in machine.accessed])), "it reads the code space")
     after = machine.registers["rsp"]
     if effect is Effect.NONE:
         machine.require(after == before, "it changes %rsp")
@@ -67,6 +71,32 @@ def test_broken_step_is_disproved(modules, name, value, monkeypatch):
     with pytest.raises(Disproved):
         for instruction in on_stack:
             prove_step(*instruction)
+
+
+GLOBALS = [
+    "movq %gs:ANY(%eip), %rax; vmovdqu %ymm0, %gs:ANY(%eip)",
+    "movq %fs:ANY, %rax; movq %rax, %fs:ANY",
+    "movl %gs:ANY(%eip), %r11d; cfi_check; jmp *%r11",
+    "leal ANY(%rip), %r11d; cfi_check; jmp *%r11",
+]
+
+
+def test_globals_and_thread_words_are_safe_wherever_the_code_lies():
+    assert prove_templates(WINDOW, GLOBALS) == GLOBALS
+
+
+def test_code_base_as_a_spill_word_is_disproved(monkeypatch):
+    monkeypatch.setattr(memory, "_SPILL_WORDS", (*memory._SPILL_WORDS, 48))
+    with pytest.raises(Disproved):
+        prove_templates(WINDOW, GLOBALS)
+
+
+@pytest.mark.parametrize("access", ["movb %al, 0(%rip)", "movb 0(%rip), %al", "movb %gs:0(%rip), %al", "incb 0(%eip)"])
+def test_access_through_rip_is_refused_and_disproved(access):
+    (code,) = assemble_all(WINDOW, [access])
+    assert not WINDOW.accepts(code)
+    with pytest.raises(Disproved):
+        prove_from_labels(Machine(DOMAINS["window"], code))
 
 
 STEPS = [

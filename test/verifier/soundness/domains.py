@@ -29,11 +29,14 @@ def words(*values):
 
 
 class Window:
-    """docs/internals/abi.md, "The window"."""
+    """docs/internals/abi.md, "The window" and "The code space"."""
 
     gs = 0x7_0000_0000
-    code = Region(gs + CODE_ADDRESS, gs + CODE_ADDRESS + CODE_SIZE)
-    data = Region(code.end, gs + 0xFFFF_0000, writable=True)
+    # The code lies at an offset that the verifier is not told of, as a shared object's does.
+    _code_space, _offset = 0x1B_0000_0000, 0x1234_5000
+    code = Region(_code_space + _offset, _code_space + _offset + CODE_SIZE)
+    _copy_of_code = Region(gs + _offset, gs + _offset + CODE_SIZE)
+    data = Region(_copy_of_code.end, gs + 0xFFFF_0000, writable=True)
     _slot = FS_BLOCK + 0x800
     _runtime_page = Region(gs + 0x1_0000, gs + 0x1_1000)
 
@@ -41,15 +44,17 @@ class Window:
     regions = (
         data,
         code,
+        _copy_of_code,
         _runtime_page,
-        Region(gs + 0x2_0000, code.start, writable=True),
+        Region(gs + 0x2_0000, _copy_of_code.start, writable=True),
         Region(FS_BLOCK, FS_BLOCK + 16),
-        Region(FS_BLOCK + 16, FS_BLOCK + 24, writable=True),
+        Region(FS_BLOCK + 16, FS_BLOCK + 48, writable=True),
+        Region(FS_BLOCK + 48, FS_BLOCK + 56),
         Region(_slot, _slot + 8, writable=True),
     )
     reach = Region(gs - 0x1_0000, gs + 2**32 + 0x1_0000)
-    # A jump to anything but code faults here.
-    not_executable = Region(gs, gs + 2**32)
+    # A guard's read of a label faults here, and so does a jump, unless it is to code.
+    code_space = Region(_code_space, _code_space + 2**32 + 8)
     stack_range = (gs, gs + 2**32 - 1)
     call_label, return_label = LABEL, RETURN_LABEL
 
@@ -57,8 +62,10 @@ class Window:
         """What the LibOS puts in memory, by address."""
         return {
             self.code.start: code.ljust(CODE_SIZE, b"\xcc"),
+            self._copy_of_code.start: code.ljust(CODE_SIZE, b"\xcc"),
             self._runtime_page.start: words(self.gs, LABEL, GATE, RETURN_LABEL),
             FS_BLOCK + 8: words(self._slot),
+            FS_BLOCK + 48: words(self._code_space),
         }
 
     def bounds(self, code):
@@ -80,10 +87,10 @@ class Mpx:
         code,
         _gate_word,
         Region(FS_BLOCK, FS_BLOCK + 8),
-        Region(FS_BLOCK + 16, FS_BLOCK + 24, writable=True),
+        Region(FS_BLOCK + 16, FS_BLOCK + 48, writable=True),
     )
     reach = Region(data.start - (1 << 20), data.end + (1 << 20))
-    not_executable = Region(0, 0)
+    code_space = Region(0, 0)
     stack_range = (data.start - (128 << 10), data.end - 1 + (128 << 10))
     call_label = return_label = LABEL[:4] + b"\x50\x58\xc3\x01"
 

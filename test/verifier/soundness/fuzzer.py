@@ -45,7 +45,8 @@ def seeds(kind):
     """Families of accepted programs: for each rule the twins of its hostile cases, and stretches of a real program."""
     twins = defaultdict(list)
     for case, code in assemble_cases(kind.name).items():
-        twins[case.rule].append(programs.split(_using_the_stack(kind, code.legal)))
+        if len(code.legal) < CODE_SIZE // 2:
+            twins[case.rule].append(programs.split(_using_the_stack(kind, code.legal)))
     pieces = programs.pieces(_compiled_code(kind), random.Random(1))
     candidates = (next(pieces) for _ in range(20 * _PIECES))
     accepted = (lines for lines in candidates if kind.accepts(programs.assemble(lines)))

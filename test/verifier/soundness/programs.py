@@ -13,7 +13,7 @@ from verifier.binaries import LABEL, UD2
 from verifier import generator
 
 # The limits of the ABI, at which a rule that is off by a little shows.
-_LIMITS = (0, 8, 16, 1 << 7, 1 << 12, 1 << 15, 1 << 16, 1 << 17, 1 << 19, 1 << 20, 1 << 21, 1 << 30, 1 << 31)
+_LIMITS = (0, 8, 16, 40, 48, 1 << 7, 1 << 12, 1 << 15, 1 << 16, 1 << 17, 1 << 19, 1 << 20, 1 << 21, 1 << 30, 1 << 31)
 _REACHES = (1 << 15, 1 << 15, 1 << 17, 1 << 19, 1 << 20)
 _BRANCHES = (b"\xeb\0", b"\x74\0", b"\x75\0", b"\x72\0", b"\xe2\0", b"\xe9\0\0\0\0", b"\xe8\0\0\0\0")
 _names = count()

@@ -26,7 +26,7 @@ from verifier.soundness import fuzzer
 from verifier.soundness.domains import DOMAINS
 from verifier.soundness.tracer import Escape, Tracer
 
-_NOT_STAGES = {"cli", "files", "signature", "symbols", "zydis"}
+_NOT_STAGES = {"cli", "files", "signature", "symbols", "verdicts", "zydis"}
 _PROBLEM_TYPES = {"str | None", "tuple[Rule, str] | None"}
 
 

@@ -31,7 +31,7 @@ def lines_run(case):
 @cache
 def hostile_cases():
     """Each case of the suite, what the whole verifier says of it, and the lines that this takes."""
-    cases = [partial(verify.check_shape, case.hostile.to_bytes()) for case in elf_cases.CASES]
+    cases = [partial(verify.check_shape, case.hostile.to_bytes()) for case in elf_cases.ALL_CASES]
     for kind in KINDS.values():
         cases += [partial(kind.check, code.hostile) for code in assemble_cases(kind.name).values()]
     return [(case, *lines_run(case)) for case in cases]
@@ -77,4 +77,5 @@ def test_the_fuzzer_notices_removals(kind):
     escapes = escapes_without_checks(kind, 20_000, seed=1)
     print(*(f"{check}: {escape}".splitlines()[0] for check, escape in escapes.items()), sep="\n")
     common = {"forbidden-instruction", "unguarded-branch", "jump-into-guard", "unguarded-access", "out-of-range"}
+    common |= {"rip-access"} if kind.name == "window" else set()
     assert {check.rule for check in escapes} >= common and len(escapes) >= 12

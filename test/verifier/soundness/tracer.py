@@ -199,6 +199,8 @@ class Tracer:
         if instruction.iced.is_string_instruction and repeated and self._cpu.reg_read(_REGISTERS["rcx"]) == 0:
             return True
         address = self._address(access)
+        if self._domain.code_space.holds(address) and not self._is_label_check(instruction):
+            raise Escape(f"it {'wrote' if access.written else 'read'} {access.size} bytes in the code space")
         region = self._region_of(address, access.size, access.written)
         if region is None and (access.must_fault or instruction.iced.is_string_instruction):
             raise _Fault
@@ -206,13 +208,19 @@ class Tracer:
             self._store(address, words(self._hostile_value())[: access.size])
         return region is not None
 
+    def _is_label_check(self, instruction):
+        """Only a guard may reach the code space, right after it has added its base."""
+        previous = self._trail[-2].instruction.accesses() if len(self._trail) > 1 else []
+        has_base = [(access.segment, access.displacement) for access in previous] == [("fs", 48)]
+        return has_base and instruction.mnemonic == "mov" and not instruction.accesses()[0].written
+
     def _region_of(self, address, size, written):
         """The region in which an access succeeds, or None if it faults."""
         domain = self._domain
         for region in domain.regions:
             if region.holds(address, size) and (region.writable or not written):
                 return region
-        if not domain.reach.holds(address, size):
+        if not domain.reach.holds(address, size) and not domain.code_space.holds(address, size):
             raise Escape(f"it {'wrote' if written else 'read'} {size} bytes at {address:#x}")
         return None
 
@@ -229,7 +237,7 @@ class Tracer:
 
     def _invalid_access(self, kind, address, size, *_):
         if kind in (unicorn.UC_MEM_FETCH_UNMAPPED, unicorn.UC_MEM_FETCH_PROT):
-            if address != GATE and not self._domain.not_executable.holds(address):
+            if address != GATE and not self._domain.code_space.holds(address):
                 raise Escape(f"it jumped to {address:#x}")
         else:
             self._region_of(address, size, kind in (unicorn.UC_MEM_WRITE_UNMAPPED, unicorn.UC_MEM_WRITE_PROT))
