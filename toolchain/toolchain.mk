@@ -13,10 +13,11 @@ tc_link = $(TC_CXX) -fuse-ld=lld -o $@ $^ -s -static-libstdc++ -static-libgcc -W
 	$(shell $(LLVM_CONFIG) --link-static --ldflags --libs $(1)) -l:libz.so.1 -l:libzstd.so.1
 tc_objects = $(patsubst toolchain/%.cpp,$(TC_OBJ)/%.o,$(wildcard $(addprefix toolchain/,$(1))))
 
-TC_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/occlum-pass.so $(TC)/lib/mpx.ld $(TC)/lib/host-entry.o $(TC)/libexec/as $(TC)/libexec/ld
+TC_NATIVE_TOOLS := $(TC)/bin/occlum-gcc $(TC)/lib/interposition.so $(TC)/libexec/ld
+TC_TOOLS := $(TC_NATIVE_TOOLS) $(TC)/lib/occlum-pass.so $(TC)/lib/mpx.ld $(TC)/libexec/as
 TC_PATCHES := $(sort $(wildcard musl-patches/*.patch))
-# The native reference shares the patches that are about speed alone, so that comparisons measure only the guards.
-TC_SPEED_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch))
+# The native reference shares the patches that have nothing to do with guards, so that comparisons measure only those.
+TC_NATIVE_PATCHES := $(sort $(wildcard musl-patches/*-speed-*.patch musl-patches/*-add-*.patch))
 
 .PHONY: toolchain
 all: toolchain
@@ -29,13 +30,13 @@ $(TC_OBJ)/%.o: toolchain/%.cpp
 	@echo "Compiling $<"
 	@$(TC_CXX) $(TC_CXXFLAGS) -c $< -o $@
 
--include $(wildcard $(TC_OBJ)/*/*.d)
+-include $(wildcard $(TC_OBJ)/*/*.d $(TC_OBJ)/*/*/*.d)
 
 $(TC)/bin/occlum-gcc: $(call tc_objects,driver/Compiler.cpp driver/Flags.cpp driver/Command.cpp)
 	@mkdir -p $(@D)
 	@$(call tc_link,support)
 
-$(TC)/libexec/ld: $(call tc_objects,driver/Linker.cpp driver/Command.cpp)
+$(TC)/libexec/ld: $(call tc_objects,driver/Link*.cpp driver/Command.cpp)
 	@mkdir -p $(@D)
 	@$(call tc_link,object)
 
@@ -44,6 +45,8 @@ $(TC)/libexec/as: $(call tc_objects,as/*.cpp driver/Command.cpp)
 	@$(call tc_link,x86asmparser x86disassembler x86desc x86info)
 
 $(TC)/lib/occlum-pass.so: $(call tc_objects,pass/*.cpp)
+$(TC)/lib/interposition.so: $(call tc_objects,pass/interposition/*.cpp)
+$(TC)/lib/occlum-pass.so $(TC)/lib/interposition.so:
 	@mkdir -p $(@D)
 	@$(TC_CXX) -fuse-ld=lld -shared -s -o $@ $^
 
@@ -57,12 +60,13 @@ $(TC)/lib/host-entry.o: toolchain/driver/host-entry.s
 $(TC)/lib/mpx.ld: toolchain/driver/mpx.ld
 	@install -D -m 644 $< $@
 
-$(TC)/sysroot/window/.built $(TC)/sysroot/mpx/.built: $(TC)/sysroot/%/.built: toolchain/build-sysroot $(TC_PATCHES) $(TC_TOOLS)
+$(TC)/sysroot/window/.built $(TC)/sysroot/mpx/.built: $(TC)/sysroot/%/.built: toolchain/build-sysroot $(TC_PATCHES) $(TC_TOOLS) \
+		| $(TC)/lib/host-entry.o
 	@GUARDS=$* toolchain/build-sysroot $(TC)/bin/occlum-gcc $(@D) $(TC_OBJ)/sysroot-$* $(TC_PATCHES)
 	@touch $@
 
-$(TC)/sysroot/native/.built: toolchain/build-sysroot $(TC_SPEED_PATCHES) | $(TC)/bin/occlum-native-gcc
-	@toolchain/build-sysroot $(TC)/bin/occlum-native-gcc $(@D) $(TC_OBJ)/sysroot-native $(TC_SPEED_PATCHES)
+$(TC)/sysroot/native/.built: toolchain/build-sysroot $(TC_NATIVE_PATCHES) | $(TC)/bin/occlum-native-gcc $(TC_NATIVE_TOOLS)
+	@toolchain/build-sysroot $(TC)/bin/occlum-native-gcc $(@D) $(TC_OBJ)/sysroot-native $(TC_NATIVE_PATCHES)
 	@touch $@
 
 $(TC)/sysroot/%/.built-c++: $(TC)/sysroot/%/.built $(wildcard toolchain/cxx/*)

@@ -8,6 +8,7 @@
 
 #include <cstring>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 using namespace llvm;
@@ -34,29 +35,64 @@ Arguments readArguments(int Argc, char **Argv) {
   return Arguments(Args.begin(), Args.end());
 }
 
-/// The file lives in memory and is inherited, since nobody is left to delete one after an exec.
-static std::string writeResponseFile(const Arguments &Args) {
-  int File = memfd_create("arguments", 0);
+std::string llvmProgram(StringRef Name) { return (LLVM_BINDIR "/" + Name).str(); }
+
+static int createMemoryFile() {
+  int File = memfd_create("occlum-gcc", 0);
   if (File < 0)
-    fail(Twine("cannot create a response file: ") + strerror(errno));
-  raw_fd_ostream Out(File, /*shouldClose=*/false);
+    fail(Twine("cannot create a temporary file: ") + strerror(errno));
+  return File;
+}
+
+std::string memoryFile(StringRef Contents) {
+  int File = createMemoryFile();
+  raw_fd_ostream(File, /*shouldClose=*/false) << Contents;
+  return "/proc/self/fd/" + std::to_string(File);
+}
+
+static std::string responseFile(const Arguments &Args) {
+  std::string Text;
+  raw_string_ostream Out(Text);
   for (const std::string &Arg : Args) {
     sys::printArg(Out, Arg, /*Quote=*/true);
     Out << '\n';
   }
-  return "@/proc/self/fd/" + std::to_string(File);
+  return "@" + memoryFile(Text);
 }
 
-void executeLLVM(StringRef Program, const Arguments &Args) {
-  std::string Path = (LLVM_BINDIR "/" + Program).str();
+void execute(const std::string &Path, const Arguments &Args) {
   std::vector<const char *> Argv{Path.c_str()};
   for (const std::string &Arg : Args)
     Argv.push_back(Arg.c_str());
   Argv.push_back(nullptr);
   execv(Path.c_str(), const_cast<char **>(Argv.data()));
   if (errno == E2BIG)
-    execl(Path.c_str(), Path.c_str(), writeResponseFile(Args).c_str(), nullptr);
+    execl(Path.c_str(), Path.c_str(), responseFile(Args).c_str(), nullptr);
   fail("cannot run " + Path + ": " + strerror(errno) + "; install clang-22 and lld-22");
+}
+
+static std::string readAndClose(int File) {
+  SmallString<0> Contents;
+  lseek(File, 0, SEEK_SET);
+  if (Error Failure = sys::fs::readNativeFileToEOF(File, Contents))
+    fail("cannot read a temporary file: " + toString(std::move(Failure)));
+  close(File);
+  return Contents.str().str();
+}
+
+Finished run(const std::string &Path, const Arguments &Args) {
+  int Output = createMemoryFile(), Errors = createMemoryFile();
+  pid_t Child = fork();
+  if (Child < 0)
+    fail("cannot start " + Path + ": " + strerror(errno));
+  if (Child == 0) {
+    dup2(Output, STDOUT_FILENO);
+    dup2(Errors, STDERR_FILENO);
+    execute(Path, Args);
+  }
+  int Status = 0;
+  waitpid(Child, &Status, 0);
+  return {WIFEXITED(Status) ? WEXITSTATUS(Status) : 1, readAndClose(Output), readAndClose(Errors)};
 }
 
 } // namespace occlum

@@ -19,7 +19,20 @@ std::string toolchainRoot();
 /// The arguments after the program's name, with response files expanded.
 Arguments readArguments(int Argc, char **Argv);
 
-/// Replaces this process with a program from LLVM's bin directory.
-[[noreturn]] void executeLLVM(llvm::StringRef Program, const Arguments &Args);
+std::string llvmProgram(llvm::StringRef Name);
+
+/// Returns the path of a file that lives in memory and that children inherit, so that nobody has to delete it.
+std::string memoryFile(llvm::StringRef Contents);
+
+/// Replaces this process with a program.
+[[noreturn]] void execute(const std::string &Path, const Arguments &Args);
+
+struct Finished {
+  int Status;
+  std::string Output, Errors;
+};
+
+/// Runs a program to its end.
+Finished run(const std::string &Path, const Arguments &Args);
 
 } // namespace occlum

@@ -14,19 +14,31 @@ using namespace occlum;
 
 static const char Help[] = R"(usage: occlum-gcc [--guards=window|mpx] [gcc options] file...
 
-Compiles C, C++ and assembly into static programs with guards, which run inside an Occlum enclave.
+Compiles C, C++ and assembly into programs and shared objects with guards, which run inside an Occlum enclave.
 
   occlum-gcc -O2 hello.c -o hello
+  occlum-gcc -O2 -fPIC -shared plugin.c -o plugin.so
   make CC=occlum-gcc CXX=occlum-g++
-  ./configure CC=occlum-gcc --host=x86_64-linux-musl --disable-shared
-  cmake -DCMAKE_C_COMPILER=occlum-gcc -DCMAKE_SYSTEM_NAME=Linux ..
+  ./configure CC=occlum-gcc
+  cmake -DCMAKE_C_COMPILER=occlum-gcc ..
 
 Other options are clang's: see 'clang-22 --help'.
 )";
 
-static Arguments commonFlags(const UserFlags &User) {
-  Arguments Flags{"--target=x86_64-linux-musl", "-fPIE",       "--rtlib=libgcc",
-                  "--unwindlib=libgcc",         "-mno-gather", "-mno-scatter"};
+static Arguments commonFlags(const std::string &Root, const UserFlags &User) {
+  Arguments Flags{"--target=x86_64-linux-musl",
+                  "--rtlib=libgcc",
+                  "--unwindlib=libgcc",
+                  "-mno-gather",
+                  "-mno-scatter",
+                  "--ld-path=" + Root + "/libexec/ld",
+                  "-Wl,--guards=" + User.Guards};
+  if (User.PositionIndependent)
+    append_values(Flags, "-fPIC", "-fpass-plugin=" + Root + "/lib/interposition.so");
+  else
+    Flags.push_back("-fPIE");
+  if (User.Static)
+    Flags.push_back("-Wl,--always-static");
   // Older programs and configure probes rely on these being warnings, as they are in Debian 12's gcc.
   if (!User.WarningsAreErrors)
     append_values(Flags, "-Wno-error=implicit-function-declaration", "-Wno-error=implicit-int",
@@ -39,22 +51,29 @@ static Arguments libraryFlags(const std::string &Sysroot) {
   return {"--sysroot=" + Sysroot, "-stdlib=libc++", "-stdlib++-isystem", Sysroot + "/usr/include/c++/v1"};
 }
 
-static Arguments nativeFlags() { return {"-static", "--ld-path=" LLVM_BINDIR "/ld.lld"}; }
-
-/// Everything that depends on the guard kind is chosen here and in the assembler's options.
-static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
+static void checkGuards(const UserFlags &User) {
   if (User.Guards != "window" && User.Guards != "mpx")
     fail("unknown guard kind '" + User.Guards + "'; use --guards=window, the default, or --guards=mpx");
+  if (User.Guards == "mpx" && User.Shared)
+    fail("'-shared' is not supported with MPX guards; build a static library (--disable-shared, "
+         "-DBUILD_SHARED_LIBS=OFF), or use window guards");
+}
+
+/// Everything that depends on the guard kind is chosen here, and in the options of the assembler and the linker.
+static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
   Arguments Flags{"-D__occlum__", "-fplugin=" + Root + "/lib/occlum-pass.so", "-B" + Root + "/libexec",
-                  "--ld-path=" + Root + "/libexec/ld", "-fno-integrated-as", "-fbinutils-version=none",
-                  "-Wa,--guards=" + User.Guards, "-mno-tls-direct-seg-refs", "-mstack-protector-guard=global",
+                  "-fno-integrated-as", "-fbinutils-version=none", "-Wa,--guards=" + User.Guards,
+                  "-mno-tls-direct-seg-refs", "-mstack-protector-guard=global",
                   // Asking for remarks, though none match, makes clang track lines for our errors even without -g.
                   "-Rpass=^$"};
-  if (User.Guards == "mpx")
-    append_values(Flags, "-D__occlum_mpx__", "-Wl,--guards=mpx", "-Xclang", "-mllvm", "-Xclang",
-                  "-occlum-absolute-pointers");
-  if (!User.Relocatable)
-    Flags.push_back("-static-pie");
+  auto TellPass = [&](const char *Option) { append_values(Flags, "-Xclang", "-mllvm", "-Xclang", Option); };
+  if (User.Guards == "mpx") {
+    Flags.push_back("-D__occlum_mpx__");
+    TellPass("-occlum-absolute-pointers");
+    TellPass("-occlum-linked-into=static-program");
+  } else if (User.PositionIndependent) {
+    TellPass("-occlum-linked-into=any-object");
+  }
   return Flags;
 }
 
@@ -75,12 +94,19 @@ int main(int Argc, char **Argv) {
 
   std::string Root = toolchainRoot();
   bool IsNative = Name.starts_with("occlum-native-");
+  if (IsNative)
+    User.Guards = "native";
+  else
+    checkGuards(User);
+  User.PositionIndependent &= User.Guards != "mpx";
+
   Arguments Command{Name.ends_with("++") ? "--driver-mode=g++" : "--driver-mode=gcc"};
-  appendQuietly(Command, commonFlags(User));
-  appendQuietly(Command, IsNative ? nativeFlags() : guardedFlags(Root, User));
-  appendQuietly(Command, libraryFlags(Root + "/sysroot/" + (IsNative ? "native" : User.Guards)));
+  appendQuietly(Command, commonFlags(Root, User));
+  if (!IsNative)
+    appendQuietly(Command, guardedFlags(Root, User));
+  appendQuietly(Command, libraryFlags(Root + "/sysroot/" + User.Guards));
   append_range(Command, User.ForClang);
   if (User.SelectsCpu)
     appendQuietly(Command, instructionSetLimits());
-  executeLLVM("clang", Command);
+  execute(llvmProgram("clang"), Command);
 }

@@ -14,8 +14,6 @@ struct Refusal {
 };
 
 const Refusal Refusals[] = {
-    {"-shared --shared", "programs are linked statically; build a static library (--disable-shared, "
-                         "-DBUILD_SHARED_LIBS=OFF)"},
     {"-flto -flto=* -emit-llvm", "code generated at link time would have no guards; build without it"},
     {"-m16 -m32 -mx32 -miamcu -mcmodel=kernel", "only 64-bit user programs run in the enclave; build without it"},
     {"-target --target=* --sysroot --sysroot=* -specs=* --specs=*",
@@ -32,12 +30,12 @@ const char MissingExtensions[] =
     "avx512f avx10.1 amx-tile apxf avxvnni avxvnniint8 avxvnniint16 avxifma avxneconvert "
     "gfni vaes vpclmulqdq sha512 sm3 sm4 sse4a xop fma4 tbm lwp rtm cmpccxadd raoint movrs";
 
-/// These choose something that the toolchain fixes, and a static program behaves the same either way.
-const char Dropped[] = "-fpic -fPIC -fpie -fPIE -fno-pic -fno-PIC -fno-pie -fno-PIE -pie -no-pie -nopie -static "
-                       "--static -static-pie -rdynamic -static-libgcc -shared-libgcc -fplt -fno-plt -fuse-ld=* "
+/// These choose something that the toolchain fixes, and a program behaves the same either way.
+const char Dropped[] = "-fno-pie -fno-PIE -pie -no-pie -nopie -static-libgcc -shared-libgcc -fplt -fno-plt -fuse-ld=* "
                        "--ld-path=* -fintegrated-as -integrated-as -ftls-model=* -mtls-dialect=* "
-                       "-mtls-direct-seg-refs -mstack-protector-guard* -fcf-protection* -mgather -mscatter -mcmodel=* "
-                       "-static-libstdc++ -stdlib=*";
+                       "-mtls-direct-seg-refs -mstack-protector-guard* -fcf-protection* -mgather -mscatter "
+                       "-mcmodel=small -mcmodel=medium -mcmodel=large -static-libstdc++ -stdlib=* "
+                       "--target=x86_64-linux-musl --target=x86_64-unknown-linux-musl";
 
 /// The argument after one of these is a value, whatever it looks like.
 const char TakesValue[] = "-o -x -D -U -I -L -l -T -u -z -e -B -MF -MT -MQ -include -imacros -isystem -iquote "
@@ -71,18 +69,28 @@ UserFlags translateFlags(const Arguments &Args) {
       append_values(Flags.ForClang, Arg.str(), Args[I]);
       continue;
     }
+    if (matches(Arg, Dropped))
+      continue;
     refuseIfUnsupported(Arg);
     if (Arg.consume_front("--guards=")) {
       Flags.Guards = Arg.str();
       continue;
     }
+    if (matches(Arg, "-fpic -fPIC -fpie -fPIE -fno-pic -fno-PIC")) {
+      Flags.PositionIndependent = Arg.equals_insensitive("-fpic");
+      continue;
+    }
+    if (matches(Arg, "-static --static -static-pie")) {
+      Flags.Static = true;
+      continue;
+    }
+    Flags.Shared |= matches(Arg, "-shared --shared");
     Flags.SelectsCpu |= Arg.starts_with("-march=");
     Flags.WarningsAreErrors |= Arg == "-Werror" || Arg == "-pedantic-errors";
-    Flags.Relocatable |= Arg == "-r";
     Flags.WantsHelp |= Arg == "--help";
-    if (!matches(Arg, Dropped))
-      Flags.ForClang.push_back(Arg.str());
+    Flags.ForClang.push_back(Arg.str());
   }
+  Flags.PositionIndependent |= Flags.Shared;
   return Flags;
 }
 

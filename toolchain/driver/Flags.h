@@ -8,9 +8,12 @@ namespace occlum {
 struct UserFlags {
   Arguments ForClang;
   std::string Guards = "window";
+  /// The code may go into a shared object.
+  bool PositionIndependent = false;
+  bool Shared = false;
+  bool Static = false;
   bool SelectsCpu = false;
   bool WarningsAreErrors = false;
-  bool Relocatable = false;
   bool WantsHelp = false;
 };
 

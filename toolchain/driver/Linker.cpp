@@ -1,174 +1,99 @@
-// libexec/ld: runs lld with the layout of docs/internals/abi.md, and refuses code that lacks the right kind of guards.
+// libexec/ld: runs lld, decides whether a program is static or dynamic, and refuses code that lacks the right guards.
 //
-// The verifier would reject such a program anyway, but only here is the object's name still known. Which archive
-// members take part is lld's decision, so the check reads lld's trace after the link.
+// Only lld knows which files a command line stands for and which of their code is used. So a program is first linked
+// as a static one, and linked again if that shows that it needs the dynamic linker.
 
-#include "Command.h"
+#include "Link.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringMap.h"
-#include "llvm/ADT/StringSet.h"
-#include "llvm/Object/Archive.h"
-#include "llvm/Object/ELFObjectFile.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
-
-#include <cstring>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "llvm/Support/raw_ostream.h"
 
 using namespace llvm;
-using namespace llvm::object;
 using namespace occlum;
 
 namespace {
 
-/// The numbers that stand for them in the ELF note.
-enum class GuardKind : uint32_t { Window = 1, Mpx = 2 };
-
-std::string hostEntry() { return toolchainRoot() + "/lib/host-entry.o"; }
-
-Arguments linkerArguments(const Arguments &Args, GuardKind Kind) {
-  Arguments Result{"--trace"};
-  for (const std::string &Arg : Args) {
-    if (is_contained({"-shared", "--shared", "-Bshareable"}, Arg))
-      fail("the linker option '" + Arg + "' is not supported: programs are linked statically; build a static library");
-    // A static program has no use for dynamic symbols or libraries.
-    if (!is_contained({"-E", "--export-dynamic", "-export-dynamic", "-Bdynamic", "-dy", "-call_shared"}, Arg))
-      Result.push_back(Arg);
-  }
-  if (is_contained(Args, "-r") || is_contained(Args, "--relocatable")) {
-    erase(Result, "-pie");
-    return Result;
-  }
-  // Relaxation would turn the load of a pointer from the GOT into an absolute address.
-  append_values(Result, "-pie", "--no-dynamic-linker", "--no-relax", "--image-base=0x20000", "--pack-dyn-relocs=none",
-                "-zseparate-code", "-zmax-page-size=4096", "-znorelro", "-ztext", "-znoexecstack");
-  // It leads to _start, so a program that may start elsewhere goes without.
-  if (any_of(Args, [](StringRef Arg) { return Arg.ends_with("crt1.o"); }) && none_of(Args, [](StringRef Arg) {
-        return Arg == "-e" || Arg.starts_with("--entry") || Arg.starts_with("-T") || Arg.starts_with("--script");
-      }))
-    append_values(Result, hostEntry(), "--entry=__occlum_host_entry");
-  if (Kind == GuardKind::Mpx)
-    append_values(Result, "-T", toolchainRoot() + "/lib/mpx.ld");
-  return Result;
-}
-
-/// Returns lld's exit status, and its standard output in \p Output.
-int runLinker(const Arguments &Args, SmallVectorImpl<char> &Output) {
-  int Pipe[2];
-  pid_t Child = pipe(Pipe) == 0 ? fork() : -1;
-  if (Child < 0)
-    fail(Twine("cannot start the linker: ") + strerror(errno));
-  if (Child == 0) {
-    dup2(Pipe[1], STDOUT_FILENO);
-    executeLLVM("ld.lld", Args);
-  }
-  close(Pipe[1]);
-  if (Error Failure = sys::fs::readNativeFileToEOF(Pipe[0], Output))
-    fail("cannot read the linker's output: " + toString(std::move(Failure)));
-  int Status = 0;
-  waitpid(Child, &Status, 0);
-  return WIFEXITED(Status) ? WEXITSTATUS(Status) : 1;
-}
-
-/// Objects that hold only data are fine whoever made them, and so are linker scripts.
-bool holdsUnguardedCode(MemoryBufferRef File, GuardKind Wanted) {
-  file_magic Kind = identify_magic(File.getBuffer());
-  if (Kind != file_magic::elf_relocatable)
-    return Kind == file_magic::bitcode || Kind == file_magic::elf_shared_object;
-  std::optional<ELF64LEObjectFile> Object = expectedToOptional(ELF64LEObjectFile::create(File));
-  if (!Object)
-    return true;
-  bool HasCode = false;
-  for (const SectionRef &Section : Object->sections()) {
-    if (expectedToOptional(Section.getName()) == ".note.occlum") {
-      // The kind is the note's last word.
-      StringRef Note = expectedToOptional(Section.getContents()).value_or("");
-      return Note.size() < 4 || GuardKind{support::endian::read32le(Note.end() - 4)} != Wanted;
-    }
-    HasCode |= Section.isText() && Section.getSize() > 0;
-  }
-  return HasCode;
-}
-
-class InputChecker {
+/// One run of lld.
+class Attempt {
 public:
-  explicit InputChecker(GuardKind Kind) : Kind(Kind) {}
-
-  /// Returns false if \p Line is not one of the trace's, which are `file` or `archive(member)`.
-  bool check(StringRef Line) {
-    if (Line == hostEntry())
-      return true;
-    if (sys::fs::is_regular_file(Line)) {
-      if (auto File = MemoryBuffer::getFile(Line); File && holdsUnguardedCode(**File, Kind))
-        Unguarded.push_back(Line);
-      return true;
-    }
-    // Either name may itself hold parentheses.
-    for (size_t Open = Line.find('('); Open != StringRef::npos && Line.ends_with(")"); Open = Line.find('(', Open + 1))
-      if (sys::fs::is_regular_file(Line.take_front(Open))) {
-        if (unguardedMembers(Line.take_front(Open)).contains(Line.slice(Open + 1, Line.size() - 1)))
-          Unguarded.push_back(Line);
-        return true;
+  Attempt(const Request &Link, Product Wanted) : Link(Link), Lld(run(llvmProgram("ld.lld"), Link.forLld(Wanted))) {
+    bool UserTraces = is_contained(Link.Args, "-t") || is_contained(Link.Args, "--trace");
+    bool UserListsDropped = is_contained(Link.Args, "--print-gc-sections");
+    for (StringRef Rest = Lld.Output; !Rest.empty();) {
+      StringRef Line;
+      std::tie(Line, Rest) = Rest.split('\n');
+      bool IsShown = true;
+      if (StringRef Section = Line; Section.consume_front("removing unused section ")) {
+        DroppedSections.push_back(Section);
+        IsShown = UserListsDropped;
+      } else if (std::optional<Input> Taken = parseInput(Line)) {
+        Inputs.push_back(*Taken);
+        IsShown = UserTraces;
       }
-    return false;
+      if (IsShown)
+        Shown.push_back(Line);
+    }
   }
 
-  std::vector<StringRef> Unguarded;
+  bool needsDynamicLinker() const {
+    if (keepsStub("dlopen.lo", "stub_dlopen") || keepsStub("__dlsym.lo", "stub_dlsym"))
+      return true;
+    // With --as-needed, a shared object may have been left out.
+    return any_of(Inputs, isSharedObject) && (!hasOutput() || needsSharedObjects(Link.Output));
+  }
+
+  /// Returns the exit status.
+  int finish() const {
+    for (StringRef Line : Shown)
+      outs() << Line << '\n';
+    errs() << Lld.Errors;
+    if (Link.Guards == GuardKind::None)
+      return Lld.Status;
+
+    std::vector<std::string> Unfit = findUnfitInputs(Inputs, Link.Guards);
+    for (const std::string &Message : Unfit)
+      errs() << "occlum-gcc: error: " << Message << '\n';
+    if (!Unfit.empty()) {
+      if (hasOutput())
+        (void)sys::fs::remove(Link.Output);
+      return 1;
+    }
+    if (hasOutput() && Link.Guards == GuardKind::Window && Link.Asked != Product::Relocatable)
+      guardLinkersCode(Link);
+    return Lld.Status;
+  }
 
 private:
-  const StringSet<> &unguardedMembers(StringRef Path) {
-    auto [Entry, IsNew] = Archives.try_emplace(Path);
-    if (!IsNew)
-      return Entry->second;
-    ExitOnError Check(("occlum-gcc: error: " + Path + ": ").str());
-    auto File = Check(errorOrToExpected(MemoryBuffer::getFile(Path)));
-    auto Library = Check(Archive::create(*File));
-    Error Failure = Error::success();
-    for (const Archive::Child &Member : Library->children(Failure))
-      if (holdsUnguardedCode(Check(Member.getMemoryBufferRef()), Kind))
-        Entry->second.insert(Check(Member.getName()));
-    Check(std::move(Failure));
-    return Entry->second;
+  /// lld also succeeds when it only prints its version, writes to /dev/null, or writes another format.
+  bool hasOutput() const {
+    file_magic Kind;
+    return Lld.Status == 0 && !Inputs.empty() && sys::fs::is_regular_file(Link.Output) &&
+           !identify_magic(Link.Output, Kind) &&
+           is_contained({file_magic::elf_relocatable, file_magic::elf_executable, file_magic::elf_shared_object}, Kind);
   }
 
-  GuardKind Kind;
-  StringMap<StringSet<>> Archives;
-};
+  /// In libc.a, dlopen and dlsym are stubs that always fail.
+  bool keepsStub(StringRef Member, StringRef Function) const {
+    return any_of(Inputs, [&](const Input &Taken) {
+      return Taken.Member == Member && Taken.File.ends_with("/libc.a") &&
+             !is_contained(DroppedSections, (Taken.Name + ":(.text." + Function + ")").str());
+    });
+  }
 
-std::string outputPath(const Arguments &Args) {
-  std::string Path = "a.out";
-  for (size_t I = 0; I + 1 < Args.size(); ++I)
-    if (Args[I] == "-o")
-      Path = Args[I + 1];
-  return Path;
-}
+  const Request &Link;
+  const Finished Lld;
+  std::vector<Input> Inputs;
+  std::vector<StringRef> DroppedSections, Shown;
+};
 
 } // namespace
 
 int main(int Argc, char **Argv) {
-  Arguments Args = readArguments(Argc, Argv);
-  GuardKind Kind = is_contained(Args, "--guards=mpx") ? GuardKind::Mpx : GuardKind::Window;
-  erase(Args, "--guards=mpx");
-  SmallString<0> Output;
-  int Status = runLinker(linkerArguments(Args, Kind), Output);
-
-  bool UserTraces = is_contained(Args, "-t") || is_contained(Args, "--trace");
-  InputChecker Checker(Kind);
-  for (StringRef Rest = Output; !Rest.empty();) {
-    StringRef Line;
-    std::tie(Line, Rest) = Rest.split('\n');
-    if (!Checker.check(Line) || UserTraces)
-      outs() << Line << '\n';
-  }
-  if (Checker.Unguarded.empty())
-    return Status;
-
-  if (std::string Path = outputPath(Args); Status == 0 && sys::fs::is_regular_file(Path))
-    unlink(Path.c_str());
-  StringRef Advice = Kind == GuardKind::Mpx ? "MPX guards; rebuild it with occlum-gcc --guards=mpx"
-                                            : "window guards; rebuild it with occlum-gcc";
-  for (StringRef Name : Checker.Unguarded)
-    errs() << "occlum-gcc: error: " << Name << " was not built with " << Advice << '\n';
-  return 1;
+  const Request Link(readArguments(Argc, Argv));
+  const Attempt First(Link, Link.Asked);
+  if (Link.Asked == Product::StaticProgram && !Link.AlwaysStatic && First.needsDynamicLinker())
+    return Attempt(Link, Product::DynamicProgram).finish();
+  return First.finish();
 }

@@ -17,6 +17,42 @@ namespace {
 
 cl::opt<bool> AbsolutePointers("occlum-absolute-pointers", cl::desc("Pointers are not offsets into a window"));
 
+enum class Destination { StaticProgram, Program, AnyObject };
+cl::opt<Destination>
+    LinkedInto("occlum-linked-into", cl::desc("What the code may become part of"), cl::init(Destination::Program),
+               cl::values(clEnumValN(Destination::StaticProgram, "static-program", "a static program"),
+                          clEnumValN(Destination::Program, "program", "a static or dynamic program"),
+                          clEnumValN(Destination::AnyObject, "any-object", "a program or a shared object")));
+
+/// Whether the linker is sure to place the symbol in the same object as this code, so that it needs no GOT.
+bool isInSameObject(const GlobalValue &Global) {
+  if (LinkedInto == Destination::AnyObject || Global.hasExternalWeakLinkage())
+    return false;
+  if (LinkedInto == Destination::StaticProgram || !Global.isDeclarationForLinker())
+    return true;
+  // As with gcc, a program gets its own copy of a library's variable.
+  return isa<GlobalVariable>(Global) && !Global.isThreadLocal();
+}
+
+void adaptSymbol(GlobalValue &Global) {
+  if (isInSameObject(Global))
+    Global.setDSOLocal(true);
+  // The linker rewrites the dynamic models' sequences by their bytes, so those cannot hold guards.
+  if (Global.isThreadLocal()) {
+    bool IsFixed =
+        LinkedInto == Destination::StaticProgram || (LinkedInto == Destination::Program && Global.isDSOLocal());
+    Global.setThreadLocalMode(IsFixed ? GlobalValue::LocalExecTLSModel : GlobalValue::InitialExecTLSModel);
+  }
+}
+
+/// A call through the GOT would take a CFI guard even where the callee turns out to be in the same object.
+void callDirectly(Module &M) {
+  for (Function &F : M)
+    F.removeFnAttr(Attribute::NonLazyBind);
+  if (M.getRtLibUseGOT())
+    M.setModuleFlag(Module::Max, "RtLibUseGOT", uint32_t{0});
+}
+
 /// Brackets assembly with the directives that give its origin. The name is in hex, so that no character of it means
 /// anything to the assembler or to the operand syntax of inline assembly.
 std::string markHandWritten(StringRef Text, StringRef File, unsigned Line) {
@@ -58,13 +94,9 @@ public:
   bool doInitialization(Module &M) override {
     // Top-level assembly is printed first, so its closing directive covers all that the compiler generates.
     M.setModuleInlineAsm(markHandWritten(M.getModuleInlineAsm(), M.getSourceFileName(), 0));
-    for (GlobalValue &Global : M.global_values()) {
-      // The link is static, so only a symbol that may be null needs the GOT.
-      if (!Global.hasExternalWeakLinkage())
-        Global.setDSOLocal(true);
-      if (Global.isThreadLocal())
-        Global.setThreadLocalMode(GlobalValue::LocalExecTLSModel);
-    }
+    for (GlobalValue &Global : M.global_values())
+      adaptSymbol(Global);
+    callDirectly(M);
     for (Function &F : M)
       adaptConvention(F);
     return true;

@@ -70,8 +70,8 @@ private:
         return refuse(Call, "this call expects %r10 or %r11 to be kept, but the return guard clobbers them; use the "
                             "default calling convention");
       if (isScratch(Operand) && Operand.isUse() && HasCfiGuard)
-        return refuse(Call, "this indirect call passes a static chain or an argument in %r10 or %r11, which the CFI "
-                            "guard clobbers; pass it as an ordinary argument");
+        return refuse(Call, "this call passes a static chain or an argument in %r10 or %r11, which the CFI guard of an "
+                            "indirect call or of the PLT clobbers; pass it as an ordinary argument");
     }
   }
 
