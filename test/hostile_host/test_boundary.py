@@ -45,8 +45,8 @@ def instructions(*symbols):
 def test_garbage_in_every_register_changes_nothing_and_no_exit_leaks(instance):
     printed = attack(instance, "garbage").check().stdout
     assert printed == instance.run("/bin/probe", "1000").check().stdout
-    # The LibOS's own description of the CPU, whichever this machine has.
-    assert "cpuid 1: 600 800 7ed83203 7808111\n" in printed
+    # The LibOS's own description of the CPU: a Skylake if this machine has ADX, and a Haswell otherwise.
+    assert re.search(r"^cpuid 1: (506e0|306c0) 800 7ed83203 7808111$", printed, re.MULTILINE)
 
 
 def test_the_host_sets_only_the_variables_that_the_configuration_leaves_to_it(instance):

@@ -9,8 +9,14 @@ struct answer {
   uint32_t eax, ebx, ecx, edx;
 };
 
+static int has_adx(void) {
+  struct answer real;
+  __cpuid_count(7, 0, real.eax, real.ebx, real.ecx, real.edx);
+  return real.ebx & bit_ADX;
+}
+
 static struct answer describe(uint32_t leaf, uint32_t subleaf) {
-  enum { X87_SSE_AVX = 7, XSAVE_SIZE = 832 };
+  enum { X87_SSE_AVX = 7, XSAVE_SIZE = 832, HASWELL = 0x306C0, SKYLAKE = 0x506E0 };
   struct answer real;
   __cpuid_count(leaf, subleaf, real.eax, real.ebx, real.ecx, real.edx);
   switch (leaf) {
@@ -18,12 +24,12 @@ static struct answer describe(uint32_t leaf, uint32_t subleaf) {
     return (struct answer){0xD, signature_INTEL_ebx, signature_INTEL_ecx, signature_INTEL_edx};
   case 1:
     return (struct answer){
-        0x600, 8 << 8,
+        has_adx() ? SKYLAKE : HASWELL, 8 << 8,
         real.ecx & (bit_SSE3 | bit_PCLMUL | bit_SSSE3 | bit_FMA | bit_CMPXCHG16B | bit_SSE4_1 | bit_SSE4_2 | bit_MOVBE |
                     bit_POPCNT | bit_AES | bit_XSAVE | bit_OSXSAVE | bit_AVX | bit_F16C | bit_RDRND),
         real.edx & (bit_FPU | bit_TSC | bit_CX8 | bit_CMOV | bit_MMX | bit_FXSR | bit_SSE | bit_SSE2)};
   case 7:
-    return (struct answer){.ebx = subleaf ? 0 : real.ebx & (bit_BMI | bit_AVX2 | bit_BMI2)};
+    return (struct answer){.ebx = subleaf ? 0 : real.ebx & (bit_BMI | bit_AVX2 | bit_BMI2 | bit_ADX | bit_SHA)};
   case 0xD:
     return subleaf ? (struct answer){} : (struct answer){X87_SSE_AVX, XSAVE_SIZE, XSAVE_SIZE, 0};
   case 0x80000000:

@@ -9,6 +9,10 @@ const RDTSC: u64 = 0x4001;
 const RDTSCP: u64 = 0x4002;
 pub(super) const CALLS: RangeInclusive<u64> = CPUID..=RDTSCP;
 
+// Families and models, as leaf 1 has them.
+const HASWELL: u32 = 0x3_06C0;
+const SKYLAKE: u32 = 0x5_06E0;
+
 pub(super) fn emulate(number: u64, registers: &mut Registers) {
     if number == CPUID {
         [registers.rax, registers.rbx, registers.rcx, registers.rdx] =
@@ -20,24 +24,25 @@ pub(super) fn emulate(number: u64, registers: &mut Registers) {
     }
 }
 
-/// Describes the least CPU that the enclave runs on: x86-64-v3 with AES-NI, PCLMULQDQ and RDRAND. Asking the host would
-/// let it choose which code a SIP runs.
+/// Describes the least CPU that the enclave runs on, x86-64-v3 with AES-NI, PCLMULQDQ and RDRAND, and adds ADX and
+/// SHA-NI if the enclave has found them by trial. Asking the host would let it choose which code a SIP runs.
 fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
     let bits = |positions: &[u32]| positions.iter().map(|position| 1 << position).sum();
     let text = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes);
     match (leaf, subleaf) {
         (0, _) => [0xD, text(b"Genu"), text(b"ntel"), text(b"ineI")],
-        // Family 6, and 64-byte cache lines.
         (1, _) => [
-            0x600,
+            // GMP picks its code by the model, and takes ADX for granted on a Skylake.
+            if cpu::has_adx() { SKYLAKE } else { HASWELL },
+            // 64-byte cache lines
             8 << 8,
             // SSE3 PCLMULQDQ SSSE3 FMA CX16 SSE4.1 SSE4.2 MOVBE POPCNT AES XSAVE OSXSAVE AVX F16C RDRAND
             bits(&[0, 1, 9, 12, 13, 19, 20, 22, 23, 25, 26, 27, 28, 29, 30]),
             // FPU TSC CX8 CMOV MMX FXSR SSE SSE2
             bits(&[0, 4, 8, 15, 23, 24, 25, 26]),
         ],
-        // BMI1 AVX2 BMI2
-        (7, 0) => [0, bits(&[3, 5, 8]), 0, 0],
+        // BMI1 AVX2 BMI2; ADX; SHA
+        (7, 0) => [0, bits(&[3, 5, 8]) | u32::from(cpu::has_adx()) << 19 | u32::from(cpu::has_sha()) << 29, 0, 0],
         (0xD, 0) => {
             [occlum_abi::sgx::XFRM as u32, occlum_abi::sgx::XSAVE_SIZE as u32, occlum_abi::sgx::XSAVE_SIZE as u32, 0]
         }

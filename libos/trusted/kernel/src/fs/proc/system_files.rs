@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt::Display;
 
-use occlum_platform::{clock, pages};
+use occlum_platform::{clock, cpu, pages};
 use spin::Once;
 
 use crate::prelude::*;
@@ -21,16 +21,19 @@ fn hundredths(value: u64) -> String {
     format!("{}.{:02}", value / 100, value % 100)
 }
 
-/// The least CPU that the enclave runs on, as its `cpuid` describes it.
+/// The CPU as `cpuid` describes it.
 pub fn cpuinfo(_reader: &Task) -> Result<Vec<u8>> {
     const FLAGS: &str = "fpu tsc cx8 cmov mmx fxsr sse sse2 syscall nx rdtscp lm pni pclmulqdq ssse3 fma cx16 sse4_1 \
                          sse4_2 movbe popcnt aes xsave avx f16c rdrand lahf_lm abm bmi1 avx2 bmi2";
 
+    let adx = if cpu::has_adx() { " adx" } else { "" };
+    let sha = if cpu::has_sha() { " sha_ni" } else { "" };
     let count = sched::cpu_count();
     let describe = |index| {
         format!(
             "processor\t: {index}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel name\t: Occlum virtual CPU\n\
-             physical id\t: 0\nsiblings\t: {count}\ncore id\t\t: {index}\ncpu cores\t: {count}\nflags\t\t: {FLAGS}\n\n"
+             physical id\t: 0\nsiblings\t: {count}\ncore id\t\t: {index}\ncpu cores\t: {count}\n\
+             flags\t\t: {FLAGS}{adx}{sha}\n\n"
         )
     };
     Ok((0..count).map(describe).collect::<String>().into_bytes())
