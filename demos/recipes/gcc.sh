@@ -32,4 +32,4 @@ install -D objects/gcc/xgcc gcc/usr/bin/gcc
 install -D -t gcc/usr/libexec/gcc/$target/12.2.0 objects/gcc/{cc1,collect2}
 sysroot=$(dirname "$(readlink -f "$(command -v occlum-native-gcc)")")/../sysroot/native/usr
 mkdir -p gcc/usr/lib
-tar -C "$sysroot" --exclude='c++' --exclude='libc++*' -ch include lib | tar -C gcc/usr -x
+tar -C "$sysroot" --exclude='c++' --exclude='libc++*' --exclude='*.so*' -ch include lib | tar -C gcc/usr -x
