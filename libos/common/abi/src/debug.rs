@@ -12,6 +12,8 @@ use crate::Outcome;
 
 /// The most bytes that one request reads.
 pub const MAX_READ: u32 = 256 << 10;
+/// The most objects that one request lists.
+pub const MAX_OBJECTS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Debugger {
@@ -21,7 +23,7 @@ pub enum Debugger {
     Interactive,
 }
 
-/// A program's mount, inode and version, which no other program has.
+/// The mount, inode and version of a program or a shared object, which no other has.
 pub type ProgramId = (u64, u64, u64);
 
 /// From the LibOS.
@@ -33,6 +35,8 @@ pub enum Message {
     /// The answer to a write: whether all of it was written.
     Written(bool),
     Threads(Vec<i32>),
+    /// At most [`MAX_OBJECTS`] of them.
+    Objects(Vec<Object>),
     /// The last message, which the host adds.
     Finished(Outcome),
 }
@@ -43,13 +47,22 @@ pub struct Held {
     pub thread: i32,
     pub program: ProgramId,
     pub path: Vec<u8>,
-    /// Where the program's entry point lies in this SIP.
-    pub entry: u64,
+    /// For an interactive debugger, the address of the code space, which no other process has and is loaded in full.
+    pub code_base: u64,
     /// Where the thread goes on. For a fault inside a window guard that is the guard's start.
     pub pc: u64,
     pub registers: Registers,
     /// `None` for a thread that is starting, or that was asked to pause.
     pub signal: Option<SignalInfo>,
+}
+
+/// The program, or one of its shared objects.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Object {
+    pub id: ProgramId,
+    pub path: Vec<u8>,
+    /// How far it lies above its own addresses.
+    pub bias: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,9 +99,15 @@ pub enum Request {
         address: u64,
         bytes: Vec<u8>,
     },
-    /// Reads the file that the thread is running.
-    ReadProgram {
+    /// Lists the thread's objects in the order of their addresses, from the one with this index on. The program has 0.
+    ListObjects {
         thread: i32,
+        first: u32,
+    },
+    /// Reads the file of the object with this index.
+    ReadObject {
+        thread: i32,
+        index: u32,
         offset: u64,
         length: u32,
     },

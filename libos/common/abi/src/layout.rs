@@ -6,7 +6,7 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// The size of an enclave that has dynamic pages. An enclave's base is a multiple of its size.
-pub const ENCLAVE_SIZE: u64 = 1 << 44;
+pub const ENCLAVE_SIZE: u64 = 1 << 45;
 
 /// The enclave image lies at offset 0 and ends below the configuration.
 pub const CONFIG: u64 = 16 * MIB;
@@ -48,7 +48,11 @@ pub const MAX_THREADS: u32 = 16384;
 /// The windows. The space on both sides of them stays unmapped.
 pub const WINDOWS: u64 = 256 * GIB;
 pub const WINDOW_SIZE: u64 = 4 * GIB;
-pub const WINDOWS_END: u64 = ENCLAVE_SIZE - WINDOW_SIZE;
+pub const WINDOWS_END: u64 = CODE_SPACES - WINDOW_SIZE;
+
+/// The code spaces, each as large as a window. There is one more of them than of windows.
+pub const CODE_SPACES: u64 = 1 << 44;
+pub const CODE_SPACES_END: u64 = ENCLAVE_SIZE - 256 * GIB;
 
 /// How far a SIP's first stack can grow.
 pub const MAX_STACK: u64 = 256 * MIB;

@@ -144,6 +144,10 @@ pub trait Store: Send {
         Ok(())
     }
 
+    fn is_in_image(&mut self, _ino: Ino) -> Result<bool> {
+        Ok(false)
+    }
+
     fn statfs(&mut self) -> Result<StatFs>;
     /// Makes the changes since the store was opened durable.
     fn sync(&mut self) -> Result<()>;

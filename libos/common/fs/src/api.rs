@@ -96,6 +96,11 @@ pub trait FileSystem: Send {
     /// Fails with `EROFS` if the inode can never be changed. For `open` with write access, and `access(W_OK)`.
     fn check_writable(&mut self, ino: Ino) -> Result<()>;
 
+    /// Whether the file is the image's, and nothing about it has been changed.
+    fn is_in_image(&mut self, _ino: Ino) -> Result<bool> {
+        Ok(false)
+    }
+
     fn statfs(&mut self) -> Result<StatFs>;
 
     /// Makes every change so far durable. It costs nothing if there is none.

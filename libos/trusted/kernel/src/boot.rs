@@ -51,7 +51,7 @@ impl EventSource for HostEvents {
 
 /// Gives the lower layers what they need of those above.
 pub(crate) fn register() {
-    account::register_shrinkers(&[mm::give_back_some, loader::forget_programs, fiber::free_unused_stacks]);
+    account::register_shrinkers(&[mm::give_back_some, loader::forget_an_object, fiber::free_unused_stacks]);
     mm::register_oom_killer(process::oom::make_room_for);
     process::oom::register_reporter(command::service::warn_client);
     vfs::register_fifos(ipc::pipe::open_fifo);

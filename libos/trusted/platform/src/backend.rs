@@ -34,9 +34,9 @@ pub trait Guards: Sync {
     /// `None` if each domain is a whole window.
     fn domain_sizes(&self) -> Option<DomainSizes>;
 
-    /// A domain that holds only `code`. `data_start` is the first page of the program's data, by the same addresses as
-    /// the code's. The code must fit the [sizes](Self::domain_sizes). `give_way` is called between the steps.
-    fn new_domain(&self, code: &Code, data_start: u64, give_way: fn()) -> Result<Domain, OutOfMemory>;
+    /// A domain with no data. One that is not a window gets a copy of `code`, which must fit the
+    /// [sizes](Self::domain_sizes). `data_start` is the first page of the program's data, by the code's addresses.
+    fn new_domain(&self, code: &Code, data_start: u64) -> Result<Domain, OutOfMemory>;
 }
 
 /// Where pages come from. Every range is whole pages of the enclave, by their addresses, and is not empty.

@@ -4,17 +4,19 @@
 //! the kernel may change any public field, or run a copy in a forked window, without a way out of the window opening
 //! up. With MPX guards it may change them too, but the thread then runs only if it [may](Context::may_resume).
 
+use alloc::sync::Arc;
 use core::arch::asm;
 
 use occlum_abi::sgx::{XFRM, XSAVE_SIZE};
 
-use crate::cpu::{THROUGH_GATE, load, store};
+use crate::code::{CodeSpace, Missing};
+use crate::cpu::{self, THROUGH_GATE, load, store};
 use crate::domain::{Domain, ResumePoint, cut};
-use crate::exception::{self, Exception};
+use crate::exception::Exception;
 use crate::fpu::Fpu;
 use crate::gate;
-use crate::guards::{self, RETURN_LABEL};
 use crate::mpx::Snapshot;
+use crate::stop::Stop;
 
 /// The arithmetic flags and DF.
 pub(crate) const SIP_FLAGS: u64 = 0xCD5;
@@ -67,7 +69,9 @@ pub struct Context {
     pub stack_pointer: u64,
     pub resume_point: ResumePoint,
     pub thread_pointer: u64,
-    pub spill: u64,
+    pub spill: [u64; 4],
+    /// With window guards, where it has last run. Holding it keeps the code there while the thread is in it.
+    code_space: Option<Arc<CodeSpace>>,
     /// With MPX guards, how the thread was last stopped other than at the gate.
     pub snapshot: Option<Snapshot>,
 }
@@ -83,6 +87,8 @@ pub enum Trap {
     Exception(Exception),
     /// The host claims a fault of which the CPU has no record, and which the instruction cannot have had.
     UnexplainedFault,
+    /// It has nowhere to go on until this page is loaded, and [`Context::settle`] has been given the stop.
+    Unsettled(Stop, Missing),
 }
 
 impl Context {
@@ -97,7 +103,8 @@ impl Context {
             stack_pointer,
             resume_point,
             thread_pointer: 0,
-            spill: 0,
+            spill: [0; 4],
+            code_space: None,
             snapshot: None,
         }
     }
@@ -117,14 +124,19 @@ impl Context {
         if self.resume_point.cuts_r11 {
             self.registers.r11 = cut(self.registers.r11);
         }
-        // SAFETY: a resume point is outside every guard of this domain's code, RSP is in the window and GS is its base.
-        let rsp = unsafe { self.enter(domain.address_of(self.resume_point), base + cut(self.stack_pointer)) };
+        self.follow_code_space(domain);
+        let (space, point) = (self.code_space(), self.resume_point);
+        let offset = if space.agrees_with(point.code_identity, point.offset) { point.offset } else { 0 };
+        store!(code_base, space.base());
+        // SAFETY: the offset is outside every guard of this space's code, or has no page. RSP is in the window, GS is
+        // its base, and the context holds the space.
+        let rsp = unsafe { self.enter(space.base() + offset, base + cut(self.stack_pointer)) };
 
         self.stack_pointer = cut(rsp);
         if load!(cause) != THROUGH_GATE as u64 {
             return self.stopped(domain);
         }
-        self.entered_gate(domain, cut(self.registers.rcx))
+        self.entered_gate()
     }
 
     /// Runs the thread from these addresses, and returns RSP as it has left it.
@@ -137,49 +149,24 @@ impl Context {
         store!(sip_rip, rip);
         store!(sip_rsp, rsp);
         store!(thread_pointer, self.thread_pointer);
-        store!(spill, self.spill);
+        cpu::store_spill(&self.spill);
         // SAFETY: by this function's contract.
         unsafe { gate::enter(self) };
-        self.spill = load!(spill);
+        cpu::load_spill(&mut self.spill);
         load!(sip_rsp)
     }
 
+    /// Takes up the code space that the domain has now.
     #[inline(always)]
-    pub(crate) fn entered_gate(&mut self, domain: &Domain, return_to: u64) -> Trap {
-        match domain.label(return_to) {
-            Some(label) => {
-                self.resume_point = label;
-                Trap::Gate
-            }
-            None => {
-                self.resume_point = domain.nowhere();
-                Trap::GateWithoutLabel
-            }
+    pub(crate) fn follow_code_space(&mut self, domain: &Domain) {
+        if self.code_space.as_ref().is_none_or(|space| space.identity() != domain.code_identity()) {
+            self.code_space = domain.code_space();
         }
     }
 
-    /// Moves a thread that the handler stopped out of any guard that it was in.
-    #[cold]
-    fn stopped(&mut self, domain: &Domain) -> Trap {
-        let exception = exception::recorded(domain);
-        let instruction = exception.map_or(cut(load!(sip_rip)), |exception| exception.instruction);
-        let on_return_slot = matches!(load!(sip_rsp).wrapping_sub(load!(return_slot_address)), 0 | 8);
-        self.resume_point = if on_return_slot {
-            // The return guard has checked R11, and R10 is the stack pointer after the return. A return label's bytes
-            // outside the code are left to fault.
-            let target = cut(self.registers.r11);
-            let in_code = domain.code_from(target).starts_with(&RETURN_LABEL);
-            self.stack_pointer = cut(self.registers.r10);
-            match in_code {
-                true => settle(domain, target + RETURN_LABEL.len() as u64),
-                false if domain.code_from(target).is_empty() => domain.point(target, false),
-                false => domain.nowhere(),
-            }
-        } else {
-            settle(domain, instruction)
-        };
-
-        exception.map_or(Trap::Interrupted, Trap::Exception)
+    #[inline(always)]
+    pub(crate) fn code_space(&self) -> &CodeSpace {
+        self.code_space.as_ref().expect("a window is given a code space before a thread runs in it")
     }
 
     /// The x87, SSE and AVX state in `XSAVE`'s standard format. Part of it is the running fiber's.
@@ -213,12 +200,3 @@ impl Context {
 
 const XMM: usize = Fpu::USED;
 const YMM_UPPER: usize = 576;
-
-/// The point at which to resume a thread that is about to run the instruction at `offset`.
-fn settle(domain: &Domain, offset: u64) -> ResumePoint {
-    if domain.code_from(offset).is_empty() {
-        return domain.point(offset, false);
-    }
-    let (at, cuts_r11) = guards::settle(domain.code(), (offset - domain.code_start()) as usize);
-    domain.point(domain.code_start() + at as u64, cuts_r11)
-}

@@ -7,12 +7,13 @@ use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::sgx::XSAVE_SIZE;
 
 /// Only its own virtual CPU touches a block, and only through FS, because the handler may write to it between any two
-/// instructions. The first three words are part of the binary ABI.
+/// instructions. The words up to `code_base` are part of the binary ABI.
 #[repr(C, align(64))]
 pub(crate) struct Block {
     pub thread_pointer: u64,
     pub return_slot_address: u64,
-    pub spill: u64,
+    pub spill: [u64; 4],
+    pub code_base: u64,
     pub return_slot: u64,
 
     pub index: u64,
@@ -59,6 +60,25 @@ pub(crate) struct ExtendedState(pub [u8; XSAVE_SIZE]);
 pub(crate) const THROUGH_GATE: i64 = -1;
 
 const _: () = assert!(offset_of!(Block, return_slot_address) == 8 && offset_of!(Block, spill) == 16);
+const _: () = assert!(offset_of!(Block, code_base) == 48);
+
+#[inline(always)]
+pub(crate) fn store_spill(words: &[u64; 4]) {
+    // SAFETY: FS points at this virtual CPU's block, which has the words there.
+    unsafe {
+        core::arch::asm!("vmovups {0}, [{1}]", "vmovups fs:[16], {0}", "vmovups {0}, [{1} + 16]", "vmovups fs:[32], {0}",
+            out(xmm_reg) _, in(reg) words, options(nostack, preserves_flags));
+    }
+}
+
+#[inline(always)]
+pub(crate) fn load_spill(words: &mut [u64; 4]) {
+    // SAFETY: as above.
+    unsafe {
+        core::arch::asm!("vmovups {0}, fs:[16]", "vmovups [{1}], {0}", "vmovups {0}, fs:[32]", "vmovups [{1} + 16], {0}",
+            out(xmm_reg) _, in(reg) words, options(nostack, preserves_flags));
+    }
+}
 
 /// Reads a word of this virtual CPU's block.
 #[cfg(not(feature = "fake"))]
@@ -127,9 +147,21 @@ pub fn has_vaes() -> bool {
     *ANSWER.call_once(|| crate::entry::occlum_try_vaes())
 }
 
+/// Whether the CPU has `adcx` and `adox`, by trial.
+pub fn has_adx() -> bool {
+    static ANSWER: spin::Once<bool> = spin::Once::new();
+    *ANSWER.call_once(|| crate::entry::occlum_try_adx())
+}
+
+/// Whether the CPU has SHA-NI, as [`choose_instructions`] has found.
+pub fn has_sha() -> bool {
+    cpufeatures::has_sha()
+}
+
 /// Finds out by trial how this CPU hashes and copies fastest.
 pub fn choose_instructions() {
     cpufeatures::set_sha(crate::entry::occlum_try_sha());
+    has_adx();
     // GFNI stands for the CPU's age: Ice Lake and Zen 5 have it, and Zen 3 does not.
     crate::copy::HAS_FAST_STRINGS.store(crate::entry::occlum_try_gfni(), core::sync::atomic::Ordering::Relaxed);
 }

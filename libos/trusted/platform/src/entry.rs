@@ -39,6 +39,8 @@ unsafe extern "C" {
     pub(crate) safe fn occlum_try_vaes() -> bool;
     /// The same for SHA-NI.
     pub(crate) safe fn occlum_try_sha() -> bool;
+    /// The same for ADX.
+    pub(crate) safe fn occlum_try_adx() -> bool;
     /// The same for GFNI.
     pub(crate) safe fn occlum_try_gfni() -> bool;
 }
@@ -48,7 +50,7 @@ global_asm!(
     ".if {is_hosted}",
     ".weak occlum_start",
     ".endif",
-    ".globl occlum_entry, occlum_host_call, occlum_try_gfni, occlum_try_sha, occlum_try_vaes",
+    ".globl occlum_entry, occlum_host_call, occlum_try_adx, occlum_try_gfni, occlum_try_sha, occlum_try_vaes",
     "occlum_entry:",
     "test rax, rax",
     "jnz 7f",
@@ -191,6 +193,10 @@ global_asm!(
     "xor eax, eax",
     ".Ltrial:",
     "sha256msg1 xmm0, xmm0",
+    "jmp 2f",
+    "occlum_try_adx:",
+    "xor eax, eax",
+    "adcx ecx, ecx",
     "jmp 2f",
     "occlum_try_gfni:",
     "xor eax, eax",

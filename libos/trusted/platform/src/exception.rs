@@ -4,13 +4,16 @@
 //! judges a fault on a SIP's own memory by its mappings. Those on the two other pages that a SIP may touch end here.
 
 use occlum_abi::PAGE;
+use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::{ssa, vector};
 
+use crate::code::{CodeSpace, INT3};
 use crate::cpu::load;
-use crate::domain::{Domain, INT3, RUNTIME_PAGE, cut};
+use crate::domain::{Domain, RUNTIME_PAGE, cut};
 
 /// Bits of a page fault's error code.
-const WRITE_OR_FETCH: u32 = 1 << 1 | 1 << 4;
+const WRITE: u32 = 1 << 1;
+const FETCH: u32 = 1 << 4;
 
 /// The CPU's record of an exception. The host can cause a page fault at will, so that is only a reason to look.
 #[derive(Clone, Copy, Debug)]
@@ -25,22 +28,29 @@ pub struct Exception {
 }
 
 /// The exception that has just stopped this virtual CPU's SIP, which has window guards.
-pub(crate) fn recorded(domain: &Domain) -> Option<Exception> {
-    let (address, error_code, instruction) = (load!(fault_address), load!(fault_code) as u32, cut(load!(sip_rip)));
-    let (vector, instruction) = vector_and_place(domain, instruction)?;
-    let is_not_its_own = vector == vector::PAGE_FAULT && is_always_allowed(domain, address, error_code);
-    (!is_not_its_own).then_some(Exception { vector, error_code, address: cut(address), instruction })
+///
+/// Only guards read a code space, to see whether they may jump there. So any fault in one counts as a fetch.
+pub(crate) fn recorded(domain: &Domain, space: &CodeSpace) -> Option<Exception> {
+    let (address, mut error_code, at) = (load!(fault_address), load!(fault_code) as u32, cut(load!(sip_rip)));
+    let (vector, instruction) = vector_and_place(at, || space.has(at, &[INT3]))?;
+    if vector == vector::PAGE_FAULT {
+        if is_always_allowed(domain, address, error_code) {
+            return None;
+        }
+        if address.wrapping_sub(space.base()) < WINDOW_SIZE + PAGE {
+            error_code |= FETCH;
+        }
+    }
+    Some(Exception { vector, error_code, address: cut(address), instruction })
 }
 
 /// The vector that the CPU has recorded for the instruction `at`, and where the thread goes on. Both are as they would
 /// be outside an enclave: in one, `int3` is a fault and not a trap, and is #UD unless a debugger has opted in.
-pub(crate) fn vector_and_place(domain: &Domain, at: u64) -> Option<(u8, u64)> {
+pub(crate) fn vector_and_place(at: u64, is_int3: impl Fn() -> bool) -> Option<(u8, u64)> {
     let info = load!(cause) as u32;
     match info as u8 {
         _ if info & ssa::EXITINFO_VALID == 0 => None,
-        vector::INVALID_OPCODE | vector::BREAKPOINT if domain.code_from(at).first() == Some(&INT3) => {
-            Some((vector::BREAKPOINT, at + 1))
-        }
+        vector::INVALID_OPCODE | vector::BREAKPOINT if is_int3() => Some((vector::BREAKPOINT, at + 1)),
         // A SIP cannot set AC, so this is a split lock. Unless Linux is set to forbid those, it deals with the
         // exception and reports nothing, and the handler has only been entered for a tick.
         vector::ALIGNMENT if load!(claimed_fault) as u8 != vector::ALIGNMENT => None,
@@ -52,5 +62,5 @@ pub(crate) fn vector_and_place(domain: &Domain, at: u64) -> Option<(u8, u64)> {
 fn is_always_allowed(domain: &Domain, address: u64, error_code: u32) -> bool {
     let page = address / PAGE;
     page == load!(return_slot_address) / PAGE
-        || (page == (domain.base() + RUNTIME_PAGE) / PAGE && error_code & WRITE_OR_FETCH == 0)
+        || (page == (domain.base() + RUNTIME_PAGE) / PAGE && error_code & (WRITE | FETCH) == 0)
 }

@@ -9,6 +9,9 @@
 pub(crate) const LABEL: [u8; 8] = [0x0F, 0x1F, 0x84, 0x1B, 0x4F, 0x43, 0x43, 0x4C];
 pub(crate) const RETURN_LABEL: [u8; 8] = [0x4C, 0x89, 0xD4, 0x0F, 0x1F, 0x44, 0x1B, 0x7E];
 
+/// How many bytes [`settle`] needs on each side of the instruction pointer, where the code has them.
+pub(crate) const REACH: u64 = 64;
+
 #[derive(Clone, Copy)]
 enum Instruction {
     Exactly(&'static [u8]),
@@ -21,7 +24,7 @@ use Instruction::{Branch, Exactly};
 
 const LOAD_BASE: Instruction = Exactly(&[0x65, 0x4C, 0x8B, 0x1C, 0x25, 0, 0, 1, 0]);
 const ADD_BASE_TO_RSP: Instruction = Exactly(&[0x65, 0x48, 0x03, 0x24, 0x25, 0, 0, 1, 0]);
-const ADD_BASE_TO_R11: Instruction = Exactly(&[0x65, 0x4C, 0x03, 0x1C, 0x25, 0, 0, 1, 0]);
+const ADD_CODE_BASE: Instruction = Exactly(&[0x64, 0x4C, 0x03, 0x1C, 0x25, 0x30, 0, 0, 0]);
 const REBASE_RSP: Instruction = Exactly(&[0x4A, 0x8D, 0x24, 0x1C]);
 const CUT_RSI: Instruction = Exactly(&[0x89, 0xF6]);
 const REBASE_RSI: Instruction = Exactly(&[0x4A, 0x8D, 0x34, 0x1E]);
@@ -40,12 +43,12 @@ const SWITCH_TO_SLOT: Instruction = Exactly(&[0x64, 0x48, 0x8B, 0x24, 0x25, 0x08
 const RETURN_LABEL_NO_OP: Instruction = Exactly(RETURN_LABEL.split_at(3).1);
 
 const fn cfi_guard(jne: Instruction, transfer: Instruction) -> [Instruction; 5] {
-    [ADD_BASE_TO_R11, LOAD_TARGET, COMPARE_LABEL, jne, transfer]
+    [ADD_CODE_BASE, LOAD_TARGET, COMPARE_LABEL, jne, transfer]
 }
 
 /// The return guard, as far as it runs on the SIP's own stack.
 const fn return_guard(jne: Instruction) -> [Instruction; 7] {
-    [LOAD_RETURN_ADDRESS, ADD_BASE_TO_R11, LOAD_TARGET, COMPARE_RETURN_LABEL, jne, POP_TO_R10, SWITCH_TO_SLOT]
+    [LOAD_RETURN_ADDRESS, ADD_CODE_BASE, LOAD_TARGET, COMPARE_RETURN_LABEL, jne, POP_TO_R10, SWITCH_TO_SLOT]
 }
 
 #[derive(Clone, Copy)]
@@ -161,6 +164,11 @@ mod tests {
                 assert_eq!(settle(&code, end), (end, false));
             }
         }
+    }
+
+    #[test]
+    fn every_guard_lies_within_reach_of_each_of_its_instructions() {
+        assert!(GUARDS.iter().all(|(guard, _)| assemble(guard, &[0; 15]).0.len() - 2 * PADDING <= REACH as usize));
     }
 
     #[test]

@@ -13,6 +13,7 @@ compile_error!("the enclave image must not hold the fake platform, which makes c
 
 pub mod area;
 pub mod backend;
+mod bases;
 pub mod clock;
 pub mod code;
 mod context;
@@ -37,6 +38,7 @@ mod page_map;
 pub mod pages;
 #[cfg(feature = "runtime")]
 mod runtime;
+mod stop;
 mod window;
 
 pub use code::Code;
@@ -47,6 +49,7 @@ pub use exception::Exception;
 pub use mpx::Snapshot;
 pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;
+pub use stop::Stop;
 pub use window::{Inaccessible, Page, Parked, STEP, Window};
 
 /// Defines the enclave's entry into Rust: every virtual CPU calls `$main`, which must not return.

@@ -28,7 +28,7 @@ pub const STEP: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Page {
-    /// The code or the runtime page, which belong to the [`Domain`].
+    /// The runtime page, or code in the pool. These belong to the [`Domain`].
     Fixed,
     /// Read-only, and unchanged since it was added.
     Constant,
@@ -87,10 +87,10 @@ fn first_step<T: Copy + Eq>(map: &RangeMap<u64, T>, range: Range<u64>) -> Option
 }
 
 impl Window {
-    /// A new domain with no data pages. The arguments are those of [`Guards::new_domain`](backend::Guards::new_domain).
+    /// A new domain with no data pages. The first arguments are those of [`Guards::new_domain`](backend::Guards::new_domain).
     pub fn new(code: &Code, data_start: u64, give_way: fn()) -> Result<Self, OutOfMemory> {
-        let domain = backend::guards().new_domain(code, data_start, give_way)?;
-        let pages = PageMap::with_fixed(domain.fixed_pages());
+        let domain = backend::guards().new_domain(code, data_start)?;
+        let pages = PageMap::with_fixed([domain.fixed_pages()]);
         Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
     }
 
@@ -120,10 +120,9 @@ impl Window {
 
     /// The addresses of `range`, which must be whole pages that can hold data.
     fn data_addresses(&self, range: &Range<u64>) -> Range<u64> {
-        let (code, usable) = (self.domain.code_pages(), self.domain.usable());
+        let usable = self.domain.usable();
         assert!(range.start.is_multiple_of(PAGE) && range.end.is_multiple_of(PAGE));
         assert!(usable.start <= range.start && range.start <= range.end && range.end <= usable.end);
-        assert!(range.end <= code.start || code.end <= range.start);
         self.domain.base() + range.start..self.domain.base() + range.end
     }
 
@@ -217,7 +216,7 @@ impl Window {
     /// For pages that are neither in the page map nor parked.
     fn add_copies(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
-        // SAFETY: these pages do not exist, and no page of the map but a fixed one is executable.
+        // SAFETY: these pages do not exist, and none of the rights is to execute.
         unsafe { pages::add_filled(self.data_addresses(&range).start, bytes, page.rights()) }?;
         self.pages.insert(range, page);
         Ok(())
@@ -365,9 +364,7 @@ impl Window {
     pub fn clear(&mut self) {
         // The pool clears a domain when it hands it out again.
         if backend::pages().can_give_back() {
-            let (code, usable) = (self.domain.code_pages(), self.domain.usable());
-            self.remove(usable.start..code.start);
-            self.remove(code.end..usable.end);
+            self.remove(self.domain.usable());
         }
     }
 

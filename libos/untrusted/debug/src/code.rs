@@ -1,4 +1,6 @@
-//! Finds labels and guards (see docs/internals/guards.md) in a program's code, by the file's addresses.
+//! Finds labels and guards (see docs/internals/guards.md) in a program's code.
+
+use std::collections::BTreeMap;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
@@ -13,7 +15,7 @@ const REBASE_RSP: &[u8] = &[0x4A, 0x8D, 0x24, 0x1C];
 const REBASE_RSI: &[u8] = &[0x89, 0xF6, 0x4A, 0x8D, 0x34, 0x1E];
 const REBASE_RDI: &[u8] = &[0x89, 0xFF, 0x4A, 0x8D, 0x3C, 0x1F];
 /// Makes R11 absolute, and loads what it points at.
-const LOAD_TARGET: &[u8] = &[0x65, 0x4C, 0x03, 0x1C, 0x25, 0, 0, 1, 0, 0x4D, 0x8B, 0x13];
+const LOAD_TARGET: &[u8] = &[0x64, 0x4C, 0x03, 0x1C, 0x25, 0x30, 0, 0, 0, 0x4D, 0x8B, 0x13];
 const COMPARE_LABEL: &[u8] = &[0x65, 0x4C, 0x3B, 0x14, 0x25, 0x08, 0, 1, 0];
 const COMPARE_RETURN_LABEL: &[u8] = &[0x65, 0x4C, 0x3B, 0x14, 0x25, 0x18, 0, 1, 0];
 const LOAD_RETURN_ADDRESS: &[u8] = &[0x44, 0x8B, 0x1C, 0x24];
@@ -49,19 +51,24 @@ pub struct CfiGuard {
     end: u64,
 }
 
-pub struct Code {
-    start: u64,
-    bytes: Vec<u8>,
-}
+/// The code of each object, by its address.
+#[derive(Default)]
+pub struct Code(BTreeMap<u64, Vec<u8>>);
 
 impl Code {
-    pub fn new(start: u64, bytes: Vec<u8>) -> Self {
-        Self { start, bytes }
+    pub fn new(parts: BTreeMap<u64, Vec<u8>>) -> Self {
+        Self(parts)
+    }
+
+    /// The last one that starts at or before `at`.
+    fn part_at(&self, at: u64) -> (u64, &[u8]) {
+        self.0.range(..=at).next_back().map_or((at, &[]), |(&start, bytes)| (start, bytes))
     }
 
     /// Empty outside the code.
     pub fn bytes_from(&self, at: u64) -> &[u8] {
-        self.bytes.get(at.wrapping_sub(self.start) as usize..).unwrap_or_default()
+        let (start, bytes) = self.part_at(at);
+        bytes.get((at - start) as usize..).unwrap_or_default()
     }
 
     /// The end of `parts`, if they follow each other from `at` on.
@@ -139,7 +146,8 @@ impl Code {
 
     /// Where the CFI guards are that give up by jumping to `trap`.
     pub fn guards_leading_to(&self, trap: u64) -> impl Iterator<Item = u64> {
-        let starts = (self.start..).zip(&self.bytes).filter(|&(_, &byte)| byte == LOAD_TARGET[0]).map(|(at, _)| at);
+        let (start, bytes) = self.part_at(trap);
+        let starts = (start..).zip(bytes).filter(|&(_, &byte)| byte == LOAD_TARGET[0]).map(|(at, _)| at);
         starts.filter(move |&at| self.cfi_guard(at).is_some_and(|guard| guard.trap == trap))
     }
 

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
-use occlum_abi::debug::{Held, MAX_READ, Message, ProgramId, Registers, Request};
+use occlum_abi::debug::{Held, MAX_OBJECTS, MAX_READ, Message, Object, ProgramId, Registers, Request};
 use occlum_abi::{Outcome, PAGE};
 use occlum_host::debug::{read_frame, write_frame};
 
@@ -94,11 +94,23 @@ impl Enclave {
         matches!(self.ask(&request), Some(Message::Written(true)))
     }
 
-    pub fn read_program(&self, thread: i32) -> Vec<u8> {
+    /// The program, and then its shared objects.
+    pub fn objects(&self, thread: i32) -> Vec<Object> {
+        let mut all = Vec::new();
+        loop {
+            match self.ask(&Request::ListObjects { thread, first: all.len() as u32 }) {
+                Some(Message::Objects(more)) if more.len() == MAX_OBJECTS => all.extend(more),
+                Some(Message::Objects(last)) => return [all, last].concat(),
+                _ => return all,
+            }
+        }
+    }
+
+    pub fn read_object(&self, thread: i32, index: u32) -> Vec<u8> {
         let mut file = Vec::new();
         loop {
             let part =
-                self.ask_for_bytes(&Request::ReadProgram { thread, offset: file.len() as u64, length: MAX_READ });
+                self.ask_for_bytes(&Request::ReadObject { thread, index, offset: file.len() as u64, length: MAX_READ });
             file.extend_from_slice(&part);
             if part.len() < MAX_READ as usize {
                 return file;

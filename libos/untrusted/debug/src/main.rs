@@ -11,6 +11,7 @@ mod code;
 mod enclave;
 mod gdb;
 mod instruction;
+mod object;
 mod program;
 mod reason;
 mod report;

@@ -1,83 +1,59 @@
-//! A program's file. The verifier vouches for its code and its segments; the rest may be anything.
+//! A program with its shared objects. Addresses are a SIP's own with window guards, and the file's with MPX guards.
 
 use std::ops::Range;
-use std::path::PathBuf;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
-use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use occlum_abi::Guards;
-use occlum_fs_tools::atomic::Scratch;
 
 use crate::code::Code;
+use crate::enclave::Enclave;
+use crate::object::{Object, guards_of};
 
 pub struct Program {
-    file: Vec<u8>,
-    /// Holds a copy for the tools that want a path. It is decrypted, so it must not outlive this process.
-    directory: Scratch,
-    /// Each segment's address, and its place in the file.
-    segments: Vec<(u64, Range<usize>)>,
+    /// The program itself is first. No two have code at one address.
+    pub objects: Vec<Object>,
     pub code: Code,
-    pub entry: u64,
     pub guards: Guards,
-    /// The address of `.eh_frame_hdr`.
-    pub unwind_index: Option<u64>,
+    /// What the SIP's pointers to code have on top of these addresses.
+    pub bias: u64,
+    /// Is given each file before it is parsed.
+    prepare: fn(Vec<u8>) -> Vec<u8>,
 }
 
 impl Program {
-    pub fn parse(file: Vec<u8>) -> Result<Self> {
-        const UNREADABLE: &str = "the program's file cannot be read";
-        let header = FileHeader64::<LE>::parse(&*file).ok().context(UNREADABLE)?;
-        let (mut segments, mut code, mut unwind_index) = (Vec::new(), None, None);
-        for segment in header.program_headers(LE, &*file).ok().context(UNREADABLE)? {
-            let address = segment.p_vaddr(LE);
-            if segment.p_type(LE) == elf::PT_GNU_EH_FRAME {
-                unwind_index = Some(address);
-            } else if segment.p_type(LE) == elf::PT_LOAD {
-                let bytes = segment.data(LE, &*file).ok().context(UNREADABLE)?;
-                let offset = segment.p_offset(LE) as usize;
-                segments.push((address, offset..offset + bytes.len()));
-                if segment.p_flags(LE).0 & elf::PF_X.0 != 0 {
-                    code = Some(Code::new(address, bytes.to_vec()));
-                }
+    pub fn new(prepare: fn(Vec<u8>) -> Vec<u8>) -> Self {
+        Self { objects: Vec::new(), code: Code::default(), guards: Guards::Window, bias: 0, prepare }
+    }
+
+    /// Takes in the objects of a held thread of the program, in place of any others that lay there. Returns where that
+    /// thread has code, and whether any object was new.
+    pub fn follow(&mut self, enclave: &Enclave, thread: i32) -> Result<(Vec<Range<u64>>, bool)> {
+        let (mut ranges, mut has_changed) = (Vec::new(), false);
+        for (index, listed) in (0..).zip(enclave.objects(thread)) {
+            let bias_for = |guards| if guards == Guards::Mpx { 0 } else { listed.bias };
+            let is_known = |known: &&Object| known.id == listed.id && known.bias == bias_for(self.guards);
+            if let Some(known) = self.objects.iter().find(is_known) {
+                ranges.push(known.code.clone());
+            } else {
+                let file = (self.prepare)(enclave.read_object(thread, index));
+                self.guards = guards_of(&file);
+                let new = Object::parse(listed.id, listed.path.clone(), bias_for(self.guards), file)?;
+                self.objects.retain(|old| old.code.end <= new.code.start || new.code.end <= old.code.start);
+                ranges.push(new.code.clone());
+                self.objects.push(new);
+                has_changed = true;
             }
+            self.bias = listed.bias - bias_for(self.guards);
         }
-        // The signature's trailer has the kind, 16 bytes from the end.
-        let is_mpx = file.last_chunk::<16>().is_some_and(|trailer| trailer[0] == Guards::Mpx as u8);
-        let guards = if is_mpx { Guards::Mpx } else { Guards::Window };
-        let directory = Scratch::inside(&env::temp_dir()).context("cannot make a temporary directory")?;
-        let code = code.context(UNREADABLE)?;
-        let entry = match (header.e_entry(LE), code.bytes_from(header.e_entry(LE))) {
-            // The stub for Linux, which starts with `lea entry(%rip),%rax`.
-            (stub, [0x48, 0x8D, 0x05, ..]) => code.decode(stub).ip_rel_memory_address(),
-            (entry, _) => entry,
-        };
-        let program = Self { code, file, directory, segments, entry, guards, unwind_index };
-        fs::write(program.path(), &program.file)
-            .with_context(|| format!("cannot write {}", program.path().display()))?;
-        Ok(program)
+        if has_changed {
+            let part = |it: &Object| (it.code.start, it.bytes_from(it.code.start).unwrap_or_default().to_vec());
+            self.code = Code::new(self.objects.iter().map(part).collect());
+        }
+        self.objects.first().context("the program's file cannot be read").and(Ok((ranges, has_changed)))
     }
 
-    pub fn path(&self) -> PathBuf {
-        self.directory.path().join("program")
-    }
-
-    /// The file's bytes from `address` to the end of its segment.
-    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
-        self.segments.iter().find_map(|(start, place)| {
-            let rest = self.file.get(place.clone())?.get(address.checked_sub(*start)? as usize..)?;
-            (!rest.is_empty()).then_some(rest)
-        })
-    }
-
-    /// The name in the symbol table of the function that starts closest before `address`.
-    pub fn function_at(&self, address: u64) -> Option<&[u8]> {
-        let sections = FileHeader64::<LE>::parse(&*self.file).ok()?.sections(LE, &*self.file).ok()?;
-        let symbols = sections.symbols(LE, &*self.file, elf::SHT_SYMTAB).ok()?;
-        let before =
-            symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_value(LE) <= address);
-        before.max_by_key(|symbol| symbol.st_value(LE))?.name(LE, symbols.strings()).ok()
+    /// The one whose code is at `address`.
+    pub fn object_at(&self, address: u64) -> Option<&Object> {
+        self.objects.iter().find(|object| object.code.contains(&address))
     }
 }

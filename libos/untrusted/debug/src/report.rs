@@ -19,10 +19,9 @@ const OUTERMOST: usize = 16;
 pub fn report_crashes(enclave: &Enclave) {
     let mut last: Option<(ProgramId, Program)> = None;
     while let Ok(held) = enclave.next_held() {
-        let program = match last.take().filter(|(id, _)| *id == held.program) {
-            Some((_, program)) => Ok(program),
-            None => Program::parse(enclave.read_program(held.thread)),
-        };
+        let known = last.take().filter(|(id, _)| *id == held.program).map(|(_, program)| program);
+        let mut program = known.unwrap_or_else(|| Program::new(|file| file));
+        let program = program.follow(enclave, held.thread).and(Ok(program));
         let mut text = heading(&held);
         // Writing to a string cannot fail.
         let _ = match &program {
@@ -76,19 +75,23 @@ fn describe(text: &mut String, unwinder: &Unwinder) -> fmt::Result {
     let is_whole = unwinder.walk(|frame| backtrace.add(frame));
 
     let program = unwinder.program;
-    let is_in_code = |&place: &u64| !program.code.bytes_from(place).is_empty();
-    let places: Vec<u64> = backtrace.0.iter().map(|entry| entry.frame.place()).filter(is_in_code).collect();
-    let from_debug_data =
-        if places.is_empty() { Some(Locations::new()) } else { symbols::from_debug_data(program, &places) };
-    let has_debug_data = from_debug_data.is_some();
-    let locations = from_debug_data.unwrap_or_else(|| symbols::from_symbol_table(program, &places));
+    let (mut locations, mut has_debug_data) = (Locations::new(), true);
+    for object in &program.objects {
+        let places = backtrace.0.iter().map(|entry| entry.frame.place());
+        let places: Vec<u64> = places.filter(|place| object.code.contains(place)).collect();
+        if !places.is_empty() {
+            let from_debug_data = symbols::from_debug_data(object, &places);
+            has_debug_data &= from_debug_data.is_some();
+            locations.extend(from_debug_data.unwrap_or_else(|| symbols::from_symbol_table(object, &places)));
+        }
+    }
 
     let mut expected = 0;
     for entry in &backtrace.0 {
         if entry.number != expected {
             writeln!(text, "  ... {} frames are left out", entry.number - expected)?;
         }
-        describe_entry(text, entry, &locations)?;
+        describe_entry(text, entry, &locations, program)?;
         expected = entry.number + entry.count;
     }
     if !is_whole {
@@ -103,16 +106,23 @@ fn describe(text: &mut String, unwinder: &Unwinder) -> fmt::Result {
     Ok(())
 }
 
-fn describe_entry(text: &mut String, Entry { number, count, frame }: &Entry, locations: &Locations) -> fmt::Result {
+fn describe_entry(
+    text: &mut String,
+    Entry { number, count, frame }: &Entry,
+    locations: &Locations,
+    program: &Program,
+) -> fmt::Result {
     if frame.origin == Origin::Signal {
         return writeln!(text, "  #{number:<2} <signal handler called>");
     }
     let unknown = [Location::default()];
     let found = locations.get(&frame.place()).filter(|found| !found.is_empty()).map_or(&unknown[..], Vec::as_slice);
+    let shared_object = program.object_at(frame.place()).filter(|object| object.id != program.objects[0].id);
     for (index, Location { function, line }) in found.iter().enumerate() {
-        write!(text, "  #{number:<2} {:#x}", frame.pc)?;
+        write!(text, "  #{number:<2} {:#x}", frame.pc - shared_object.map_or(0, |object| object.bias))?;
         function.iter().try_for_each(|function| write!(text, " in {function}"))?;
         line.iter().try_for_each(|line| write!(text, " at {line}"))?;
+        shared_object.iter().try_for_each(|object| write!(text, " from {}", printable(&object.name)))?;
         let inlined = if index + 1 < found.len() { " (inlined)" } else { "" };
         writeln!(text, "{inlined}{}", if frame.is_guess { " (a guess)" } else { "" })?;
     }

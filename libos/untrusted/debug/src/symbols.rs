@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::program::Program;
+use crate::object::Object;
 
 pub const SYMBOLIZER: &str = "llvm-symbolizer-22";
 /// No core, 4 GiB of memory and 16 MiB of output.
@@ -41,17 +41,17 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
-pub fn from_symbol_table(program: &Program, addresses: &[u64]) -> Locations {
-    let locate = |address| Location { function: program.function_at(address).map(printable), line: None };
+pub fn from_symbol_table(object: &Object, addresses: &[u64]) -> Locations {
+    let locate = |address| Location { function: object.function_at(address).map(printable), line: None };
     addresses.iter().map(|&address| (address, vec![locate(address)])).collect()
 }
 
-pub fn from_debug_data(program: &Program, addresses: &[u64]) -> Option<Locations> {
+pub fn from_debug_data(object: &Object, addresses: &[u64]) -> Option<Locations> {
     let mut output = tempfile::tempfile().ok()?;
     let mut symbolizer = Command::new("/bin/sh")
         .args(["-c", WITH_LIMITS, SYMBOLIZER, "--output-style=JSON", "--no-debuginfod", "--obj"])
-        .arg(program.path())
-        .args(addresses.iter().map(|address| format!("{address:#x}")))
+        .arg(object.path())
+        .args(addresses.iter().map(|address| format!("{:#x}", address - object.bias)))
         .stdin(Stdio::null())
         .stdout(output.try_clone().ok()?)
         .stderr(Stdio::null())

@@ -32,7 +32,6 @@ pub enum Origin {
 
 #[derive(Clone)]
 pub struct Frame {
-    /// By the file's addresses.
     pub pc: u64,
     pub registers: [u64; 16],
     pub origin: Origin,
@@ -62,16 +61,16 @@ impl<'a> Unwinder<'a> {
         Machine { code: &self.program.code, memory: self.memory, registers: &self.held.registers.general }
     }
 
-    /// The file's address for a pointer to code, or for a return address.
-    pub fn in_file(&self, pointer: u64) -> u64 {
+    /// The [`Program`]'s address for a pointer to code, or for a return address.
+    pub fn in_program(&self, pointer: u64) -> u64 {
         match self.program.guards {
             Guards::Window => cut(pointer),
-            Guards::Mpx => pointer.wrapping_sub(self.held.entry).wrapping_add(self.program.entry),
+            Guards::Mpx => pointer.wrapping_sub(self.program.bias),
         }
     }
 
     pub fn innermost(&self) -> Frame {
-        self.stopped_at(self.in_file(self.held.pc), self.held.registers.general)
+        self.stopped_at(self.in_program(self.held.pc), self.held.registers.general)
     }
 
     /// All of a window's CFI guards share one trap. The one that has jumped there would compute the refused target
@@ -125,7 +124,7 @@ impl<'a> Unwinder<'a> {
 
     /// The frame that a return through the word at `slot` leads to, if that word is a return address.
     fn returning_from(&self, slot: u64, mut registers: [u64; 16]) -> Option<Frame> {
-        let pc = self.in_file(self.memory.word(slot)?);
+        let pc = self.in_program(self.memory.word(slot)?);
         let origin = match &self.program.code {
             code if code.is_signal_restorer(pc) => Origin::Signal,
             code if code.is_return_site(pc) => Origin::Called,
@@ -137,11 +136,12 @@ impl<'a> Unwinder<'a> {
 
     /// The caller, and the start of the frame's own function.
     fn by_table(&self, frame: &Frame) -> Option<(Frame, u64)> {
-        let index_at = self.program.unwind_index?;
+        let object = self.program.object_at(frame.place())?;
+        let index_at = object.unwind_index?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index_at);
-        let index = EhFrameHdr::new(self.program.bytes_from(index_at)?, LittleEndian).parse(&bases, 8).ok()?;
+        let index = EhFrameHdr::new(object.bytes_from(index_at)?, LittleEndian).parse(&bases, 8).ok()?;
         let tables_at = index.eh_frame_ptr().direct().ok()?;
-        let tables = EhFrame::new(self.program.bytes_from(tables_at)?, LittleEndian);
+        let tables = EhFrame::new(object.bytes_from(tables_at)?, LittleEndian);
         let bases = bases.set_eh_frame(tables_at);
         let place =
             if frame.origin == Origin::Stopped { self.program.code.past_touch(frame.pc) } else { frame.place() };
@@ -175,6 +175,6 @@ impl<'a> Unwinder<'a> {
     fn interrupted(&self, restorer: &Frame) -> Option<Frame> {
         let saved = |index: usize| self.memory.word(restorer.registers[RSP] + SAVED_REGISTERS + 8 * index as u64);
         let registers = (0..16).map(saved).collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(self.stopped_at(self.in_file(saved(16)?), registers))
+        Some(self.stopped_at(self.in_program(saved(16)?), registers))
     }
 }

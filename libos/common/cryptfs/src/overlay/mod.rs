@@ -223,6 +223,10 @@ impl Store for Overlay {
         self.volume.end(succeeded)
     }
 
+    fn is_in_image(&mut self, ino: Ino) -> Result<bool> {
+        Ok(!self.in_volume(ino)?)
+    }
+
     fn statfs(&mut self) -> Result<StatFs> {
         self.volume.statfs()
     }

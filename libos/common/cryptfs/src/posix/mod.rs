@@ -219,6 +219,10 @@ impl<S: Store> FileSystem for Posix<S> {
         self.store.check_writable(ino)
     }
 
+    fn is_in_image(&mut self, ino: Ino) -> Result<bool> {
+        self.store.is_in_image(ino)
+    }
+
     fn statfs(&mut self) -> Result<StatFs> {
         self.store.statfs()
     }

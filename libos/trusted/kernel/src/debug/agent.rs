@@ -2,11 +2,12 @@
 //! not held, and their I/O, go on.
 
 use occlum_abi::call::Call;
-use occlum_abi::debug::{Debugger, MAX_READ, Message, ProgramId, Request};
+use occlum_abi::debug::{Debugger, MAX_OBJECTS, MAX_READ, Message, Object, ProgramId, Request};
 use occlum_platform::host;
 
 use super::{CHANGED, GONE, HOLDS, Verdict};
-use crate::loader::ProgramFile;
+use crate::loader::ObjectFile;
+use crate::mm::LoadedObject;
 use crate::prelude::*;
 use crate::process::{self, Loaded, Process, Recipients};
 use crate::sched;
@@ -76,9 +77,17 @@ fn answer(request: Request) -> Option<Message> {
         Request::ReadMemory { thread, address, length } => Some(read(thread, length, &|loaded, bytes| {
             loaded.memory.read(address, bytes).map_or_else(|fault| (fault.address - address) as usize, |()| bytes.len())
         })),
-        Request::ReadProgram { thread, offset, length } => {
-            Some(read(thread, length, &|loaded, bytes| loaded.executable.read_at(offset, bytes).unwrap_or(0)))
+        Request::ListObjects { thread, first } => {
+            let objects = hold(thread).map(|hold| hold.loaded.memory.objects()).unwrap_or_default();
+            let listed = objects.iter().skip(first as usize).take(MAX_OBJECTS);
+            let describe =
+                |it: &Arc<LoadedObject>| Object { id: it.file.version(), path: it.file.path(), bias: it.bias };
+            Some(Message::Objects(listed.map(describe).collect()))
         }
+        Request::ReadObject { thread, index, offset, length } => Some(read(thread, length, &|loaded, bytes| {
+            let objects = loaded.memory.objects();
+            objects.get(index as usize).and_then(|object| object.file.read_at(offset, bytes).ok()).unwrap_or(0)
+        })),
         Request::WriteMemory { thread, address, bytes } => {
             Some(Message::Written(hold(thread).is_some_and(|hold| hold.loaded.memory.write(address, &bytes).is_ok())))
         }

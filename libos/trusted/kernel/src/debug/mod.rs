@@ -10,7 +10,7 @@ use alloc::collections::BTreeMap;
 use occlum_abi::debug::{Debugger, Held, Message, Registers, SignalInfo};
 use occlum_abi::{Config, StartError};
 
-use crate::loader::ProgramFile;
+use crate::loader::ObjectFile;
 use crate::prelude::*;
 use crate::process::{Loaded, Thread};
 use crate::sched::Strand;
@@ -51,6 +51,9 @@ pub fn attach(config: &Config, debugger: Option<Debugger>) -> core::result::Resu
         }
         _ => {
             DEBUGGER.call_once(|| debugger);
+            if debugger == Debugger::Interactive {
+                crate::mm::keep_code_private();
+            }
             signal::register_tracer(&HostTracer);
             let started = Strand::spawn(move || agent::serve(debugger));
             return started.map_err(|error| StartError::CannotExecute(error.reason.into()));
@@ -101,7 +104,7 @@ impl Tracer for HostTracer {
 }
 
 /// Sleeps until the debugger resumes the thread, and returns whether the signal stands. Not even `SIGKILL` ends the
-/// wait: while a debugger plants breakpoints in a held thread's window, that must not pass to another program.
+/// wait: while a debugger plants breakpoints in a held thread's code space, that must not pass to another program.
 #[cold]
 fn hold(task: &Task, info: Option<&Info>) -> bool {
     let Some(loaded) = task.process.loaded() else { return true };
@@ -131,12 +134,13 @@ fn describe(task: &Task, loaded: &Loaded, info: Option<&Info>) -> Held {
     let mut general = [context.stack_pointer; 16];
     general[..15].copy_from_slice(&context.registers.to_array());
     let [vector, error_code, _] = task.signals.last_exception.get();
+    let is_interactive = attached() == Some(Debugger::Interactive);
     Held {
         process: task.process.id,
         thread: task.thread.id(),
         program: loaded.executable.version(),
         path: loaded.executable.path(),
-        entry: loaded.memory.entry().offset(),
+        code_base: is_interactive.then(|| loaded.memory.load_all_code().ok()).flatten().unwrap_or(0),
         pc: context.resume_point.offset(),
         registers: Registers { general, flags: context.flags, extended: context.extended_state().to_vec() },
         signal: info.map(|info| SignalInfo {

@@ -4,202 +4,167 @@
 use core::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, ProgramHeader64, Rela64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use occlum_abi::pool::MARGIN;
 use occlum_abi::sgx::Rights;
 use occlum_abi::{Guards, PAGE};
-use occlum_platform::code::has_label;
+use occlum_platform::code::{self, CODE_OFFSETS, is_label};
 
-use super::{Headers, Layout, Segment};
+use super::{Headers, Layout, Segment, relocations};
 use crate::base::*;
 
-const ABI_VERSION: u32 = 1;
-const LOADABLE: Range<u64> = 0x2_0000..0x8000_0000;
-const MAX_HEADERS: usize = 64;
+const ABI_VERSION: u32 = 2;
+const ABI_NOTE: u32 = 1;
+const INTERPRETER_NOTE: u32 = 2;
+const MOVABLE: Range<u64> = 0..0x4000_0000;
+const WITH_MPX: Range<u64> = 0x2_0000..0x8000_0000;
+const MAX_PATH: usize = 4096;
 /// Of a note segment or the dynamic table.
-const MAX_TABLE_SIZE: u64 = 1 << 16;
-const MAX_RELOCATIONS: u64 = 1 << 22;
+pub(super) const MAX_TABLE_SIZE: u64 = 1 << 16;
 
-type Header = ProgramHeader64<LE>;
+pub(super) type Header = ProgramHeader64<LE>;
 
-fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+pub(super) fn require(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(ENOEXEC.because(otherwise)) }
 }
 
-fn malformed<E>(_: E) -> Error {
-    ENOEXEC.because("the ELF file is malformed")
+pub(super) const MALFORMED: Error = ENOEXEC.because("the ELF file is malformed");
+
+/// A file's bytes.
+pub(super) struct Reader<'a> {
+    pub size: u64,
+    /// It is asked only for what lies in the file.
+    pub read: &'a mut dyn FnMut(Range<u64>) -> Result<Vec<u8>>,
 }
 
-/// A `PT_LOAD` segment that lies within the file and the loadable range.
-struct Load<'a> {
-    address: u64,
-    offset: u64,
-    data: &'a [u8],
-    pages: Range<u64>,
-    rights: Rights,
-}
+impl Reader<'_> {
+    fn range(&self, offset: u64, length: u64) -> Result<Range<u64>> {
+        match offset.checked_add(length) {
+            _ if length == 0 => Ok(0..0),
+            end => end.filter(|&end| end <= self.size).map(|end| offset..end).ok_or(MALFORMED),
+        }
+    }
 
-impl Load<'_> {
-    /// Where the `length` bytes at `address` are in `data`, if they are all there.
-    fn find(&self, address: u64, length: u64) -> Option<Range<usize>> {
-        let start = address.checked_sub(self.address)?;
-        let end = start.checked_add(length).filter(|&end| end <= self.data.len() as u64)?;
-        Some(start as usize..end as usize)
+    /// The contents of a note segment or the dynamic table.
+    pub fn table(&mut self, header: &Header) -> Result<Vec<u8>> {
+        let (offset, length) = header.file_range(LE);
+        require(length <= MAX_TABLE_SIZE, "a note segment or the dynamic table is larger than 64 KiB")?;
+        let range = self.range(offset, length)?;
+        (self.read)(range)
+    }
+
+    /// What `segment` has from the file at `address`, up to `length` bytes.
+    pub fn at(&mut self, segment: &Segment, address: u64, length: u64) -> Result<Vec<u8>> {
+        match segment.in_file(&(address..address.saturating_add(length))) {
+            Some((start, range)) if start == address => (self.read)(range),
+            _ => Ok(Vec::new()),
+        }
     }
 }
 
-pub(super) fn parse(file: &[u8], guards: Guards) -> Result<Layout> {
-    let header = FileHeader64::<LE>::parse(file).map_err(malformed)?;
+pub(super) fn parse(mut file: Reader, guards: Guards) -> Result<Layout> {
+    let code::Headers { file: header, segments: headers } =
+        code::Headers::read(file.size, &mut *file.read)?.ok_or(MALFORMED)?;
     let is_ours =
         header.is_little_endian() && header.e_machine(LE) == elf::EM_X86_64 && header.e_type(LE) == elf::ET_DYN;
-    require(is_ours, "the program is not a static PIE for x86-64")?;
-    require(usize::from(header.e_phnum(LE)) <= MAX_HEADERS, "the program has too many headers")?;
-    let headers = header.program_headers(LE, file).map_err(malformed)?;
+    require(is_ours, "the file is not a PIE or a shared object for x86-64")?;
     let of_type = |wanted| headers.iter().filter(move |header| header.p_type(LE) == wanted);
-    require(of_type(elf::PT_INTERP).next().is_none(), "the program needs a dynamic linker")?;
-    require(of_type(elf::PT_DYNAMIC).count() <= 1, "the program has two dynamic segments")?;
-    require(
-        of_type(elf::PT_NOTE).chain(of_type(elf::PT_DYNAMIC)).all(|header| header.p_filesz(LE) <= MAX_TABLE_SIZE),
-        "a note segment or the dynamic table is larger than 64 KiB",
-    )?;
-    check_notes(file, guards, of_type(elf::PT_NOTE))?;
+    require(of_type(elf::PT_INTERP).next().is_none(), "the program needs Linux's dynamic linker")?;
+    let interpreter = read_notes(&mut file, guards, of_type(elf::PT_NOTE))?;
 
-    let loads = of_type(elf::PT_LOAD).map(|header| load(file, header)).collect::<Result<Vec<_>>>()?;
+    let is_movable = of_type(elf::PT_LOAD).next().is_some_and(|first| first.p_vaddr(LE) == 0);
+    let allowed = match guards {
+        Guards::Mpx => WITH_MPX,
+        Guards::Window if is_movable => MOVABLE,
+        Guards::Window => CODE_OFFSETS,
+    };
+    let segments = of_type(elf::PT_LOAD).map(|header| segment(&file, header, &allowed)).collect::<Result<Vec<_>>>()?;
     require(
-        loads.windows(2).all(|pair| pair[0].pages.end <= pair[1].pages.start),
+        segments.windows(2).all(|pair| pair[0].pages.end <= pair[1].pages.start),
         "segments overlap or are out of order",
     )?;
-    // Each is copied, and the caller has made sure of room for one copy of the file.
-    require(loads.iter().map(|load| load.data.len()).sum::<usize>() <= file.len(), "segments repeat the file")?;
-    let mut executable = loads.iter().filter(|load| load.rights == Rights::READ_EXECUTE);
+    let mut executable = segments.iter().filter(|segment| segment.is_code());
     let (Some(code), None) = (executable.next(), executable.next()) else {
-        return Err(ENOEXEC.because("the program does not have exactly one code segment"));
+        return Err(ENOEXEC.because("the file does not have exactly one code segment"));
     };
+
+    let (mut copy, mut relocations) = Default::default();
     if guards == Guards::Mpx {
-        let has_margin = |data: &Load| data.pages.start >= code.pages.end + MARGIN;
-        require(loads.get(1).is_some_and(has_margin), "the code is not first, with a margin before the data")?;
+        require(interpreter.is_none(), "with MPX guards there are no shared objects")?;
+        let has_margin = |data: &Segment| data.pages.start >= code.pages.end + MARGIN;
+        require(segments.get(1).is_some_and(has_margin), "the code is not first, with a margin before the data")?;
+        // All are kept in memory, which is charged for by the file's size.
+        let filled: u64 = segments.iter().map(|segment| segment.filled.end - segment.filled.start).sum();
+        require(filled <= file.size, "segments repeat the file")?;
+        relocations = relocations::read(&mut file, of_type(elf::PT_DYNAMIC), &segments)?;
+        copy = object::pod::bytes_of_slice(&headers).to_vec();
     }
-
-    let mut segments: Vec<_> = loads.iter().map(segment).collect();
-    let table = of_type(elf::PT_DYNAMIC).next().map_or(Ok(&[][..]), |dynamic| relocations(file, dynamic, &loads))?;
-    let relative = table.iter().filter(|relocation| relocation.r_type(LE, false) != elf::R_X86_64_NONE);
-    relocate(relative.clone(), &loads, &mut segments)?;
-    let address = loads.iter().find_map(|load| {
-        let start = header.e_phoff(LE).checked_sub(load.offset)?.checked_add(load.address)?;
-        load.find(start, size_of_val(headers) as u64).map(|_| start)
+    let address = segments.iter().find_map(|segment| {
+        let start = header.e_phoff(LE).checked_sub(segment.file_offset)? + segment.filled.start;
+        (start + size_of_val(&headers[..]) as u64 <= segment.filled.end).then_some(start)
     });
-    let (copy, relocations) = match guards {
-        Guards::Window => Default::default(),
-        Guards::Mpx => (
-            object::pod::bytes_of_slice(headers).to_vec(),
-            relative.map(|relocation| (relocation.r_offset.get(LE), relocation.r_addend.get(LE) as u64)).collect(),
-        ),
+    let entry = match header.e_entry(LE) {
+        0 if is_movable => None,
+        entry => Some(find_entry(&mut file, code, entry)?),
     };
-    let headers = Headers { count: headers.len() as u64, address: address.unwrap_or(0), copy };
-
-    let entry = skip_host_stub(code, header.e_entry(LE));
-    require(has_label(code.data, entry.wrapping_sub(code.address)), "the entry point is not a label")?;
-    Ok(Layout { segments, entry, headers, relocations })
+    let headers = Headers { count: headers.len() as u64, address, copy };
+    Ok(Layout { segments, entry, headers, interpreter, relocations })
 }
 
 /// Linux may have an entry point of its own, which starts with `lea entry(%rip),%rax`.
-fn skip_host_stub(code: &Load, entry: u64) -> u64 {
-    match code.find(entry, 7).map(|place| &code.data[place]) {
-        Some(&[0x48, 0x8D, 0x05, a, b, c, d]) => {
-            (entry + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())
-        }
+fn find_entry(file: &mut Reader, code: &Segment, entry: u64) -> Result<u64> {
+    let entry = match file.at(code, entry, 7)?[..] {
+        [0x48, 0x8D, 0x05, a, b, c, d] => (entry + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()),
         _ => entry,
-    }
+    };
+    require(is_label(&file.at(code, entry, 8)?), "the entry point is not a label").and(Ok(entry))
 }
 
-fn check_notes<'a>(file: &[u8], guards: Guards, headers: impl Iterator<Item = &'a Header>) -> Result<()> {
+/// Checks the ABI's note, and returns the interpreter's path if another has one.
+fn read_notes<'a>(
+    file: &mut Reader,
+    guards: Guards,
+    headers: impl Iterator<Item = &'a Header>,
+) -> Result<Option<Vec<u8>>> {
     let expected = [ABI_VERSION.to_le_bytes(), (guards as u32).to_le_bytes()];
-    let mut found = false;
+    let (mut found, mut interpreter) = (false, None);
     for header in headers {
-        for note in header.notes(LE, file).map_err(malformed)?.into_iter().flatten() {
-            let note = note.map_err(malformed)?;
-            if note.name() == b"Occlum" && note.n_type(LE).0 == 1 {
-                require(note.desc() == expected.as_flattened(), "the program is for another ABI or kind of guard")?;
-                found = true;
+        let notes = file.table(header)?;
+        for note in NoteIterator::<FileHeader64<LE>>::new(LE, header.p_align(LE), &notes).map_err(|_| MALFORMED)? {
+            let note = note.map_err(|_| MALFORMED)?;
+            match (note.name(), note.n_type(LE).0, note.desc()) {
+                (b"Occlum", ABI_NOTE, contents) => {
+                    require(contents == expected.as_flattened(), "the file is for another ABI or kind of guard")?;
+                    found = true;
+                }
+                (b"Occlum", INTERPRETER_NOTE, [path @ .., 0])
+                    if path.starts_with(b"/") && path.len() < MAX_PATH && !path.contains(&0) =>
+                {
+                    require(interpreter.replace(path.to_vec()).is_none(), "two notes name an interpreter")?;
+                }
+                (b"Occlum", INTERPRETER_NOTE, _) => return Err(MALFORMED),
+                _ => {}
             }
         }
     }
-    require(found, "the program was not built by occlum-gcc")
+    require(found, "the file was not built by occlum-gcc").and(Ok(interpreter))
 }
 
-fn load<'a>(file: &'a [u8], header: &Header) -> Result<Load<'a>> {
-    let (address, size) = (header.p_vaddr(LE), header.p_memsz(LE));
-    let data = header.data(LE, file).map_err(malformed)?;
-    require(LOADABLE.contains(&address) && (1..=LOADABLE.end - address).contains(&size), "a segment is out of range")?;
-    require(data.len() as u64 <= size, "a segment is larger in the file than in memory")?;
+fn segment(file: &Reader, header: &Header, allowed: &Range<u64>) -> Result<Segment> {
+    let (address, size, (offset, length)) = (header.p_vaddr(LE), header.p_memsz(LE), header.file_range(LE));
+    require(allowed.contains(&address) && (1..=allowed.end - address).contains(&size), "a segment is out of range")?;
+    require(length <= size, "a segment is larger in the file than in memory")?;
     let rights = match header.p_flags(LE).0 {
         4 => Rights::READ,
         5 => Rights::READ_EXECUTE,
         6 => Rights::READ_WRITE,
         _ => return Err(ENOEXEC.because("a segment's rights are not R, RW or RX")),
     };
-    if rights == Rights::READ_EXECUTE {
-        require(
-            address.is_multiple_of(PAGE) && data.len() as u64 == size,
-            "the code is not all in the file, from a page boundary",
-        )?;
-    }
+    require(
+        rights != Rights::READ_EXECUTE || (address.is_multiple_of(PAGE) && length == size),
+        "the code is not all in the file, from a page boundary",
+    )?;
     let pages = address / PAGE * PAGE..(address + size).next_multiple_of(PAGE);
-    Ok(Load { address, offset: header.p_offset(LE), data, pages, rights })
-}
-
-fn segment(load: &Load) -> Segment {
-    let mut bytes = Vec::new();
-    if load.rights != Rights::READ_EXECUTE && !load.data.is_empty() {
-        let start = (load.address - load.pages.start) as usize;
-        bytes = vec![0; (start + load.data.len()).next_multiple_of(PAGE as usize)];
-        bytes[start..][..load.data.len()].copy_from_slice(load.data);
-    }
-    Segment { pages: load.pages.clone(), rights: load.rights, bytes }
-}
-
-fn relocations<'a>(file: &[u8], dynamic: &Header, loads: &[Load<'a>]) -> Result<&'a [Rela64<LE>]> {
-    let entries = dynamic.dynamic(LE, file).map_err(malformed)?.unwrap_or_default();
-    let (mut address, mut size, mut entry_size) = (None, None, None);
-    for entry in entries.iter().take_while(|entry| entry.d_tag(LE) != elf::DT_NULL) {
-        let set_once = |field: &mut Option<u64>| {
-            require(field.replace(entry.d_val(LE)).is_none(), "the relocations are described twice")
-        };
-        match entry.d_tag(LE) {
-            elf::DT_RELA => set_once(&mut address)?,
-            elf::DT_RELASZ => set_once(&mut size)?,
-            elf::DT_RELAENT => set_once(&mut entry_size)?,
-            elf::DT_NEEDED | elf::DT_TEXTREL | elf::DT_REL | elf::DT_RELR | elf::DT_JMPREL => {
-                return Err(ENOEXEC.because("the program needs a library, or relocations of another kind"));
-            }
-            _ => {}
-        }
-    }
-    require(entry_size.is_none_or(|size| size == size_of::<Rela64<LE>>() as u64), "relocations have an odd size")?;
-    let (address, size) = match (address, size, entry_size) {
-        (None, None, None) => return Ok(&[]),
-        (Some(address), Some(size), _) => (address, size),
-        _ => return Err(ENOEXEC.because("the relocations lack an address or a size")),
-    };
-    require(size / size_of::<Rela64<LE>>() as u64 <= MAX_RELOCATIONS, "the program has too many relocations")?;
-    let table = loads.iter().find_map(|load| Some(&load.data[load.find(address, size)?]));
-    object::pod::slice_from_all_bytes(table.ok_or(()).map_err(malformed)?).map_err(malformed)
-}
-
-/// Without a bias, a relocated word is just its addend.
-fn relocate<'a>(
-    relocations: impl Iterator<Item = &'a Rela64<LE>>,
-    loads: &[Load],
-    segments: &mut [Segment],
-) -> Result<()> {
-    for relocation in relocations {
-        require(relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE, "a relocation is not R_X86_64_RELATIVE")?;
-        let target = relocation.r_offset.get(LE);
-        let holder = loads.iter().position(|load| load.rights == Rights::READ_WRITE && load.find(target, 8).is_some());
-        let segment = &mut segments[holder.ok_or(ENOEXEC.because("a relocation is not to writable data"))?];
-        let start = (target - segment.pages.start) as usize;
-        segment.bytes[start..start + 8].copy_from_slice(&relocation.r_addend.get(LE).to_le_bytes());
-    }
-    Ok(())
+    Ok(Segment { pages, rights, filled: address..address + length, file_offset: file.range(offset, length)?.start })
 }

@@ -11,10 +11,11 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use occlum_abi::sgx::Rights;
 use occlum_abi::{Guards, PAGE};
-use occlum_platform::code::{code_segment, has_label};
+use occlum_platform::code::{Headers, is_label};
 use sha2::{Digest, Sha256};
 
-use super::Layout;
+use super::elf::Reader;
+use super::{Layout, Segment};
 use crate::base::*;
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../..");
@@ -32,22 +33,28 @@ pub fn load(file: &[u8]) -> Result<String> {
 }
 
 fn load_with(file: &[u8], guards: Guards) -> Result<String> {
-    let program = super::elf::parse(file, guards)?;
-    let mut end = 0x2_0000;
-    for segment in &program.segments {
-        let (pages, filled) = (&segment.pages, segment.bytes.len() as u64);
-        assert!(end <= pages.start && !pages.is_empty() && pages.start + filled <= pages.end);
-        assert!((pages.start | pages.end | filled).is_multiple_of(PAGE));
+    let (size, bytes) = (file.len() as u64, |range: Range<u64>| &file[range.start as usize..range.end as usize]);
+    let program = super::elf::parse(Reader { size, read: &mut |range| Ok(bytes(range).to_vec()) }, guards)?;
+    let mut end = if program.is_movable() { 0 } else { 0x2_0000 };
+    for Segment { pages, filled, .. } in &program.segments {
+        assert!(end <= pages.start && !pages.is_empty() && pages.start <= filled.start && filled.end <= pages.end);
+        assert!((pages.start | pages.end).is_multiple_of(PAGE));
         end = pages.end;
     }
-    let (address, place) = code_segment(file).expect("the platform finds the code that the loader does");
-    assert!(end <= 0x8000_0000 && has_label(&file[place.clone()], program.entry - address));
-    Ok(describe(&program, address, &file[place], guards))
+    let headers = Headers::read::<Error>(size, |range| Ok(bytes(range).to_vec()))?;
+    let (addresses, offset) = headers.and_then(|it| it.code(size)).expect("the platform finds the code too");
+    let code = bytes(offset..offset + (addresses.end - addresses.start));
+    assert!(end <= 0x8000_0000 && addresses == program.code_segment().filled);
+    assert!(program.entry.is_none_or(|entry| is_label(&code[(entry - addresses.start) as usize..])));
+    Ok(describe(&program, file, code, guards))
 }
 
-fn describe(program: &Layout, address: u64, code: &[u8], guards: Guards) -> String {
-    let mut layout = format!("guards {}\nentry {:#x}\n", guards as u32, program.entry);
-    layout += &format!("code {address:#x} {}\n", digest(code));
+fn describe(program: &Layout, file: &[u8], code: &[u8], guards: Guards) -> String {
+    let mut layout = format!("guards {}\nentry {:#x}\n", guards as u32, program.entry.unwrap_or(0));
+    if let Some(path) = &program.interpreter {
+        layout += &format!("interpreter {}\n", path.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    }
+    layout += &format!("code {:#x} {}\n", program.code_segment().pages.start, digest(code));
     if guards == Guards::Mpx {
         layout += &format!("data {:#x}\n", program.data_start());
     }
@@ -58,11 +65,13 @@ fn describe(program: &Layout, address: u64, code: &[u8], guards: Guards) -> Stri
             Rights::READ_EXECUTE => "RX",
             _ => panic!("a segment has rights that the ABI does not know"),
         };
-        let Range { start, end } = segment.pages;
-        let bytes = match guards {
-            Guards::Window => program.bytes_in(&(start..end)),
-            Guards::Mpx => program.biased_bytes_in(&(start + BIAS..end + BIAS), BIAS),
-        };
+        let (Range { start, end }, mut bytes) = (segment.pages.clone(), Vec::new());
+        if let Some((address, place)) = segment.in_file(&segment.pages).filter(|_| !segment.is_code()) {
+            bytes.resize((address - start) as usize, 0);
+            bytes.extend(&file[place.start as usize..place.end as usize]);
+            bytes.resize(bytes.len().next_multiple_of(PAGE as usize), 0);
+            program.relocate(start, &mut bytes, BIAS);
+        }
         layout += &format!("{rights} {start:#x}..{end:#x} {}\n", digest(&bytes));
     }
     layout

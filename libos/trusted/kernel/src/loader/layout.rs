@@ -1,24 +1,51 @@
-//! Where a program's segments lie, and what they start as.
+//! Where an object's segments lie, in memory and in its file.
 
 use core::ops::Range;
 
+use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
+use occlum_platform::code::SignedFile;
 
 use crate::base::*;
 
 pub struct Segment {
     pub pages: Range<u64>,
     pub rights: Rights,
-    /// The first pages' contents, relocated for a bias of zero; the rest are zeros. Empty for the code.
-    pub bytes: Vec<u8>,
+    /// The addresses whose bytes come from the file. The rest of the pages are zeros.
+    pub filled: Range<u64>,
+    pub file_offset: u64,
 }
 
-/// Its addresses are those in the file. Only a domain of the pool adds a bias to them.
+impl Segment {
+    pub fn is_code(&self) -> bool {
+        self.rights.contains(Rights::EXECUTE)
+    }
+
+    /// The part of `addresses` that comes from the file, and where it is there.
+    pub fn in_file(&self, addresses: &Range<u64>) -> Option<(u64, Range<u64>)> {
+        let (start, end) = (addresses.start.max(self.filled.start), addresses.end.min(self.filled.end));
+        let offset_of = |address: u64| address - self.filled.start + self.file_offset;
+        (start < end).then(|| (start, offset_of(start)..offset_of(end)))
+    }
+
+    /// `pages`, widened within the segment to the chunks of the file that have to be read for them anyway.
+    pub fn whole_chunks(&self, pages: &Range<u64>) -> Range<u64> {
+        let Some((start, in_file)) = self.in_file(pages) else { return pages.clone() };
+        let first = start.saturating_sub(in_file.start % SignedFile::CHUNK);
+        let end = (start + in_file.end.next_multiple_of(SignedFile::CHUNK) - in_file.start).min(self.filled.end);
+        (first / PAGE * PAGE).max(self.pages.start).min(pages.start)..end.next_multiple_of(PAGE).max(pages.end)
+    }
+}
+
+/// Its addresses are those in the file, to which a mapping adds its bias.
 pub struct Layout {
     /// In ascending order.
     pub segments: Vec<Segment>,
-    pub entry: u64,
+    /// Only a movable object may have none.
+    pub entry: Option<u64>,
     pub headers: Headers,
+    /// The path of the object that links a dynamic program.
+    pub interpreter: Option<Vec<u8>>,
     /// With MPX guards, the address and the addend of each word that takes the bias.
     pub relocations: Vec<(u64, u64)>,
 }
@@ -26,16 +53,29 @@ pub struct Layout {
 /// The program headers, which a program finds through `AT_PHDR`.
 pub struct Headers {
     pub count: u64,
-    /// Their address, or zero if no segment has them.
-    pub address: u64,
+    /// Their address, if a segment has them.
+    pub address: Option<u64>,
     /// With MPX guards, their bytes, which go on the stack.
     pub copy: Vec<u8>,
 }
 
 impl Layout {
+    /// Whether it is a shared object, which can lie anywhere.
+    pub fn is_movable(&self) -> bool {
+        self.segments[0].filled.start == 0
+    }
+
     /// Where the last segment's pages end.
     pub fn end(&self) -> u64 {
         self.segments.last().expect("there is a code segment").pages.end
+    }
+
+    pub fn code_segment(&self) -> &Segment {
+        self.segments.iter().find(|segment| segment.is_code()).expect("there is a code segment")
+    }
+
+    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.pages.contains(&address))
     }
 
     /// With MPX guards, the page that becomes the first of the data region.
@@ -43,39 +83,15 @@ impl Layout {
         self.segments.get(1).map_or(self.end(), |data| data.pages.start)
     }
 
-    /// What `range` starts as, up to where only zeros follow, when the program lies `bias` above its own addresses.
-    pub fn biased_bytes_in(&self, range: &Range<u64>, bias: u64) -> Vec<u8> {
-        let start = range.start - bias;
-        let mut bytes = self.bytes_in(&(start..range.end - bias));
+    /// Applies the relocations to `bytes`, which are those from the address `start` on.
+    pub fn relocate(&self, start: u64, bytes: &mut [u8], bias: u64) {
         for &(target, addend) in &self.relocations {
-            // The word may lie across an end of the range.
+            // The word may lie across an end of the bytes.
             for (address, value) in (target..).zip(addend.wrapping_add(bias).to_le_bytes()) {
                 if let Some(byte) = bytes.get_mut(address.wrapping_sub(start) as usize) {
                     *byte = value;
                 }
             }
         }
-        bytes
-    }
-
-    pub fn has_bytes_in(&self, range: &Range<u64>) -> bool {
-        let overlaps = |Segment { pages, bytes, .. }: &Segment| {
-            range.start.max(pages.start) < range.end.min(pages.start + bytes.len() as u64)
-        };
-        self.segments.iter().any(overlaps)
-    }
-
-    /// What `range` starts as, up to where only zeros follow.
-    pub fn bytes_in(&self, range: &Range<u64>) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for segment in &self.segments {
-            let start = segment.pages.start;
-            let part = range.start.max(start)..range.end.min(start + segment.bytes.len() as u64);
-            if !part.is_empty() {
-                bytes.resize((part.start - range.start) as usize, 0);
-                bytes.extend_from_slice(&segment.bytes[(part.start - start) as usize..(part.end - start) as usize]);
-            }
-        }
-        bytes
     }
 }

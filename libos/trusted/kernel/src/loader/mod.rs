@@ -1,130 +1,126 @@
-//! Turns a file into a [`Program`], if the verifier has signed it.
+//! Turns a file into an [`Object`], if the verifier has signed it.
 //!
-//! The file is read once, into the LibOS's own memory, and that copy is what is checked and what is mapped. Programs
-//! are cached, so starting one again costs neither the reading nor the check.
+//! Objects are cached, so starting a program again checks no signature, and finds its code loaded.
 
 mod elf;
+#[cfg(test)]
+pub mod fake;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod layout;
-
-use core::ops::Deref;
+mod object;
+mod relocations;
+mod shared_code;
 
 pub use layout::{Headers, Layout, Segment};
-use occlum_platform::code::{SignedFile, Unsigned};
-use occlum_platform::{Code, backend, pages};
+pub use object::Object;
+use occlum_platform::code::{Source, Unsigned};
+use occlum_platform::{backend, pages};
+pub use shared_code::{ObjectId, SharedCode};
 
 use crate::base::*;
 use crate::sched::{self, Mutex};
 
-const MAX_FILE: u64 = 1 << 30;
-const READ_STEP: usize = 1 << 20;
-const MAX_CACHED: usize = 128;
+const MAX_CACHED: usize = 512;
 const MAX_CACHED_BYTES: u64 = 256 << 20;
 
-/// A file that does not change while this exists.
-pub trait ProgramFile {
-    /// Differs for each file, and for each content that one has had.
+/// A file that nothing inside the enclave changes while this exists.
+pub trait ObjectFile: Send + Sync {
+    /// Differs for each file, and for each content that one has had. The first two name the file.
     fn version(&self) -> (u64, u64, u64);
 
     fn size(&self) -> u64;
 
-    /// The count is short only at the end of the file.
+    /// The count is short only at the end of the file. An address space may be locked.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Whether it is the image's, as that was built.
+    fn is_in_image(&self) -> Result<bool>;
+
+    /// For `/proc/self/maps` and debuggers.
+    fn path(&self) -> Vec<u8>;
 }
 
-/// Verified code, and the layout of the same file.
-pub struct Program {
-    code: Code,
-    layout: Layout,
-}
+impl Source for dyn ObjectFile + '_ {
+    type Error = Error;
 
-impl Program {
-    fn from_file(bytes: Vec<u8>) -> Result<Self> {
-        let file = SignedFile::check(bytes).map_err(|Unsigned(reason)| EACCES.because(reason))?;
-        let layout = elf::parse(file.bytes(), backend::guards().kind())?;
-        Ok(Self { code: file.into_code().ok_or(ENOEXEC.because("the program has no code"))?, layout })
-    }
-
-    #[cfg(test)]
-    pub fn fake(layout: Layout) -> Arc<Self> {
-        Arc::new(Self { code: occlum_platform::fake::code(), layout })
-    }
-
-    pub fn code(&self) -> &Code {
-        &self.code
+    fn read_exact(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let is_whole = self.read_at(offset, bytes)? == bytes.len();
+        is_whole.then_some(()).ok_or(EIO.because("the object's file is shorter than its size"))
     }
 }
 
-impl Deref for Program {
-    type Target = Layout;
+impl From<Unsigned> for Error {
+    fn from(Unsigned(reason): Unsigned) -> Self {
+        EACCES.because(reason)
+    }
+}
 
-    fn deref(&self) -> &Layout {
-        &self.layout
+/// An object, with the file from which its pages are read.
+#[derive(Clone)]
+pub struct Opened {
+    pub object: Arc<Object>,
+    pub file: Arc<dyn ObjectFile>,
+}
+
+impl Opened {
+    pub fn id(&self) -> ObjectId {
+        let (mount, inode, _) = self.file.version();
+        (mount, inode, self.object.code().file().digest())
     }
 }
 
 struct Cached {
     version: (u64, u64, u64),
     size: u64,
-    program: Arc<Program>,
+    object: Arc<Object>,
 }
 
-/// The most recently used last.
+/// The most recently used last. An entry is dropped outside the lock, since giving its code back takes long.
 static CACHE: SpinLock<Vec<Cached>> = SpinLock::new(Vec::new());
 
-pub fn cached(file: &impl ProgramFile) -> Option<Arc<Program>> {
+pub fn cached(file: &dyn ObjectFile) -> Option<Arc<Object>> {
     let version = file.version();
     let mut cache = CACHE.lock();
     let position = cache.iter().rposition(|cached| cached.version == version)?;
     cache[position..].rotate_left(1);
-    cache.last().map(|cached| cached.program.clone())
+    cache.last().map(|cached| cached.object.clone())
 }
 
-/// Fails with `EACCES` for a program that the verifier has not signed, and with `ENOEXEC` for what is not a program.
-pub fn load(file: &impl ProgramFile) -> Result<Arc<Program>> {
-    // One at a time, so that SIPs that start together share a program, and with it its warm windows.
+/// Fails with `EACCES` for a file that the verifier has not signed, and with `ENOEXEC` for one that breaks its rules.
+pub fn load(file: &dyn ObjectFile) -> Result<Arc<Object>> {
+    if let Some(object) = cached(file) {
+        return Ok(object);
+    }
+    // One at a time, so that SIPs that start together share a program, and with it its code and its warm windows.
     static LOADING: Mutex<()> = Mutex::new(());
     let _loading = LOADING.lock();
-    if let Some(program) = cached(file) {
-        return Ok(program);
+    if let Some(object) = cached(file) {
+        return Ok(object);
     }
 
     let (version, size) = (file.version(), file.size());
-    if size > MAX_FILE + SignedFile::TRAILER_SIZE as u64 {
-        return Err(ENOEXEC.because("the program is larger than 1 GiB"));
-    }
-    let _charge = sched::charge_caller(2 * size as usize)?;
-    let program = Arc::new(Program::from_file(read(file)?)?);
+    // The hashes, or else all of the code.
+    let needed = if backend::pages().has_demand_paging() { size / 256 } else { 2 * size };
+    let _charge = sched::charge_caller(needed.min(2 << 30) as usize)?;
+    let object = Arc::new(Object::read(file)?);
 
     let allowed = MAX_CACHED_BYTES.min(pages::limit() / 8);
     let mut cache = CACHE.lock();
-    cache.push(Cached { version, size, program: program.clone() });
+    cache.push(Cached { version, size, object: object.clone() });
+    let mut evicted = Vec::new();
     while cache.len() > MAX_CACHED || (cache.len() > 1 && cache.iter().map(|cached| cached.size).sum::<u64>() > allowed)
     {
-        cache.remove(0);
+        evicted.push(cache.remove(0));
     }
-    Ok(program)
+    drop(cache);
+    Ok(object)
 }
 
-fn read(file: &impl ProgramFile) -> Result<Vec<u8>> {
-    let size = file.size() as usize;
-    let mut bytes = Vec::with_capacity(size);
-    for start in (0..size).step_by(READ_STEP) {
-        sched::give_way()?;
-        bytes.resize(size.min(start + READ_STEP), 0);
-        let length = file.read_at(start as u64, &mut bytes[start..])?;
-        if start + length < bytes.len() {
-            return Err(EIO.because("the program's file is shorter than its size"));
-        }
-    }
-    Ok(bytes)
-}
-
-/// Drops the cached programs that no window holds. Returns whether there were any.
-pub fn forget_programs() -> bool {
+/// Drops the oldest cached object that nothing else holds. Returns whether there was one.
+pub fn forget_an_object() -> bool {
     let mut cache = CACHE.lock();
-    let before = cache.len();
-    cache.retain(|cached| Arc::strong_count(&cached.program) > 1);
-    cache.len() < before
+    let unused = cache.iter().position(|cached| Arc::strong_count(&cached.object) == 1).map(|at| cache.remove(at));
+    drop(cache);
+    unused.is_some()
 }

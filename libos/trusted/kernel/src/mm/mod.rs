@@ -1,6 +1,6 @@
 //! A SIP's memory, in three parts:
 //!
-//! - A [domain] is a window with a program's verified code in it. It outlives its SIP, and is scrubbed for the next.
+//! - A [domain] is a window, and the code space in which its threads run. It outlives its SIP, and is scrubbed for the next.
 //! - An [`AddressSpace`] is what one process has mapped in a domain. Its [mappings] are the regions, over the pages
 //!   that the window has.
 //! - A [`MemoryObject`] is what a mapping maps: a file, or a process's private memory.
@@ -11,6 +11,7 @@
 
 mod domain;
 mod futex;
+mod loaded;
 mod mappings;
 mod object;
 mod pause;
@@ -25,13 +26,14 @@ use core::ops::Range;
 
 pub use domain::{abandon_domains, domains_in_use};
 pub use futex::FutexKey;
-pub use mappings::{Cause, Destination, Fault};
+pub use loaded::LoadedObject;
+pub use mappings::{Cause, Destination, Fault, keep_code_private};
 pub use object::{Backing, MemoryObject};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_platform::STEP;
 pub use region::{Kind, Region, View};
-pub use space::{Address, AddressSpace, Advice, Limits, Sizes, register_oom_killer};
+pub use space::{Address, AddressSpace, Advice, Interpreter, Limits, Sizes, Start, register_oom_killer};
 pub use sweep::{give_back_some, watch_heap};
 pub use write_back::write_back_all;
 

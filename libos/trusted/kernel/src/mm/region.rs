@@ -2,7 +2,7 @@
 
 use occlum_abi::sgx::Rights;
 
-use super::Backing;
+use super::{Backing, LoadedObject};
 use crate::base::*;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -14,9 +14,8 @@ pub struct Region {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Kind {
-    Code,
-    /// The program's other segments.
-    Program,
+    /// Part of the program or of a shared object. It is code if its rights say so.
+    Segment(Arc<LoadedObject>),
     Heap,
     Stack,
     Anonymous,
@@ -68,8 +67,8 @@ impl Region {
         Self { rights, kind, in_child: InChild::Copy }
     }
 
-    pub(super) fn of_segment(rights: Rights) -> Self {
-        Self::new(rights, if rights == Rights::READ_EXECUTE { Kind::Code } else { Kind::Program })
+    pub(super) fn is_code(&self) -> bool {
+        self.rights.contains(Rights::EXECUTE)
     }
 
     pub fn is_writable(&self) -> bool {

@@ -7,20 +7,18 @@ use occlum_abi::sgx::Rights;
 
 use super::*;
 use crate::account::Account;
-use crate::loader::{Headers, Layout, Program, Segment};
+use crate::loader::{Opened, fake};
 use crate::testing::on_strand;
 
-const CODE: u64 = 0x2_0000;
-const DATA: u64 = 0x3_0000;
+const START: u64 = 0x2_0000;
+const CODE: u64 = START + fake::CODE;
+const DATA: u64 = START + fake::DATA;
 const SECRET: u8 = 0x5E;
 const RW: Rights = Rights::READ_WRITE;
 
-/// One page of sevens, and one of zeros.
-fn program() -> Arc<Program> {
-    let code = Segment { pages: CODE..CODE + PAGE, rights: Rights::READ_EXECUTE, bytes: Vec::new() };
-    let data = Segment { pages: DATA..DATA + 2 * PAGE, rights: RW, bytes: vec![7; PAGE as usize] };
-    let headers = Headers { count: 0, address: 0, copy: Vec::new() };
-    Program::fake(Layout { segments: vec![code, data], entry: CODE, headers, relocations: Vec::new() })
+/// Its data is one page of sevens, and one of zeros.
+fn program() -> Opened {
+    fake::object(START, 7).0
 }
 
 struct Sip {
@@ -29,8 +27,19 @@ struct Sip {
 }
 
 impl Sip {
-    fn of(program: &Arc<Program>) -> Self {
-        Self { space: AddressSpace::load(program, 1 << 20).unwrap(), account: Account::new(0) }
+    fn of(program: &Opened) -> Self {
+        let account = Account::new(0);
+        Self { space: AddressSpace::load(program.clone(), None, 1 << 20, &account).unwrap().0, account }
+    }
+
+    fn load(&self, object: &Opened, is_public: bool) -> u64 {
+        let limits = Limits { total: u64::MAX, data: u64::MAX, account: &self.account };
+        self.space.map_object(object, is_public, &limits).unwrap()
+    }
+
+    /// As a guard would find it, in whatever is loaded.
+    fn finds_label(&self, address: u64) -> bool {
+        self.space.domain().label(address).is_ok_and(|label| label.is_some())
     }
 
     fn fork(&self) -> Self {
@@ -167,6 +176,58 @@ fn a_warm_domain_holds_nothing_of_its_last_sip() {
                 assert_ne!(next.byte_at(address), Ok(SECRET));
             }
         }
+    });
+}
+
+#[test]
+fn a_public_object_has_one_place_and_one_copy_of_its_code() {
+    on_strand(|| {
+        let (program, [one, other]) = (program(), [1, 2].map(|byte| fake::object(0, byte).0));
+        let [first, second] = [(); 2].map(|()| Sip::of(&program));
+        let bias = first.load(&one, true);
+        assert!(first.space.label(bias + fake::CODE).is_some());
+        assert_ne!(second.load(&other, true), bias);
+        assert!(second.load(&one, true) == bias && second.finds_label(bias + fake::CODE));
+
+        first.space.write(bias + fake::DATA, &[9]).unwrap();
+        assert_eq!([&first, &second].map(|sip| sip.byte_at(bias + fake::DATA)), [Ok(9), Ok(1)]);
+        assert_eq!((first.load(&one, true), first.byte_at(bias + fake::DATA)), (bias, Ok(1)));
+    });
+}
+
+#[test]
+fn a_private_object_reaches_no_sibling_no_earlier_child_and_no_later_sip() {
+    on_strand(|| {
+        let (program, [one, other]) = (program(), [SECRET; 2].map(|byte| fake::object(0, byte).0));
+        let [owner, sibling] = [(); 2].map(|()| Sip::of(&program));
+        let first = owner.load(&one, false);
+        let child = owner.fork();
+        let second = owner.load(&other, false);
+        for bias in [first, second] {
+            assert!(owner.space.label(bias + fake::CODE).is_some() && !sibling.finds_label(bias + fake::CODE));
+            assert_eq!(owner.byte_at(bias + fake::FILLING), Ok(SECRET));
+        }
+        assert!(child.space.label(first + fake::CODE).is_some() && !child.finds_label(second + fake::CODE));
+
+        let window = core::ptr::from_ref(owner.space.domain());
+        drop(owner);
+        let next = Sip::of(&program);
+        assert_eq!(core::ptr::from_ref(next.space.domain()), window, "the domain was not used again");
+        assert!(!next.finds_label(first + fake::CODE) && next.byte_at(first + fake::FILLING).is_err());
+        assert_eq!(next.load(&fake::object(0, 3).0, true), first);
+        assert_eq!(next.byte_at(first + fake::FILLING), Ok(3));
+    });
+}
+
+#[test]
+fn a_chunk_that_changes_after_loading_is_never_seen() {
+    on_strand(|| {
+        let (sip, (object, file)) = (Sip::of(&program()), fake::object(0, 1));
+        let bias = sip.load(&object, true);
+        let places = [fake::FILLING, fake::CODE + 100, fake::DATA];
+        places.iter().for_each(|&place| file.bytes.lock()[place as usize] = 2);
+        assert_eq!(places.map(|place| sip.byte_at(bias + place)), [Err(Cause::NoData); 3]);
+        assert!(sip.space.label(bias + fake::CODE).is_none());
     });
 }
 

@@ -191,8 +191,13 @@ pub fn start_first(
     process.state.lock().threads.push(thread.clone());
     TREE.lock().add(process.clone(), INIT, None);
 
-    let task =
-        Task::new(thread.clone(), process.clone(), Context::fresh(ResumePoint::NONE, 0), TaskSignals::default(), main);
+    let task = Task::new(
+        thread.clone(),
+        process.clone(),
+        Context::fresh(ResumePoint::NOWHERE, 0),
+        TaskSignals::default(),
+        main,
+    );
     thread.strand.start(fiber, move || if prepare(&task) { main(task) } else { task.exit() });
     Ok(process)
 }

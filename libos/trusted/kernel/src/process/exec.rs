@@ -8,8 +8,8 @@ use occlum_platform::Context;
 use super::stack::{self, Strings};
 use super::tree::TREE;
 use super::{Loaded, Resource};
-use crate::loader::{self, Program, ProgramFile};
-use crate::mm::AddressSpace;
+use crate::loader::{self, Object, ObjectFile, Opened};
+use crate::mm::{AddressSpace, Interpreter};
 use crate::prelude::*;
 use crate::signal;
 use crate::vfs::Executable;
@@ -17,6 +17,8 @@ use crate::vfs::Executable;
 /// Linux's limits on a `#!` line, and on scripts whose interpreters are scripts.
 const MAX_LINE: usize = 256;
 const MAX_SCRIPTS: usize = 5;
+/// About the pages that a program needs before it runs.
+const FIRST_PAGES: u64 = 256 << 10;
 
 pub fn sys_execve(task: &Task, path: UserStr, args: UserPtr<u64>, env: UserPtr<u64>) -> Result<usize> {
     sys_execveat(task, AT_FDCWD, path, args, env, 0)
@@ -66,12 +68,7 @@ fn interpreter(start: &[u8]) -> Result<(&[u8], Option<&[u8]>)> {
 
 impl Task {
     /// Follows `#!` lines to a program, and adds to `args` what its interpreters get.
-    fn find_program(
-        &self,
-        mut file: Executable,
-        path: &[u8],
-        args: &mut Strings,
-    ) -> Result<(Executable, Arc<Program>)> {
+    fn find_program(&self, mut file: Executable, path: &[u8], args: &mut Strings) -> Result<(Executable, Arc<Object>)> {
         let mut script = path.to_vec();
         for _ in 0..=MAX_SCRIPTS {
             if let Some(program) = loader::cached(&file) {
@@ -93,29 +90,41 @@ impl Task {
         Err(ELOOP.because("too many scripts are each other's interpreters"))
     }
 
+    fn open_interpreter(&self, path: &[u8]) -> Result<Interpreter> {
+        let file = Executable::open(self, AT_FDCWD, path, 0).map_err(|error| match error.errno {
+            ENOENT => ENOENT.because("the program's dynamic linker is not in the image; run occlum build"),
+            _ => error,
+        })?;
+        let (object, is_public) = (loader::load(&file)?, file.is_public()?);
+        Ok(Interpreter { opened: Opened { object, file: Arc::new(file) }, is_public })
+    }
+
     /// Runs `file`, which was opened as `path`.
     pub fn exec(&self, file: Executable, path: &[u8], mut args: Strings, env: &Strings) -> Result<()> {
         if args.size() == 0 {
             args = [&b""[..]].into_iter().collect();
         }
         let (executable, program) = self.find_program(file, path, &mut args)?;
+        let executable = Arc::new(executable);
+        let interpreter = program.interpreter.as_ref().map(|path| self.open_interpreter(path)).transpose()?;
         let stack_size = self.process.limit(Resource::STACK);
         if args.size() + env.size() > stack::room(stack_size) {
             return Err(stack::TOO_BIG);
         }
         // Building the stack takes copies of them.
         let _charge = self.charge(2 * (args.size() + env.size()))?;
-        let size = || program.end() + (args.size() + env.size()) as u64;
-        let (memory, stack) = super::oom::insist(self.process.memory().as_deref(), size, || {
-            let memory = AddressSpace::load(&program, stack_size)?;
-            let stack = stack::build(&memory, &program, path, &args, env, &self.process.credentials())?;
-            Ok((memory, stack))
+        let size = || FIRST_PAGES + (args.size() + env.size()) as u64;
+        let (memory, entry, stack) = super::oom::insist(self.process.memory().as_deref(), size, || {
+            let opened = Opened { object: program.clone(), file: executable.clone() };
+            let (memory, start) = AddressSpace::load(opened, interpreter.clone(), stack_size, &self.process.account)?;
+            let stack = stack::build(&memory, (&program, &start), path, &args, env, &self.process.credentials())?;
+            Ok((memory, start.point, stack))
         })?;
-        let (entry, stack_pointer) = (memory.entry(), stack.pointer);
+        let stack_pointer = stack.pointer;
 
         self.become_only_thread()?;
         self.release_futexes();
-        let loaded = Loaded { memory: memory.clone(), executable: Arc::new(executable), stack };
+        let loaded = Loaded { memory: memory.clone(), executable, stack };
         self.replace_program(Some(loaded));
         *self.memory.borrow_mut() = Some(memory);
         *self.context.borrow_mut() = Context::fresh(entry, stack_pointer);

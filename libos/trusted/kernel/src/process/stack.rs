@@ -3,14 +3,14 @@
 use core::ops::Range;
 
 use linux_raw_sys::auxvec::{
-    AT_CLKTCK, AT_EGID, AT_ENTRY, AT_EUID, AT_EXECFN, AT_GID, AT_NULL, AT_PAGESZ, AT_PHDR, AT_PHENT, AT_PHNUM,
+    AT_BASE, AT_CLKTCK, AT_EGID, AT_ENTRY, AT_EUID, AT_EXECFN, AT_GID, AT_NULL, AT_PAGESZ, AT_PHDR, AT_PHENT, AT_PHNUM,
     AT_RANDOM, AT_SECURE, AT_UID,
 };
 use occlum_abi::PAGE;
 
 use crate::account::Charge;
-use crate::loader::Program;
-use crate::mm::AddressSpace;
+use crate::loader::Object;
+use crate::mm::{AddressSpace, Start};
 use crate::prelude::*;
 use crate::process::Credentials;
 use crate::{random, sched};
@@ -94,7 +94,7 @@ pub struct Layout {
 /// Writes the stack that Linux would give `program`, which was started as `path`.
 pub fn build(
     memory: &AddressSpace,
-    program: &Program,
+    (program, start): (&Object, &Start),
     path: &[u8],
     args: &Strings,
     env: &Strings,
@@ -111,12 +111,14 @@ pub fn build(
     let path_at = env_at + env.bytes.len() as u64;
 
     let (user, group) = (credentials.user, credentials.group);
+    let in_program = headers.address.map_or(0, |address| address + start.program_bias);
     let auxiliary = [
-        (AT_PHDR, if headers.copy.is_empty() { headers.address } else { copy_at }),
+        (AT_PHDR, if headers.copy.is_empty() { in_program } else { copy_at }),
         (AT_PHENT, 56),
         (AT_PHNUM, headers.count),
         (AT_PAGESZ, PAGE),
-        (AT_ENTRY, memory.entry().offset()),
+        (AT_BASE, start.interpreter_bias),
+        (AT_ENTRY, start.program_entry),
         (AT_UID, user.real.into()),
         (AT_EUID, user.effective.into()),
         (AT_GID, group.real.into()),

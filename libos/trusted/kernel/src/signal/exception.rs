@@ -2,10 +2,11 @@
 
 use linux_raw_sys::general as linux;
 use occlum_abi::sgx::Rights;
-use occlum_platform::Exception;
+use occlum_platform::code::Missing;
 use occlum_platform::vector::{
     ALIGNMENT, BOUND, BREAKPOINT, DEBUG, DIVIDE, INVALID_OPCODE, PAGE_FAULT, SIMD_ERROR, X87_ERROR,
 };
+use occlum_platform::{Exception, Stop, Trap};
 
 use super::{Info, Signal};
 use crate::mm::Cause;
@@ -19,6 +20,15 @@ const FETCH: u32 = 1 << 4;
 /// `ud1 %r11d,%r11d`, to which a guard jumps when its target has no label.
 const GUARD_TRAP: [u8; 4] = [0x45, 0x0F, 0xB9, 0xDB];
 
+fn signal_for(cause: Cause, address: u64) -> Info {
+    match cause {
+        Cause::Unmapped => Info::fault(Signal::SEGV, linux::SEGV_MAPERR, address),
+        Cause::Forbidden => Info::fault(Signal::SEGV, linux::SEGV_ACCERR, address),
+        Cause::NoData => Info::fault(Signal::BUS, linux::BUS_ADRERR, address),
+        Cause::OutOfMemory => Info::from_kernel(Signal::KILL),
+    }
+}
+
 impl Task {
     pub fn handle_exception(&self, exception: Exception) {
         let at = exception.instruction;
@@ -28,7 +38,7 @@ impl Task {
                 None => return,
             },
             BOUND => self.out_of_bounds(exception.address),
-            INVALID_OPCODE if self.memory().domain().code_from(at).starts_with(&GUARD_TRAP) => {
+            INVALID_OPCODE if self.memory().domain().has_instruction(at, &GUARD_TRAP) => {
                 let target = self.memory().domain().pointer(self.context.borrow().registers.r11);
                 Info::fault(Signal::SEGV, linux::SEGV_ACCERR, target)
             }
@@ -61,11 +71,16 @@ impl Task {
             _ => Rights::READ,
         };
         let fault = self.memory().resolve_own(exception.address, needed).err()?;
-        Some(match fault.cause {
-            Cause::Unmapped => Info::fault(Signal::SEGV, linux::SEGV_MAPERR, fault.address),
-            Cause::Forbidden => Info::fault(Signal::SEGV, linux::SEGV_ACCERR, fault.address),
-            Cause::NoData => Info::fault(Signal::BUS, linux::BUS_ADRERR, fault.address),
-            Cause::OutOfMemory => Info::from_kernel(Signal::KILL),
+        Some(signal_for(fault.cause, fault.address))
+    }
+
+    /// Loads the page that the thread's stop depends on. Without it there is no place to go on, even after a handler.
+    #[cold]
+    pub fn settle(&self, stop: Stop, missing: Missing) -> Trap {
+        let settled = self.memory().settle(&mut self.context.borrow_mut(), stop, missing);
+        settled.unwrap_or_else(|cause| {
+            self.die_of(signal_for(cause, missing.0));
+            Trap::Interrupted
         })
     }
 

@@ -54,8 +54,8 @@ struct UserContext {
     old_mask: SignalSet,
     fault_address: u64,
     extended_state: u64,
-    spill: u64,
-    reserved: [u64; 7],
+    spill: [u64; 4],
+    reserved: [u64; 4],
     mask: SignalSet,
 }
 
@@ -102,7 +102,7 @@ impl Interruptions {
 impl Task {
     /// Makes the thread go on in `action`'s handler, which returns to the present context with `mask_after`.
     pub(super) fn enter_handler(&self, info: &Info, action: &Action, mask_after: SignalSet) -> Result<()> {
-        let handler = self.memory().domain().label(action.handler).filter(|_| action.has(SA_RESTORER));
+        let handler = self.memory().label(action.handler).filter(|_| action.has(SA_RESTORER));
         let handler = handler.ok_or(EFAULT.because("the handler is not a label, or has no restorer"))?;
         let mut context = self.context.borrow_mut();
         let (stack, stack_pointer) = (self.signals.stack.get(), context.stack_pointer);
@@ -174,7 +174,7 @@ impl Task {
         let record = self.signals.interruptions.borrow_mut().resume(context_at.wrapping_sub(8), saved.rip);
         let memory = self.memory();
         let domain = memory.domain();
-        let point = record.as_ref().map(|record| record.point).or_else(|| domain.label(saved.rip));
+        let point = record.as_ref().map(|record| record.point).or_else(|| memory.label(saved.rip));
         let point =
             point.ok_or(EFAULT.because("the frame's RIP is neither a label nor where the thread was interrupted"))?;
 

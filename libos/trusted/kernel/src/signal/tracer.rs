@@ -10,7 +10,7 @@ pub trait Tracer: Sync {
     /// Whether a thread must take this fatal signal itself, so that it can be shown.
     fn wants(&self, signal: Signal) -> bool;
 
-    /// For a thread that is about to run its first instruction, or a new program's.
+    /// For a thread that is about to run its first instruction, or a new program's, or has loaded a shared object.
     fn announce(&self, task: &Task);
 
     /// Holds the thread if `info`, which it has just taken, asks for a pause. Returns whether it did.

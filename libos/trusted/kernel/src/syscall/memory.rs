@@ -8,10 +8,12 @@ use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 
 use crate::arg::{Hex, flags};
+use crate::loader::{self, Opened};
 use crate::mm::{Address, Advice, Destination, Kind, Limits, Region, View, page_down, page_up, steps};
 use crate::prelude::*;
 use crate::process::Resource;
-use crate::{sched, vfs};
+use crate::vfs::{self, Executable, Fd};
+use crate::{sched, signal};
 
 flags! {
     pub struct Protection {
@@ -125,6 +127,16 @@ pub fn sys_mmap(
         _ => Address::Hint(page_down(address.0)),
     };
     task.memory().map(address, size, region, &limits(task)).map(|address| address as usize)
+}
+
+/// Maps the shared object that is open as `fd`, and returns its bias.
+pub fn sys_map_object(task: &Task, fd: Fd) -> Result<usize> {
+    let file = Executable::open_object(task, fd)?;
+    let (object, is_public) = (loader::load(&file)?, file.is_public()?);
+    let opened = Opened { object, file: Arc::new(file) };
+    let bias = task.memory().map_object(&opened, is_public, &limits(task))?;
+    signal::tracer().inspect(|tracer| tracer.announce(task));
+    Ok(bias as usize)
 }
 
 pub fn sys_munmap(task: &Task, address: Hex, length: u64) -> Result<usize> {

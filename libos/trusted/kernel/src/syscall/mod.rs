@@ -37,16 +37,19 @@ pub fn run(task: Task) {
         hostio::keep_moving();
         sched::release_waiting();
 
-        let trap = match task.repeats_call.replace(false) {
+        let mut trap = match task.repeats_call.replace(false) {
             true => Trap::Gate,
             false => task.memory().run(&mut task.context.borrow_mut()),
         };
         interrupted_call = None;
+        while let Trap::Unsettled(stop, missing) = trap {
+            trap = task.settle(stop, missing);
+        }
         match trap {
             Trap::Gate => interrupted_call = handle(&task),
             Trap::GateWithoutLabel | Trap::UnexplainedFault => task.die_of(Info::from_kernel(Signal::SEGV)),
             Trap::Exception(exception) => task.handle_exception(exception),
-            Trap::Interrupted => {}
+            Trap::Interrupted | Trap::Unsettled(..) => {}
         }
     }
 }

@@ -14,6 +14,8 @@ use crate::{ipc, net, poll, process, signal, system, vfs};
 
 /// The ABI's own form of `munmap`, which `free` uses.
 const RELEASE: u64 = 0x4003;
+/// The ABI's call that loads a shared object.
+pub(super) const MAP_OBJECT: u64 = 0x4004;
 
 pub(super) fn identify(number: u64) -> Option<Sysno> {
     if number == RELEASE { Some(Sysno::munmap) } else { Sysno::new(number as usize) }
@@ -24,6 +26,7 @@ macro_rules! table {
         pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usize> {
             match number {
                 RELEASE => Handler::call(&memory::sys_release, task, registers),
+                MAP_OBJECT => Handler::call(&memory::sys_map_object, task, registers),
                 $(_ if number == Sysno::$name as u64 => Handler::call(&$handler, task, registers),)*
                 _ => Err(ENOSYS.because("this system call is not implemented")),
             }
@@ -32,6 +35,7 @@ macro_rules! table {
         pub(super) fn trace(line: &mut Line, number: u64, registers: &[u64; 6]) -> fmt::Result {
             match identify(number) {
                 $(Some(Sysno::$name) => Handler::trace(&$handler, line, registers),)*
+                _ if number == MAP_OBJECT => Handler::trace(&memory::sys_map_object, line, registers),
                 _ => write!(line, "{:#x}, {:#x}, {:#x}, ...", registers[0], registers[1], registers[2]),
             }
         }

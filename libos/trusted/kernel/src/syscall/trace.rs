@@ -11,7 +11,11 @@ use crate::process::trace::note;
 
 fn describe(task: &Task, number: u64, registers: &[u64; 6], result: Option<usize>) -> String {
     let mut line = Line::new(task, result);
-    let name = table::identify(number).map_or_else(|| alloc::format!("syscall_{number:#x}"), |call| call.name().into());
+    let name = match table::identify(number) {
+        Some(call) => call.name().into(),
+        None if number == table::MAP_OBJECT => "map_object".into(),
+        None => alloc::format!("syscall_{number:#x}"),
+    };
     // Writing to a string cannot fail.
     let _ = table::trace(&mut line, number, registers);
     alloc::format!("{name}({})", line.text())
@@ -27,6 +31,7 @@ pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usi
     match (result, call) {
         (Ok(_), Some(Sysno::exit | Sysno::exit_group)) => note(task, format_args!("{text} = ?")),
         (Ok(value), Some(Sysno::mmap | Sysno::mremap | Sysno::brk)) => note(task, format_args!("{text} = {value:#x}")),
+        (Ok(value), _) if number == table::MAP_OBJECT => note(task, format_args!("{text} = {value:#x}")),
         (Ok(value), _) => note(task, format_args!("{text} = {}", value as isize)),
         (Err(Error { errno: errno @ (ERESTARTSYS | ERESTARTNOINTR), reason }), _) => {
             note(task, format_args!("{text} = ? {errno} ({reason})"))

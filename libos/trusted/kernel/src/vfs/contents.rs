@@ -59,11 +59,6 @@ impl Inode {
             + self.mount.lock_to_read().read_direct(self.ino, offset + taken as u64, &mut part[taken..], direct)?)
     }
 
-    pub(super) fn read_bytes(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.object.before_read(offset..offset.saturating_add(buffer.len() as u64))?;
-        self.read_stored(offset, buffer)
-    }
-
     pub(super) fn read(&self, offset: u64, sink: &mut dyn Sink) -> Result<usize> {
         check_range(offset, sink.remaining())?;
         let mut bounce = Bounce::new();

@@ -1,4 +1,4 @@
-//! The file from which a program is loaded. Nobody can open it for writing while the program runs.
+//! The file from which a program or a shared object is loaded. Nobody can open it for writing while a process has it.
 
 use occlum_fs::Kind;
 
@@ -6,9 +6,10 @@ use super::inode::Claim;
 use super::inotify::{self, Mask};
 use super::mount::Medium;
 use super::permission::{Access, Identity};
+use super::regular::RegularFile;
 use super::walk::{AtFlags, resolve};
-use super::{DirFd, Entry, tree};
-use crate::loader::ProgramFile;
+use super::{DirFd, Entry, Fd, tree};
+use crate::loader::ObjectFile;
 use crate::prelude::*;
 
 pub struct Executable {
@@ -29,7 +30,23 @@ impl Executable {
             _ => return Err(EACCES.because("the program is not a regular file")),
         }
         Identity::effective(task).check_inode(&entry.inode, Access::X_OK)?;
+        Self::claim(entry)
+    }
+
+    /// The file that is open as `fd`. As on Linux, a shared object need only be readable.
+    pub fn open_object(task: &Task, fd: Fd) -> Result<Self> {
+        let file = task.files().get(fd)?;
+        if !file.flags().is_readable() {
+            return Err(EBADF.because("the file is not open for reading"));
+        }
+        let regular = file.downcast::<RegularFile>().ok_or(ENOEXEC.because("the object is not a regular file"))?;
+        Self::claim(regular.entry().clone())
+    }
+
+    fn claim(entry: Arc<Entry>) -> Result<Self> {
         let _running = entry.inode.claim_for_running()?;
+        // A `memfd` can still be written to, and its later reads cannot wait for its mappings.
+        entry.inode.object.before_read(0..u64::MAX)?;
         let (version, size) = (entry.inode.version(), entry.inode.size()?);
         inotify::report(&entry, Mask::IN_OPEN);
         Ok(Self { entry, size, version, _running })
@@ -43,13 +60,20 @@ impl Executable {
         self.entry.mount().medium == Medium::Host
     }
 
-    /// Where the file is now, from the instance's root. It is empty if that takes more than a path can hold.
-    pub fn path(&self) -> Vec<u8> {
-        self.entry.describe(tree::root()).unwrap_or_default()
+    /// Whether it came with the image, and every user can reach it and read it.
+    pub fn is_public(&self) -> Result<bool> {
+        let allows =
+            |entry: &Entry, bits| Ok::<_, Error>(entry.inode.attr()?.perm & bits == bits && !entry.is_removed());
+        for directory in core::iter::successors(self.entry.parent(), |entry| entry.parent()) {
+            if !allows(&directory, 0o011)? {
+                return Ok(false);
+            }
+        }
+        Ok(allows(&self.entry, 0o044)? && self.is_in_image()?)
     }
 }
 
-impl ProgramFile for Executable {
+impl ObjectFile for Executable {
     /// The mount, the inode, and a number that differs for each content that it has had.
     fn version(&self) -> (u64, u64, u64) {
         (self.entry.mount().device, self.entry.inode.ino, self.version)
@@ -60,7 +84,16 @@ impl ProgramFile for Executable {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.entry.inode.read_bytes(offset, buffer)
+        self.entry.inode.read_stored(offset, buffer)
+    }
+
+    fn is_in_image(&self) -> Result<bool> {
+        Ok(self.entry.mount().lock_to_read().is_in_image(self.entry.inode.ino)?)
+    }
+
+    /// Where the file is now, from the instance's root. It is empty if that takes more than a path can hold.
+    fn path(&self) -> Vec<u8> {
+        self.entry.describe(tree::root()).unwrap_or_default()
     }
 }
 

@@ -6,7 +6,6 @@ extern crate std;
 mod pages;
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ptr;
 use core::time::Duration;
@@ -20,10 +19,10 @@ use occlum_abi::sgx::Rights;
 use occlum_abi::{PAGE, shared};
 
 use crate::area::Area;
+use crate::code::SignedFile;
 use crate::cpu::{self, Block};
 use crate::domain::WindowGuards;
-use crate::guards::LABEL;
-use crate::{Code, backend, host, lock};
+use crate::{backend, host, lock};
 
 const ENOSYS: u64 = 38;
 
@@ -101,8 +100,7 @@ pub fn boot(count: u32, main: fn() -> !) {
     }
 }
 
-/// Code that is one label, at the first address that a program can have.
-pub fn code() -> Code {
-    // SAFETY: nothing is ever executed on this machine.
-    unsafe { Code::new(0x2_0000, Vec::from(LABEL)) }
+/// Takes `bytes` for a file that the verifier has signed. Nothing is ever executed on this machine.
+pub fn sign(bytes: &[u8]) -> SignedFile {
+    SignedFile::of(bytes)
 }

@@ -20,7 +20,8 @@ use pool::Slot;
 pub use run::Snapshot;
 
 use crate::backend::{DomainSizes, Guards};
-use crate::{Code, Domain, OutOfMemory, gate};
+use crate::domain::new_identity;
+use crate::{Code, Domain, OutOfMemory, ResumePoint, gate};
 
 /// Where a SIP finds the gate's address, from GS.
 const GATE_OFFSET: u64 = 0x1_0010;
@@ -76,8 +77,9 @@ impl Guards for MpxGuards {
     }
 
     /// The program's page at `data_start` becomes the first of the data region.
-    fn new_domain(&self, code: &Code, data_start: u64, _give_way: fn()) -> Result<Domain, OutOfMemory> {
-        let placement = Placement::new(&self.0, code.bytes(), code.labels(), data_start - code.offset());
+    fn new_domain(&self, code: &Code, data_start: u64) -> Result<Domain, OutOfMemory> {
+        let (bytes, labels) = code.whole().expect("code with MPX guards is read whole");
+        let placement = Placement::new(&self.0, bytes, labels, data_start - code.addresses().start);
         placement.map(Domain::in_pool).ok_or(OutOfMemory)
     }
 }
@@ -87,7 +89,9 @@ pub(crate) struct Placement {
     slot: Slot,
     /// The addresses of the code.
     pub code: Range<u64>,
-    pub label: [u8; 8],
+    label: [u8; 8],
+    /// Different for each placement that there has ever been.
+    pub identity: u64,
     bounds: Bounds,
 }
 
@@ -104,12 +108,25 @@ impl Placement {
             (label_value, label_value),
             (code.start, code.end - label.len() as u64),
         ]);
-        Some(Self { slot, code, label, bounds })
+        Some(Self { slot, code, label, identity: new_identity(), bounds })
     }
 
     /// The addresses of the data region.
     pub fn data(&self) -> &Range<u64> {
         &self.slot.data
+    }
+
+    /// The code from `address` to its end; empty if `address` is not in it.
+    pub fn code_from(&self, address: u64) -> &[u8] {
+        let length = (self.code.end - self.code.start) as usize;
+        // SAFETY: no SIP can write to these pages, and the LibOS does not while the slot is taken.
+        let code = unsafe { core::slice::from_raw_parts(self.code.start as *const u8, length) };
+        code.get(address.wrapping_sub(self.code.start) as usize..).unwrap_or_default()
+    }
+
+    /// The label at `address`, if there is one.
+    pub fn label(&self, address: u64) -> Option<ResumePoint> {
+        self.code_from(address).starts_with(&self.label).then(|| ResumePoint::new(address, false, self.identity))
     }
 
     /// Gives this virtual CPU the domain's bounds, turns their checking on, and points GS at the gate.

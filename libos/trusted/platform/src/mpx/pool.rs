@@ -8,11 +8,10 @@ use core::ops::Range;
 use occlum_abi::pool::Pool;
 
 use crate::backend;
+use crate::code::INT3;
 use crate::copy::{occlum_fill, occlum_move};
 use crate::cpu::addresses;
 use crate::lock::SpinLock;
-
-const INT3: i32 = 0xCC;
 
 /// What a domain's last SIP has left in it.
 #[derive(Clone, Copy, Default)]
@@ -52,7 +51,7 @@ impl Slot {
         let (code, data) = (addresses(pool.code(index)), addresses(pool.data(index)));
         // SAFETY: both regions exist, and the domain was free, so no one is in it and no reference points into it.
         unsafe {
-            occlum_fill((code.end - leftovers.code_size) as *mut u8, INT3, leftovers.code_size as usize);
+            occlum_fill((code.end - leftovers.code_size) as *mut u8, INT3.into(), leftovers.code_size as usize);
             if leftovers.has_data {
                 backend::pages().add_zeroed(data.clone()).expect("the pool's pages are always there");
             }
@@ -72,7 +71,7 @@ impl Slot {
         // this slot, which the result borrows, has become part of a domain.
         unsafe {
             occlum_move(start, bytes.as_ptr(), bytes.len());
-            occlum_fill(start.add(bytes.len()), INT3, size as usize - bytes.len());
+            occlum_fill(start.add(bytes.len()), INT3.into(), size as usize - bytes.len());
             core::slice::from_raw_parts_mut(start, bytes.len())
         }
     }

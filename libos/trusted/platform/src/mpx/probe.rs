@@ -27,11 +27,11 @@ pub(super) fn failed_checks_trap(guards: &MpxGuards) -> bool {
         [&LABEL[..], &JUMP_TO_NEXT, &check_rax, &UD2].concat()
     };
     // SAFETY: it touches no memory and ends in a trap, so it needs no verifier.
-    let code = unsafe { Code::new(CODE_OFFSET, checks.iter().flat_map(probe).collect()) };
-    let Ok(domain) = guards.new_domain(&code, CODE_OFFSET + PAGE + MARGIN, || ()) else { return false };
+    let code = unsafe { Code::unsigned(CODE_OFFSET, checks.iter().flat_map(probe).collect()) };
+    let Ok(domain) = guards.new_domain(&code, CODE_OFFSET + PAGE + MARGIN) else { return false };
 
     checks.iter().enumerate().all(|(index, &(.., value))| {
-        let start = domain.label(domain.code_pages().start + (index * PROBE_SIZE) as u64);
+        let start = domain.label(domain.fixed_pages().start + (index * PROBE_SIZE) as u64).ok().flatten();
         let mut context = Context::fresh(start.expect("each probe starts with a label"), domain.usable().end);
         context.registers.rax = value;
         loop {

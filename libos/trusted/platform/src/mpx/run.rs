@@ -8,6 +8,7 @@ use occlum_abi::sgx::vector;
 
 use super::Placement;
 use super::access::Instruction;
+use crate::code::INT3;
 use crate::context::{Context, Registers, SIP_FLAGS, Trap};
 use crate::cpu::{THROUGH_GATE, load, store};
 use crate::domain::{Domain, ResumePoint};
@@ -38,8 +39,9 @@ impl Context {
     pub fn may_resume(&self, domain: &Domain) -> bool {
         let Some(placement) = domain.placement() else { return true };
         let near = placement.data().start - NEAR..placement.data().end + NEAR;
-        (domain.label(self.resume_point.offset()).is_some() && near.contains(&self.stack_pointer))
-            || self.snapshot == Some(Snapshot::of(self))
+        let is_at_label = placement.label(self.resume_point.offset()).is_some() && near.contains(&self.stack_pointer);
+        self.resume_point.code_identity == placement.identity
+            && (is_at_label || self.snapshot == Some(Snapshot::of(self)))
     }
 
     #[inline(never)]
@@ -49,21 +51,24 @@ impl Context {
         }
         // Every entry from a host call, which brings the host's bounds along, clears this word. After an asynchronous
         // exit the CPU itself restores them.
-        if load!(window_base) != domain.identity() {
-            store!(window_base, domain.identity());
+        if load!(window_base) != placement.identity {
+            store!(window_base, placement.identity);
             placement.load();
         }
 
         // SAFETY: the bounds and GS are this domain's, and the proof holds at this point with these registers.
-        self.stack_pointer = unsafe { self.enter(domain.address_of(self.resume_point), self.stack_pointer) };
+        self.stack_pointer = unsafe { self.enter(self.resume_point.offset(), self.stack_pointer) };
 
         if load!(cause) == THROUGH_GATE as u64 {
-            return self.entered_gate(domain, self.registers.rcx);
+            let label = placement.label(self.registers.rcx);
+            self.resume_point = label.unwrap_or(ResumePoint::NOWHERE);
+            return if label.is_some() { Trap::Gate } else { Trap::GateWithoutLabel };
         }
-        let recorded = vector_and_place(domain, load!(sip_rip));
-        self.resume_point = domain.point(recorded.map_or(load!(sip_rip), |(_, place)| place), false);
+        let at = load!(sip_rip);
+        let recorded = vector_and_place(at, || placement.code_from(at).first() == Some(&INT3));
+        self.resume_point = ResumePoint::new(recorded.map_or(at, |(_, place)| place), false, placement.identity);
         self.snapshot = Some(Snapshot::of(self));
-        self.why_stopped(domain, recorded.map(|(vector, _)| vector))
+        self.why_stopped(placement, recorded.map(|(vector, _)| vector))
     }
 
     fn exception(&self, vector: u8, error_code: u32, address: u64) -> Trap {
@@ -72,9 +77,9 @@ impl Context {
 
     /// These CPUs keep page faults and protection faults from the enclave, and tell only the host, which passes on the
     /// vector, the error code and the page. That is believed only if the instruction can have had such a fault.
-    fn why_stopped(&self, domain: &Domain, recorded: Option<u8>) -> Trap {
+    fn why_stopped(&self, placement: &Placement, recorded: Option<u8>) -> Trap {
         let at = self.resume_point.offset();
-        let instruction = || Instruction::decode(domain.code_from(at), at, &self.registers, self.stack_pointer);
+        let instruction = || Instruction::decode(placement.code_from(at), at, &self.registers, self.stack_pointer);
         if let Some(vector) = recorded {
             let checked = (vector == vector::BOUND).then(|| instruction()?.checked_address(&self.registers));
             return self.exception(vector, 0, checked.flatten().unwrap_or(0));

@@ -1,4 +1,4 @@
-//! Breakpoints in the windows of the program's SIPs.
+//! Breakpoints in the code spaces of the program's SIPs.
 //!
 //! A breakpoint is a byte that is no instruction, so the thread faults before it, whether or not the CPU lets a
 //! debugger trap. Guards read labels and the LibOS reads guards, so neither is ever overwritten: a breakpoint at a
@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::code::Code;
@@ -19,7 +20,7 @@ pub struct Breakpoints {
     memory: File,
     /// Where gdb wants them.
     wanted: BTreeSet<u64>,
-    /// The sites in each window, by its base. A window that has been given up may have lost them.
+    /// The sites in each code space, by its base. One that has been given up may have lost them.
     planted: BTreeMap<u64, BTreeSet<u64>>,
     ever_planted: BTreeSet<u64>,
 }
@@ -57,17 +58,23 @@ impl Breakpoints {
         self.wanted.range(from..).copied().find(|&address| code.past_labels(address) == site)
     }
 
-    /// Whether an invalid instruction at `site` in this window is a breakpoint's, which may have been removed since.
+    /// Whether an invalid instruction at `site` in this code space is a breakpoint's, which may have been removed since.
     pub fn explains_fault(&self, code: &Code, base: u64, site: u64) -> bool {
         self.planted.get(&base).is_some_and(|sites| sites.contains(&site))
             || (self.ever_planted.contains(&site) && !code.is_undefined(site))
     }
 
-    /// Leaves exactly these sites in a window. A thread of the program must be held there, which keeps it the
+    /// Leaves exactly these sites in a code space, which has code at `ranges`. A thread of the program must be held there, which keeps it the
     /// program's.
-    pub fn plant(&mut self, code: &Code, base: u64, sites: BTreeSet<u64>) -> io::Result<()> {
+    pub fn plant(&mut self, code: &Code, base: u64, ranges: &[Range<u64>], mut sites: BTreeSet<u64>) -> io::Result<()> {
+        let has_code =
+            |site: u64| ranges.iter().any(|range| range.contains(&site)) && !code.bytes_from(site).is_empty();
+        sites.retain(|&site| has_code(site));
         for &site in self.planted.get(&base).into_iter().flat_map(|old| old.difference(&sites)) {
-            self.memory.write_all_at(&code.bytes_from(site)[..1], base + site)?;
+            // The base may have passed to a process that lacks the object.
+            if has_code(site) {
+                self.memory.write_all_at(&code.bytes_from(site)[..1], base + site)?;
+            }
         }
         for &site in &sites {
             self.memory.write_all_at(&[INVALID_OPCODE], base + site)?;

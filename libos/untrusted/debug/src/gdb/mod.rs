@@ -44,7 +44,8 @@ pub fn debug(
         // `occlum` says why.
         Err(_) => return Ok(ExitCode::SUCCESS),
     };
-    let program = Program::parse(name_the_compiler(enclave.read_program(first.thread)))?;
+    let mut program = Program::new(name_the_compiler);
+    program.follow(&enclave, first.thread)?;
     let mut session = Session::new(enclave, program, Breakpoints::new(memory), first);
     session.halt();
 
@@ -53,7 +54,7 @@ pub fn debug(
     let socket = directory.path().join("socket");
     let listener = UnixListener::bind(&socket)
         .with_context(|| format!("cannot listen on {}; set TMPDIR to a short path", socket.display()))?;
-    let mut gdb = start_gdb(&session.program.path(), &socket, options)?;
+    let mut gdb = start_gdb(&session.program.objects[0].path(), &socket, options)?;
 
     let served =
         accept(listener, &mut gdb).and_then(|connection| connection.map_or(Ok(()), |gdb| serve(&mut session, gdb)));

@@ -16,8 +16,6 @@ use crate::program::Program;
 use crate::reason::{self, SIGILL};
 use crate::unwind::Unwinder;
 
-/// Where the runtime page has the window's base.
-const WINDOW_BASE: u64 = 0x1_0000;
 const POLL: Duration = Duration::from_millis(20);
 /// A thread that is stopped by job control, or waits in `vfork`, does not pause.
 const TIME_TO_PAUSE: Duration = Duration::from_secs(2);
@@ -25,8 +23,13 @@ const TIME_TO_PAUSE: Duration = Duration::from_secs(2);
 pub enum Stop {
     Breakpoint(i32),
     Stepped(i32),
-    Signal { thread: i32, number: i32 },
+    Signal {
+        thread: i32,
+        number: i32,
+    },
     Interrupted(i32),
+    /// It has a shared object that gdb has yet to hear of.
+    Loaded(i32),
     Finished(Outcome),
 }
 
@@ -66,7 +69,9 @@ pub struct Session {
     pub program: Program,
     id: ProgramId,
     pub threads: BTreeMap<i32, Thread>,
-    /// Of each window that the program has run in.
+    /// Whether the program has got a shared object since gdb last heard.
+    has_new_objects: bool,
+    /// Of each code space that the program has run in.
     pub bases: BTreeSet<u64>,
     pub breakpoints: Breakpoints,
     pub plan: Plan,
@@ -77,9 +82,20 @@ pub struct Session {
 
 impl Session {
     pub fn new(enclave: Enclave, program: Program, breakpoints: Breakpoints, first: Held) -> Self {
-        let (threads, bases, plan) = Default::default();
+        let (threads, has_new_objects, bases, plan) = Default::default();
         let id = first.program;
-        let mut session = Self { enclave, program, id, threads, bases, breakpoints, plan, step: None, next_stop: None };
+        let mut session = Self {
+            enclave,
+            program,
+            id,
+            threads,
+            has_new_objects,
+            bases,
+            breakpoints,
+            plan,
+            step: None,
+            next_stop: None,
+        };
         session.admit(first);
         session
     }
@@ -87,10 +103,13 @@ impl Session {
     /// Takes note of a thread of the program, and returns whether it has reached a site. Any other is let go.
     fn admit(&mut self, mut held: Held) -> Option<bool> {
         let memory = Memory::new(&self.enclave, held.thread);
-        let Some(base) = (held.program == self.id).then(|| memory.word(WINDOW_BASE)).flatten() else {
+        let base = held.code_base;
+        let is_followed = held.program == self.id && base != 0;
+        let Some(Ok((_, has_changed))) = is_followed.then(|| self.program.follow(&self.enclave, held.thread)) else {
             self.enclave.resume(held.thread, None, true);
             return None;
         };
+        self.has_new_objects |= has_changed;
         let code = &self.program.code;
         let is_ours = self.breakpoints.explains_fault(code, base, held.pc);
         let is_at_site = held.signal.take_if(|signal| is_ours && signal.number == SIGILL && signal.code > 0).is_some();
@@ -115,6 +134,9 @@ impl Session {
     pub fn resume(&mut self) -> Result<Option<Stop>> {
         self.step = None;
         let ids: Vec<i32> = self.threads.keys().copied().filter(|&id| self.may_run(id)).collect();
+        if let Some(&id) = ids.first().filter(|_| std::mem::take(&mut self.has_new_objects)) {
+            return Ok(Some(Stop::Loaded(id)));
+        }
         if let Some(stop) = ids.iter().find_map(|&id| self.stop_in_place(id)) {
             return Ok(Some(stop));
         }
@@ -166,8 +188,10 @@ impl Session {
             sites.remove(&step.from);
             sites.extend(step.ends.keys());
         }
+        // Another process may have another object at the same place.
+        let (ranges, _) = self.program.follow(&self.enclave, id).unwrap_or_default();
         self.breakpoints
-            .plant(&self.program.code, thread.base, sites)
+            .plant(&self.program.code, thread.base, &ranges, sites)
             .context("cannot set a breakpoint: this kernel does not let /proc/self/mem write to the enclave's code")?;
         self.enclave.resume(id, thread.is_edited.then_some(thread.held.registers), thread.delivers_signal);
         Ok(())
@@ -197,6 +221,9 @@ impl Session {
         }
         if is_at_site && self.breakpoints.first_with_site(&self.program.code, site, 0).is_some() {
             return Ok(Some(Stop::Breakpoint(id)));
+        }
+        if std::mem::take(&mut self.has_new_objects) {
+            return Ok(Some(Stop::Loaded(id)));
         }
         // A thread that has run into the end of another's step waits there.
         if end.is_none() {

@@ -5,6 +5,10 @@ set remote query-attached-packet off
 set remote multiprocess-feature-packet off
 set remote kill-packet off
 
+# The copies of the shared objects are on this machine, and more come as the program loads them.
+set sysroot
+set breakpoint pending on
+
 # A thread goes on only where it stopped.
 set displaced-stepping off
 set may-call-functions off

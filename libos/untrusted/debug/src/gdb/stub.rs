@@ -12,6 +12,7 @@ use gdbstub::target::ext::base::multithread::{
     MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
 use gdbstub::target::ext::breakpoints::{Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps};
+use gdbstub::target::ext::libraries::{LibrariesSvr4, LibrariesSvr4Ops};
 use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOps};
 use gdbstub::target::{Target, TargetError, TargetResult};
 use gdbstub_arch::x86::X86_64_SSE;
@@ -43,6 +44,7 @@ impl From<Stop> for MultiThreadStopReason<u64> {
             Stop::Breakpoint(thread) => Self::SwBreak(tid(thread)),
             Stop::Stepped(thread) => Self::SignalWithThread { tid: tid(thread), signal: Signal::SIGTRAP },
             Stop::Interrupted(thread) => Self::SignalWithThread { tid: tid(thread), signal: Signal::SIGINT },
+            Stop::Loaded(thread) => Self::Library(tid(thread)),
             Stop::Signal { thread, number } => Self::SignalWithThread { tid: tid(thread), signal: signal(number) },
             Stop::Finished(Outcome::Exited(status)) => Self::Exited(status),
             Stop::Finished(Outcome::Killed(number)) => Self::Terminated(signal(number.into())),
@@ -102,6 +104,24 @@ impl Target for Session {
 
     fn support_breakpoints(&mut self) -> Option<BreakpointsOps<'_, Self>> {
         Some(self)
+    }
+
+    fn support_libraries_svr4(&mut self) -> Option<LibrariesSvr4Ops<'_, Self>> {
+        Some(self)
+    }
+}
+
+impl LibrariesSvr4 for Session {
+    fn get_libraries_svr4(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
+        let mut list = String::from(r#"<library-list-svr4 version="1.0">"#);
+        for object in &self.program.objects[1..] {
+            let name: String = object.path().to_string_lossy().chars().map(|c| format!("&#{};", c as u32)).collect();
+            let (bias, dynamic) = (object.bias, object.dynamic);
+            list += &format!(r#"<library name="{name}" lm="{bias:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}"/>"#);
+        }
+        list += "</library-list-svr4>";
+        let length = length.min(buffer.len());
+        Ok(list.as_bytes().get(offset as usize..).unwrap_or_default().read(&mut buffer[..length])?)
     }
 }
 

@@ -220,7 +220,7 @@ pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
     for (range, region) in regions {
         sched::give_way()?;
         let (shared, offset, name) = match &region.kind {
-            Kind::Code | Kind::Program => (false, 0, loaded.executable.path()),
+            Kind::Segment(object) => (false, object.offset_of(range.start), object.file.path()),
             Kind::Heap => (false, 0, b"[heap]".into()),
             Kind::Stack => (false, 0, b"[stack]".into()),
             Kind::Anonymous => (false, 0, Vec::new()),

@@ -9,7 +9,7 @@ use occlum_platform::{Page, STEP, backend, pages};
 
 use super::{LEASES, Warm, domains_in_use};
 use crate::base::*;
-use crate::loader::Program;
+use crate::loader::Object;
 use crate::mm::{give_way, sweep};
 
 const ALL_WINDOWS: usize = ((WINDOWS_END - WINDOWS) / WINDOW_SIZE) as usize;
@@ -74,7 +74,7 @@ pub fn sweep() {
     }
 }
 
-pub(super) fn take(program: &Arc<Program>) -> Option<Box<Warm>> {
+pub(super) fn take(program: &Arc<Object>) -> Option<Box<Warm>> {
     let mut cache = CACHE.lock();
     let position = cache.windows.iter().rposition(|(warm, _)| Arc::ptr_eq(&warm.program, program))?;
     let (warm, size) = cache.windows.remove(position)?;
@@ -89,7 +89,7 @@ pub(super) fn free_a_window() {
 
 pub(super) fn keep_or_free(mut warm: Box<Warm>, untouched: &Range<u64>) {
     let allowed = pages::limit() / 4;
-    if !backend::pages().can_give_back() || !warm.is_intact() || warm.window.size() > allowed.min(MAX_BYTES) {
+    if !backend::pages().can_give_back() || warm.window.size() > allowed.min(MAX_BYTES) {
         return warm.window.clear();
     }
     warm.tidy(untouched);

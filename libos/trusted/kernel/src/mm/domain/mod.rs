@@ -1,4 +1,4 @@
-//! Domains. A dead SIP's keeps its code and its pages, so the next SIP of the same program needs no exit.
+//! Domains. A dead SIP's keeps its pages, so the next SIP of the same program needs no exit.
 //!
 //! Such a *warm* domain still holds the last SIP's bytes. So the only way to a [`Lease`] is through a [`Scrubber`],
 //! which overwrites them all.
@@ -10,13 +10,12 @@ use core::ops::{Deref, DerefMut, Range};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 pub(super) use cache::{give_back_some, sweep};
-use occlum_abi::sgx::Rights;
 use occlum_platform::{Page, Window};
 pub(super) use scrub::{Scrubber, zero};
 
 use super::{MAPPINGS_TOP, STACK_TOP, give_way};
 use crate::base::*;
-use crate::loader::Program;
+use crate::loader::{Object, SharedCode};
 
 /// After this many SIPs, overwriting a page that none of them wanted has cost about as much as adding it again would.
 /// It doubles with each trim that finds such a page, so that a window's pages do not come and go for ever.
@@ -32,10 +31,12 @@ pub fn abandon_domains() {
     ABANDONED.store(true, Relaxed);
 }
 
-/// A window that holds a program's code and read-only segments.
+/// A window that is kept for one program.
 struct Warm {
     window: Window,
-    program: Arc<Program>,
+    program: Arc<Object>,
+    /// Whether its code space is any but the program's own.
+    has_other_code: bool,
     lives: u32,
     lives_between_trims: u32,
     /// Whether it has been in the cache since the last sweep.
@@ -56,24 +57,25 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    /// A window for `program`, warm if there is one.
-    pub fn take(program: &Arc<Program>) -> Result<Scrubber> {
-        let warm = match cache::take(program) {
+    /// A window for a SIP of `program` that is to run in `code`, warm if there is one.
+    pub fn take(program: &Arc<Object>, code: &Arc<SharedCode>) -> Result<Scrubber> {
+        let mut warm = match cache::take(program) {
             Some(warm) => warm,
             None => {
                 cache::free_a_window();
-                Box::new(Warm::load(program)?)
+                Warm::new(program)?
             }
         };
+        warm.use_code(code);
         LEASES.fetch_add(1, Relaxed);
-        Ok(Scrubber::new(Self { warm: Some(warm), untouched: program.end()..MAPPINGS_TOP }))
+        Ok(Scrubber::new(Self { warm: Some(warm), untouched: above(program) }))
     }
 
     /// A domain of the pool, which holds only the code. It is not kept warm, since the platform clears all of it.
-    pub fn in_pool(program: &Arc<Program>) -> Option<Self> {
-        let window = Window::new(program.code(), program.data_start(), give_way).ok()?;
+    pub fn in_pool(program: &Arc<Object>) -> Option<Self> {
+        let warm = Warm::new(program).ok()?;
         LEASES.fetch_add(1, Relaxed);
-        Some(Self { warm: Some(Box::new(Warm::around(window, program))), untouched: 0..0 })
+        Some(Self { warm: Some(warm), untouched: 0..0 })
     }
 
     /// The range between the heap and the mappings that this SIP has never mapped.
@@ -86,7 +88,11 @@ impl Lease {
         self.untouched = parent.untouched();
     }
 
-    pub fn program(&self) -> &Arc<Program> {
+    pub fn use_code(&mut self, code: &Arc<SharedCode>) {
+        self.warm.as_mut().expect("present until the end").use_code(code);
+    }
+
+    pub fn program(&self) -> &Arc<Object> {
         &self.warm.as_ref().expect("present until the end").program
     }
 
@@ -107,10 +113,10 @@ impl Lease {
         self.warm.is_none()
     }
 
-    /// The heap eats into the untouched range from below, and everything else from above.
-    pub fn note_mapped(&mut self, range: &Range<u64>, is_heap: bool) {
+    /// The heap and objects eat into the untouched range from below, and everything else from above.
+    pub fn note_mapped(&mut self, range: &Range<u64>, is_low: bool) {
         let Range { start, end } = self.untouched;
-        if is_heap || range.start <= start {
+        if is_low || range.start <= start {
             self.untouched.start = range.end.clamp(start, end);
         } else {
             self.untouched.end = range.start.min(end);
@@ -118,40 +124,47 @@ impl Lease {
     }
 }
 
+/// What lies between the program and the stack.
+fn above(program: &Object) -> Range<u64> {
+    program.bias_as_program() + program.end()..MAPPINGS_TOP
+}
+
 impl Warm {
-    fn around(window: Window, program: &Arc<Program>) -> Self {
-        let (program, unwanted) = (program.clone(), program.end()..MAPPINGS_TOP);
-        Self { window, program, lives: 0, lives_between_trims: LIVES_BETWEEN_TRIMS, is_stale: false, unwanted }
+    fn new(program: &Arc<Object>) -> Result<Box<Self>> {
+        Ok(Box::new(Self {
+            window: Window::new(program.code(), program.data_start(), give_way)?,
+            program: program.clone(),
+            has_other_code: false,
+            lives: 0,
+            lives_between_trims: LIVES_BETWEEN_TRIMS,
+            is_stale: false,
+            unwanted: above(program),
+        }))
     }
 
-    fn load(program: &Arc<Program>) -> Result<Self> {
-        let mut window = Window::new(program.code(), program.data_start(), give_way)?;
-        for segment in program.segments.iter().filter(|segment| segment.rights == Rights::READ) {
-            window.add_filled(segment.pages.start, &segment.bytes, Page::Constant)?;
+    /// Each code space has its own places for shared objects, so their `Constant` pages do not outlast a change.
+    fn use_code(&mut self, code: &Arc<SharedCode>) {
+        if self.window.domain().use_code_space(code.space()) {
+            for (run, page) in self.window.pages_in(self.program.objects_start()..MAPPINGS_TOP) {
+                if page == Page::Constant {
+                    self.window.remove(run);
+                }
+            }
         }
-        Ok(Self::around(window, program))
-    }
-
-    /// Whether the read-only segments are as they were loaded.
-    fn is_intact(&self) -> bool {
-        self.program.segments.iter().filter(|segment| segment.rights == Rights::READ && !segment.bytes.is_empty()).all(
-            |segment| {
-                let end = segment.pages.start + segment.bytes.len() as u64;
-                let (run, rest) = (self.window.pages().get_key_value(&segment.pages.start), end..segment.pages.end);
-                run.is_some_and(|(run, page)| *page == Page::Constant && run.end >= end)
-                    && (rest.is_empty()
-                        || !(self.window.pages().overlaps(&rest) || self.window.parked().overlaps(&rest)))
-            },
-        )
+        self.has_other_code = !self.program.shares(code);
     }
 
     /// Gives back what its SIPs do not need, and readies the rest for scrubbing.
     fn tidy(&mut self, untouched: &Range<u64>) {
+        if self.has_other_code {
+            let code = self.program.shared_code().expect("the program has run").clone();
+            self.use_code(&code);
+        }
         (self.lives, self.is_stale) = (self.lives + 1, false);
         self.unwanted = super::intersect(&self.unwanted, untouched);
         if self.lives == self.lives_between_trims {
             let size = self.window.size();
-            self.window.remove(core::mem::replace(&mut self.unwanted, self.program.end()..MAPPINGS_TOP));
+            self.window.remove(core::mem::replace(&mut self.unwanted, above(&self.program)));
             self.window.remove(MAPPINGS_TOP..STACK_TOP - KEPT_STACK);
             self.lives = 0;
             if self.window.size() < size {

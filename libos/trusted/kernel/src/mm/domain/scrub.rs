@@ -2,19 +2,20 @@
 //!
 //! [`expose`] makes every page that could hold such bytes writable, before the domain goes to the cache. A [`Scrubber`]
 //! then passes over the window once, from the bottom up, and writes every writable page: with what the new SIP is to
-//! find there, or else with zeros. It gives the domain out only at the top.
+//! find there, or else with zeros. It gives the domain out only at the top. What stays is `Constant`: the read-only
+//! segments of the program and of [public](crate::mm::mappings) objects, as their files have them.
 
 use core::ops::Range;
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Parked, STEP, Window};
+use occlum_platform::{Page, Parked, Window};
 
 use super::Lease;
 use crate::base::*;
 use crate::mm::{MAPPABLE, give_way, intersect, steps};
 use crate::sched;
 
-/// Leaves only pages that are the program's own, are writable, or have never held anything.
+/// Leaves only pages that are public objects' own, are writable, or have never held anything.
 pub(super) fn expose(window: &mut Window) {
     let used = window.parked().iter().filter(|(_, holds)| **holds != Parked::Nothing);
     for run in used.map(|(run, _)| run.clone()).collect::<Vec<_>>() {
@@ -60,19 +61,6 @@ impl Scrubber {
     /// Gives pages back, which saves zeroing them.
     pub fn remove(&mut self, range: Range<u64>) {
         self.lease.remove(range);
-    }
-
-    /// Makes writable pages from `start` on that hold `bytes`, which are whole pages.
-    pub fn write(&mut self, start: u64, bytes: &[u8]) -> Result<()> {
-        let range = start..start + bytes.len() as u64;
-        self.skip_to(start);
-        self.lease.add_zeroed(range.clone())?;
-        for (step, bytes) in steps(range).zip(bytes.chunks(STEP as usize)) {
-            self.lease.write(step.start, bytes).expect("a warm window's data is writable");
-            self.done = step.end;
-            give_way();
-        }
-        Ok(())
     }
 
     /// Copies the pages of `run`, which have these `rights`, from the same place in `parent`.

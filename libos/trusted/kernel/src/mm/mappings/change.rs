@@ -165,7 +165,9 @@ impl Mappings {
 
     /// Moves the break, if `may_grow` allows that many more bytes and nothing is in the way.
     pub fn set_break(&mut self, new: u64, may_grow: impl FnOnce(&mut Self, u64) -> bool) {
-        if new < self.heap.start || new > self.mappings_top {
+        let program = self.window.program();
+        let top = if program.interpreter.is_some() { program.objects_start() } else { self.mappings_top };
+        if new < self.heap.start || new > top {
             return;
         }
         let (old_end, new_end) = (page_up(self.heap.end), page_up(new));

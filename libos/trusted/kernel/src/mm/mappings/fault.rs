@@ -27,7 +27,8 @@ pub struct Fault {
 pub enum Cause {
     Unmapped,
     Forbidden,
-    /// The page lies past the end of its file, or the file cannot be read, or has no room for a store.
+    /// The page lies past the end of its file, or the file cannot be read, or has no room for a store. For an
+    /// object, the file may also have changed.
     NoData,
     OutOfMemory,
 }
@@ -35,6 +36,17 @@ pub enum Cause {
 impl From<OutOfMemory> for Cause {
     fn from(_: OutOfMemory) -> Self {
         Self::OutOfMemory
+    }
+}
+
+impl Cause {
+    /// For an error in loading an object's page.
+    pub fn of(error: Error) -> Self {
+        match error.errno {
+            ENOMEM => Self::OutOfMemory,
+            EFAULT => Self::Unmapped,
+            _ => Self::NoData,
+        }
     }
 }
 
@@ -55,10 +67,13 @@ impl Mappings {
         if !region.rights.contains(needed) {
             return Err(Cause::Forbidden);
         }
+        if needed == Rights::EXECUTE {
+            return self.load_code(address);
+        }
         let (range, region) = (range.clone(), region.clone());
         let page = page_down(address)..page_down(address) + PAGE;
         if !self.window.pages().contains_key(&address) {
-            let batch = self.batch(&page, &self.with_room_to_grow(range, &region));
+            let batch = self.batch(&page, &self.with_room_to_grow(range, &region), &region.kind);
             self.checked.remove(batch.clone());
             let _ = self.fill(batch, &region.kind, region.rights);
         }
@@ -85,7 +100,7 @@ impl Mappings {
     pub fn count_stray_page(&mut self, address: u64) -> core::result::Result<(), Cause> {
         let page = page_down(address)..page_down(address) + PAGE;
         let exists = self.window.pages().contains_key(&address) || self.window.parked().contains_key(&address);
-        if !exists && has_demand_paging() && self.is_changeable(&page) {
+        if !exists && has_demand_paging() && intersect(&page, &self.mappable()) == page {
             self.window.park_new(page.start)?;
             self.checked.remove(page);
             sweep::schedule();
@@ -106,7 +121,7 @@ impl Mappings {
     /// The pages to add along with `page`. A run of pages grows by half when the program touches that far beyond it, so
     /// one that works its way through a region gets more at a time, and one that touches a page here and there does
     /// not.
-    fn batch(&self, page: &Range<u64>, region: &Range<u64>) -> Range<u64> {
+    fn batch(&self, page: &Range<u64>, region: &Range<u64>, kind: &Kind) -> Range<u64> {
         let pages = self.window.pages();
         let near = intersect(&(page.end.saturating_sub(MAX_BATCH)..page.start + MAX_BATCH), region);
         let gap = pages.gaps(&near).find(|gap| gap.contains(&page.start)).unwrap_or(page.clone());
@@ -122,29 +137,39 @@ impl Mappings {
             true => Some(around),
             false => [upwards, downwards].into_iter().filter(|growth| growth.contains(&page.start)).max_by_key(size),
         };
-        intersect(&wanted.unwrap_or(page.clone()), &gap)
+        let wanted = intersect(&wanted.unwrap_or(page.clone()), &gap);
+        match kind {
+            Kind::Segment(loaded) => intersect(&loaded.whole_chunks(&wanted), &gap),
+            _ => wanted,
+        }
     }
 
     /// Adds the pages of `range`, which has none. Of a file's, it adds those that have data, if the first does.
-    fn fill(&mut self, range: Range<u64>, kind: &Kind, mut rights: Rights) -> core::result::Result<(), Cause> {
-        let mut bytes = if *kind == Kind::Program { self.window.program().bytes_in(&range) } else { Vec::new() };
-        if rights == Rights::READ_WRITE && bytes.is_empty() && !matches!(kind, Kind::File(_)) {
-            let needs_zeroing = self.window.parked().overlapping(&range).any(|(_, holds)| *holds == Parked::Anything);
-            let _pause = needs_zeroing.then(|| self.threads.pause());
-            return Ok(self.window.add_zeroed(range)?);
-        }
-        bytes.resize((range.end - range.start) as usize, 0);
-        if let Kind::File(view) = kind {
-            let length = view.backing.read_at(view.offset_of(range.start), &mut bytes).unwrap_or(0);
-            bytes.truncate(page_up(length as u64) as usize);
-            if view.shared {
-                rights = rights & Rights::READ;
+    fn fill(&mut self, range: Range<u64>, kind: &Kind, rights: Rights) -> core::result::Result<(), Cause> {
+        let zeros = || vec![0; (range.end - range.start) as usize];
+        let (bytes, page) = match kind {
+            Kind::Segment(loaded) if loaded.has_bytes_in(&range) || rights != Rights::READ_WRITE => {
+                let (bytes, rights) = (loaded.contents(&range).map_err(Cause::of)?, rights & Rights::READ_WRITE);
+                let is_constant = rights == Rights::READ && loaded.is_constant(&range);
+                (bytes, if is_constant { Page::Constant } else { Page::Data(rights) })
             }
-        }
+            Kind::File(view) => {
+                let mut bytes = zeros();
+                let length = view.backing.read_at(view.offset_of(range.start), &mut bytes).unwrap_or(0);
+                bytes.truncate(page_up(length as u64) as usize);
+                (bytes, Page::Data(if view.shared { rights & Rights::READ } else { rights }))
+            }
+            _ if rights == Rights::READ_WRITE => {
+                let is_used = self.window.parked().overlapping(&range).any(|(_, holds)| *holds == Parked::Anything);
+                let _pause = is_used.then(|| self.threads.pause());
+                return Ok(self.window.add_zeroed(range)?);
+            }
+            _ => (zeros(), Page::Data(rights)),
+        };
         if bytes.is_empty() {
             return Err(Cause::NoData);
         }
         let _pause = self.window.parked().overlaps(&range).then(|| self.threads.pause());
-        Ok(self.window.add_filled(range.start, &bytes, Page::Data(rights))?)
+        Ok(self.window.add_filled(range.start, &bytes, page)?)
     }
 }

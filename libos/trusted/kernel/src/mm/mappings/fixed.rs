@@ -10,21 +10,26 @@ use occlum_abi::layout::MAX_STACK;
 use occlum_abi::pool::MARGIN;
 use occlum_abi::sgx::Rights;
 use occlum_platform::Page;
-use occlum_platform::backend::{self, DomainSizes};
+use occlum_platform::backend::DomainSizes;
 use rangemap::RangeMap;
 
 use super::{MIN_STACK, Mappings, has_demand_paging};
 use crate::base::*;
-use crate::loader::{Program, Segment};
+use crate::loader::Opened;
 use crate::mm::domain::Lease;
 use crate::mm::region::{Kind, Region};
-use crate::mm::{EVERYWHERE, STACK_GAP, give_way, page_down, page_up};
+use crate::mm::{EVERYWHERE, LoadedObject, STACK_GAP, give_way, page_down, page_up};
 
 /// The most bytes of a file or a program that pass through the LibOS's heap at a time.
 const CHUNK: u64 = 1 << 20;
 
 impl Mappings {
-    pub(super) fn load_in_pool(program: &Arc<Program>, stack_size: u64, sizes: DomainSizes) -> Result<Self> {
+    pub(super) fn load_in_pool(
+        opened: Opened,
+        stack_size: u64,
+        sizes: DomainSizes,
+    ) -> Result<(Self, Arc<LoadedObject>)> {
+        let program = &opened.object;
         let (code, data_start) = (&program.segments[0].pages, program.data_start());
         let stack_size = page_down(stack_size.min(MAX_STACK).min(sizes.data / 2).max(MIN_STACK));
         if data_start - MARGIN - code.start > sizes.code {
@@ -39,23 +44,14 @@ impl Mappings {
 
         let mappings_top = window.domain().usable().end - stack_size - STACK_GAP;
         let mut space = Self::new(window, RangeMap::new(), 0..0, mappings_top);
-        let bias = space.bias();
-        for segment in &program.segments {
-            let pages = segment.pages.start + bias..segment.pages.end + bias;
-            space.regions.insert(pages, Region::of_segment(segment.rights));
+        let program = LoadedObject::new(opened, space.mappable().start - data_start, None);
+        for (pages, rights) in program.segments() {
+            space.regions.insert(pages, Region::new(rights, Kind::Segment(program.clone())));
         }
         space.regions.insert(space.stack_range(stack_size), Region::new(Rights::READ_WRITE, Kind::Stack));
-        space.heap = program.end() + bias..program.end() + bias;
+        space.heap = program.end()..program.end();
         space.populate(EVERYWHERE)?;
-        Ok(space)
-    }
-
-    /// How far the program lies above its own addresses.
-    pub(super) fn bias(&self) -> u64 {
-        match backend::guards().has_relative_pointers() {
-            true => 0,
-            false => self.mappable().start - self.window.program().data_start(),
-        }
+        Ok((space, program))
     }
 
     /// Without demand paging, fills the mapped pages of `range` that have no contents yet. If that fails it unmaps the
@@ -99,15 +95,7 @@ impl Mappings {
     fn first_contents(&self, range: Range<u64>, kind: &Kind) -> Result<Vec<u8>> {
         let size = (range.end - range.start) as usize;
         match kind {
-            Kind::Program => {
-                let (program, bias) = (self.window.program(), self.bias());
-                let mut bytes = program.biased_bytes_in(&range, bias);
-                let is_later = |segment: &Segment| !segment.bytes.is_empty() && segment.pages.start + bias >= range.end;
-                if program.segments.iter().any(is_later) {
-                    bytes.resize(size, 0);
-                }
-                Ok(bytes)
-            }
+            Kind::Segment(loaded) if loaded.has_bytes_in(&(range.start..loaded.end())) => loaded.contents(&range),
             Kind::File(view) => {
                 let mut bytes = vec![0; size];
                 let length = view.backing.read_at(view.offset_of(range.start), &mut bytes)?;

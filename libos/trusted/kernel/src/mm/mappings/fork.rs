@@ -3,6 +3,7 @@
 
 use core::ops::Range;
 
+use occlum_abi::sgx::Rights;
 use occlum_platform::{Page, Window};
 
 use super::Mappings;
@@ -26,13 +27,12 @@ impl Mappings {
                 ));
             }
         }
-        let mut scrubber = Lease::take(self.window.program())?;
+        let code = self.code.clone().expect("only a SIP with window guards can fork");
+        let mut scrubber = Lease::take(self.window.program(), &code)?;
         let _pause = self.threads.pause();
         let inherited = self.inherited_pages();
-        for (run, page) in &inherited {
-            if let Page::Data(rights) = *page {
-                scrubber.copy(&mut self.window, run.clone(), rights)?;
-            }
+        for (run, rights) in &inherited {
+            scrubber.copy(&mut self.window, run.clone(), *rights)?;
         }
 
         let mut child = Self::new(scrubber.finish(), regions, self.heap.clone(), self.mappings_top);
@@ -40,14 +40,15 @@ impl Mappings {
         child.charge = charge;
         let mut done = MAPPABLE.start;
         for (run, _) in inherited {
-            child.clear(core::mem::replace(&mut done, run.end)..run.start, &self.window);
+            child.clear(core::mem::replace(&mut done, run.end)..run.start, &self.window)?;
         }
-        child.clear(done..MAPPABLE.end, &self.window);
+        child.clear(done..MAPPABLE.end, &self.window)?;
+        child.adopt_code(code)?;
         Ok(child)
     }
 
-    /// The runs of pages whose contents the child gets. It has the `Fixed` and `Constant` ones already.
-    fn inherited_pages(&self) -> Vec<(Range<u64>, Page)> {
+    /// The runs of pages whose contents the child gets, with their rights. It loads the `Constant` ones itself.
+    fn inherited_pages(&self) -> Vec<(Range<u64>, Rights)> {
         // A shared file's pages are read again from the file, which may change before the child is known to map it.
         let copied = self
             .regions
@@ -55,32 +56,28 @@ impl Mappings {
             .filter(|(_, region)| region.in_child == InChild::Copy && region.shared_view().is_none());
         let mut runs = Vec::with_capacity(self.window.pages().len());
         for (range, _) in copied {
-            runs.extend(self.window.pages().overlapping(range).map(|(run, &page)| (intersect(run, range), page)));
+            let data = self.window.pages().overlapping(range).filter(|(_, page)| matches!(page, Page::Data(_)));
+            runs.extend(data.map(|(run, page)| (intersect(run, range), page.rights())));
         }
         runs
     }
 
     /// Makes `range`, which has been scrubbed, behave as if it had no pages.
-    fn clear(&mut self, range: Range<u64>, parent: &Window) {
+    fn clear(&mut self, range: Range<u64>, parent: &Window) -> Result<()> {
         for (run, page) in self.window.pages_in(range) {
-            if page == Page::Fixed {
-                continue;
-            }
-            if page == Page::Constant {
-                self.window.remove(run);
-                continue;
-            }
             for (part, region) in self.regions_in(run.clone()) {
-                if !(self.starts_as_zeros(&part, &region) && region.is_writable()) {
-                    self.drop_pages(part, Window::park_zeroed);
-                }
+                self.reset_pages(part, &region)?;
             }
             let Range { start, end } = self.window.untouched();
             for gap in self.regions.gaps(&run).collect::<Vec<_>>() {
-                self.set_aside_like(parent, intersect(&gap, &(0..start)));
-                self.set_aside_like(parent, intersect(&gap, &(end..MAPPABLE.end)));
+                // Those of a shared object are kept for when the child loads it.
+                if page != Page::Constant || gap.start < self.heap.start {
+                    self.set_aside_like(parent, intersect(&gap, &(0..start)));
+                    self.set_aside_like(parent, intersect(&gap, &(end..MAPPABLE.end)));
+                }
             }
         }
+        Ok(())
     }
 
     /// Makes the pages of `range`, which is not mapped, fault. That takes an exit, and so is left out where the parent

@@ -10,6 +10,7 @@ mod dirty;
 mod fault;
 mod fixed;
 mod fork;
+mod objects;
 mod reclaim;
 mod remap;
 
@@ -17,6 +18,7 @@ use core::ops::Range;
 
 pub(super) use dirty::{Clean, Mapped};
 pub use fault::{Cause, Fault};
+pub use objects::keep_code_private;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{Window, backend};
@@ -26,10 +28,10 @@ pub use remap::Destination;
 use super::domain::{self, Lease};
 use super::pause::Threads;
 use super::region::{Kind, Region};
-use super::{EVERYWHERE, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down};
+use super::{EVERYWHERE, LoadedObject, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down};
 use crate::account::{Account, Charge};
 use crate::base::*;
-use crate::loader::Program;
+use crate::loader::{Opened, SharedCode};
 use crate::sched::{self, Mutex};
 
 /// Linux's default `vm.max_map_count`.
@@ -43,6 +45,8 @@ const CHARGE_UNIT: usize = 16 << 10;
 
 pub(super) struct Mappings {
     window: Lease,
+    /// With window guards.
+    code: Option<Arc<SharedCode>>,
     regions: RangeMap<u64, Region>,
     /// From the start of the heap to the break.
     heap: Range<u64>,
@@ -62,26 +66,26 @@ pub(super) struct Mappings {
 
 impl Mappings {
     fn new(window: Lease, regions: RangeMap<u64, Region>, heap: Range<u64>, mappings_top: u64) -> Self {
-        let (stale, checked, threads, this) = Default::default();
-        Self { window, regions, heap, mappings_top, stale, checked, may_be_dirty: false, charge: None, threads, this }
+        let (code, stale, checked, may_be_dirty, charge, threads, this) = Default::default();
+        Self { window, code, regions, heap, mappings_top, stale, checked, may_be_dirty, charge, threads, this }
     }
 
-    /// What `program` starts with.
-    pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Self> {
+    /// What `program` starts with, but for its interpreter.
+    pub fn load(program: Opened, stack_size: u64) -> Result<(Self, Arc<LoadedObject>)> {
         if let Some(sizes) = backend::guards().domain_sizes() {
             return Self::load_in_pool(program, stack_size, sizes);
         }
-        let (mut scrubber, mut regions) = (Lease::take(program)?, RangeMap::new());
+        let (code, bias) = (program.object.shared_code()?.clone(), program.object.bias_as_program());
+        let mut scrubber = Lease::take(&program.object, &code)?;
         let stack = stack_below(STACK_TOP, MAPPINGS_TOP, stack_size);
         scrubber.remove(MAPPINGS_TOP..stack.start);
-        for segment in &program.segments {
-            regions.insert(segment.pages.clone(), Region::of_segment(segment.rights));
-            if segment.rights == Rights::READ_WRITE {
-                scrubber.write(segment.pages.start, &segment.bytes)?;
-            }
-        }
-        regions.insert(stack, Region::new(Rights::READ_WRITE, Kind::Stack));
-        Ok(Self::new(scrubber.finish(), regions, program.end()..program.end(), MAPPINGS_TOP))
+
+        let program = LoadedObject::new(program, bias, None);
+        let mut space = Self::new(scrubber.finish(), RangeMap::new(), program.end()..program.end(), MAPPINGS_TOP);
+        space.regions.insert(stack, Region::new(Rights::READ_WRITE, Kind::Stack));
+        space.add_segments(&program)?;
+        space.adopt_code(code)?;
+        Ok((space, program))
     }
 
     pub fn into_shared(mut self) -> Arc<Mutex<Self>> {
@@ -103,17 +107,13 @@ impl Mappings {
         self.regions.clear();
         self.charge = None;
         self.window.end();
+        self.code = None;
     }
 
     /// Through this the SIP's memory can be read and written, but no page can be changed.
     #[inline]
     pub fn window(&self) -> &Window {
         &self.window
-    }
-
-    /// The offset at which the program starts.
-    pub fn entry(&self) -> u64 {
-        self.window.program().entry + self.bias()
     }
 
     pub fn threads(&self) -> &Arc<Threads> {
@@ -143,12 +143,13 @@ impl Mappings {
 
     /// Whether the pages of `range`, which lies in `region`, hold only zeros until they are written to.
     fn starts_as_zeros(&self, range: &Range<u64>, region: &Region) -> bool {
-        region.is_anonymous() || (region.kind == Kind::Program && !self.window.program().has_bytes_in(range))
+        region.is_anonymous() || matches!(&region.kind, Kind::Segment(loaded) if !loaded.has_bytes_in(range))
     }
 
-    /// Bytes in the pages that are not just kept for a later mapping.
+    /// Bytes in the pages that are not just kept for a later mapping, with its share of the code.
     pub fn resident(&self) -> u64 {
-        self.window.pages().iter().filter(|(_, page)| !page.is_set_aside()).map(|(run, _)| run.end - run.start).sum()
+        let in_use = self.window.pages().iter().filter(|(_, page)| !page.is_set_aside());
+        in_use.map(|(run, _)| run.end - run.start).sum::<u64>() + self.code_space().map_or(0, |(_, share)| share)
     }
 
     /// The parts of `range` that are mapped.
@@ -168,8 +169,8 @@ impl Mappings {
 
     /// Whether the SIP may change what is at `range`, which is whole pages.
     pub fn is_changeable(&self, range: &Range<u64>) -> bool {
-        let (code, mappable) = (self.window.domain().code_pages(), self.mappable());
-        mappable.start <= range.start && range.end <= mappable.end && intersect(range, &code).is_empty()
+        let mappable = self.mappable();
+        mappable.start <= range.start && range.end <= mappable.end && !self.has_code_in(range)
     }
 
     /// The offsets that the SIP can map, but for its code.
@@ -181,7 +182,7 @@ impl Mappings {
     pub fn is_beyond_domain(&self, range: &Range<u64>) -> bool {
         match backend::guards().has_relative_pointers() {
             true => range.start >= WINDOW_SIZE,
-            false => range.end <= self.window.domain().code_pages().start || range.start >= self.mappable().end,
+            false => range.end <= self.window.domain().fixed_pages().start || range.start >= self.mappable().end,
         }
     }
 

@@ -24,7 +24,7 @@ impl Mappings {
     /// The one region that holds all of `range`.
     pub fn region_holding(&self, range: &Range<u64>) -> Result<Region> {
         match self.regions.get_key_value(&range.start) {
-            Some((whole, region)) if range.end <= whole.end && region.kind != Kind::Code => Ok(region.clone()),
+            Some((whole, region)) if range.end <= whole.end && !region.is_code() => Ok(region.clone()),
             _ => Err(EFAULT.because("the range is not within one mapping of data")),
         }
     }
@@ -32,8 +32,8 @@ impl Mappings {
     /// Gives `old`, which lies in `region`, a new size, and returns its address.
     pub fn remap(&mut self, old: Range<u64>, mut region: Region, size: u64, destination: Destination) -> Result<u64> {
         let in_place = old.start..old.start + size;
-        if region.kind == Kind::Program {
-            return Err(EINVAL.because("the program's own segments cannot be remapped"));
+        if matches!(region.kind, Kind::Segment(_)) {
+            return Err(EINVAL.because("an object's segments cannot be remapped"));
         }
         let new = match destination {
             Destination::At(address) => address..address + size,

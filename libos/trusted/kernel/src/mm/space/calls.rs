@@ -9,6 +9,7 @@ use occlum_platform::{Window, backend, pages};
 use super::AddressSpace;
 use crate::account::Account;
 use crate::base::*;
+use crate::loader::Object;
 use crate::mm::mappings::{Destination, Mappings};
 use crate::mm::{Kind, Region, object, retry, write_back};
 
@@ -33,6 +34,13 @@ impl Limits<'_> {
             return Err(ENOMEM.because("that would exceed RLIMIT_AS or RLIMIT_DATA"));
         }
         mappings.require_room_for_regions(self.account)
+    }
+
+    pub(super) fn check_object(&self, mappings: &mut Mappings, object: &Object) -> Result<()> {
+        let writable = object.segments.iter().filter(|segment| segment.rights == Rights::READ_WRITE);
+        let data = writable.map(|segment| segment.pages.end - segment.pages.start).sum();
+        self.check(mappings, data, &Region::new(Rights::READ_WRITE, Kind::Anonymous))?;
+        self.check(mappings, object.end(), &Region::new(Rights::READ, Kind::Anonymous))
     }
 }
 

@@ -2,13 +2,15 @@
 
 mod advice;
 mod calls;
+mod code;
 
 use core::ops::Range;
 
 pub use advice::Advice;
 pub use calls::{Address, Limits};
+pub use code::{Interpreter, Start};
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Context, Domain, Inaccessible, ResumePoint, Trap, Window, backend};
+use occlum_platform::{Domain, Inaccessible, Window, backend};
 use spin::Once;
 
 use super::mappings::{Cause, Fault, Mappings};
@@ -16,7 +18,6 @@ use super::pause::Threads;
 use super::{EVERYWHERE, FutexKey, MemoryObject, Region, View, sweep};
 use crate::account::Account;
 use crate::base::*;
-use crate::loader::Program;
 use crate::sched::Mutex;
 
 static OOM_KILLER: Once<fn(&AddressSpace) -> bool> = Once::new();
@@ -30,7 +31,6 @@ pub fn register_oom_killer(make_room: fn(&AddressSpace) -> bool) {
 /// What a process has mapped. A `vfork` child shares its parent's.
 pub struct AddressSpace {
     domain: Arc<Domain>,
-    entry: ResumePoint,
     /// All that is not a file's.
     private: MemoryObject,
     threads: Arc<Threads>,
@@ -46,17 +46,11 @@ pub struct Sizes {
 }
 
 impl AddressSpace {
-    /// The memory that `program` starts with.
-    pub fn load(program: &Arc<Program>, stack_size: u64) -> Result<Arc<Self>> {
-        Mappings::load(program, stack_size).map(Self::around)
-    }
-
     fn around(mappings: Mappings) -> Arc<Self> {
         let (domain, threads) = (mappings.window().domain().clone(), mappings.threads().clone());
-        let entry = domain.label(mappings.entry()).expect("the loader has checked the entry point");
         let mappings = mappings.into_shared();
         sweep::register(&mappings);
-        Arc::new(Self { domain, entry, private: MemoryObject::default(), threads, mappings })
+        Arc::new(Self { domain, private: MemoryObject::default(), threads, mappings })
     }
 
     pub fn check_can_fork() -> Result<()> {
@@ -83,11 +77,6 @@ impl AddressSpace {
         &self.domain
     }
 
-    /// Where the program starts.
-    pub fn entry(&self) -> ResumePoint {
-        self.entry
-    }
-
     /// No two address spaces can write to one page, so every word counts as private: one SIP can never wake, or learn
     /// of, another's waiters.
     pub fn futex(&self, address: u64) -> FutexKey<'_> {
@@ -99,12 +88,6 @@ impl AddressSpace {
         self.threads.expect_many();
     }
 
-    /// Runs a thread in the SIP until it stops.
-    #[inline(always)]
-    pub fn run(&self, context: &mut Context) -> Trap {
-        self.threads.run(&self.domain, context)
-    }
-
     /// Makes the page at `address` allow an access that needs these rights, if the SIP is entitled to it.
     #[cold]
     pub fn resolve(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
@@ -114,8 +97,9 @@ impl AddressSpace {
     /// The same for an access that the SIP has made itself.
     pub fn resolve_own(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
         self.with_room(address, |space| match space.resolve(address, needed) {
-            Err(cause) if cause != Cause::OutOfMemory => space.count_stray_page(address).and(Err(cause)),
-            result => result,
+            result @ (Ok(()) | Err(Cause::OutOfMemory)) => result,
+            refusal if needed == Rights::EXECUTE => space.remove_stray_code_page(address).and(refusal),
+            refusal => space.count_stray_page(address).and(refusal),
         })
     }
 
