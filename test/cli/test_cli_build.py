@@ -27,7 +27,7 @@ def test_it_says_which_mode_it_picked_and_why(app):
 
 def test_the_users_program_is_not_changed(app, probe):
     assert (app.image / "bin/probe").read_bytes() == probe.read_bytes()
-    assert app.run("/bin/probe", "get", "/bin/probe").stdout_bytes.endswith(b"OCCLSIG1")
+    assert app.run("/bin/probe", "get", "/bin/probe").stdout_bytes.endswith(b"OCCLSIG2")
 
 
 def test_every_rejected_program_is_reported_at_once(app, probe):
@@ -47,6 +47,14 @@ def test_every_rejected_program_is_reported_at_once(app, probe):
     assert "rejected 3 programs" in summary
     assert "occlum-gcc" in summary
     assert products(app) == before
+
+
+def test_a_program_of_abi_1_is_told_to_rebuild(app, probe):
+    note = b"Occlum\0\0" + bytes([2, 0, 0, 0, 1, 0, 0, 0])
+    (app.image / "bin/probe").write_bytes(probe.read_bytes().replace(note, note.replace(b"\2", b"\1")))
+    result = app.occlum("build")
+    assert result.returncode == 1
+    assert re.search("image/bin/probe: .* an older toolchain, for ABI version 1 .* rebuild it", result.stderr)
 
 
 def test_an_elf_file_that_nobody_may_execute_is_data(app, refused):
@@ -76,7 +84,7 @@ def test_a_program_is_verified_again(app, no_verifier, refused, cause):
     assert app.run("/bin/probe", "exit", "3").returncode == 3
 
 
-@pytest.mark.parametrize("offset", [1000, -16])
+@pytest.mark.parametrize("offset", [1000, -24])
 def test_a_damaged_signed_copy_is_made_again(app, offset):
     [copy] = (app.directory / "build/signed").iterdir()
     contents = bytearray(copy.read_bytes())
