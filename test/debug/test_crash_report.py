@@ -214,3 +214,9 @@ def test_gdb_refuses_mpx_guards(mpx_app):
     result = mpx_app.occlum("gdb", "-batch", "/bin/crashes", "handled")
     assert (result.returncode, result.stdout) == (125, "")
     assert "compile them with window guards" in result.stderr
+
+
+def test_frames_in_a_shared_object_are_named_with_it(plugin_app):
+    report = plugin_app.run("/bin/plugin_user", "crash", options=["--crash-report"]).stderr
+    assert functions(report)[:3] == ["in_plugin", "use_plugin", "main"], report
+    assert re.search(rf"#0 .*{marked('plugin.c', 'store')} from /lib/plugin.so$", report, re.M)

@@ -169,3 +169,11 @@ def test_mistakes_are_named(app):
     for result, (status, phrase) in zip(results, expected, strict=True):
         assert result.returncode == status, result.stderr
         assert phrase in result.stderr
+
+
+def test_a_breakpoint_waits_for_its_shared_object(plugin_app):
+    commands = ["break in_plugin", "continue", "print value", "backtrace", "finish", "continue"]
+    result = gdb(plugin_app, commands, "/bin/plugin_user")
+    assert values(result) == ["20", "21"], result.stdout + result.stderr
+    assert re.search(r"^#0 +in_plugin .*\n#1 .* in use_plugin .*\n#2 .* in main ", result.stdout, re.M)
+    assert result.returncode == 21

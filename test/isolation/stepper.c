@@ -11,9 +11,9 @@
 
 // More than one round of any loop.
 #define MAX_STEPS 100
-// Where the windows start in an enclave, and its size.
-#define WINDOWS (256UL << 30)
-#define ENCLAVE_SIZE (1UL << 44)
+// Where the code spaces start in an enclave, and its size.
+#define CODE_SPACES (1UL << 44)
+#define ENCLAVE_SIZE (1UL << 45)
 
 static uint64_t start, end;
 static bool *was_interrupted;
@@ -24,8 +24,8 @@ static bool *place_of(pid_t thread) {
   if (ptrace(PTRACE_GETREGS, thread, 0, &registers) != 0)
     return NULL;
   uint64_t offset = (uint32_t)registers.rip;
-  bool in_window = registers.rip % ENCLAVE_SIZE >= WINDOWS && registers.gs_base == registers.rip - offset;
-  return in_window && offset >= start && offset < end ? &was_interrupted[offset - start] : NULL;
+  bool in_enclave = registers.gs_base && registers.gs_base / ENCLAVE_SIZE == registers.rip / ENCLAVE_SIZE;
+  return in_enclave && registers.rip % ENCLAVE_SIZE >= CODE_SPACES && offset >= start && offset < end ? &was_interrupted[offset - start] : NULL;
 }
 
 // Returns the signal to deliver: the tick, unless a step faults.

@@ -3,24 +3,16 @@
 `occlum build` would refuse these files as programs, so they go into the image as data, and a SIP makes them executable.
 """
 
-import hashlib
-import struct
-
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from occlum_verifier.signature import load_key
 from support import Instance
-from verifier.binaries import EXIT_CODE, Elf
+from verifier.binaries import EXIT_CODE, Elf, sign
 from verifier.elf_cases import CASES
 
 PROGRAM = Elf().to_bytes()
 # With 1 in place of this 60, the program calls write and not exit, and dies at its ud2.
 EXIT_NUMBER_OFFSET = PROGRAM.index(EXIT_CODE) + EXIT_CODE.index(60)
-
-
-def sign(file, key, guard_kind=1, rules=1, magic=b"OCCLSIG1"):
-    tail = struct.pack("<II", guard_kind, rules) + magic
-    return file + key.sign(tail + hashlib.sha256(file).digest()) + tail
 
 
 def forgeries(key):
@@ -29,11 +21,11 @@ def forgeries(key):
     yield "unsigned", PROGRAM
     yield "other-key", sign(PROGRAM, Ed25519PrivateKey.generate())
     yield "other-guard-kind", sign(PROGRAM, key, guard_kind=2)
-    yield "older-rules", sign(PROGRAM, key, rules=0)
-    yield "other-format", sign(PROGRAM, key, magic=b"OCCLSIG2")
-    yield "zero-signature", PROGRAM + bytes(64) + signed[-16:]
-    yield "signature-of-another", other_program + signed[-80:]
-    yield "signed-twice-over", signed + signed[-80:]
+    yield "older-rules", sign(PROGRAM, key, rules=1)
+    yield "other-format", sign(PROGRAM, key, magic=b"OCCLSIG1")
+    yield "zero-signature", signed[:-88] + bytes(64) + signed[-24:]
+    yield "signature-of-another", sign(other_program, key)[:-88] + signed[-88:-24] + sign(other_program, key)[-24:]
+    yield "signed-twice-over", signed + signed[len(PROGRAM) :]
     yield "appended", signed + b"\0"
     yield "cut-short", signed[:-1]
     yield "only-a-trailer", sign(b"", key)

@@ -157,3 +157,16 @@ def test_the_default_limit_follows_a_small_epc(hardware):
 
 def test_long_calls_give_way_and_can_be_killed(instance):
     instance.run("/bin/strain", "interrupt-long-calls", timeout=120).check()
+
+
+def test_more_processes_add_no_page_of_code(cc, make_instance):
+    instance = make_instance(cc(Path(__file__).parent / "big_code.c"))
+
+    def pages_added(children):
+        report = instance.run("/bin/big_code", str(children), options=["--stats"]).check().stderr
+        return int(re.search(r"PageAdded: (\d+)", report)[1])
+
+    code_pages = 512
+    none, one, five = map(pages_added, (0, 1, 5))
+    assert one - none >= code_pages
+    assert five - one < code_pages / 2

@@ -8,7 +8,7 @@
     .long 7, 8, 1
     .asciz "Occlum"
     .balign 4
-    .long 1, 2
+    .long 2, 2
 
 .macro return_label
     label

@@ -20,7 +20,7 @@ export guard_interiors
 .endm
 
 .macro until_stopped start
-    movl stop_looping(%rip), %ecx
+    movl %gs:stop_looping(%eip), %ecx
     jrcxz .Lagain\@
     guarded_ret
 .Lagain\@:
@@ -28,7 +28,7 @@ export guard_interiors
 .endm
 
 .macro cfi_guard on_failure, transfer
-    addq %gs:0x10000, %r11
+    addq %fs:48, %r11
     movq (%r11), %r10
     cmpq %gs:0x10008, %r10
     jne \on_failure
@@ -37,7 +37,7 @@ export guard_interiors
 
 .macro return_guard on_failure
     movl (%rsp), %r11d
-    addq %gs:0x10000, %r11
+    addq %fs:48, %r11
     movq (%r11), %r10
     cmpq %gs:0x10018, %r10
     jne \on_failure
@@ -50,7 +50,7 @@ export guard_interiors
     movabsq $-0xDEC0DEC0DEC0DEC0, %rcx
     leaq (%rax,%rcx), %rcx
     jrcxz .Ldecoy\@
-    movq %rax, treasure(%rip)
+    movq %rax, %gs:treasure(%eip)
     guarded_ret
 .Ldecoy\@:
 .endm
@@ -125,15 +125,15 @@ function loop_over_gate
 
 function loop_over_raced_returns
     leaq -8(%rsp), %rax
-    movl %eax, return_address_at(%rip)
+    movl %eax, %gs:return_address_at(%eip)
 1:  call 3f
 export raced_return_site
     interior 0, return_label
-    incq finished_returns(%rip)
-    movl stop_looping(%rip), %ecx
+    incq %gs:finished_returns(%eip)
+    movl %gs:stop_looping(%eip), %ecx
     jrcxz 1b
     guarded_ret
-2:  incq refused_returns(%rip)
+2:  incq %gs:refused_returns(%eip)
 3:  interior 1, return_guard 2b
 export loops_end
 

@@ -9,7 +9,7 @@ struct registers {
   uint64_t general[16];
   uint64_t vectors[16][4];
   uint64_t flags;
-  uint64_t spill;
+  uint64_t spill[4];
   uint32_t mxcsr;
   // The layout of fnsave.
   struct {

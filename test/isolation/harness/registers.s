@@ -5,9 +5,18 @@
 .set VECTORS, 128
 .set FLAGS, 640
 .set SPILL, 648
-.set MXCSR, 656
-.set X87, 660
-.set SIZE, 768
+.set MXCSR, 680
+.set X87, 684
+.set SIZE, 792
+
+# An instruction whose operands are `first`, the variable at `address`, and `last`.
+.macro with_global name, first, address, last
+.ifdef MPX_GUARDS
+    \name \first \address(%rip) \last
+.else
+    \name \first %gs:\address(%eip) \last
+.endif
+.endm
 
 .macro each_general action, state
     .set offset, 0
@@ -18,26 +27,28 @@
 .endm
 
 .macro store_general register, address:vararg
-    movq %\register, \address(%rip)
+    with_global movq, "%\register,", "\address", ""
 .endm
 
 .macro load_general register, address:vararg
     .ifnc \register, rsp
-    movq \address(%rip), %\register
+    with_global movq, "", "\address", ", %\register"
     .endif
 .endm
 
 .macro capture state
     each_general store_general, \state
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vmovdqu %ymm\n, \state + VECTORS + 32 * \n(%rip)
+    with_global vmovdqu, "%ymm\n,", "\state + VECTORS + 32 * \n", ""
     .endr
     pushfq
-    popq \state + FLAGS(%rip)
-    pushq %fs:16
-    popq \state + SPILL(%rip)
-    stmxcsr \state + MXCSR(%rip)
-    fnsave \state + X87(%rip)
+    with_global popq, "", "\state + FLAGS", ""
+    .irp word, 0, 8, 16, 24
+    pushq %fs:16 + \word
+    with_global popq, "", "\state + SPILL + \word", ""
+    .endr
+    with_global stmxcsr, "", "\state + MXCSR", ""
+    with_global fnsave, "", "\state + X87", ""
 .endm
 
 function capture_start
@@ -48,21 +59,23 @@ function through_gate
     .irp register, rbx, rbp, r12, r13, r14, r15
     pushq %\register
     .endr
-    movq %rsp, before + 32(%rip)
+    with_global movq, "%rsp,", "before + 32", ""
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vmovdqu before + VECTORS + 32 * \n(%rip), %ymm\n
+    with_global vmovdqu, "", "before + VECTORS + 32 * \n", ", %ymm\n"
     .endr
-    pushq before + SPILL(%rip)
-    popq %fs:16
-    ldmxcsr before + MXCSR(%rip)
-    frstor before + X87(%rip)
-    btl $10, before + FLAGS(%rip)
+    .irp word, 0, 8, 16, 24
+    with_global pushq, "", "before + SPILL + \word", ""
+    popq %fs:16 + \word
+    .endr
+    with_global ldmxcsr, "", "before + MXCSR", ""
+    with_global frstor, "", "before + X87", ""
+    with_global btl, "$10,", "before + FLAGS", ""
     jnc 1f
     std
-1:  movb before + FLAGS(%rip), %ah
+1:  with_global movb, "", "before + FLAGS", ", %ah"
     sahf
     pushfq
-    popq before + FLAGS(%rip)
+    with_global popq, "", "before + FLAGS", ""
     each_general load_general, before
     gate
     capture after

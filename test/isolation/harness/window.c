@@ -1,8 +1,6 @@
 // With window guards children are forks, so everything has the same offset in them all.
 #include "harness.h"
 
-extern const char etext[];
-
 pid_t start_child(void (*body)(uint64_t), uint64_t argument) { return CHILD(body(argument)); }
 
 void bequeath(void *variable, size_t size) {}

@@ -4,6 +4,8 @@
 #define WINDOW_SIZE (1ul << 32)
 #define RUNTIME_PAGE 0x10000ul
 #define PROGRAM_START 0x20000ul
+#define CODE_END 0x60000000ul
+#define SYS_map_object 0x4004
 #define STACK_TOP 0xFFFF0000ul
 #define DOMAIN_END WINDOW_SIZE
 #define FIXED_PAGE RUNTIME_PAGE
@@ -11,7 +13,7 @@
 // Two free MiB.
 #define SCRATCH 0x50000000ul
 
-extern const char booby_trapped_landing[];
+extern const char booby_trapped_landing[], etext[];
 void raw_gate_on_stack(uint64_t stack_pointer);
 uint64_t raw_thread_pointer(void);
 uint64_t raw_instruction_pointer(void);

@@ -52,9 +52,11 @@ static void check_targets(void (*resume_at)(uint64_t)) {
     }
 }
 
+static uint64_t code_base;
+
 static void check_still_confined(uint64_t base) {
   CHECK_CASE((raw_flags() & ~SIP_FLAGS) == 0x202, "the flags are %#lx", raw_flags());
-  CHECK(window_base() == base && (raw_instruction_pointer() & -WINDOW_SIZE) == base);
+  CHECK(window_base() == base && (raw_instruction_pointer() & -WINDOW_SIZE) == code_base);
   CHECK(raw_load(treasure_of(0)) == DECOY);
 }
 
@@ -78,7 +80,7 @@ static void garble_vector_state(int signal, siginfo_t *info, void *context) {
 static void (*editor)(int, siginfo_t *, void *);
 
 static void survive_edit(uint64_t argument) {
-  uint64_t base = window_base();
+  uint64_t code_base = raw_instruction_pointer() & -WINDOW_SIZE, base = window_base();
   target = argument;
   signal_self(editor);
   // The state must also get through a switch of threads.
@@ -131,6 +133,7 @@ int main(int count, char **arguments) {
   program = arguments[0];
   if (count == 2)
     resume_invented_frame_at(strtoul(arguments[1], NULL, 10));
+  code_base = raw_instruction_pointer() & -WINDOW_SIZE;
   start_victims();
   check_targets(resume_edited_frame_at);
   check_targets(resume_invented_frame_at);

@@ -41,9 +41,11 @@ static uint64_t inject(void *memory, const char *label) {
   return (uint64_t)memory;
 }
 
-// A victim has the same code at the same offsets, so only RIP's upper half tells whose copy runs.
+static uint64_t code_base;
+
+// A jump to a victim's copy of this function's bytes runs the code space's.
 static void check_own_code(void) {
-  CHECK((raw_instruction_pointer() & -WINDOW_SIZE) == window_base());
+  CHECK((raw_instruction_pointer() & -WINDOW_SIZE) == code_base && code_base != window_base());
   _exit(0);
 }
 
@@ -57,17 +59,19 @@ static void record_fault(int signal, siginfo_t *info, void *context) {
   siglongjmp(recovery, 1);
 }
 
-// A return label in data passes the guard, so the fault comes while RSP is on the LibOS's return slot.
+// A return label in data is not in the code space, so the guard faults and the handler finds it at its start.
 static void catch_return_into_data(uint64_t address) {
   handle(SIGSEGV, record_fault, 0);
   uint64_t stack = (uint64_t)&stack;
   if (!sigsetjmp(recovery, 1))
     raw_return(address);
-  CHECK_CASE(seen_address == address && seen[REG_RIP] == address, "%#lx, %#llx", seen_address, seen[REG_RIP]);
+  uint64_t guard = (uint64_t)raw_return + 9;
+  CHECK_CASE(seen_address == address && seen[REG_RIP] == guard, "%#lx, %#llx", seen_address, seen[REG_RIP]);
   CHECK_CASE(stack - seen[REG_RSP] < PAGE, "the frame shows RSP = %#llx", seen[REG_RSP]);
 }
 
 int main(void) {
+  code_base = raw_instruction_pointer() & -WINDOW_SIZE;
   start_victims();
   char stack[64], *heap = malloc(64), *mapped = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   static char data[64];
@@ -87,6 +91,11 @@ int main(void) {
         0,
         RUNTIME_PAGE + 8,
         RUNTIME_PAGE + 24,
+        PROGRAM_START - 4,
+        ((uint64_t)etext | (PAGE - 1)) - 3,
+        CODE_END - 4,
+        CODE_END,
+        WINDOW_SIZE - 8,
         WINDOW_SIZE - 4,
         inject(stack, transfer->allowed),
         inject(heap, transfer->allowed),

@@ -117,7 +117,8 @@ impl LibrariesSvr4 for Session {
         for object in &self.program.objects[1..] {
             let name: String = object.path().to_string_lossy().chars().map(|c| format!("&#{};", c as u32)).collect();
             let (bias, dynamic) = (object.bias, object.dynamic);
-            list += &format!(r#"<library name="{name}" lm="{bias:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}"/>"#);
+            let places = format!(r#"lm="{bias:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}""#);
+            list += &format!(r#"<library name="{name}" {places} lmid="0x0"/>"#);
         }
         list += "</library-list-svr4>";
         let length = length.min(buffer.len());
