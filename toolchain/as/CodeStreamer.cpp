@@ -1,8 +1,11 @@
 #include "CodeStreamer.h"
 
+#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/MC/MCAsmBackend.h"
 #include "llvm/MC/MCCodeEmitter.h"
 #include "llvm/MC/MCObjectWriter.h"
+#include "llvm/MC/MCSectionELF.h"
+#include "llvm/Support/Casting.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
@@ -52,17 +55,38 @@ void CodeStreamer::emitInstruction(const MCInst &Inst, const MCSubtargetInfo &Su
 }
 
 void CodeStreamer::emitBytes(StringRef Contents) {
+  AfterShortAdvance = Contents == "\x02" && getCurrentSectionOnly()->getName() == ".eh_frame";
   if (!Contents.empty())
     dispatch({.What = Item::Bytes, .Contents = Contents.str()}, [&] { MCELFStreamer::emitBytes(Contents); });
 }
 
+std::pair<const MCSymbol *, const MCSymbol *> splitDifference(const MCExpr &Value) {
+  const auto *Difference = dyn_cast<MCBinaryExpr>(&Value);
+  if (!Difference || Difference->getOpcode() != MCBinaryExpr::Sub || !isa<MCSymbolRefExpr>(Difference->getLHS()) ||
+      !isa<MCSymbolRefExpr>(Difference->getRHS()))
+    return {};
+  return {&cast<MCSymbolRefExpr>(Difference->getLHS())->getSymbol(),
+          &cast<MCSymbolRefExpr>(Difference->getRHS())->getSymbol()};
+}
+
+/// Debugging and unwinding tables describe code without ever jumping to it.
+const MCExpr *CodeStreamer::filterValue(const MCExpr *Value) {
+  const auto *Section = static_cast<const MCSectionELF *>(getCurrentSectionOnly());
+  return Section->getFlags() & ELF::SHF_ALLOC && Section->getName() != ".eh_frame" ? handleValue(Value) : Value;
+}
+
 void CodeStreamer::emitValueImpl(const MCExpr *Value, unsigned Size, SMLoc Loc) {
-  noteValue(*Value);
+  // With guards the distance may not fit in a byte. So this advance is by nothing, and a DW_CFA_advance_loc4 follows.
+  if (std::exchange(AfterShortAdvance, false) && Size == 1 && splitDifference(*Value).first) {
+    MCELFStreamer::emitBytes(StringRef("\x00\x04", 2));
+    Size = 4;
+  }
+  Value = filterValue(Value);
   dispatch({.What = Item::Data}, [&] { MCELFStreamer::emitValueImpl(Value, Size, Loc); });
 }
 
 void CodeStreamer::emitULEB128Value(const MCExpr *Value) {
-  noteValue(*Value);
+  Value = filterValue(Value);
   dispatch({.What = Item::Data}, [&] { MCELFStreamer::emitULEB128Value(Value); });
 }
 

@@ -17,6 +17,9 @@ struct Origin {
   StringRef Function;
 };
 
+/// The two symbols of `a - b`, or nulls if \p Value is anything else.
+std::pair<const llvm::MCSymbol *, const llvm::MCSymbol *> splitDifference(const llvm::MCExpr &Value);
+
 class CodeStreamer : public llvm::MCELFStreamer {
 public:
   CodeStreamer(llvm::MCContext &Context, std::unique_ptr<llvm::MCAsmBackend> Backend,
@@ -45,8 +48,8 @@ public:
 protected:
   /// \p Unchanged emits the item as the parser gave it. What a handler emits makes no further events.
   virtual void handle(Item Event, PassOn Unchanged) = 0;
-  /// Reports an expression that is stored as data, in any section.
-  virtual void noteValue(const llvm::MCExpr &) {}
+  /// Reports an expression that is stored as data for the program to use, and returns what to store.
+  virtual const llvm::MCExpr *handleValue(const llvm::MCExpr *Value) = 0;
   /// Runs after the last statement. What it emits makes no events.
   virtual void handleEndOfFile() {}
 
@@ -54,9 +57,12 @@ private:
   class EndOfFileHook;
 
   void dispatch(Item Event, PassOn Unchanged);
+  const llvm::MCExpr *filterValue(const llvm::MCExpr *Value);
 
   unsigned Events = 0;
   bool Handling = false;
+  /// The last thing emitted is DW_CFA_advance_loc1, in an unwinding table that is written out by hand.
+  bool AfterShortAdvance = false;
 };
 
 } // namespace occlum

@@ -9,7 +9,11 @@ using namespace llvm;
 
 namespace occlum {
 
-Expander::Expander(GuardContext NewContext) : Context(std::move(NewContext)), X(Context.X), Live(Context.Code, X) {}
+/// Bounds each search for a use, so that the time to assemble a file stays linear in its size.
+static constexpr unsigned SearchLimit = 1000;
+
+Expander::Expander(GuardContext NewContext)
+    : Context(std::move(NewContext)), X(Context.X), Live(Context.Code, X, SearchLimit) {}
 
 /// An access through %gs must have room for a jump, which the LibOS may put in its place. A zero displacement pads it.
 void Expander::emit(MCInst Inst) {
@@ -31,7 +35,9 @@ const MCExpr *Expander::reference(const MCSymbol *Name) const {
   return MCSymbolRefExpr::create(Name, Context.Out.getContext());
 }
 
-bool Expander::loadsThreadPointer(const MCInst &Inst, const Address &Memory) const {
+bool Expander::isPlainThreadWord(const MCInst &Inst, const Address &Memory) const {
+  if (Inst.getFlags() & ReachesSpillWord)
+    return true;
   return X.is(Inst, "MOV64rm ADD64rm") && !Memory.Base && !Memory.Index && Memory.Displacement.isImm() &&
          Memory.Displacement.getImm() == ThreadPointer;
 }
@@ -58,10 +64,7 @@ void Expander::emitLabel() {
   op("NOOPL", Address{.Base = RBX, .Index = RBX, .Displacement = MCOperand::createImm(0x4C43434F)});
 }
 
-void Expander::jumpIfNotEqual(const MCSymbol *Target) {
-  constexpr int64_t NotEqual = 5;
-  op("JCC_1", reference(Target), NotEqual);
-}
+void Expander::jumpIfNotEqual(const MCSymbol *Target) { op("JCC_1", reference(Target), int64_t{NotEqual}); }
 
 void Expander::emitTrap() { op("UD1Lr", low(X.R11), low(X.R11)); }
 

@@ -32,7 +32,7 @@ protected:
   MCRegister low(MCRegister Reg) const { return X.resize(Reg, 32); }
   bool isDeadAfter(MCRegister Reg) const { return Live.isDeadAfter(*Place, Reg); }
   /// Whether \p Inst, whose operand \p Memory is relative to %fs, is safe as it stands.
-  bool loadsThreadPointer(const MCInst &Inst, const Address &Memory) const;
+  bool isPlainThreadWord(const MCInst &Inst, const Address &Memory) const;
   /// Runs \p Body with a 64-bit register that \p Avoid does not mention.
   void withScratch(const MCInst &Avoid, llvm::function_ref<void(MCRegister)> Body);
 

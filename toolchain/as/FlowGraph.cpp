@@ -39,7 +39,7 @@ std::vector<Node> buildFlowGraph(const Listing &Code, const X86 &X) {
     addStream(Part, Code, X, Nodes, Named);
 
   for (Node &Current : Nodes) {
-    if (!is_contained({Flow::Jump, Flow::Branch, Flow::Call}, Current.After))
+    if (!isDirect(Current.After))
       continue;
     int Target = Named.lookup_or(Code.target(*Current.Place), Node::OtherFile);
     if (Current.After != Flow::Call)

@@ -14,8 +14,10 @@
 #include <vector>
 
 namespace llvm {
+class MCCodeEmitter;
 class MCDisassembler;
-}
+class MCSubtargetInfo;
+} // namespace llvm
 
 namespace occlum {
 
@@ -38,18 +40,22 @@ struct Item {
   const llvm::MCSymbol *Name = nullptr;
   MCInst Inst = {};
   std::string Contents = {};
+  /// Where hand-written code would start and end in its section if there were no guards.
+  int64_t NativeStart = 0, NativeEnd = 0;
 
-  /// The instruction comes from Bytes or from us, so the parser does not report it.
-  bool Decoded = false;
+  /// It is decoded from Bytes, or is our own, so the parser does not report it. It names only symbols of our own.
+  bool Added = false;
   /// Control can arrive here from the item before.
   bool FallenInto = false;
   bool NeedsLabel = false;
   /// The instruction branches to a weak symbol that this file does not define.
   bool TargetMayBeNull = false;
-  const char *Error = nullptr;
+  const char *Error = nullptr, *Warning = nullptr;
 
   /// Items of a stream lie side by side, and the last is End.
   const Item &next() const { return this[1]; }
+  /// The first item from here on that is neither a symbol nor padding.
+  const Item &contents() const { return What == Symbol || What == Padding ? next().contents() : *this; }
 };
 
 /// The items of one subsection.
@@ -57,6 +63,8 @@ struct Stream {
   std::vector<Item> Items;
   /// The linker joins pieces of .init and .fini into one function.
   bool ContinuesInNextFile = false;
+  /// The size that the whole section would have with no guards.
+  int64_t NativeSize = 0;
 };
 
 struct Listing {
@@ -65,8 +73,16 @@ struct Listing {
   llvm::DenseSet<const llvm::MCSymbol *> BranchTargets;
   /// Symbols that the running program may use as values.
   llvm::DenseSet<const llvm::MCSymbol *> AddressTaken;
+  /// Symbols in the definitions of others.
+  llvm::DenseSet<const llvm::MCSymbol *> Aliased;
   llvm::DenseMap<const llvm::MCSymbol *, const Item *> Definitions;
+  /// Wherever the program uses a symbol of this name as a value, it gets that symbol of our own instead.
+  llvm::StringMap<const llvm::MCSymbol *> Landings;
+  /// Whether any hand-written instruction names the register.
+  bool HandUsesR10 = false, HandUsesR11 = false;
 
+  /// Fills Definitions anew.
+  void index();
   bool mayBeReachedIndirectly(const llvm::MCSymbol &Name) const;
   /// Whether control can arrive at this item from elsewhere.
   bool isEntry(const Item &Place) const;
@@ -77,13 +93,32 @@ struct Listing {
 /// The symbol that a direct branch names, or null if its operand is anything but a plain symbol.
 const llvm::MCSymbol *branchSymbol(const MCInst &Branch);
 
+bool isLocal(const llvm::MCSymbol &Name);
+bool isWeak(const llvm::MCSymbol &Name);
+bool isFunction(const llvm::MCSymbol &Name);
+
 /// Whether the pass marks this call as one that never returns.
 bool neverReturns(const Item &Call);
 
-/// Turns the Bytes that get executed into instructions, and joins each lone prefix to its instruction.
-void normalize(Listing &Code, const X86 &X, const llvm::MCDisassembler &Disassembler);
+// The steps between the readings, in their order.
 
-/// Decides where labels go, and finds what the guards would break. The listing must be normalized.
+/// Turns the Bytes that get executed into instructions.
+void decodeBytes(Listing &Code, const X86 &X, const llvm::MCDisassembler &Disassembler);
+
+/// Joins each lone prefix to its instruction, or drops it if it has no effect there.
+void joinPrefixes(Listing &Code, const X86 &X, const llvm::MCCodeEmitter &Encoder,
+                  const llvm::MCSubtargetInfo &Subtarget);
+
+/// Puts a trap in the place of each instruction that a correct program never runs here.
+void trapUnavailable(Listing &Code, const X86 &X);
+
+/// Makes hand-written calls, returns and indirect jumps keep %r10, %r11 and the flags, and computed jumps land right.
+void carryValues(Listing &Code, const X86 &X, llvm::MCContext &Symbols);
+
+/// Rewrites `popf`, and the branches that have only a short form.
+void substitute(Listing &Code, const X86 &X, llvm::MCContext &Symbols);
+
+/// Decides where labels go, and finds what the guards would break.
 void plan(Listing &Code, const X86 &X);
 
 } // namespace occlum

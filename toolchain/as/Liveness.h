@@ -5,26 +5,40 @@
 
 namespace occlum {
 
+/// A set of the places that guards clobber.
+using Values = unsigned;
+constexpr Values InR10 = 1, InR11 = 2, InCarry = 4, InOverflow = 8, InOtherFlags = 16,
+                 InFlags = InCarry | InOverflow | InOtherFlags, AllValues = InR10 | InR11 | InFlags;
+
 class Liveness {
 public:
-  Liveness(const Listing &Code, const X86 &X) : Code(Code), X(X) {}
+  /// A search gives up after \p Limit items, and returns the answer that is safe.
+  Liveness(const Listing &Code, const X86 &X, unsigned Limit) : Code(Code), X(X), Limit(Limit) {}
 
   /// True only if no path from \p Place on uses the value that \p Reg has after it. \p Reg is %r11 or the flags.
   bool isDeadAfter(const Item &Place, MCRegister Reg) const;
+  /// Includes every value that the code from \p Start on uses.
+  Values mayRead(const Item &Start) const { return search(Start, AllValues, Doubt::Live); }
+  /// Includes only values that some path from \p Start reads before it writes any part of them.
+  Values surelyReads(const Item &Start) const { return search(Start, AllValues, Doubt::Dead); }
 
-  /// True only if some path from \p Start reads \p Reg before it writes any part of it.
-  bool isReadFrom(const Item &Start, MCRegister Reg) const;
+  /// What returns and indirect transfers hand on. By the ABI that is nothing.
+  llvm::DenseMap<const Item *, Values> Carried;
 
 private:
   /// The answer to give when in doubt.
   enum class Doubt { Live, Dead };
 
-  bool isLive(const Item &Start, MCRegister Reg, Doubt Assume) const;
-  bool reads(const MCInst &Inst, MCRegister Reg) const;
-  bool overwrites(const MCInst &Inst, MCRegister Reg, Doubt Assume) const;
+  Values search(const Item &Start, Values Asked, Doubt Assume) const;
+  Values reads(const MCInst &Inst, Doubt Assume) const;
+  Values readsFlags(const MCInst &Inst) const;
+  Values overwrites(const MCInst &Inst, Doubt Assume) const;
+  Values overwritesFlags(const MCInst &Inst, Doubt Assume) const;
+  Values valueIn(const MCOperand &Operand) const;
 
   const Listing &Code;
   const X86 &X;
+  unsigned Limit;
 };
 
 } // namespace occlum

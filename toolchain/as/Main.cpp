@@ -11,6 +11,7 @@
 
 #include "llvm/MC/MCAsmBackend.h"
 #include "llvm/MC/MCAsmInfo.h"
+#include "llvm/MC/MCAssembler.h"
 #include "llvm/MC/MCCodeEmitter.h"
 #include "llvm/MC/MCContext.h"
 #include "llvm/MC/MCDisassembler/MCDisassembler.h"
@@ -128,8 +129,13 @@ int main(int Argc, char **Argv) {
   Reading<Reader> First(M, Opts, **Input, Code, Nowhere);
   if (!First.parse())
     return 1;
+  First.Out->measure();
   std::unique_ptr<MCDisassembler> Disassembler(M.Factory.createMCDisassembler(*M.Subtarget, First.Context));
-  normalize(Code, M.X, *Disassembler);
+  decodeBytes(Code, M.X, *Disassembler);
+  joinPrefixes(Code, M.X, First.Out->getAssembler().getEmitter(), *M.Subtarget);
+  trapUnavailable(Code, M.X);
+  carryValues(Code, M.X, First.Context);
+  substitute(Code, M.X, First.Context);
   plan(Code, M.X);
 
   SmallString<0> Object;

@@ -50,7 +50,7 @@ private:
     std::optional<unsigned> First = X.findAddress(Inst);
     if (First && !X.is(Inst, "LEA# NOOP*")) {
       Address Memory = Address::read(Inst, *First);
-      if (Memory.Segment == X.FS && !loadsThreadPointer(Inst, Memory))
+      if (Memory.Segment == X.FS && !isPlainThreadWord(Inst, Memory))
         return Expansion::ThreadLocal;
       if (X.is(Inst, "VMASKMOV* VPMASKMOV*"))
         return Expansion::MaskedMove;
@@ -71,9 +71,7 @@ private:
     if (!Displacement.isExpr() || !Displacement.getExpr()->evaluateAsRelocatable(Value, nullptr) || Value.getSubSym())
       return false;
     const Item *Named = Context.Code.Definitions.lookup(Value.getAddSym());
-    while (Named && (Named->What == Item::Symbol || Named->What == Item::Padding))
-      Named = &Named->next();
-    return Named && (Named->What == Item::Bytes || Named->What == Item::Data);
+    return Named && (Named->contents().What == Item::Bytes || Named->contents().What == Item::Data);
   }
 
   void expand(const MCInst &Inst, bool GuardOperand) {
@@ -101,7 +99,7 @@ private:
     case Flow::Call:
       emitDirect(Inst);
     }
-    if ((After == Flow::Call || After == Flow::IndirectCall) && !neverReturns(*Place))
+    if (isCall(After) && !neverReturns(*Place))
       emitLabel();
   }
 

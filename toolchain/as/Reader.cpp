@@ -1,19 +1,26 @@
 #include "Reader.h"
 
-#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/MC/MCAsmInfo.h"
+#include "llvm/MC/MCAssembler.h"
 #include "llvm/MC/MCContext.h"
-#include "llvm/MC/MCSectionELF.h"
 #include "llvm/Support/Casting.h"
 
 using namespace llvm;
 
 namespace occlum {
 
+const MCSymbol *Reader::markPlace() {
+  MCSymbol *Mark = getContext().createTempSymbol();
+  emitLabel(Mark, {});
+  return Mark;
+}
+
 void Reader::handle(Item Event, PassOn Unchanged) {
   if (Event.What == Item::Instruction)
     noteOperands(Event.Inst);
+  const MCSymbol *Start = Event.HandWritten ? markPlace() : nullptr;
   Unchanged();
+  Extents.emplace_back(Start, Start ? markPlace() : nullptr);
 
   Stream *&Part = Streams[getCurrentSection()];
   if (!Part) {
@@ -24,31 +31,37 @@ void Reader::handle(Item Event, PassOn Unchanged) {
   Part->Items.push_back(std::move(Event));
 }
 
-void Reader::noteOperands(const MCInst &Inst) {
-  bool Branches = is_contained({Flow::Jump, Flow::Branch, Flow::Call}, X.flow(Inst));
-  for (const MCOperand &Operand : Inst)
-    if (Operand.isExpr())
-      noteSymbols(*Operand.getExpr(), Branches ? Code.BranchTargets : Code.AddressTaken);
+void Reader::measure() {
+  for (auto [Section, Part] : Streams) {
+    Part->NativeSize = getAssembler().getSectionAddressSize(*Section.first);
+    for (Item &Current : Part->Items)
+      if (auto [Start, End] = Extents[Current.Event]; Start) {
+        Current.NativeStart = getAssembler().getSymbolOffset(*Start);
+        Current.NativeEnd = getAssembler().getSymbolOffset(*End);
+      }
+  }
 }
 
-void Reader::noteValue(const MCExpr &Value) {
-  // Debugging and unwinding tables describe code without ever jumping to it.
-  const auto *Section = static_cast<const MCSectionELF *>(getCurrentSectionOnly());
-  if (Section->getName().starts_with(".gcc_except_table"))
-    noteExceptionTableEntry(Value);
-  else if (Section->getFlags() & ELF::SHF_ALLOC && Section->getName() != ".eh_frame")
-    noteSymbols(Value, Code.AddressTaken);
+void Reader::noteOperands(const MCInst &Inst) {
+  for (const MCOperand &Operand : Inst)
+    if (Operand.isExpr())
+      noteSymbols(*Operand.getExpr(), isDirect(X.flow(Inst)) ? Code.BranchTargets : Code.AddressTaken);
+}
+
+const MCExpr *Reader::handleValue(const MCExpr *Value) {
+  if (getCurrentSectionOnly()->getName().starts_with(".gcc_except_table"))
+    noteExceptionTableEntry(*Value);
+  else
+    noteSymbols(*Value, Code.AddressTaken);
+  return Value;
 }
 
 /// A call site is listed as `start - function`, `end - start` and perhaps `pad - function`. Only the pad is jumped to,
 /// and it is told from a start by what follows it.
 void Reader::noteExceptionTableEntry(const MCExpr &Value) {
-  const auto *Difference = dyn_cast<MCBinaryExpr>(&Value);
-  if (!Difference || Difference->getOpcode() != MCBinaryExpr::Sub || !isa<MCSymbolRefExpr>(Difference->getLHS()) ||
-      !isa<MCSymbolRefExpr>(Difference->getRHS()))
+  auto [Place, Origin] = splitDifference(Value);
+  if (!Place)
     return noteSymbols(Value, Code.AddressTaken);
-  const MCSymbol *Place = &cast<MCSymbolRefExpr>(Difference->getLHS())->getSymbol();
-  const MCSymbol *Origin = &cast<MCSymbolRefExpr>(Difference->getRHS())->getSymbol();
 
   if (Origin == LastInExceptionTable) {
     Code.AddressTaken.erase(MaybeLandingPad);
@@ -66,7 +79,8 @@ static bool isDynamicTls(StringRef Specifier) {
 void Reader::noteSymbols(const MCExpr &Value, DenseSet<const MCSymbol *> &Into) {
   if (const auto *Reference = dyn_cast<MCSymbolRefExpr>(&Value)) {
     Into.insert(&Reference->getSymbol());
-    if (Reference->getSpecifier() && isDynamicTls(getContext().getAsmInfo()->getSpecifierName(Reference->getSpecifier())))
+    if (Reference->getSpecifier() &&
+        isDynamicTls(getContext().getAsmInfo()->getSpecifierName(Reference->getSpecifier())))
       getContext().reportError(getStartTokLoc(),
                                "the linker rewrites dynamic TLS sequences, so they cannot hold guards; load the offset "
                                "with 'movq name@gottpoff(%rip), %rax' and add %fs:0");
@@ -80,6 +94,7 @@ void Reader::noteSymbols(const MCExpr &Value, DenseSet<const MCSymbol *> &Into) 
 
 void Reader::emitAssignment(MCSymbol *Name, const MCExpr *Value) {
   noteSymbols(*Value, Code.AddressTaken);
+  noteSymbols(*Value, Code.Aliased);
   MCELFStreamer::emitAssignment(Name, Value);
 }
 

@@ -33,7 +33,7 @@ void WindowGuards::emitGuarded(const MCInst &Inst, const Item &NewPlace) {
   case Flow::Call:
     emitDirect(Inst);
   }
-  if ((After == Flow::Call || After == Flow::IndirectCall) && !neverReturns(NewPlace))
+  if (isCall(After) && !neverReturns(NewPlace))
     emitReturnLabel();
 }
 

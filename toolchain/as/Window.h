@@ -17,8 +17,8 @@ public:
 
 private:
   // Words of the runtime page, and of the block at %fs.
-  static constexpr int64_t WindowBase = 0x10000, LabelValue = 0x10008, ReturnLabelValue = 0x10018,
-                           ReturnSlot = 8, CodeBase = 48;
+  static constexpr int64_t WindowBase = 0x10000, LabelValue = 0x10008, ReturnLabelValue = 0x10018, ReturnSlot = 8,
+                           CodeBase = 48;
   /// How far from %rsp an unguarded access may reach, and how far %rsp may move between touches.
   static constexpr int64_t StackReach = 32 * 1024;
 

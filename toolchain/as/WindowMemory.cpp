@@ -96,7 +96,7 @@ void WindowGuards::accessThroughScratch(MCInst Inst, unsigned First) {
 /// On Linux %fs points at the thread's own block. Here the LibOS keeps that pointer in %fs:0.
 void WindowGuards::guardThreadLocal(MCInst Inst, unsigned First) {
   Address Memory = Address::read(Inst, First);
-  if (loadsThreadPointer(Inst, Memory))
+  if (isPlainThreadWord(Inst, Memory))
     return emit(Inst);
   if (X.overlap(Memory.Base, X.RIP))
     return Context.Refuse("an address cannot be relative to both %fs and %rip");

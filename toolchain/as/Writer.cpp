@@ -5,6 +5,7 @@
 #include "llvm/MC/MCContext.h"
 #include "llvm/MC/MCParser/MCAsmParser.h"
 #include "llvm/MC/MCSectionELF.h"
+#include "llvm/Support/Casting.h"
 
 using namespace llvm;
 
@@ -41,13 +42,15 @@ void Writer::handle(Item Event, PassOn Unchanged) {
         Unchanged();
       continue;
     }
+    if (Planned->Warning)
+      Parser->Warning(getStartTokLoc(), Planned->Warning);
     if (Planned->NeedsLabel)
       Guard->emitLabel();
 
     if (Planned->What == Item::End)
       writeEnd(*Planned);
-    else if (Planned->Decoded)
-      writeInstruction(Planned->Inst, *Planned);
+    else if (Planned->Added)
+      writeAdded(*Planned);
     else if (Planned->What != Event.What || Planned->Inst.getOpcode() != Event.Inst.getOpcode())
       abandon();
     else if (Planned->What == Item::Instruction)
@@ -61,10 +64,53 @@ void Writer::handle(Item Event, PassOn Unchanged) {
   }
 }
 
+MCSymbol *Writer::counterpart(const MCSymbol *Added) {
+  MCSymbol *&Own = AddedSymbols[Added];
+  if (!Own)
+    Own = getContext().createTempSymbol();
+  return Own;
+}
+
+/// Replaces each symbol for which \p Replace has another.
+const MCExpr *Writer::rewrite(const MCExpr *Value, function_ref<const MCSymbol *(const MCSymbol &)> Replace) {
+  if (const auto *Reference = dyn_cast<MCSymbolRefExpr>(Value)) {
+    const MCSymbol *Added = Replace(Reference->getSymbol());
+    return Added ? MCSymbolRefExpr::create(counterpart(Added), Reference->getSpecifier(), getContext()) : Value;
+  }
+  if (const auto *Unary = dyn_cast<MCUnaryExpr>(Value))
+    return MCUnaryExpr::create(Unary->getOpcode(), rewrite(Unary->getSubExpr(), Replace), getContext(),
+                               Value->getLoc());
+  if (const auto *Binary = dyn_cast<MCBinaryExpr>(Value))
+    return MCBinaryExpr::create(Binary->getOpcode(), rewrite(Binary->getLHS(), Replace),
+                                rewrite(Binary->getRHS(), Replace), getContext(), Value->getLoc());
+  return Value;
+}
+
+const MCExpr *Writer::handleValue(const MCExpr *Value) {
+  if (Code.Landings.empty())
+    return Value;
+  return rewrite(Value, [&](const MCSymbol &Name) { return Code.Landings.lookup(Name.getName()); });
+}
+
+void Writer::writeAdded(const Item &Added) {
+  if (Added.What == Item::Symbol)
+    return emitLabel(counterpart(Added.Name), {});
+  if (Added.What == Item::Bytes)
+    return emitBytes(Added.Contents);
+  MCInst Inst = Added.Inst;
+  for (MCOperand &Operand : Inst)
+    if (Operand.isExpr())
+      Operand.setExpr(rewrite(Operand.getExpr(), [](const MCSymbol &Name) { return &Name; }));
+  writeInstruction(Inst, Added);
+}
+
 void Writer::writeInstruction(MCInst Inst, const Item &Place) {
   if (const char *Reason = whyForbidden(Inst, X))
     return refuse(Reason);
   Inst.setFlags(Place.Inst.getFlags());
+  for (MCOperand &Operand : Inst)
+    if (Operand.isExpr() && !isDirect(X.flow(Inst)))
+      Operand.setExpr(handleValue(Operand.getExpr()));
   // A direct branch to address 0 would leave the code. The stub's guarded jump faults only if it is taken.
   if (Place.TargetMayBeNull) {
     MCSymbol *&Stub = WeakStubs[getCurrentSection()][branchSymbol(Inst)];

@@ -25,6 +25,11 @@ public:
 private:
   void handle(Item Event, PassOn Unchanged) override;
   void handleEndOfFile() override;
+  const llvm::MCExpr *handleValue(const llvm::MCExpr *Value) override;
+  llvm::MCSymbol *counterpart(const llvm::MCSymbol *Added);
+  const llvm::MCExpr *rewrite(const llvm::MCExpr *Value,
+                              llvm::function_ref<const llvm::MCSymbol *(const llvm::MCSymbol &)> Replace);
+  void writeAdded(const Item &Added);
   void writeInstruction(MCInst Inst, const Item &Place);
   void writeEnd(const Item &End);
   void writeNote();
@@ -36,8 +41,11 @@ private:
   const X86 &X;
   llvm::MCAsmParser *Parser = nullptr;
   std::unique_ptr<Guards> Guard;
-  /// The items that each event stands for: none if it merged into a later one, several if it is decoded bytes.
+  /// The items that each event stands for: none if it merged into a later one, several if bytes were decoded or code
+  /// was added.
   std::vector<llvm::SmallVector<const Item *, 1>> ItemsByEvent;
+  /// This reading's symbol for each that was added to the listing.
+  llvm::DenseMap<const llvm::MCSymbol *, llvm::MCSymbol *> AddedSymbols;
   /// For each subsection, the stubs through which it reaches weak symbols.
   std::map<llvm::MCSectionSubPair, llvm::MapVector<const llvm::MCSymbol *, llvm::MCSymbol *>> WeakStubs;
 };

@@ -19,10 +19,18 @@ using llvm::StringRef;
 
 /// Bits of MCInst::getFlags, as in LLVM's X86BaseInfo.h.
 enum Prefix : unsigned { RepeatWhileNotEqual = 1 << 2, Repeat = 1 << 3, Lock = 1 << 4 };
+/// A bit of our own among those: the operand is a spill word, and not one of the program's thread-local variables.
+constexpr unsigned ReachesSpillWord = 1U << 31;
+
+/// Condition codes, as the encoding numbers them.
+enum Condition : int64_t { Overflow = 0, Equal = 4, NotEqual = 5, Less = 12, Greater = 15 };
 
 /// Where control goes after an instruction.
 enum class Flow { Next, Gate, Jump, Branch, Call, IndirectJump, IndirectCall, Return, Stop };
 
+inline bool isDirect(Flow After) { return After == Flow::Jump || After == Flow::Branch || After == Flow::Call; }
+inline bool isIndirect(Flow After) { return After == Flow::IndirectJump || After == Flow::IndirectCall; }
+inline bool isCall(Flow After) { return After == Flow::Call || After == Flow::IndirectCall; }
 inline bool fallsThrough(Flow After) {
   return After != Flow::Jump && After != Flow::IndirectJump && After != Flow::Return && After != Flow::Stop;
 }

@@ -6,7 +6,7 @@
 # CHECK-NEXT: 0f 1f 84 1b 4f 43 43 4c
 f:
 # CHECK-NEXT: movl %gs:8(%eax), %r11d
-# CHECK-NEXT: 65 4c 03 1c 25 00 00 01 00
+# CHECK-NEXT: 64 4c 03 1c 25 30 00 00 00
 # CHECK-NEXT: 4d 8b 13
 # CHECK-NEXT: 65 4c 3b 14 25 08 00 01 00
 # CHECK-NEXT: jne {{.*}} <__occlum_trap>
@@ -55,7 +55,7 @@ after_gate:
 # CHECK-NEXT: 45 0f b9 db
 # CHECK: <__occlum_return>:
 # CHECK-NEXT: 44 8b 1c 24
-# CHECK-NEXT: 65 4c 03 1c 25 00 00 01 00
+# CHECK-NEXT: 64 4c 03 1c 25 30 00 00 00
 # CHECK-NEXT: 4d 8b 13
 # CHECK-NEXT: 65 4c 3b 14 25 18 00 01 00
 # CHECK-NEXT: jne

@@ -6,10 +6,6 @@
 f:
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: gathers and scatters
     vpgatherdd %ymm0, (%rax,%ymm1,4), %ymm2
-# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: AVX-512
-    vaddps %zmm0, %zmm1, %zmm2
-# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: AVX-512
-    vpternlogd $0, %xmm0, %xmm1, %xmm2
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: this instruction's implicit memory access
     maskmovdqu %xmm0, %xmm1
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: a 64-bit absolute address
@@ -20,8 +16,20 @@ f:
     wrgsbase %rax
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: %gs and the value of %fs
     movq %gs:8, %rax
-# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: popf
-    popfq
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: a 16-bit popf
+    popfw
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: this prefix changes the instruction
+    .byte 0x66
+    addl %eax, %ebx
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: this prefix changes the instruction
+    .byte 0x66
+    movq %rax, %mm0
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: this prefix changes the instruction
+    .byte 0x67
+    leaq (%rax,%rbx), %rcx
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: a prefix must come directly before
+    .byte 0x3e
+    .p2align 4
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} an offset from %rip must name a symbol
     movl 7(%rip), %eax
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} a branch must name a symbol
@@ -37,9 +45,15 @@ f:
     jc f
     leaq resume(%rip), %rax
     jmp *%rax
-# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: the code here uses %r10, %r11 or the flags
+    .globl resume, slots
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: %r10, %r11 or the flags are wanted here
 resume:
-    movq %r11, %rax
+    leaq slots(%rip), %rax
+    addq %r11, %rax
+    jmp *%rax
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} a jump to a distance from here
+slots:
+    nop
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: only a return may reach a return label
     .occlum_return_label
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: these bytes get executed

@@ -39,7 +39,7 @@ behind_alias:
     call f
 
 # The stub for the weak symbol.
-# CHECK-NEXT: movl {{.*}}(%rip), %r11d
+# CHECK-NEXT: movl %gs:{{.*}}(%eip), %r11d
 # CHECK: jmpq *%r11
 
     .section .rodata

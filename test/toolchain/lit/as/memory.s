@@ -20,8 +20,10 @@ f:
     movq 32768(%rsp), %rax
 # CHECK-NEXT: movq %gs:(%esp,%ecx), %rax
     movq (%rsp,%rcx), %rax
-# CHECK-NEXT: movq {{-?[0-9]+}}(%rip), %rax
+# CHECK-NEXT: movq %gs:{{-?[0-9]+}}(%eip), %rax
     movq f(%rip), %rax
+# CHECK-NEXT: prefetcht0 %gs:{{-?[0-9]+}}(%eip)
+    prefetcht0 f(%rip)
 
 # CHECK-NEXT: movl %gs:16, %eax
     movl 16, %eax
