@@ -111,10 +111,9 @@ void addGuardedLayout(Arguments &Result, const Request &Link, Product Wanted) {
 
 void addNativeLayout(Arguments &Result, const Request &Link, Product Wanted) {
   if (Wanted == Product::StaticProgram)
-    return Result.push_back("--no-dynamic-linker");
-  append_values(Result, "-rpath", Link.library(""));
-  if (Wanted == Product::DynamicProgram)
-    append_values(Result, "-pie", "--dynamic-linker", Link.library("libc.so"));
+    Result.push_back("--no-dynamic-linker");
+  else if (Wanted == Product::DynamicProgram) // With musl, a program's search path serves its libraries too.
+    append_values(Result, "-pie", "--dynamic-linker", Link.library("libc.so"), "-rpath", Link.library(""));
 }
 
 } // namespace
