@@ -13,6 +13,7 @@ test_unoptimized = self_checking_tests(PROGRAMS, flags=["-O0"])
 test_optimized = self_checking_tests(PROGRAMS, flags=["-O2", "-g"])
 test_small = self_checking_tests(PROGRAMS, flags=["-Oz", "-fno-omit-frame-pointer"])
 test_vectorized = self_checking_tests(PROGRAMS, flags=["-O3", "-march=x86-64-v3"])
+test_dynamic = pytest.mark.slow(self_checking_tests(PROGRAMS, flags=["-O2", "-fPIC", "-Wl,-u,dlopen"]))
 
 test_mpx_vectorized = self_checking_tests(PROGRAMS, flags=["-O3", "-march=x86-64-v3"], **MPX)
 test_mpx_unoptimized = pytest.mark.slow(self_checking_tests(PROGRAMS, flags=["-O0"], **MPX))

@@ -17,6 +17,7 @@ FLAGS = ["-std=c++20", "-O2"]
 test_window = self_checking_tests(PROGRAMS, flags=FLAGS)
 test_mpx = self_checking_tests(EXCEPTIONS, flags=FLAGS, guards="mpx")
 test_unoptimized = pytest.mark.slow(self_checking_tests(PROGRAMS, flags=["-std=c++20", "-O0", "-g"]))
+test_dynamic = pytest.mark.slow(self_checking_tests(PROGRAMS, flags=[*FLAGS, "-Wl,-u,dlopen"]))
 test_all_with_mpx = pytest.mark.slow(self_checking_tests(WITHOUT_FORK, flags=FLAGS, guards="mpx"))
 
 MAIN = 'extern "C" int answer();\nint main() { try { throw answer(); } catch (int value) { return value; } }\n'

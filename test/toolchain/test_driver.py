@@ -1,9 +1,11 @@
 """occlum-gcc as a drop-in CC: gcc's modes and flags, build systems, and clear answers to what it cannot do."""
 
+import os
 import shutil
 
 import pytest
 from support import NATIVE_GCC, OCCLUM_GCC, OCCLUM_VERIFY, run
+from support.tools import TOOLCHAIN
 
 MAIN = '#include <stdio.h>\nint answer(void);\nint main(void) { printf("%d\\n", answer()); }\n'
 ANSWER = "int answer(void) { return 42; }\n"
@@ -44,13 +46,6 @@ def project(tmp_path):
     return Project(tmp_path / "mon projet (é) 'x'")
 
 
-@pytest.mark.parametrize("guards", ["window", "mpx"])
-def test_a_program_that_is_run_on_linux_says_how_to_run_it(project, guards):
-    project.links(f"--guards={guards}", "main.c", "answer.c", "-Wl,--gc-sections", "-s")
-    result = project.run("./program")
-    assert (result.returncode, result.stdout) == (126, "") and "`occlum run`" in result.stderr
-
-
 @pytest.mark.parametrize("jump", ["jmp __occlum_host_entry", "call __occlum_host_entry"])
 def test_a_program_that_reaches_the_stub_for_linux_is_rejected(project, jump):
     project.write("answer.s", f".globl answer\nanswer: {jump}\nret\n")
@@ -62,7 +57,7 @@ def test_a_program_that_reaches_the_stub_for_linux_is_rejected(project, jump):
 
 @pytest.mark.parametrize("guards", ["window", "mpx"])
 def test_all_of_the_c_library_verifies(project, guards):
-    libraries = ["-Wl,--whole-archive", "-lc", "-lgcc", "-Wl,--no-whole-archive"]
+    libraries = ["-static", "-Wl,--whole-archive", "-lc", "-lgcc", "-Wl,--no-whole-archive"]
     project.links(f"--guards={guards}", "main.c", "answer.c", *libraries)
 
 
@@ -75,7 +70,7 @@ def test_all_of_the_c_library_verifies(project, guards):
         "-Os -g3 -gdwarf-4 -ffunction-sections -fdata-sections -Wl,--gc-sections,--icf=all -Wa,--noexecstack",
         "-O2 -Wall -Wextra -Werror -std=c99 -pedantic -fstack-protector-strong -D_FORTIFY_SOURCE=2 --guards=window",
         "-O2 -mcmodel=large -save-temps",
-        "-O2 -masm=intel",
+        "-O2 -masm=intel --target=x86_64-unknown-linux-musl",
         "--guards=mpx -Os -g -s -pthread -ffunction-sections -fdata-sections -Wl,--gc-sections,--icf=all,-z,relro",
     ],
 )
@@ -86,11 +81,10 @@ def test_flags_of_real_makefiles(project, flags):
 @pytest.mark.parametrize(
     ("flag", "advice"),
     [
-        ("-shared", "build a static library"),
-        ("-Wl,-shared", "build a static library"),
         ("-flto", "would have no guards"),
         ("-flto=thin", "would have no guards"),
         ("-m32", "only 64-bit"),
+        ("--target=aarch64-linux-musl", "the target and its C library are fixed"),
         ("-fsanitize=address", "not built with guards"),
         ("-mavx512f", "x86-64-v3"),
         ("-mgfni", "x86-64-v3"),
@@ -234,6 +228,45 @@ def test_a_cmake_project(project):
     project.run("cmake", "--build", "out").check()
     assert "POINTER_SIZE:INTERNAL=8" in project.read("out/CMakeCache.txt")
     project.run(OCCLUM_VERIFY, "out/program").check()
+
+
+def test_shared_libraries_with_cmakes_toolchain_file(project):
+    project.write(
+        "CMakeLists.txt",
+        """cmake_minimum_required(VERSION 3.21)
+        project(example C)
+        include(CheckCSourceRuns)
+        check_c_source_runs("int main(void) { return 0; }" RUNS)
+        add_library(answer answer.c)
+        set_target_properties(answer PROPERTIES VERSION 1.2 SOVERSION 1)
+        add_executable(program main.c)
+        target_link_libraries(program answer)
+        """,
+    )
+    project.run(
+        "cmake", "-B", "out", "--toolchain", TOOLCHAIN / "share/toolchain.cmake", "-DBUILD_SHARED_LIBS=ON"
+    ).check()
+    project.run("cmake", "--build", "out").check()
+    assert "RUNS:INTERNAL=1" in project.read("out/CMakeCache.txt")
+    project.run(OCCLUM_VERIFY, "out/program", "out/libanswer.so.1").check()
+    assert project.run("out/program").check().stdout == "42\n"
+
+
+@pytest.mark.slow
+def test_shared_libraries_with_mesons_cross_file(project):
+    project.write(
+        "meson.build",
+        """project('example', 'c')
+        executable('program', 'main.c', link_with: library('answer', 'answer.c', version: '1.2.3'))
+        shared_module('module', 'main.c')
+        """,
+    )
+    path = {"PATH": f"{TOOLCHAIN / 'bin'}:{os.environ['PATH']}"}
+    options = ["--cross-file", TOOLCHAIN / "share/meson-cross.ini", "-Ddefault_library=shared"]
+    project.run("meson", "setup", "out", *options, env=path, timeout=300).check()
+    project.run("meson", "compile", "-C", "out", env=path).check()
+    project.run(OCCLUM_VERIFY, "out/program", "out/libanswer.so.1", "out/libmodule.so").check()
+    assert project.run("out/program").check().stdout == "42\n"
 
 
 def test_the_tree_is_relocatable(project):

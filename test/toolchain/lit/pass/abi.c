@@ -1,19 +1,28 @@
-// RUN: occlum-gcc -O2 -fPIC -fstack-protector-strong -S %s -o - | FileCheck %s
+// RUN: occlum-gcc -O2 -fstack-protector-strong -S %s -o - | FileCheck %s
 
-extern __thread int counter __attribute__((tls_model("global-dynamic")));
+extern __thread int theirs __attribute__((tls_model("global-dynamic")));
+__thread int ours __attribute__((tls_model("global-dynamic")));
 extern int elsewhere, maybe __attribute__((weak));
 void use(char *);
 _Noreturn void stop(void);
 
-// CHECK-LABEL: thread_local_is_local_exec:
+// CHECK-LABEL: own_thread_local_is_local_exec:
 // CHECK: movq %fs:0, %rax
-// CHECK-NEXT: movl counter@TPOFF(%rax), %eax
-int thread_local_is_local_exec(void) { return counter; }
+// CHECK-NEXT: movl ours@TPOFF(%rax), %eax
+int own_thread_local_is_local_exec(void) { return ours; }
 
-// CHECK-LABEL: only_weak_symbols_use_the_got:
+// CHECK-LABEL: other_thread_local_is_initial_exec:
+// CHECK: theirs@GOTTPOFF(%rip)
+int other_thread_local_is_initial_exec(void) { return theirs; }
+
+// CHECK-LABEL: only_weak_variables_use_the_got:
 // CHECK-DAG: elsewhere(%rip)
 // CHECK-DAG: maybe@GOTPCREL(%rip)
-int only_weak_symbols_use_the_got(void) { return elsewhere + maybe; }
+int only_weak_variables_use_the_got(void) { return elsewhere + maybe; }
+
+// CHECK-LABEL: function_may_be_in_a_library:
+// CHECK: use@GOTPCREL(%rip)
+void *function_may_be_in_a_library(void) { return use; }
 
 // CHECK-LABEL: return_address_is_an_offset:
 // CHECK: movl {{.*}}, %eax

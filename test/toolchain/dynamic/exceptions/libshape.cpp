@@ -1,0 +1,3 @@
+#include "shape.h"
+
+Shape::~Shape() = default;

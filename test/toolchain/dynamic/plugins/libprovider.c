@@ -1,0 +1,2 @@
+static int calls;
+int provided(void) { return ++calls; }

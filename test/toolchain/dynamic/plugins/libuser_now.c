@@ -1,0 +1,2 @@
+// cflags: -Wl,-z,now
+#include "libuser.c"

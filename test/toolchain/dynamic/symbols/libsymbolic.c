@@ -1,0 +1,3 @@
+// cflags: -Wl,-Bsymbolic
+int replaced(void) { return 3; }
+int symbolic_call_replaced(void) { return replaced(); }

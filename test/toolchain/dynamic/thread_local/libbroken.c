@@ -1,0 +1,3 @@
+__thread char filler[200 * 1024] = {1};
+int missing(void);
+int broken(void) { return filler[0] + missing(); }

@@ -1,0 +1,1 @@
+__thread char huge[1 << 20];
