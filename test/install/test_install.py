@@ -15,7 +15,9 @@ HELLO_CPP = """#include <cstdio>
 #include <exception>
 int main() { try { throw std::exception(); } catch (const std::exception &e) { std::puts(e.what()); } }
 """
-BILL = "includes: [base.yaml]\ntargets: [{target: /bin, copy: [{from: .., files: [hello, throws]}]}]\n"
+BILL = """includes: [base.yaml]
+targets: [{target: /bin, copy: [{from: .., files: [hello, throws, shared, libshared.so]}]}]
+"""
 
 
 def make(*arguments, checkout=ROOT):
@@ -54,12 +56,15 @@ def compile_and_run(prefix, home):
         (home / name).write_text(text)
     user("occlum-gcc", "-O2", "hello.c", "-o", "hello")
     user("occlum-g++", "throws.cpp", "-o", "throws")
+    user("occlum-g++", "-shared", "throws.cpp", "-o", "libshared.so")
+    user("occlum-gcc", "-L.", "-lshared", "-Wl,-rpath,$ORIGIN", "-o", "shared")
     user("occlum", "new", app)
     user("copy_bom", "-f", "../bom.yaml", "--root", "image", cwd=app)
     shutil.copyfile(shared_signing_key(), home / "sign.pem")
     user("occlum", "build", "--sign-key", "../sign.pem", cwd=app)
     assert user("occlum", "run", "/bin/hello", "déjà", cwd=app) == "C, déjà\n"
     assert user("occlum", "run", "/bin/throws", cwd=app) == "std::exception\n"
+    assert user("occlum", "run", "/bin/shared", cwd=app) == user("./shared") == "std::exception\n"
 
 
 def test_a_moved_installation_compiles_and_runs_programs(prefix, home):
@@ -77,6 +82,8 @@ def test_the_native_compilers_make_programs_for_linux(prefix, home):
     user("occlum-native-gcc", "hello.c", "-o", "hello")
     user("occlum-native-g++", "throws.cpp", "-o", "throws")
     assert (user("./hello", "Linux"), user("./throws")) == ("C, Linux\n", "std::exception\n")
+    user("occlum-native-g++", "throws.cpp", "-Wl,-u,dlopen", "-o", "dynamic")
+    assert user("./dynamic") == "std::exception\n"
 
 
 def test_nothing_installed_leads_outside_the_prefix(prefix):

@@ -14,6 +14,11 @@ get_filename_component(occlum_root "${occlum_file}/../.." ABSOLUTE)
 set(CMAKE_C_COMPILER "${occlum_root}/bin/occlum-gcc" "--guards=${OCCLUM_GUARDS}")
 set(CMAKE_CXX_COMPILER "${occlum_root}/bin/occlum-g++" "--guards=${OCCLUM_GUARDS}")
 
+# Linux can run a program with window guards, so try_run needs no real emulator.
+if(OCCLUM_GUARDS STREQUAL "window")
+  set(CMAKE_CROSSCOMPILING_EMULATOR env)
+endif()
+
 # The host's libraries have no guards. Add the prefixes of those that you have built to CMAKE_FIND_ROOT_PATH.
 list(APPEND CMAKE_FIND_ROOT_PATH "${occlum_root}/sysroot/${OCCLUM_GUARDS}")
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
