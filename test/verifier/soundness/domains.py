@@ -19,6 +19,8 @@ class Region(NamedTuple):
     start: int
     end: int
     writable: bool = False
+    # No other thread and no signal handler can write it.
+    private: bool = False
 
     def holds(self, address, size=1):
         return self.start <= address and address + size <= self.end
@@ -50,7 +52,7 @@ class Window:
         Region(FS_BLOCK, FS_BLOCK + 16),
         Region(FS_BLOCK + 16, FS_BLOCK + 48, writable=True),
         Region(FS_BLOCK + 48, FS_BLOCK + 56),
-        Region(_slot, _slot + 8, writable=True),
+        Region(_slot, _slot + 8, writable=True, private=True),
     )
     reach = Region(gs - 0x1_0000, gs + 2**32 + 0x1_0000)
     # A guard's read of a label faults here, and so does a jump, unless it is to code.

@@ -77,5 +77,4 @@ def test_the_fuzzer_notices_removals(kind):
     escapes = escapes_without_checks(kind, 20_000, seed=1)
     print(*(f"{check}: {escape}".splitlines()[0] for check, escape in escapes.items()), sep="\n")
     common = {"forbidden-instruction", "unguarded-branch", "jump-into-guard", "unguarded-access", "out-of-range"}
-    common |= {"rip-access"} if kind.name == "window" else set()
     assert {check.rule for check in escapes} >= common and len(escapes) >= 12

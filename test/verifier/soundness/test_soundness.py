@@ -6,8 +6,9 @@ import pytest
 from verifier.kinds import KINDS
 from verifier.soundness.domains import DOMAINS
 from verifier.soundness.fuzzer import fuzz
+from verifier.soundness.programs import split
 from verifier.soundness.tracer import Escape, Tracer
-from verifier.twins import assemble_cases
+from verifier.twins import TRAP_SIZE, assemble_cases
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -46,3 +47,16 @@ def test_tracer_sees_a_hostile_program_escape(guards, name, how):
     with pytest.raises(Escape, match=how):
         for _ in range(2000):
             tracer.run(entry)
+
+
+def test_tracer_follows_a_return_through_the_slot():
+    """Otherwise the fuzzer would say nothing of the code after a return."""
+    (code,) = (code.legal for case, code in assemble_cases().items() if case.name == "return-checked-in-place")
+    tracer = Tracer(DOMAINS["window"], random.Random(1))
+    (entry,) = tracer.load(code)
+    longest = 0
+    for _ in range(200):
+        before = tracer.instructions_run
+        tracer.run(entry)
+        longest = max(longest, tracer.instructions_run - before)
+    assert longest == len(split(code[TRAP_SIZE:]))

@@ -204,7 +204,7 @@ class Tracer:
         region = self._region_of(address, access.size, access.written)
         if region is None and (access.must_fault or instruction.iced.is_string_instruction):
             raise _Fault
-        if region and region.writable and not access.written and self._rng.random() < 0.9:
+        if region and region.writable and not region.private and not access.written and self._rng.random() < 0.9:
             self._store(address, words(self._hostile_value())[: access.size])
         return region is not None
 
