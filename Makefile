@@ -29,7 +29,8 @@ build/prerequisites.mk: scripts/packages.txt scripts/install-prerequisites
 ifneq ($(wildcard build/prerequisites.mk),)
 
 include verifier/verifier.mk
--include toolchain/toolchain.mk toolchain/runner/runner.mk libos/libos.mk demos/demos.mk packaging/packaging.mk
+-include toolchain/toolchain.mk toolchain/runner/runner.mk toolchain/rust/rust.mk
+-include libos/libos.mk demos/demos.mk packaging/packaging.mk
 
 # pytest tests occlum-quote and occlum-debug, whose many dependencies would otherwise be compiled a second time.
 CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote --exclude occlum-debug
