@@ -59,6 +59,14 @@ def test_fish(demo):
 
 
 @pytest.mark.large
+def test_rust(demo):
+    printed = demo("rust", "1")
+    assert printed.count("ripgrep and grep find the same") == 3
+    assert "Hello from tokio, on 4 threads" in printed
+    assert "stopped, with every request answered" in printed
+
+
+@pytest.mark.large
 def test_gcc(demo):
     printed = demo("gcc")
     assert printed.count("The two programs are identical") == 3
@@ -72,3 +80,11 @@ def test_sqlite(demo, kills):
     printed = demo("sqlite", str(kills))
     assert "all 200 acknowledged commits are among the 200 present" in printed
     assert printed.count("integrity ok") == 1 + kills
+
+
+@pytest.mark.large
+def test_python(demo):
+    printed = demo("python")
+    assert "two threads talked over TLSv1.3" in printed
+    assert "this is visit 1 in a database" in printed
+    assert "The C extension ran in the enclave." in printed
