@@ -49,7 +49,7 @@ class ThirdParty:
     def __call__(self, root: Path, native: bool) -> None:
         built = third_party(self.name, native=native)
         if built.is_dir():
-            shutil.copytree(built, root, dirs_exist_ok=True)
+            shutil.copytree(built, root, symlinks=True, dirs_exist_ok=True)
         else:
             shutil.copy(built, root / "bin")
 

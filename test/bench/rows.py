@@ -18,6 +18,8 @@ class Timing(Enum):
     SLICES = auto()
     # A native launcher starts the whole command once for each operation. The systems must print the same.
     LAUNCH = auto()
+    # The command is `openssl speed`, which counts its operations for a second and prints their rate.
+    OPENSSL = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +71,7 @@ SIZED = Image(
         compiled("sized", "14m", "-DSIZE=14000000"),
     ),
 )
+OPENSSL = Image("openssl", (ThirdParty("openssl"),))
 FILES = Image("files", (compiled("files"),))
 GCC = Image("gcc", (ThirdParty("gcc"), ThirdParty("binutils"), ThirdParty("busybox"), c_files))
 
@@ -127,6 +130,20 @@ def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
     return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0, rounds=3)
 
 
+def _openssl_row(name: str, title: str, algorithm: str) -> CommandRow:
+    return CommandRow(
+        name=name,
+        title=f"OpenSSL, {title}",
+        section="cryptography",
+        target=0.85,
+        moves_mib="-bytes" in algorithm,
+        image=OPENSSL,
+        command=("usr/bin/openssl", *f"speed -mr -elapsed -seconds 1 {algorithm}".split()),
+        timing=Timing.OPENSSL,
+        rounds=3,
+    )
+
+
 def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], target: float | None) -> CommandRow:
     return CommandRow(
         name=name,
@@ -148,6 +165,7 @@ def _sync_row(name: str, title: str, arguments: str, operations: int) -> Command
 
 
 _SPAWN_EMPTY = "spawn {root}/bin/empty"
+_PYTHON = "usr/local/cpython/bin/python3"
 _LUA = _guard_row(
     "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", ThirdParty("lua"), data("mix.lua")
 )
@@ -175,6 +193,11 @@ COMMAND_ROWS = (
     _sync_row("fsync-8", "small write + fsync, eight writers", "sync 8", 800),
     replace(
         _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
+    ),
+    replace(
+        _whole_run_row("python", "python3 -c pass, start to exit", f"{_PYTHON} -c pass", 1 / 3, ThirdParty("python")),
+        operations=20,
+        check=(_PYTHON, "-c", "import math; print(math.factorial(20))"),
     ),
     _whole_run_row(
         "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, *BUSYBOX, data("commands.sh")
@@ -245,6 +268,11 @@ COMMAND_ROWS = (
         "bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", ThirdParty("bash"), data("mix.bash")
     ),
     _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", ThirdParty("dc"), data("numbers.dc")),
+    _openssl_row("aes-gcm", "AES-128-GCM, 16 KiB blocks", "-bytes 16384 -evp aes-128-gcm"),
+    _openssl_row("sha-256", "SHA-256, 16 KiB blocks", "-bytes 16384 -evp sha256"),
+    _openssl_row("rsa-2048", "RSA-2048 signature", "rsa2048"),
+    _openssl_row("rsa-3072", "RSA-3072 signature", "rsa3072"),
+    _openssl_row("ecdsa", "ECDSA P-256 signature", "ecdsap256"),
     _file_row("write", "sequential write + fsync", "write", (256, 64), 0.8),
     replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 0.8), cold_after=("bin/files", "write")),
     _file_row("read-warm", "sequential read, warm (64 MiB file)", "reread 64", (1024, 128), 0.8),

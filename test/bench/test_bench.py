@@ -23,7 +23,7 @@ from bench.summary import summarize
 
 SAMPLE = Path(__file__).parent / "samples/results-v2.json"
 BENCH = [sys.executable, "-m", "bench"]
-LARGE_ROWS = ["fish", "gcc", "cc1"]
+LARGE_ROWS = ["python", "fish", "gcc", "cc1", "aes-gcm", "sha-256", "rsa-2048", "rsa-3072", "ecdsa"]
 
 
 def bench(*arguments, env=None):
