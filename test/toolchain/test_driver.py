@@ -204,6 +204,13 @@ def test_questions_that_configure_scripts_ask(project):
     assert "--guards=window" in project.gcc("--help").check().stdout
 
 
+@pytest.mark.parametrize("flag", ["--guards=window", "--guards=mpx", "-static"])
+def test_nothing_is_linked_without_an_input(project, flag):
+    project.gcc(flag, "-v").check()
+    assert "no input files" in project.gcc(flag).stderr
+    project.gcc(flag, "-x", "c-header", "answer.c", "-o", "answer.gch").check()
+
+
 @pytest.mark.parametrize(("function", "status"), [("posix_spawn", 0), ("no_such_function", 1)])
 def test_a_link_probe_in_the_style_of_autoconf(project, function, status):
     project.write("conftest.c", f"char {function}();\nmain() {{ exit({function}()); }}\n")

@@ -49,6 +49,7 @@ def needed(file):
         ("-lscript", ["libanswer.so", "libc.so"]),
         ("-lanswer -static", []),
         ("-Wl,-Bstatic -lanswer -Wl,-Bdynamic", []),
+        ("-Wl,-static -lanswer -Wl,-Bdynamic -lother", ["libother.so", "libc.so"]),
         ("-lother -Wl,-Bstatic -lanswer", ["libother.so", "libc.so"]),
         ("answer.o -Wl,--as-needed -lother", []),
         ("answer.o opens.o", ["libc.so"]),

@@ -26,19 +26,15 @@ Other options are clang's: see 'clang-22 --help'.
 )";
 
 static Arguments commonFlags(const std::string &Root, const UserFlags &User) {
-  Arguments Flags{"--target=x86_64-linux-musl",
-                  "--rtlib=libgcc",
-                  "--unwindlib=libgcc",
-                  "-mno-gather",
-                  "-mno-scatter",
-                  "--ld-path=" + Root + "/libexec/ld",
-                  "-Wl,--guards=" + User.Guards};
+  Arguments Flags{
+      "--target=x86_64-linux-musl",       "--rtlib=libgcc", "--unwindlib=libgcc", "-mno-gather", "-mno-scatter",
+      "--ld-path=" + Root + "/libexec/ld"};
   if (User.PositionIndependent)
     append_values(Flags, "-fPIC", "-fpass-plugin=" + Root + "/lib/interposition.so");
   else
     Flags.push_back("-fPIE");
   if (User.Static)
-    Flags.push_back("-Wl,--always-static");
+    Flags.push_back("-static");
   // Older programs and configure probes rely on these being warnings, as they are in Debian 12's gcc.
   if (!User.WarningsAreErrors)
     append_values(Flags, "-Wno-error=implicit-function-declaration", "-Wno-error=implicit-int",
@@ -46,7 +42,8 @@ static Arguments commonFlags(const std::string &Root, const UserFlags &User) {
   return Flags;
 }
 
-/// Left to itself, clang would prefer C++ headers that are installed beside it.
+/// Left to itself, clang would prefer C++ headers that are installed beside it. The sysroot also tells the linker the
+/// kind of guards, since clang takes any -Wl option for an input, and would link even for -v.
 static Arguments libraryFlags(const std::string &Sysroot) {
   return {"--sysroot=" + Sysroot, "-stdlib=libc++", "-stdlib++-isystem", Sysroot + "/usr/include/c++/v1"};
 }
@@ -59,7 +56,7 @@ static void checkGuards(const UserFlags &User) {
          "-DBUILD_SHARED_LIBS=OFF), or use window guards");
 }
 
-/// Everything that depends on the guard kind is chosen here, and in the options of the assembler and the linker.
+/// Everything that depends on the guard kind is chosen here, in the assembler's options and in the linker.
 static Arguments guardedFlags(const std::string &Root, const UserFlags &User) {
   Arguments Flags{"-D__occlum__", "-fplugin=" + Root + "/lib/occlum-pass.so", "-B" + Root + "/libexec",
                   "-fno-integrated-as", "-fbinutils-version=none", "-Wa,--guards=" + User.Guards,

@@ -121,21 +121,24 @@ void addNativeLayout(Arguments &Result, const Request &Link, Product Wanted) {
 std::string hostEntry() { return toolchainRoot() + "/lib/host-entry.o"; }
 
 Request::Request(const Arguments &Given) {
+  bool IsAfterOutput = false;
   for (size_t I = 0; I < Given.size(); ++I) {
     std::string Arg = Given[I];
     if (isOneOf(Arg, {"-l", "-z"}) && I + 1 < Given.size())
       Arg += Given[++I];
 
-    if (Arg == "-o" && I + 1 < Given.size())
+    if (Arg == "-o" && I + 1 < Given.size()) {
       Output = Given[++I];
-    else if (StringRef Kind = Arg; Kind.consume_front("--guards="))
-      Guards = Kind == "native" ? GuardKind::None : Kind == "mpx" ? GuardKind::Mpx : GuardKind::Window;
-    else if (Arg == "--always-static")
-      AlwaysStatic = true;
-    else if (Arg != "-pie")
+      IsAfterOutput = true;
+    } else if (Arg != "-pie") {
       Args.push_back(Arg);
+    }
 
-    if (isOneOf(Arg, {"-shared", "--shared", "-Bshareable"}))
+    if (Arg.starts_with("--sysroot="))
+      Guards = Arg.ends_with("/native") ? GuardKind::None : Arg.ends_with("/mpx") ? GuardKind::Mpx : GuardKind::Window;
+    else if (Arg == "-static") // Clang puts its own before -o. A later one only means -Bstatic.
+      AlwaysStatic |= !IsAfterOutput;
+    else if (isOneOf(Arg, {"-shared", "--shared", "-Bshareable"}))
       Asked = Product::SharedObject;
     else if (isOneOf(Arg, {"-r", "--relocatable"}))
       Asked = Product::Relocatable;
