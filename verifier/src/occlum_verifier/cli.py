@@ -76,7 +76,7 @@ class ProgressLine:
 
 
 class Judge:
-    """Verifies the files of one run. Most of a small file's time goes to decoding forms, so they share those."""
+    """Verifies the files of one run. Files have many forms in common, so they share the decoding."""
 
     def __init__(self, force: bool) -> None:
         self._forms = FormTable()
