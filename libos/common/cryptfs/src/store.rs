@@ -4,8 +4,8 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use crate::{
-    Attr, BLOCK_SIZE, Block, CacheView, DirectSink, Ino, Kind, NewNode, ROOT, Remainder, Result, Seek, StatFs,
-    Timestamp, Wait,
+    Attr, BLOCK_SIZE, Block, CacheView, DirectSink, Ino, Kind, NewNode, Obstacle, ROOT, Remainder, Result, Seek,
+    StatFs, Timestamp, Wait,
 };
 
 pub const BLOCK: u64 = BLOCK_SIZE as u64;
@@ -14,6 +14,7 @@ pub const MAX_WRITE: usize = 64 * BLOCK_SIZE;
 pub static ZEROS: Block = [0; BLOCK_SIZE];
 /// Every block of a file.
 pub const ALL_BLOCKS: Range<u64> = 0..1 << 51;
+pub const ALL_BYTES: Range<u64> = 0..ALL_BLOCKS.end * BLOCK;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inode {
@@ -89,6 +90,16 @@ pub enum Need {
 
 /// Every method that alters the store is called between `begin` and `end`, on inodes that `make_writable` has seen.
 pub trait Store: Send {
+    /// Starts or ends [`FileSystem::avoid_waits`](crate::FileSystem::avoid_waits). A `begin` that succeeds ends it too.
+    fn avoid_waits(&mut self, _avoid: bool) {}
+    fn take_obstacle(&mut self) -> Option<Obstacle> {
+        None
+    }
+    /// While waits are avoided: gives up unless a change to these bytes of a file finds what it needs in memory.
+    fn preload(&mut self, _inode: &Inode, _bytes: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+
     fn inode(&mut self, ino: Ino) -> Result<Option<Inode>>;
     fn put_inode(&mut self, inode: &Inode) -> Result<()>;
     /// Stores an inode, under a number that is new to this store.
@@ -115,7 +126,7 @@ pub trait Store: Send {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        _view: &Arc<CacheView>,
+        _view: Option<&Arc<CacheView>>,
     ) -> Result<Option<Remainder>> {
         self.read(file.ino, offset, buffer, direct).map(|()| None)
     }

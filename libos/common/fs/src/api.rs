@@ -12,12 +12,30 @@ pub type Wait = Box<dyn FnOnce() -> Result<()> + Send>;
 /// same sink, and as much of the same buffer as the read's count says.
 pub type Remainder = Box<dyn FnOnce(&mut [u8], &mut DirectSink) -> Result<()> + Send>;
 
+/// Why a call gave up.
+pub enum Obstacle {
+    /// If this fails, only a call that may wait can tell whether anything is wrong.
+    Disk(Wait),
+    /// A change needs a commit first.
+    Commit,
+}
+
 /// A file system, addressed by inode number, whose root is [`ROOT`](crate::ROOT).
 ///
 /// Results and errors are Linux's. Paths, permission checks, locks, notification, and I/O on FIFOs, sockets and devices
 /// are the caller's. A name is any bytes but `/` and NUL. An inode that is gone gives `ENOENT`. Reading leaves `atime`
 /// alone, as under `noatime`.
 pub trait FileSystem: Send {
+    /// Lets calls give up with `EAGAIN` where they would wait for the disk, until one of them changes something. So a
+    /// call that gives up has changed nothing, though a read or a listing may have delivered its start.
+    fn avoid_waits(&mut self) {}
+
+    /// Ends that, and tells what was in the way. Once that is dealt with, the same calls get further. A call that
+    /// succeeded may have left an obstacle too, for the sake of later ones.
+    fn take_obstacle(&mut self) -> Option<Obstacle> {
+        None
+    }
+
     /// Finds a name, which may be `.` or `..`. The root is its own parent.
     fn lookup(&mut self, dir: Ino, name: &[u8]) -> Result<Attr>;
 
@@ -38,14 +56,15 @@ pub trait FileSystem: Send {
     /// the bytes that the file has now, or fails. It can fail merely because the file has changed, so the caller then
     /// asks [`read_direct`](Self::read_direct) for what the sink has not taken.
     ///
-    /// Cached pages may be shown in `view`, which must serve no other file.
+    /// Cached pages may be shown in `view`, which must serve no other file. Without a view, the caller keeps the bytes
+    /// itself: they are not cached, and no others are fetched ahead.
     fn start_read(
         &mut self,
         ino: Ino,
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        _view: &Arc<CacheView>,
+        _view: Option<&Arc<CacheView>>,
     ) -> Result<(usize, Option<Remainder>)> {
         Ok((self.read_direct(ino, offset, buffer, direct)?, None))
     }

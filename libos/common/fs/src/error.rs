@@ -12,6 +12,7 @@ pub enum Errno {
     ENOENT = 2,
     EIO = 5,
     ENXIO = 6,
+    EAGAIN = 11,
     EACCES = 13,
     EBUSY = 16,
     EEXIST = 17,

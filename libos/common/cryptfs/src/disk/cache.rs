@@ -78,6 +78,10 @@ impl Cache {
         self.index.contains_key(&key)
     }
 
+    pub fn holds(&self, ino: Ino, blocks: &Range<u64>) -> bool {
+        self.index.range((ino, blocks.start)..(ino, blocks.end)).count() as u64 == blocks.end - blocks.start
+    }
+
     pub fn get(&mut self, key: PageKey) -> Option<&[u8]> {
         let is_next = self.slots.get(self.next).is_some_and(|slot| slot.key == Some(key));
         let number = if is_next { self.next } else { *self.index.get(&key)? };

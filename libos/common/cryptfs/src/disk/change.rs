@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::cache::DIRTY_LIMIT;
-use super::items::ORPHAN_KEYS;
+use super::items::{ORPHAN_KEYS, inode_keys};
 use super::slots::{Keys, Slots};
 use super::space::{MAX_BLOCKS, WORD_BLOCKS};
 use super::tree::ItemKey;
@@ -39,6 +39,9 @@ impl Disk {
     pub(super) fn begin_change(&mut self, need: Need) -> Result<()> {
         self.check_no_commit()?;
         self.start_writing()?;
+        if need == Need::Name && self.blocks().avoids_waits {
+            self.tree.preload(inode_keys(self.root.next_ino))?;
+        }
         let data_blocks = if let Need::Data { offset, len, .. } = need { pieces(offset, len).count() } else { 0 };
         // The next commit gives back what an overwrite takes, so it may borrow the blocks kept for removals.
         let is_short = self.shortfall(CHANGE_BLOCKS + REMOVAL_BLOCKS + data_blocks as u64) > 0;
@@ -46,6 +49,7 @@ impl Disk {
         self.make_ready(need, data_blocks as u64)?;
         self.begin_record(data_blocks)?;
         self.edits_at_begin = self.tree.pager.edits;
+        self.avoid_waits(false);
         Ok(())
     }
 
@@ -57,7 +61,9 @@ impl Disk {
 
     /// Makes room in memory and on the device for a change to this many blocks of data.
     pub(super) fn make_ready(&mut self, need: Need, data_blocks: u64) -> Result<()> {
-        if self.cache.dirty.len() > DIRTY_LIMIT {
+        let spilled = Some(self.cache.dirty.len()).filter(|dirty| *dirty > DIRTY_LIMIT);
+        self.blocks().expect_room(spilled.unwrap_or(0) + data_blocks as usize)?;
+        if spilled.is_some() {
             self.write_dirty_pages()?;
         }
         if self.tree.pager.dirty > self.tree.pager.limit / 2 {
@@ -83,6 +89,7 @@ impl Disk {
     /// This waits for the first change, so that a run which only reads never writes.
     fn start_writing(&mut self) -> Result<()> {
         if let State::Opened { .. } = self.state {
+            self.avoid_waits(false);
             self.secure_root()?;
             self.remove_orphans()?;
         }
@@ -150,9 +157,9 @@ impl Disk {
     }
 
     fn commit_for_space(&mut self) -> Result<()> {
-        // Only a commit frees the blocks that were held for a reader.
-        self.changed |= self.blocks().space.is_held;
-        self.commit()
+        // Only a commit frees the blocks that were held for a reader who has left.
+        self.changed |= self.blocks().space.is_held && !self.blocks().device.has_readers();
+        self.commit_before_change()
     }
 
     /// Covers any shortfall by growing the file, by at least `step` blocks.

@@ -8,7 +8,7 @@ use alloc::boxed::Box;
 use super::space::Map;
 use super::{Disk, Root, RootBlock, State};
 use crate::Errno::{EBUSY, EINVAL, EIO};
-use crate::{Error, Result, Wait};
+use crate::{Error, Obstacle, Result, Wait};
 
 const SYNC_FAILED: Error = EIO.because("the host failed to store a commit: the volume is read-only until reopened");
 
@@ -35,6 +35,11 @@ impl Disk {
             next = self.continue_commit(wait())?;
         }
         Ok(())
+    }
+
+    /// Leaves the commit to the caller, if that avoids waits.
+    pub(super) fn commit_before_change(&mut self) -> Result<()> {
+        if self.changed && self.blocks().avoids_waits { self.blocks().give_up(Obstacle::Commit) } else { self.commit() }
     }
 
     pub(super) fn check_no_commit(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use super::codec::Reader;
 use super::crypto::Pointer;
 use super::items::{Item, index_of};
 use super::log::Step;
-use crate::store::pieces;
+use crate::store::{BLOCK, pieces};
 use crate::{BLOCK_SIZE, Ino, Result, Seek};
 
 /// Frees the block to which a block item points.
@@ -64,6 +64,25 @@ impl Disk {
         self.tree.pager.blocks.read(&pointer, page).inspect_err(|_| self.cache.discard(key.0, key.1..key.1 + 1))
     }
 
+    /// Loads the pointers to these bytes, and the blocks that they share with other bytes.
+    pub(super) fn preload_data(&mut self, ino: Ino, bytes: Range<u64>) -> Result<()> {
+        self.tree.preload(Item::Block.keys(ino, bytes.start / BLOCK..bytes.end.div_ceil(BLOCK)))?;
+        for edge in [bytes.start, bytes.end] {
+            let key = (ino, edge / BLOCK);
+            if edge % BLOCK != 0
+                && !self.is_cached(key)
+                && let Some(pointer) = self.pointer(key)?
+            {
+                self.load_page(key, Some(pointer), false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_cached(&mut self, key: PageKey) -> bool {
+        self.cache.contains(key) || (self.admit_arrivals() && self.cache.contains(key))
+    }
+
     pub(super) fn write_data(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<u64> {
         let mut holes_filled = 0;
         for piece in pieces(offset, data.len()) {
@@ -78,7 +97,7 @@ impl Disk {
 
     /// Writes within one block, through the cache, and says whether it was a hole.
     pub(super) fn write_page(&mut self, key: PageKey, start: usize, bytes: &[u8]) -> Result<bool> {
-        let is_cached = self.cache.contains(key) || (self.admit_arrivals() && self.cache.contains(key));
+        let is_cached = self.is_cached(key);
         if !is_cached {
             let pointer = if bytes.len() == BLOCK_SIZE { None } else { self.pointer(key)? };
             self.load_page(key, pointer, false)?;

@@ -11,7 +11,7 @@ use super::codec::Reader;
 use super::crypto::Pointer;
 use super::items::{Item, index_of};
 use crate::store::ALL_BLOCKS;
-use crate::{Ino, MAX_TRANSFER};
+use crate::{Ino, MAX_TRANSFER, Result};
 
 /// The most fetches of data at a time, counting the one that is being read. Nodes use the other buffers.
 const MAX_FETCHES: usize = 6;
@@ -43,6 +43,14 @@ impl Stream {
         (self.ino, self.fetched, self.passed, self.window) = (ino, block..block, 0, 0);
     }
 
+    /// What may be fetched during a read of these blocks, if that goes on with the stream: the next two windows.
+    fn upcoming(&self, ino: Ino, blocks: &Range<u64>) -> Option<Range<u64>> {
+        let window = self.window.max(blocks.end - blocks.start);
+        let ahead = (2 * window).min(MAX_WINDOW) + (4 * window).min(MAX_WINDOW);
+        (ino == self.ino && (self.fetched.start..=self.fetched.end).contains(&blocks.start))
+            .then(|| self.fetched.end..self.fetched.end + ahead)
+    }
+
     /// The blocks to fetch next, if it is time to.
     fn next_fetch(&mut self, wanted: u64) -> Option<Range<u64>> {
         if self.ends.len() > self.passed || self.ends.len() == MAX_FETCHES {
@@ -56,6 +64,12 @@ impl Stream {
 }
 
 impl Disk {
+    /// Loads the pointers that a read of these blocks would fetch ahead with, so that it does not give up half-way.
+    pub(super) fn preload_ahead(&mut self, ino: Ino, blocks: &Range<u64>, end_of_file: u64) -> Result<()> {
+        let Some(ahead) = self.stream.upcoming(ino, blocks) else { return Ok(()) };
+        self.tree.preload(Item::Block.keys(ino, ahead.start..ahead.end.min(end_of_file)))
+    }
+
     /// Comes before the reading of a block that is not cached, which is the first of `wanted`.
     pub(super) fn read_ahead(&mut self, (ino, block): PageKey, pointer: &Pointer, wanted: u64) {
         let stream = &mut self.stream;
@@ -77,7 +91,7 @@ impl Disk {
     }
 
     /// A node that cannot be read is reported when one of its blocks is asked for.
-    fn fetch(&mut self, ino: Ino, blocks: Range<u64>) {
+    pub(super) fn fetch(&mut self, ino: Ino, blocks: Range<u64>) {
         let count = blocks.end - blocks.start;
         if count == 1 {
             return;

@@ -12,6 +12,7 @@ use super::Disk;
 use super::blocks::{Loans, Place};
 use super::cache::PageKey;
 use super::crypto::Pointer;
+use super::items::Item;
 use crate::store::{BLOCK, Piece, ZEROS, pieces};
 use crate::{Attr, BLOCK_SIZE, CacheView, DirectSink, Ino, Remainder, Result};
 
@@ -31,6 +32,8 @@ pub type Arrivals = Arc<RwLock<Vec<Arrival>>>;
 pub struct Deferred {
     loans: Loans,
     pieces: Vec<Missing>,
+    /// The reader keeps the bytes itself, so nothing is cached or fetched ahead for it.
+    is_once: bool,
 }
 
 struct Missing {
@@ -58,7 +61,9 @@ impl Deferred {
                 let mut bytes = vec![0; BLOCK_SIZE];
                 self.loans.read(place, &pointer, &mut bytes)?;
                 target.copy_from_slice(&bytes[piece.in_block]);
-                arrivals.write().push(Arrival { key: (ino, piece.block), pointer, seen_before, bytes });
+                if !self.is_once {
+                    arrivals.write().push(Arrival { key: (ino, piece.block), pointer, seen_before, bytes });
+                }
             }
             direct.show(&buffer[offered..piece.in_buffer.end]);
             offered = piece.in_buffer.end;
@@ -74,11 +79,20 @@ impl Disk {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<CacheView>,
+        view: Option<&Arc<CacheView>>,
     ) -> Result<Option<Remainder>> {
-        let (ino, mut deferred) = (file.ino, Deferred::default());
+        let (ino, blocks) = (file.ino, offset / BLOCK..(offset + buffer.len() as u64).div_ceil(BLOCK));
+        if self.blocks().avoids_waits && !buffer.is_empty() && !self.cache.holds(ino, &blocks) {
+            self.tree.preload(Item::Block.keys(ino, blocks.clone()))?;
+            if view.is_some() {
+                self.preload_ahead(ino, &blocks, file.size.div_ceil(BLOCK))?;
+            }
+        }
+        let mut deferred = Deferred { is_once: view.is_none(), ..Deferred::default() };
         let outcome = self.read_data(ino, offset, buffer, direct, Some(&mut deferred));
-        self.cache.show(ino, offset / BLOCK..(offset + buffer.len() as u64).div_ceil(BLOCK), file.size, view);
+        if let Some(view) = view {
+            self.cache.show(ino, blocks, file.size, view);
+        }
         if deferred.pieces.is_empty() {
             return outcome.map(|()| None);
         }
@@ -111,8 +125,13 @@ impl Disk {
                 direct.pass(&ZEROS[piece.in_block], target);
                 continue;
             };
-            self.read_ahead(key, &pointer, end - piece.block);
-            let seen_before = self.cache.seen_before(key);
+            let is_once = deferred.as_ref().is_some_and(|deferred| deferred.is_once);
+            if !is_once {
+                self.read_ahead(key, &pointer, end - piece.block);
+            } else if self.blocks().needs_transfer(&pointer) {
+                self.fetch(ino, piece.block..end);
+            }
+            let seen_before = !is_once && self.cache.seen_before(key);
             if let Some(deferred) = &mut deferred
                 && let Some(place) = self.blocks().lend(&pointer, &mut deferred.loans)
             {

@@ -11,7 +11,7 @@ use super::tree::ItemKey;
 use super::{Disk, data};
 use crate::Errno::ENOSPC;
 use crate::store::{ALL_BLOCKS, EntryVisitor, Inode, Link, Need, Store};
-use crate::{Attr, CacheView, DirectSink, Error, Ino, Remainder, Result, Seek, StatFs, Wait};
+use crate::{Attr, CacheView, DirectSink, Error, Ino, Obstacle, Remainder, Result, Seek, StatFs, Wait};
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
@@ -111,6 +111,22 @@ impl Disk {
 }
 
 impl Store for Disk {
+    fn avoid_waits(&mut self, avoid: bool) {
+        self.blocks().avoids_waits = avoid;
+    }
+
+    fn take_obstacle(&mut self) -> Option<Obstacle> {
+        self.blocks().obstacle.take()
+    }
+
+    fn preload(&mut self, inode: &Inode, bytes: Range<u64>) -> Result<()> {
+        if self.blocks().avoids_waits && inode.attr.sectors > 0 {
+            self.preload_data(inode.attr.ino, bytes)
+        } else {
+            Ok(())
+        }
+    }
+
     fn inode(&mut self, ino: Ino) -> Result<Option<Inode>> {
         self.tree.get(Item::Inode.key(ino, 0))?.map(|value| items::decode_inode(ino, value)).transpose()
     }
@@ -168,7 +184,7 @@ impl Store for Disk {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<CacheView>,
+        view: Option<&Arc<CacheView>>,
     ) -> Result<Option<Remainder>> {
         self.start_reading(file, offset, buffer, direct, view)
     }

@@ -22,6 +22,7 @@ impl Overlay {
             }
             dir = ancestor.parent;
         }
+        self.avoid_waits(false);
         ancestors.iter().rev().try_for_each(|ancestor| self.publish(ancestor))?;
 
         let ino = inode.attr.ino;

@@ -16,7 +16,8 @@ use crate::image::{is_from_image, is_image_only};
 use crate::posix::Posix;
 use crate::store::{EntryVisitor, Inode, Link, Need, Store};
 use crate::{
-    Attr, CacheView, Clock, Digest, DirectSink, Image, Ino, Kind, ROOT, Remainder, Result, Seek, StatFs, Volume, Wait,
+    Attr, CacheView, Clock, Digest, DirectSink, Image, Ino, Kind, Obstacle, ROOT, Remainder, Result, Seek, StatFs,
+    Volume, Wait,
 };
 
 pub type OverlayFs = Posix<Overlay>;
@@ -92,6 +93,19 @@ impl Overlay {
 }
 
 impl Store for Overlay {
+    fn avoid_waits(&mut self, avoid: bool) {
+        self.image.avoid_waits(avoid);
+        self.volume.avoid_waits(avoid);
+    }
+
+    fn take_obstacle(&mut self) -> Option<Obstacle> {
+        self.volume.take_obstacle().or(self.image.take_obstacle())
+    }
+
+    fn preload(&mut self, inode: &Inode, bytes: Range<u64>) -> Result<()> {
+        self.volume.preload(inode, bytes)
+    }
+
     fn inode(&mut self, ino: Ino) -> Result<Option<Inode>> {
         let stored = if is_image_only(ino) { None } else { self.volume.inode(ino)? };
         match stored {
@@ -182,7 +196,7 @@ impl Store for Overlay {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<CacheView>,
+        view: Option<&Arc<CacheView>>,
     ) -> Result<Option<Remainder>> {
         self.layer(file.ino)?.start_read(file, offset, buffer, direct, view)
     }
@@ -216,7 +230,7 @@ impl Store for Overlay {
     }
 
     fn begin(&mut self, need: Need) -> Result<()> {
-        self.volume.begin(need)
+        self.volume.begin(need).map(|()| self.image.avoid_waits(false))
     }
 
     fn end(&mut self, succeeded: bool) -> Result<()> {

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::Posix;
 use crate::Errno::*;
-use crate::store::{ALL_BLOCKS, BLOCK, Inode, MAX_WRITE, Need, Store, ZEROS};
+use crate::store::{ALL_BYTES, BLOCK, Inode, MAX_WRITE, Need, Store, ZEROS};
 use crate::{BLOCK_SIZE, Error, Fallocate, Ino, MAX_FILE_SIZE, Result, Seek};
 
 const NO_MORE_DATA: Error = ENXIO.because("no data at or after this offset");
@@ -15,7 +15,7 @@ pub fn end_of(offset: u64, len: u64) -> Result<u64> {
 
 pub fn resize(store: &mut impl Store, inode: &mut Inode, size: u64) -> Result<()> {
     if size <= inode.attr.size {
-        punch(store, inode, size..ALL_BLOCKS.end * BLOCK)?;
+        punch(store, inode, size..ALL_BYTES.end)?;
     }
     inode.attr.size = size;
     Ok(())
@@ -49,7 +49,7 @@ impl<S: Store> Posix<S> {
         if data.is_empty() {
             return Ok(0);
         }
-        end_of(offset, data.len() as u64)?;
+        self.store.preload(&inode, offset..end_of(offset, data.len() as u64)?)?;
         self.make_writable(&mut inode)?;
         inode.touch(self.clock.now());
         let mut done = 0;
@@ -84,6 +84,7 @@ impl<S: Store> Posix<S> {
         }
         let mut inode = self.regular_file(ino)?;
         let end = end_of(offset, len)?;
+        self.store.preload(&inode, offset..end)?;
         self.make_writable(&mut inode)?;
         let (zero, fill, keep_size) = match mode {
             Fallocate::Allocate { keep_size } => (false, true, keep_size),

@@ -9,10 +9,10 @@ mod rename;
 use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
 use crate::Errno::*;
-use crate::store::{Inode, Need, Store};
+use crate::store::{ALL_BYTES, Inode, Need, Store};
 use crate::{
-    Attr, CacheView, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Remainder,
-    RenameMode, Result, SYMLINK_MAX, Seek, SetAttr, StatFs, Wait,
+    Attr, CacheView, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Obstacle,
+    Remainder, RenameMode, Result, SYMLINK_MAX, Seek, SetAttr, StatFs, Wait,
 };
 
 pub const NOT_FOUND: Error = ENOENT.because("no such file or directory");
@@ -55,6 +55,15 @@ impl<S: Store> Posix<S> {
 }
 
 impl<S: Store> FileSystem for Posix<S> {
+    fn avoid_waits(&mut self) {
+        self.store.avoid_waits(true);
+    }
+
+    fn take_obstacle(&mut self) -> Option<Obstacle> {
+        self.store.avoid_waits(false);
+        self.store.take_obstacle()
+    }
+
     fn lookup(&mut self, dir: Ino, name: &[u8]) -> Result<Attr> {
         let inode = match name {
             b"." => self.directory(dir)?,
@@ -77,6 +86,9 @@ impl<S: Store> FileSystem for Posix<S> {
     fn set_attr(&mut self, ino: Ino, changes: &SetAttr) -> Result<Attr> {
         let mut inode = if changes.size.is_some() { self.regular_file(ino)? } else { self.inode(ino)? };
         data::end_of(changes.size.unwrap_or(0), 0)?;
+        if let Some(size) = changes.size {
+            self.store.preload(&inode, size..ALL_BYTES.end)?;
+        }
         self.store.make_writable(&mut inode, changes.size.unwrap_or(u64::MAX))?;
         let now = self.clock.now();
         self.store.change(Need::Nothing, |store| {
@@ -113,7 +125,7 @@ impl<S: Store> FileSystem for Posix<S> {
         offset: u64,
         buffer: &mut [u8],
         direct: &mut DirectSink,
-        view: &Arc<CacheView>,
+        view: Option<&Arc<CacheView>>,
     ) -> Result<(usize, Option<Remainder>)> {
         let file = self.regular_file(ino)?.attr;
         let count = file.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
@@ -200,6 +212,8 @@ impl<S: Store> FileSystem for Posix<S> {
     }
 
     fn release(&mut self, ino: Ino) -> Result<()> {
+        // It cannot be asked for a second time.
+        self.store.avoid_waits(false);
         let count = self.open_counts.get_mut(&ino).ok_or(EINVAL.because("the file is not open"))?;
         *count -= 1;
         if *count > 0 {

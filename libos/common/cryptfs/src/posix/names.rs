@@ -2,7 +2,7 @@
 
 use super::{IS_A_DIRECTORY, NOT_A_DIRECTORY, NOT_FOUND, Posix};
 use crate::Errno::*;
-use crate::store::{Inode, Need, Store};
+use crate::store::{ALL_BYTES, Inode, Need, Store};
 use crate::{Attr, Error, Ino, Kind, NAME_MAX, NewNode, Result, SYMLINK_MAX, Timestamp};
 
 pub const NOT_EMPTY: Error = ENOTEMPTY.because("the directory is not empty");
@@ -161,6 +161,8 @@ impl<S: Store> Posix<S> {
         let survives = self.open_counts.contains_key(&ino) || (!expect_dir && nlink > 1);
         if survives {
             self.make_writable(&mut inode)?;
+        } else {
+            self.store.preload(&inode, ALL_BYTES)?;
         }
         Ok(Victim { inode, survives })
     }

@@ -6,6 +6,7 @@ mod interleaving;
 mod keys;
 mod kills;
 mod model;
+mod obstacles;
 mod overlay;
 mod salvage;
 mod samples;

@@ -19,14 +19,15 @@ pub(super) enum NewTime {
 
 impl Entry {
     /// Makes the changes that `decide` picks in view of the present attributes.
-    fn change(&self, event: Mask, decide: impl FnOnce(&Attr) -> Result<SetAttr>) -> Result<()> {
+    fn change(&self, event: Mask, decide: impl Fn(&Attr) -> Result<SetAttr>) -> Result<()> {
         self.mount().check_writable()?;
-        let mut fs = self.mount().lock();
-        let changes = decide(&self.inode.attr_in(&mut fs)?)?;
-        fs.will_change(&self.inode);
-        fs.set_attr(self.inode.ino, &changes)?;
-        inotify::report(self, event);
-        Ok(())
+        self.mount().change(|fs| {
+            let changes = decide(&self.inode.attr_in(fs)?)?;
+            fs.will_change(&self.inode);
+            fs.set_attr(self.inode.ino, &changes)?;
+            inotify::report(self, event);
+            Ok(())
+        })
     }
 
     pub(super) fn change_mode(&self, task: &Task, mode: u32) -> Result<()> {

@@ -7,7 +7,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{F_SEAL_FUTURE_WRITE, F_SEAL_GROW, F_SEAL_SHRINK, F_SEAL_WRITE};
-use occlum_fs::{BLOCK_SIZE, DirectSink, Fallocate, MAX_FILE_SIZE, SetAttr};
+use occlum_fs::{BLOCK_SIZE, CacheView, DirectSink, Fallocate, MAX_FILE_SIZE, SetAttr};
 
 use super::bounce::{self, Bounce, Step, in_steps};
 use super::inotify::{self, Mask};
@@ -23,6 +23,8 @@ use crate::signal::Signal;
 pub(super) const WRITE_SEALS: u32 = F_SEAL_WRITE | F_SEAL_FUTURE_WRITE;
 /// After this many bytes, `fallocate` lets others use the file system, and can be killed.
 const ALLOCATION_STEP: u64 = 4 << 20;
+/// A transfer of this size is done within the exit that hands it over, and not by a thread of the host's.
+const PART_READ_ONCE: usize = 128 << 10;
 const TOO_LARGE: Error = EFBIG.because("the file would be too large");
 
 impl Inode {
@@ -32,26 +34,33 @@ impl Inode {
 
     /// Reads what the file system has, whatever shared mappings hold.
     pub(super) fn read_stored(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let mut done = 0;
-        for part in buffer.chunks_mut(bounce::SIZE) {
-            let count = self.read_part(offset + done as u64, part, &mut DirectSink::none())?;
-            done += count;
-            if count < part.len() {
-                break;
-            }
-        }
-        Ok(done)
+        in_parts(offset, buffer, bounce::SIZE, |offset, part| self.read_part(offset, part, &mut DirectSink::none()))
     }
 
-    /// The file system is locked only to find the blocks that are not in view, and not while they are fetched.
+    /// The same for a caller that keeps the bytes itself. Nothing is cached, and nothing is fetched ahead.
+    pub(super) fn read_once(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        in_parts(offset, buffer, PART_READ_ONCE, |offset, part| self.fetch(offset, part, &mut DirectSink::none(), None))
+    }
+
     fn read_part(&self, offset: u64, part: &mut [u8], direct: &mut DirectSink) -> Result<usize> {
         let view = self.view.call_once(Arc::default);
-        if let Some(count) = view.read(offset, part, direct) {
-            return Ok(count);
-        }
-        let (count, remainder) = self.mount.lock_to_read().start_read(self.ino, offset, part, direct, view)?;
-        if remainder.is_none_or(|finish| finish(&mut part[..count], direct).is_ok()) {
-            return Ok(count);
+        view.read(offset, part, direct).map_or_else(|| self.fetch(offset, part, direct, Some(view)), Ok)
+    }
+
+    /// The file system is locked only to find the blocks, and not while they are fetched.
+    fn fetch(
+        &self,
+        offset: u64,
+        part: &mut [u8],
+        direct: &mut DirectSink,
+        view: Option<&Arc<CacheView>>,
+    ) -> Result<usize> {
+        let (start, (count, remainder)) = self.mount.query(|fs| {
+            let taken = direct.taken();
+            Ok((taken, fs.start_read(self.ino, offset + taken as u64, &mut part[taken..], direct, view)?))
+        })?;
+        if remainder.is_none_or(|finish| finish(&mut part[start..][..count], direct).is_ok()) {
+            return Ok(start + count);
         }
         // A block was damaged, or else replaced meanwhile, which cannot happen under the lock.
         let taken = direct.taken();
@@ -78,12 +87,13 @@ impl Inode {
         })
     }
 
-    /// Locks the file system for a change to the content.
-    pub(super) fn begin_change(&self) -> Locked {
-        let fs = self.mount.lock();
-        fs.will_change(self);
-        self.content_changed();
-        fs
+    /// Changes the content, as [`Mount::change`](super::mount::Mount::change) does.
+    pub(super) fn change<T>(&self, mut change: impl FnMut(&mut Locked) -> occlum_fs::Result<T>) -> Result<T> {
+        self.mount.change(|fs| {
+            fs.will_change(self);
+            self.content_changed();
+            Ok(change(fs)?)
+        })
     }
 
     pub(super) fn sync(&self) -> Result<()> {
@@ -138,7 +148,7 @@ impl Entry {
             let offset = start + done as u64;
             let part = bounce.part(offset, length - done);
             let taken = source.take(part)?;
-            let write = || Ok(inode.begin_change().write(inode.ino, offset, &part[..taken])?);
+            let write = || inode.change(|fs| fs.write(inode.ino, offset, &part[..taken]));
             let count = inode.object.write(offset, &part[..taken], write)?;
             Ok(Step { count, last: count < part.len() || done + count == length })
         })?;
@@ -154,7 +164,7 @@ impl Entry {
         inode.check_resizable(size)?;
         self.drop_privileges(task)?;
         let resize = SetAttr { size: Some(size), ..SetAttr::default() };
-        inode.object.discard(size..u64::MAX, || Ok(inode.begin_change().set_attr(inode.ino, &resize).map(drop)?))?;
+        inode.object.discard(size..u64::MAX, || inode.change(|fs| fs.set_attr(inode.ino, &resize).map(drop)))?;
         inotify::report(self, Mask::IN_MODIFY);
         Ok(())
     }
@@ -182,13 +192,31 @@ impl Entry {
         for start in (offset..end).step_by(step as usize) {
             sched::give_way()?;
             let length = step.min(end - start);
-            let allocate = || Ok(inode.begin_change().fallocate(inode.ino, start, length, mode)?);
+            let allocate = || inode.change(|fs| fs.fallocate(inode.ino, start, length, mode));
             if zeroes { inode.object.discard(start..start + length, allocate) } else { allocate() }?;
             sched::yield_now(task.strand());
         }
         inotify::report(self, Mask::IN_MODIFY);
         Ok(())
     }
+}
+
+/// Fills `buffer` from `offset` on, until a part comes short.
+fn in_parts(
+    offset: u64,
+    buffer: &mut [u8],
+    size: usize,
+    read: impl Fn(u64, &mut [u8]) -> Result<usize>,
+) -> Result<usize> {
+    let mut done = 0;
+    for part in buffer.chunks_mut(size) {
+        let count = read(offset + done as u64, part)?;
+        done += count;
+        if count < part.len() {
+            break;
+        }
+    }
+    Ok(done)
 }
 
 pub(super) fn check_range(offset: u64, length: usize) -> Result<()> {

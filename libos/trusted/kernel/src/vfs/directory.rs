@@ -36,12 +36,14 @@ impl Directory {
         let mut bounce = Bounce::new();
         let records = bounce.part(0, sink.remaining());
         let (mut length, mut next, mut full) = (0, *cookie, false);
-        let listed = inode.mount.lock_to_read().read_dir(inode.ino, *cookie, &mut |entry| {
-            match encode(&entry, &mut records[length..]) {
-                Some(size) => (length, next) = (length + size, entry.next),
-                None => full = true,
-            }
-            !full
+        let listed = inode.mount.query(|fs| {
+            Ok(fs.read_dir(inode.ino, next, &mut |entry| {
+                match encode(&entry, &mut records[length..]) {
+                    Some(size) => (length, next) = (length + size, entry.next),
+                    None => full = true,
+                }
+                !full
+            })?)
         });
         if length == 0 {
             listed?;

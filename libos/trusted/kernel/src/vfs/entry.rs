@@ -54,12 +54,14 @@ impl Entry {
 
     /// Creates a regular file that is in no directory, though its path shows it as `name` in this one.
     pub(super) fn create_unnamed(self: &Arc<Self>, name: &[u8], node: &NewNode) -> Result<Arc<Self>> {
-        let mut fs = self.mount().lock();
-        fs.schedule_commit();
-        let attr = fs.create_unnamed(node)?;
-        let inode = fs.inode(&attr)?;
-        inode.pin(&mut fs);
-        fs.release(attr.ino)?;
+        let inode = self.mount().change(|fs| {
+            fs.schedule_commit();
+            let attr = fs.create_unnamed(node)?;
+            let inode = fs.inode(&attr)?;
+            inode.pin(fs);
+            fs.release(attr.ino)?;
+            Ok(inode)
+        })?;
         inode.nameless.store(true, Relaxed);
         let entry = Self::new(inode, Place { parent: Some(self.clone()), name: name.into() });
         entry.mark_removed();
@@ -107,7 +109,7 @@ impl Entry {
     pub(super) fn child(self: &Arc<Self>, name: &[u8]) -> Result<Arc<Self>> {
         match self.mount().names.get(self, name) {
             Some(child) if !self.mount().medium.is_volatile() => Ok(child),
-            _ => self.child_in(&mut self.mount().lock_to_read(), name),
+            _ => self.mount().query(|fs| self.child_in(fs, name)),
         }
     }
 

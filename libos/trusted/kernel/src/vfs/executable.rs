@@ -84,7 +84,7 @@ impl ObjectFile for Executable {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.entry.inode.read_stored(offset, buffer)
+        self.entry.inode.read_once(offset, buffer)
     }
 
     fn is_in_image(&self) -> Result<bool> {

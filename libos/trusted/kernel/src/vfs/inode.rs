@@ -77,7 +77,7 @@ impl Inode {
 
     pub fn attr(&self) -> Result<Attr> {
         let known = *self.attr.lock();
-        known.map_or_else(|| self.attr_in(&mut self.mount.lock_to_read()), Ok)
+        known.map_or_else(|| self.mount.query(|fs| self.attr_in(fs)), Ok)
     }
 
     /// The same, for the holder of the file system's lock.
@@ -91,6 +91,10 @@ impl Inode {
             *self.attr.lock() = Some(attr);
         }
         Ok(attr)
+    }
+
+    pub(super) fn link_target(&self) -> Result<Vec<u8>> {
+        self.mount.query(|fs| Ok(fs.read_link(self.ino)?))
     }
 
     pub fn metadata(&self) -> Result<Metadata> {

@@ -49,17 +49,20 @@ impl Backing for MappedFile {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let inode = &self.entry.inode;
-        let mut fs = inode.begin_change();
-        let length = fs.attr(inode.ino)?.size.saturating_sub(offset).min(bytes.len() as u64);
-        Ok(fs.write_all(inode.ino, offset, &bytes[..length as usize])?)
+        inode.change(|fs| {
+            let length = fs.attr(inode.ino)?.size.saturating_sub(offset).min(bytes.len() as u64);
+            fs.write_all(inode.ino, offset, &bytes[..length as usize])
+        })
     }
 
     fn reserve(&self, offset: u64) -> Result<()> {
         let inode = &self.entry.inode;
-        let mut fs = inode.begin_change();
-        // The host may have cut its file short.
-        let length = fs.attr(inode.ino)?.size.saturating_sub(offset).clamp(1, PAGE);
-        match fs.fallocate(inode.ino, offset, length, Fallocate::Allocate { keep_size: true }).map_err(Error::from) {
+        let reserved = inode.change(|fs| {
+            // The host may have cut its file short.
+            let length = fs.attr(inode.ino)?.size.saturating_sub(offset).clamp(1, PAGE);
+            fs.fallocate(inode.ino, offset, length, Fallocate::Allocate { keep_size: true })
+        });
+        match reserved {
             // Not every file system of a host can reserve. A failed write-back then has to tell.
             Err(error) if error.errno == EOPNOTSUPP => Ok(()),
             result => result,

@@ -3,17 +3,24 @@
 //! Mounts are made at start and never go away. Whoever holds a mount's lock must not wait for a SIP's memory, whose
 //! pages may have to be read from a file.
 
+#[cfg(test)]
+mod tests;
+
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use hashbrown::HashMap;
-use occlum_fs::{Attr, FileSystem, Ino};
+use occlum_fs::{Attr, FileSystem, Ino, Obstacle};
 
 use super::cache::NameCache;
 use super::syncing::{Guard, SharedFs};
 use super::{Inode, commit, device_number};
 use crate::prelude::*;
+
+/// After this many tries an operation waits under the lock. It needs more than the cache holds, or others keep changing
+/// what it needs.
+const TRIES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
@@ -103,6 +110,48 @@ impl Mount {
             locked.release_abandoned();
         }
         locked
+    }
+
+    /// Runs `operation` under [`Self::lock`], without waiting for the disk there. If it would, it fails before it has
+    /// changed the file system, and is run again from its start.
+    pub fn change<T>(&'static self, operation: impl FnMut(&mut Locked) -> Result<T>) -> Result<T> {
+        self.attempt(Self::lock, operation)
+    }
+
+    /// The same under [`Self::lock_to_read`].
+    pub fn query<T>(&'static self, operation: impl FnMut(&mut Locked) -> Result<T>) -> Result<T> {
+        self.attempt(Self::lock_to_read, operation)
+    }
+
+    #[inline]
+    fn attempt<T>(
+        &'static self,
+        lock: fn(&'static Self) -> Locked,
+        mut operation: impl FnMut(&mut Locked) -> Result<T>,
+    ) -> Result<T> {
+        let (mut fs, mut tries_left) = (lock(self), TRIES);
+        loop {
+            if tries_left > 0 {
+                fs.avoid_waits();
+                tries_left -= 1;
+            }
+            let result = operation(&mut fs);
+            let Some(obstacle) = fs.take_obstacle() else { return result };
+            drop(fs);
+            fs = match obstacle {
+                Obstacle::Disk(wait) => {
+                    if wait().is_err() {
+                        tries_left = 0;
+                    }
+                    if result.is_ok() {
+                        return result;
+                    }
+                    lock(self)
+                }
+                Obstacle::Commit if result.is_ok() => return result,
+                Obstacle::Commit => Locked { mount: self, fs: self.fs.commit_once()? },
+            };
+        }
     }
 
     /// Frees the files that have neither a name nor a user any more.

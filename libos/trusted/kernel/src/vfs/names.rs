@@ -1,5 +1,5 @@
 //! Giving files names and taking them away. Each operation checks and acts under one hold of the file system's lock,
-//! and refuses in Linux's order.
+//! and refuses in Linux's order. One that would wait for the disk starts again, with its checks.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -49,12 +49,11 @@ pub(super) fn check_kind(file: &Entry, expect_dir: bool) -> Result<()> {
 }
 
 impl Walk<'_> {
-    /// Locks the file system, if the last name can be given to a file of this kind, which passes `check`.
-    fn begin_adding(&self, kind: Kind, check: impl FnOnce(&mut Locked) -> Result<()>) -> Result<Locked> {
+    /// Checks that the last name can be given to a file of this kind, which passes `check`.
+    fn check_addable(&self, fs: &mut Locked, kind: Kind, check: impl FnOnce(&mut Locked) -> Result<()>) -> Result<()> {
         if !self.has_ordinary_name() {
             return Err(EXISTS);
         }
-        let mut fs = self.dir.mount().lock();
         let allowed = |fs: &mut Locked| {
             check_length(self.name())?;
             if self.has_trailing_slash() && kind != Kind::Directory {
@@ -73,10 +72,7 @@ impl Walk<'_> {
                 _ => Ok(()),
             }
         };
-        match allowed(&mut fs) {
-            Ok(()) => Ok(fs),
-            Err(error) => Err(self.unless_it_exists(&mut fs, error)),
-        }
+        allowed(fs).map_err(|error| self.unless_it_exists(fs, error))
     }
 
     /// `EEXIST` comes before every other refusal. If there is none, the file system finds that out, which saves a
@@ -86,25 +82,33 @@ impl Walk<'_> {
     }
 
     /// Creates a file under the last name.
-    pub fn create(&self, mut node: NewNode) -> Result<Arc<Entry>> {
-        let mut fs = self.begin_adding(node.kind, |_| Ok(()))?;
+    pub fn create(&self, node: NewNode) -> Result<Arc<Entry>> {
+        self.dir.mount().change(|fs| self.create_in(fs, node))
+    }
+
+    fn create_in(&self, fs: &mut Locked, mut node: NewNode) -> Result<Arc<Entry>> {
+        self.check_addable(fs, node.kind, |_| Ok(()))?;
         if !self.who.is_root() {
             if matches!(node.kind, Kind::CharDevice | Kind::BlockDevice) {
-                return Err(self.unless_it_exists(&mut fs, EPERM.because("only root may create a device")));
+                return Err(self.unless_it_exists(fs, EPERM.because("only root may create a device")));
             }
-            self.who.inherit_group(&self.dir.inode.attr_in(&mut fs)?, &mut node);
+            self.who.inherit_group(&self.dir.inode.attr_in(fs)?, &mut node);
         }
-        self.dir.create_in(&mut fs, self.name(), &node)
+        self.dir.create_in(fs, self.name(), &node)
     }
 
     /// Gives `file` the last name too.
     pub fn link(&self, file: &Arc<Inode>) -> Result<()> {
-        let mut fs = self.begin_adding(Kind::Regular, |fs| match file.mount.is(fs.mount) {
+        self.dir.mount().change(|fs| self.link_in(fs, file))
+    }
+
+    fn link_in(&self, fs: &mut Locked, file: &Arc<Inode>) -> Result<()> {
+        self.check_addable(fs, Kind::Regular, |fs| match file.mount.is(fs.mount) {
             true => self.who.check_linkable(&file.attr_in(fs)?),
             false => Err(EXDEV.because("the two paths are on different mounts")),
         })?;
         if file.nameless.load(Relaxed) && !file.linkable.load(Relaxed) && !file.is_dir() {
-            return Err(self.unless_it_exists(&mut fs, ENOENT.because("the file has been removed")));
+            return Err(self.unless_it_exists(fs, ENOENT.because("the file has been removed")));
         }
         fs.will_change(file);
         fs.will_change(&self.dir.inode);
@@ -131,17 +135,18 @@ impl Walk<'_> {
 
     fn remove(&self, expect_dir: bool) -> Result<()> {
         self.dir.mount().check_writable()?;
-        let mut fs = self.dir.mount().lock();
-        let file = self.dir.child_in(&mut fs, self.name())?;
-        if self.has_trailing_slash() && !expect_dir {
-            return file.check_directory().and(Err(IS_A_DIRECTORY));
-        }
-        check_removable(&mut fs, &self.who, &self.dir, &file)?;
-        check_kind(&file, expect_dir)?;
-        if !file.mount().is(fs.mount) {
-            return Err(MOUNT_POINT);
-        }
-        self.dir.remove_in(&mut fs, self.name(), file)
+        self.dir.mount().change(|fs| {
+            let file = self.dir.child_in(fs, self.name())?;
+            if self.has_trailing_slash() && !expect_dir {
+                return file.check_directory().and(Err(IS_A_DIRECTORY));
+            }
+            check_removable(fs, &self.who, &self.dir, &file)?;
+            check_kind(&file, expect_dir)?;
+            if !file.mount().is(fs.mount) {
+                return Err(MOUNT_POINT);
+            }
+            self.dir.remove_in(fs, self.name(), file)
+        })
     }
 }
 

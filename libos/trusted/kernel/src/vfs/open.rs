@@ -115,11 +115,12 @@ fn find_or_create(walk: &Walk, perm: u16, exclusive: bool) -> Result<(Arc<Entry>
 
 fn create_temporary(who: &Identity, dir: &Arc<Entry>, perm: u16) -> Result<Arc<Entry>> {
     let mut node = who.new_node(Kind::Regular, perm);
-    let mut fs = dir.mount().lock();
-    check_editable(&mut fs, who, dir)?;
-    fs.check_writable(dir.inode.ino)?;
-    who.inherit_group(&dir.inode.attr_in(&mut fs)?, &mut node);
-    drop(fs);
+    let parent = dir.mount().query(|fs| {
+        check_editable(fs, who, dir)?;
+        fs.check_writable(dir.inode.ino)?;
+        dir.inode.attr_in(fs)
+    })?;
+    who.inherit_group(&parent, &mut node);
     dir.create_unnamed(b"#unnamed", &node)
 }
 

@@ -73,7 +73,7 @@ impl File for RegularFile {
         let find = |target| {
             let start = u64::try_from(offset).map_err(|_| ENXIO.because("the offset is negative"))?;
             inode.object.before_read(start..u64::MAX)?;
-            Ok::<_, Error>(inode.mount.lock_to_read().seek(inode.ino, start, target)?)
+            inode.mount.query(|fs| Ok(fs.seek(inode.ino, start, target)?))
         };
         let mut position = self.offset.lock();
         *position = match whence {

@@ -33,21 +33,22 @@ pub(super) fn rename(from: &Walk, to: &Walk, mode: RenameMode) -> Result<()> {
     }
     mount.check_writable()?;
 
-    let mut fs = mount.lock();
-    let source = from.dir.child_in(&mut fs, from.name())?;
-    let target = match to.dir.child_in(&mut fs, to.name()) {
-        Ok(_) if mode == RenameMode::NoReplace => return Err(EXISTS),
-        Err(error) if error.errno == ENOENT && mode != RenameMode::Exchange && !to.dir.is_removed() => None,
-        found => Some(found?),
-    };
-    let rename = Rename { from, to, mode, source, target };
-    rename.check_shape()?;
-    rename.check_slashes()?;
-    if rename.target.as_ref().is_some_and(|target| Arc::ptr_eq(&target.inode, &rename.source.inode)) {
-        return Ok(());
-    }
-    rename.check_allowed(&mut fs)?;
-    rename.perform(&mut fs)
+    mount.change(|fs| {
+        let source = from.dir.child_in(fs, from.name())?;
+        let target = match to.dir.child_in(fs, to.name()) {
+            Ok(_) if mode == RenameMode::NoReplace => return Err(EXISTS),
+            Err(error) if error.errno == ENOENT && mode != RenameMode::Exchange && !to.dir.is_removed() => None,
+            found => Some(found?),
+        };
+        let rename = Rename { from, to, mode, source, target };
+        rename.check_shape()?;
+        rename.check_slashes()?;
+        if rename.target.as_ref().is_some_and(|target| Arc::ptr_eq(&target.inode, &rename.source.inode)) {
+            return Ok(());
+        }
+        rename.check_allowed(fs)?;
+        rename.perform(fs)
+    })
 }
 
 impl Rename<'_> {

@@ -35,6 +35,10 @@ impl SharedFs {
         self.is_committing.load(SeqCst)
     }
 
+    pub fn commits(&self) -> u64 {
+        self.commits.load(SeqCst)
+    }
+
     /// Takes the lock, perhaps in the middle of a commit.
     #[inline]
     pub fn lock_to_read(&self) -> Guard<'_> {
@@ -69,10 +73,15 @@ impl SharedFs {
     /// Makes the changes so far durable by a commit, its own or another's. If the file system has none to make,
     /// `otherwise` does what is needed, under the lock.
     pub fn sync(&self, otherwise: impl FnOnce(&mut dyn FileSystem) -> occlum_fs::Result<()>) -> Result<()> {
-        let before = self.commits.load(SeqCst);
-        let is_covered = || self.commits.load(SeqCst) != before;
-        let mut fs = self.commit_unless(is_covered)?;
-        if is_covered() { Ok(()) } else { Ok(otherwise(&mut **fs)?) }
+        let before = self.commits();
+        let mut fs = self.commit_unless(|| self.commits() != before)?;
+        if self.commits() != before { Ok(()) } else { Ok(otherwise(&mut **fs)?) }
+    }
+
+    /// Takes the lock after a commit, its own or another's, or when there is nothing to commit.
+    pub fn commit_once(&self) -> occlum_fs::Result<Guard<'_>> {
+        let before = self.commits();
+        self.commit_unless(|| self.commits() != before)
     }
 
     /// Takes the lock at a moment when every change is committed, or when `is_needless` holds.

@@ -228,7 +228,7 @@ impl<'a> Walk<'a> {
         let link = match link.mount().medium {
             Medium::Proc => proc().follow_link(self.task, link.inode.ino)?,
             Medium::Host => Link::Path(self.enter_host_link(link)?),
-            _ => Link::Path(link.mount().lock_to_read().read_link(link.inode.ino)?),
+            _ => Link::Path(link.inode.link_target()?),
         };
         let rest = &self.path[self.name.end..];
         let mut path = match link {
@@ -253,7 +253,7 @@ impl<'a> Walk<'a> {
     /// Confines the walk to the link's mount, and gives the target as a path from `dir`.
     fn enter_host_link(&mut self, link: &Arc<Entry>) -> Result<Vec<u8>> {
         self.confined = Some(link.mount());
-        let target = link.mount().lock_to_read().read_link(link.inode.ino)?;
+        let target = link.inode.link_target()?;
         if !target.starts_with(b"/") {
             return Ok(target);
         }
@@ -268,9 +268,9 @@ pub(super) fn read_link(task: &Task, link: &Arc<Entry>) -> Result<Vec<u8>> {
     match link.mount().medium {
         Medium::Proc => proc().link_text(task, link.inode.ino),
         Medium::Host => {
-            let target = link.mount().lock_to_read().read_link(link.inode.ino)?;
+            let target = link.inode.link_target()?;
             host_links::check_readable(link, &target, &task.process.directories.root()?).and(Ok(target))
         }
-        _ => Ok(link.mount().lock_to_read().read_link(link.inode.ino)?),
+        _ => link.inode.link_target(),
     }
 }

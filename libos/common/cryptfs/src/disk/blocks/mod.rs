@@ -7,6 +7,7 @@
 mod batch;
 mod incoming;
 mod loans;
+mod obstacles;
 mod outgoing;
 
 use alloc::{boxed::Box, vec::Vec};
@@ -14,13 +15,16 @@ use core::ops::Range;
 
 use self::incoming::Incoming;
 pub use self::loans::{Loans, Place};
+use self::obstacles::Decrypted;
 use self::outgoing::Outgoing;
 use super::codec::MALFORMED;
 use super::crypto::{KeySource, Pointer};
 use super::space::{MAX_BLOCKS, Space};
 use crate::Errno::ENOSPC;
 use crate::device::WAITING_BUFFER;
-use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, Direction, MAX_TRANSFER, OUTGOING_BUFFERS, Result, Run, Wait};
+use crate::{
+    BLOCK_SIZE, BUFFERS, Block, BlockDevice, Direction, MAX_TRANSFER, OUTGOING_BUFFERS, Obstacle, Result, Run, Wait,
+};
 
 const INCOMING_BUFFERS: Range<usize> = OUTGOING_BUFFERS.end..BUFFERS;
 
@@ -34,6 +38,9 @@ pub struct Blocks {
     sealed: Box<Block>,
     /// The outcome of the last write of a root, or none while that is under way.
     root_written: Option<Result<()>>,
+    pub avoids_waits: bool,
+    pub obstacle: Option<Obstacle>,
+    decrypted: Decrypted,
 }
 
 impl Blocks {
@@ -47,6 +54,9 @@ impl Blocks {
             incoming,
             sealed: Box::new([0; BLOCK_SIZE]),
             root_written: Some(Ok(())),
+            avoids_waits: false,
+            obstacle: None,
+            decrypted: Decrypted::default(),
         }
     }
 
@@ -60,6 +70,12 @@ impl Blocks {
         if pointer.is_unwritten() {
             block.fill(0);
             return Ok(());
+        }
+        if self.avoids_waits {
+            if self.take_decrypted(pointer, block) {
+                return Ok(());
+            }
+            self.expect([*pointer].into_iter())?;
         }
         if let Some((buffer, position)) = self.outgoing.find(address) {
             self.device.get(buffer, position, block);

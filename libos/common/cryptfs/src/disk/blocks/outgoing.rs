@@ -3,8 +3,9 @@
 //! A batch keeps its blocks until the device has written them all, so a write that fails loses nothing. The device may
 //! reorder batches, so one is not started while an older one still holds any of its addresses.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::batch::Batch;
 use crate::{Block, BlockDevice, Direction, MAX_TRANSFER, Result};
@@ -13,6 +14,8 @@ pub struct Outgoing {
     filling: Batch,
     /// The oldest comes first. An empty one is free.
     started: Vec<Batch>,
+    /// Set by whoever has watched the oldest being written. It is only a hint.
+    pub is_oldest_written: Arc<AtomicBool>,
 }
 
 /// Sees a batch written, and empties it. A failure from a while ago may have passed, so that batch gets another try.
@@ -27,7 +30,8 @@ fn settle(batch: &mut Batch, device: &mut dyn BlockDevice) -> Result<()> {
 
 impl Outgoing {
     pub fn new(buffers: Range<usize>) -> Self {
-        Self { filling: Batch::new(buffers.start), started: buffers.skip(1).map(Batch::new).collect() }
+        let filling = Batch::new(buffers.start);
+        Self { filling, started: buffers.skip(1).map(Batch::new).collect(), is_oldest_written: Arc::default() }
     }
 
     /// The buffer and position of the last block that was written to an address, if the device may not have it yet.
@@ -42,6 +46,12 @@ impl Outgoing {
         device.put(self.filling.buffer, position, block);
     }
 
+    /// The buffer whose write [`make_room`](Self::make_room) would wait for, to fill it again.
+    pub fn buffer_in_the_way(&self, blocks: usize) -> Option<usize> {
+        let is_full = self.filling.len() + blocks > MAX_TRANSFER && !self.started.iter().any(Batch::is_empty);
+        (is_full && !self.is_oldest_written.load(Relaxed)).then(|| self.started[0].buffer)
+    }
+
     pub fn make_room(&mut self, device: &mut dyn BlockDevice, blocks: usize) -> Result<()> {
         if self.filling.len() + blocks <= MAX_TRANSFER {
             return Ok(());
@@ -53,6 +63,7 @@ impl Outgoing {
         self.filling.start(device, Direction::Write);
         let full = core::mem::replace(&mut self.filling, self.started.remove(reused));
         self.started.push(full);
+        self.is_oldest_written.store(false, Relaxed);
         Ok(())
     }
 

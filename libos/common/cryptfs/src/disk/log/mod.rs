@@ -26,6 +26,8 @@ const GROWTH: u64 = 1 << 20;
 /// Bounds what a change logs for each block of data, and for all else.
 const BYTES_PER_BLOCK: usize = BLOCK_SIZE + 64;
 const OTHER_BYTES: usize = 4 * BYTES_PER_BLOCK;
+/// A change that can give up finds the log full this much earlier, so that those which cannot seldom do.
+const HEADROOM: usize = 64 * BYTES_PER_BLOCK;
 
 pub struct Log {
     pub is_on: bool,
@@ -89,7 +91,8 @@ impl Disk {
     pub(super) fn begin_record(&mut self, data_blocks: usize) -> Result<()> {
         self.log.record.truncate(PREFIX);
         self.log.has_blocks = false;
-        let bytes = data_blocks * BYTES_PER_BLOCK + OTHER_BYTES;
+        let headroom = if self.blocks().avoids_waits { HEADROOM } else { 0 };
+        let bytes = data_blocks * BYTES_PER_BLOCK + OTHER_BYTES + headroom;
         if !self.log.is_on || self.log.has_room(bytes) { Ok(()) } else { self.extend_log(bytes) }
     }
 
@@ -101,7 +104,7 @@ impl Disk {
             return Ok(());
         }
         // This also empties the outgoing buffers, which a new file replaces.
-        self.commit()?;
+        self.commit_before_change()?;
         let blocks = &mut self.tree.pager.blocks;
         let salt = blocks.keys.secret("log salt", &[]);
         if self.log.reserve(blocks.device.as_mut(), Cursor::FIRST, bytes)

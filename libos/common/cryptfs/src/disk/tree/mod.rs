@@ -45,6 +45,14 @@ impl Tree {
         Ok(node.keys.binary_search(&key).ok().map(|index| node.value(index)))
     }
 
+    /// Loads the leaves with these keys, as far as a quarter of the limit allows.
+    pub fn preload(&mut self, keys: Range<ItemKey>) -> Result<()> {
+        self.trim();
+        let mut allowance = self.pager.limit / 4;
+        let root = self.pager.load(&mut self.root, None)?;
+        if root.is_leaf() { Ok(()) } else { preload(&mut self.pager, root, &keys, &mut allowance) }
+    }
+
     /// Starts to fetch the leaves with these keys, as far as they have one parent.
     pub fn fetch_leaves(&mut self, keys: Range<ItemKey>) -> Result<()> {
         let mut node = self.pager.load(&mut self.root, None)?;
@@ -59,8 +67,7 @@ impl Tree {
             let count = children.len().min(BRANCHES_AHEAD).min(self.pager.limit / 4);
             let Some(first) = children.first() else { break };
             if first.node.is_none() {
-                self.pager.prefetch(&children[..count]);
-                children[..count].iter_mut().try_for_each(|child| self.pager.load(child, Some(level)).map(drop))?;
+                self.pager.load_all(&mut children[..count], level)?;
             }
             node = self.pager.load(&mut children[0], Some(level))?;
         }
@@ -128,6 +135,23 @@ impl Tree {
             }
         }
     }
+}
+
+fn preload(pager: &mut Pager, branch: &mut Node, keys: &Range<ItemKey>, allowance: &mut usize) -> Result<()> {
+    let (level, span) = (branch.level, branch.span(keys));
+    let children = &mut branch.children[span];
+    if level == 1 {
+        let count = children.len().min(*allowance);
+        *allowance -= count;
+        return pager.load_all(&mut children[..count], level);
+    }
+    for child in children {
+        if *allowance > 0 {
+            let below = pager.load(child, Some(level))?;
+            preload(pager, below, keys, allowance)?;
+        }
+    }
+    Ok(())
 }
 
 fn scan(
@@ -228,11 +252,10 @@ fn remove(
     result
 }
 
-/// Merges the child at `index` with a neighbour if it is under a quarter full and the two fit with room to spare.
+/// Merges the child at `index` with a loaded neighbour if it is under a quarter full and the two fit easily.
 fn merge_sparse(pager: &mut Pager, parent: &mut Node, index: usize) {
-    let level = Some(parent.level);
-    // A neighbour that cannot be read is left for whoever needs its items to report.
-    let mut size = |index: usize| pager.load(parent.children.get_mut(index)?, level).ok().map(|node| node.size());
+    // A merge is not worth a wait for the device in the middle of a change.
+    let size = |index: usize| parent.children.get(index)?.node.as_ref().map(|node| node.size());
     let Some(own) = size(index).filter(|size| *size < CAPACITY / 4) else { return };
     let mut neighbours = index.checked_sub(1).into_iter().chain([index + 1]);
     let Some(other) = neighbours.find(|other| size(*other).is_some_and(|size| own + size <= CAPACITY * 3 / 4)) else {

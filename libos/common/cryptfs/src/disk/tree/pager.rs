@@ -7,6 +7,7 @@ use super::ItemKey;
 use super::node::{Child, Node};
 use crate::disk::blocks::Blocks;
 use crate::disk::codec::MALFORMED;
+use crate::disk::crypto::Pointer;
 use crate::{BLOCK_SIZE, Error, Result};
 
 pub struct Pager {
@@ -20,6 +21,10 @@ pub struct Pager {
     /// If a scan is to pass over the nodes that cannot be read: how many it has met.
     pub skipped: Option<u64>,
     block: Vec<u8>,
+}
+
+fn unloaded(children: &[Child]) -> impl Iterator<Item = Pointer> {
+    children.iter().filter(|child| child.node.is_none()).filter_map(|child| child.stored)
 }
 
 impl Pager {
@@ -56,7 +61,19 @@ impl Pager {
 
     /// Starts to fetch those that are not loaded.
     pub fn prefetch(&mut self, children: &[Child]) {
-        self.blocks.prefetch(children.iter().filter(|child| child.node.is_none()).filter_map(|child| child.stored));
+        self.blocks.prefetch(unloaded(children));
+    }
+
+    /// Loads the children of a branch at level `above`, with one transfer.
+    #[inline]
+    pub fn load_all(&mut self, children: &mut [Child], above: u8) -> Result<()> {
+        if unloaded(children).next().is_some() {
+            match self.blocks.avoids_waits {
+                true => self.blocks.expect(unloaded(children))?,
+                false => self.prefetch(children),
+            }
+        }
+        children.iter_mut().try_for_each(|child| self.load(child, Some(above)).map(drop))
     }
 
     pub fn adopt(&mut self, node: Node) -> Child {

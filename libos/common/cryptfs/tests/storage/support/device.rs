@@ -32,6 +32,8 @@ pub struct Counts {
     pub stalls: u64,
     /// Transfers that had blocks left to move when the device itself was asked to finish them.
     pub waits: u64,
+    /// Transfers that the device itself was asked to finish, and that nobody had waited for without it.
+    pub unwatched: u64,
 }
 
 #[derive(Default)]
@@ -105,11 +107,12 @@ struct Transfer {
     /// The position in the buffer and the address of each block that has not moved yet.
     waiting: Vec<(usize, usize)>,
     result: Result<()>,
+    is_watched: bool,
 }
 
 impl Buffer {
     fn move_blocks(&mut self, state: &mut State, count: usize) {
-        let Some(Transfer { direction, waiting, result }) = &mut self.transfer else { return };
+        let Some(Transfer { direction, waiting, result, .. }) = &mut self.transfer else { return };
         for (position, address) in waiting.drain(waiting.len().saturating_sub(count)..) {
             match (*direction, state.blocks.get(address)) {
                 (Direction::Read, None) => *result = Err(Errno::EIO.because("past the end")),
@@ -231,7 +234,7 @@ impl BlockDevice for Device {
         self.rng.shuffle(&mut waiting);
         let result = state.admit(direction == Direction::Write).inspect_err(|_| waiting.clear());
         let mut buffers = self.buffers.lock().unwrap();
-        assert!(buffers[buffer].transfer.replace(Transfer { direction, waiting, result }).is_none());
+        assert!(buffers[buffer].transfer.replace(Transfer { direction, waiting, result, is_watched: false }).is_none());
         self.just_started = Some(buffer);
         for buffer in &mut *buffers {
             buffer.move_blocks(&mut state, (1 << self.rng.u32(..=MAX_TRANSFER.ilog2())) - 1);
@@ -244,7 +247,9 @@ impl BlockDevice for Device {
         let buffer = &mut self.buffers()[buffer];
         state.counts.waits += u64::from(buffer.transfer.as_ref().is_some_and(|transfer| !transfer.waiting.is_empty()));
         buffer.move_blocks(&mut state, MAX_TRANSFER);
-        buffer.transfer.take().expect("a transfer was started").result
+        let transfer = buffer.transfer.take().expect("a transfer was started");
+        state.counts.unwatched += u64::from(!transfer.is_watched);
+        transfer.result
     }
 
     fn watch(&mut self, buffer: usize) -> Option<Box<dyn occlum_cryptfs::Transfer>> {
@@ -267,7 +272,9 @@ impl occlum_cryptfs::Transfer for Watch {
         let mut state = self.device.state();
         let buffer = &mut self.device.buffers()[self.buffer];
         buffer.move_blocks(&mut state, MAX_TRANSFER);
-        buffer.transfer.as_ref().map_or(Ok(()), |transfer| transfer.result)
+        let Some(transfer) = &mut buffer.transfer else { return Ok(()) };
+        transfer.is_watched = true;
+        transfer.result
     }
 
     fn get(&mut self, index: usize, block: &mut [u8; BLOCK_SIZE]) {

@@ -4,6 +4,7 @@ pub mod device;
 pub mod linux;
 pub mod ops;
 pub mod reader;
+pub mod retrying;
 pub mod snapshot;
 
 use std::cell::Cell;

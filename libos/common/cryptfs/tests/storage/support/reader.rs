@@ -31,7 +31,7 @@ impl Read {
         read.was_in_view = in_view.is_some();
         (read.count, read.remainder) = match in_view {
             Some(count) => (count, None),
-            None => read.with_sink(|buffer, sink| fs.start_read(ino, offset, buffer, sink, view)).unwrap(),
+            None => read.with_sink(|buffer, sink| fs.start_read(ino, offset, buffer, sink, Some(view))).unwrap(),
         };
         read
     }
