@@ -29,6 +29,7 @@ pub(crate) struct HostEvents;
 
 impl EventSource for HostEvents {
     fn poll(&self) {
+        hostio::reap();
         hostio::keep_moving();
         match host::take_events().hint() {
             0 => {}

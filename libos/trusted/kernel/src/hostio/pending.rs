@@ -2,7 +2,7 @@
 
 use super::{Completion, Op, Ticket};
 use crate::base::*;
-use crate::sched::{Interruptible, WaitQueue};
+use crate::sched::{self, Interruptible, WaitQueue};
 use crate::time::Deadline;
 
 #[derive(Default)]
@@ -44,12 +44,29 @@ impl Pending {
     /// Waits, whatever signals arrive.
     pub fn wait(self) -> Completion {
         self.hurry();
+        self.sleep()
+    }
+
+    /// The same for an operation that a thread of the host's does, as it does a disk's writes and syncs. If every other
+    /// virtual CPU is busy, this one sleeps at once. Looking for work first would push that thread onto a busy core.
+    pub fn wait_for_host_thread(self) -> Completion {
+        if !sched::is_only_cpu_without_work() {
+            return self.wait();
+        }
+        super::reap();
+        if self.mailbox.completion.lock().is_none() {
+            super::rings::leave_for_idle();
+        }
+        self.sleep()
+    }
+
+    fn sleep(self) -> Completion {
         let Mailbox { completion, filled } = &*self.mailbox;
         let ready = completion.lock().take();
         ready.unwrap_or_else(|| {
             let completion = filled.wait_uninterruptibly(Deadline::NEVER, || completion.lock().take());
             // The caller may be in the middle of another wait, whose notification this one has taken.
-            crate::sched::current().unpark();
+            sched::current().unpark();
             completion.expect("there is no deadline")
         })
     }

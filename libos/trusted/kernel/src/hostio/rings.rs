@@ -62,6 +62,9 @@ static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
 static WANTED_SINCE: AtomicU64 = AtomicU64::new(0);
 /// How many sends have not completed.
 static SENDS: AtomicUsize = AtomicUsize::new(0);
+/// An operation is queued for [`idle`] to hand over, and this many virtual CPUs sleep in the host after doing that.
+static LEFT_FOR_IDLE: AtomicBool = AtomicBool::new(false);
+static LISTENERS: AtomicUsize = AtomicUsize::new(0);
 
 /// Names an operation, for [`cancel`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +108,7 @@ impl Rings {
         loop {
             let mut ring = self.ring.lock();
             WANTED_SINCE.store(0, Relaxed);
+            LEFT_FOR_IDLE.store(false, Relaxed);
             ring.publish().unwrap_or_else(stop);
             let is_last = !ring.has_backlog();
             drop(ring);
@@ -228,11 +232,19 @@ pub(super) fn flush_if_queued() {
     }
 }
 
-/// For a virtual CPU that has other work: takes what has completed, and makes an exit if one is overdue.
+/// Leaves what is queued to the exit in which the caller's virtual CPU is about to sleep.
+pub(super) fn leave_for_idle() {
+    LEFT_FOR_IDLE.store(has_news_for_host(), Relaxed);
+}
+
+/// For a virtual CPU that has other work: makes an exit if one is overdue, and takes what has completed. It leaves that
+/// to one that sleeps for it, or else the strand that it wakes would want this virtual CPU.
 #[inline]
 pub fn keep_moving() {
     let Some(rings) = RINGS.get() else { return };
-    reap();
+    if LISTENERS.load(Relaxed) == 0 {
+        reap();
+    }
     match WANTED_SINCE.load(Relaxed) {
         0 if rings.gauge.holds_back() => want_exit(),
         0 => {}
@@ -250,6 +262,11 @@ pub fn has_news_for_host() -> bool {
 pub fn idle(deadline: u64) {
     match RINGS.get() {
         Some(_) if HAS_REFUSED.load(SeqCst) => {}
+        Some(rings) if LEFT_FOR_IDLE.load(Relaxed) => {
+            LISTENERS.fetch_add(1, Relaxed);
+            rings.hand_over(Call::Idle, deadline);
+            LISTENERS.fetch_sub(1, Relaxed);
+        }
         Some(rings) => rings.hand_over(Call::Idle, deadline),
         // If the host returns early, the caller only comes back.
         None => drop(host::call(Call::Idle, [deadline, 0, 0, 0], 0)),

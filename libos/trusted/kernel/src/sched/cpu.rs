@@ -118,6 +118,11 @@ pub fn wake_one_cpu() {
     wake_one_of(u64::MAX);
 }
 
+/// Whether this virtual CPU will be the only idle one if its strand sleeps now.
+pub fn is_only_cpu_without_work() -> bool {
+    IDLE.is_empty() && !queue::has_waiting()
+}
+
 /// Attends to what does not depend on any strand running.
 fn poll(now: u64) {
     timer::fire_timers(now);

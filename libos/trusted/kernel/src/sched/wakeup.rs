@@ -75,6 +75,10 @@ impl IdleCpus {
         Self { searching: AtomicU64::new(0), sleeping: AtomicU64::new(0) }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.searching.load(Relaxed) | self.sleeping.load(Relaxed) == 0
+    }
+
     /// For a caller that has just queued work: which of `cpus` it must wake, if any.
     #[inline]
     pub fn choose(&self, cpus: u64) -> Option<u32> {

@@ -103,7 +103,11 @@ impl Part {
 
     fn finish(mut self, fd: Fd, buffer: &Buffer, mut pending: Pending) -> cryptfs::Result<()> {
         loop {
-            let count = pending.wait().result.map_err(host_error)?;
+            let completion = match self.direction {
+                Direction::Read => pending.wait(),
+                Direction::Write => pending.wait_for_host_thread(),
+            };
+            let count = completion.result.map_err(host_error)?;
             if count == 0 {
                 return Err(cryptfs::Errno::EIO.because("a block lies past the end of the host's file"));
             }

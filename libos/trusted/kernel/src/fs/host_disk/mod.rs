@@ -118,7 +118,7 @@ impl BlockDevice for HostDisk {
     fn start_sync(&mut self) -> Wait {
         // Without io_uring even the submission waits for the disk, so that too is left to the caller.
         let fd = self.fd;
-        Box::new(move || hostio::run(Op::Sync { fd }).result.map(drop).map_err(host_error))
+        Box::new(move || hostio::start(Op::Sync { fd }).wait_for_host_thread().result.map(drop).map_err(host_error))
     }
 
     fn cipher(&self) -> &dyn Cipher {
