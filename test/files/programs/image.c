@@ -27,7 +27,7 @@ int main(void) {
   FAILS(rename("/empty", "/tmp/empty"), EXDEV);
   FAILS(creat("/dev/pts/7", 0600), EPERM);
   FAILS(unlink("/proc/self"), EPERM);
-  FAILS(open("/proc/self/comm", O_WRONLY), EACCES);
+  FAILS(open("/proc/self/status", O_WRONLY), EACCES);
 
   FAILS(setxattr("/empty", "user.name", "", 0, 0), EOPNOTSUPP);
   FAILS(lgetxattr("/missing", "user.name", NULL, 0), ENOENT);

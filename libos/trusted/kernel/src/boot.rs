@@ -56,6 +56,7 @@ pub(crate) fn register() {
     mm::register_oom_killer(process::oom::make_room_for);
     process::oom::register_reporter(command::service::warn_client);
     vfs::register_fifos(ipc::pipe::open_fifo);
+    ipc::mqueue::register_mailboxes(net::mailbox_of);
     vfs::devices::register_memory_devices();
     tty::register_drivers();
     identity::register_driver();

@@ -2,6 +2,6 @@
 
 pub use crate::arg::{UserPtr, UserStr};
 pub use crate::base::*;
-pub use crate::process::{Pid, Task};
+pub use crate::process::{Capability, Pid, Task};
 pub use crate::sched::{Interruptible, Mutex, WaitQueue};
 pub use crate::time::Deadline;

@@ -11,30 +11,43 @@ use crate::{process, time};
 
 /// The Linux whose behaviour programs can expect.
 pub const RELEASE: &str = "6.1.0-occlum";
+pub const VERSION: &str = concat!("Occlum ", env!("CARGO_PKG_VERSION"));
 const MAX_NAME: usize = 64;
 
 static HOST_NAME: SpinLock<Option<Vec<u8>>> = SpinLock::new(None);
+static DOMAIN_NAME: SpinLock<Option<Vec<u8>>> = SpinLock::new(None);
 
 pub fn host_name() -> Vec<u8> {
     HOST_NAME.lock().clone().unwrap_or_else(|| b"occlum".to_vec())
 }
 
+pub fn domain_name() -> Vec<u8> {
+    DOMAIN_NAME.lock().clone().unwrap_or_else(|| b"(none)".to_vec())
+}
+
 pub fn sys_uname(task: &Task, result: UserPtr<[[u8; MAX_NAME + 1]; 6]>) -> Result<usize> {
-    let version = concat!("Occlum ", env!("CARGO_PKG_VERSION"));
-    let names = [b"Linux", &host_name()[..], RELEASE.as_bytes(), version.as_bytes(), b"x86_64", b"(none)"];
+    let names = [b"Linux", &host_name()[..], RELEASE.as_bytes(), VERSION.as_bytes(), b"x86_64", &domain_name()];
     let padded = names.map(|name| core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)));
     result.write(task, &padded).map(|()| 0)
 }
 
 pub fn sys_sethostname(task: &Task, name: InBytes, length: u32) -> Result<usize> {
-    if !task.process.credentials().is_root() {
-        return Err(EPERM.because("only root can name the host"));
+    set_name(task, &HOST_NAME, name, length)
+}
+
+pub fn sys_setdomainname(task: &Task, name: InBytes, length: u32) -> Result<usize> {
+    set_name(task, &DOMAIN_NAME, name, length)
+}
+
+fn set_name(task: &Task, place: &SpinLock<Option<Vec<u8>>>, name: InBytes, length: u32) -> Result<usize> {
+    if !task.can(Capability::SYS_ADMIN) {
+        return Err(EPERM.because("naming the host needs CAP_SYS_ADMIN"));
     }
     if length as usize > MAX_NAME {
         return Err(EINVAL.because("the name has more than 64 bytes"));
     }
     let name = UserPtr::new(name.0).read_vec(task, length as usize)?;
-    *HOST_NAME.lock() = Some(name);
+    *place.lock() = Some(name);
     Ok(0)
 }
 

@@ -59,6 +59,21 @@ impl<T: Pod> UserPtr<T> {
         if self.is_null() { Ok(None) } else { self.read(memory).map(Some) }
     }
 
+    /// Reads a structure that has grown since it had `first_size` bytes, and of which the caller knows `size`. What it
+    /// does not know is zero, and so must be what the LibOS does not know.
+    pub fn read_extensible(self, memory: &(impl UserMemory + ?Sized), size: usize, first_size: usize) -> Result<T> {
+        const TOO_NEW: Error = E2BIG.because("the structure has fields that are not known here");
+        if size < first_size || size > PAGE as usize {
+            return Err(if size < first_size { EINVAL.because("the structure is too small") } else { TOO_NEW });
+        }
+        let mut bytes = self.cast::<u8>().read_vec(memory, size)?;
+        if bytes.iter().skip(size_of::<T>()).any(|&byte| byte != 0) {
+            return Err(TOO_NEW);
+        }
+        bytes.resize(size_of::<T>(), 0);
+        Ok(bytemuck::pod_read_unaligned(&bytes))
+    }
+
     pub fn read_slice(self, memory: &(impl UserMemory + ?Sized), values: &mut [T]) -> Result<()> {
         memory.read_user(self.address, bytemuck::cast_slice_mut(values))
     }

@@ -40,12 +40,14 @@ pub fn mount_all(config: &Config, launch: &Launch) -> core::result::Result<(), S
 }
 
 fn standard_tree(volume: &'static Mount) -> Result<Tree> {
-    vfs::register_proc(&ProcFs);
+    vfs::register_proc(&ProcFs::Proc);
     let mut mounts = vec![Entry::mount_root(volume, None)?];
     devices::populate(&attach(&mut mounts, "/dev", in_memory(Medium::Memory, None, 0o755, false)?)?)?;
     let terminals = attach(&mut mounts, "/dev/pts", in_memory(Medium::Terminals, None, 0o755, false)?)?;
     attach(&mut mounts, "/dev/shm", in_memory(Medium::Memory, None, 0o1777, false)?)?;
-    attach(&mut mounts, "/proc", Mount::new(Medium::Proc, Box::new(ProcFs), false))?;
+    attach(&mut mounts, "/proc", Mount::new(Medium::Proc, Box::new(ProcFs::Proc), false))?;
+    // Programs get by without it, so an instance still starts if that name is a file's or cannot be made.
+    let _ = attach(&mut mounts, "/sys", Mount::new(Medium::Proc, Box::new(ProcFs::Sys), true));
     attach(&mut mounts, "/tmp", in_memory(Medium::Memory, None, 0o1777, false)?)?;
     let unnamed_files = Entry::mount_root(in_memory(Medium::Memory, Some(u64::MAX), 0o1777, false)?, None)?;
     Ok(Tree { mounts, terminals, unnamed_files })

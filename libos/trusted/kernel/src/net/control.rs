@@ -4,7 +4,6 @@ use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 
 use crate::account::Charge;
 use crate::prelude::*;
-use crate::process::credentials::Ids;
 use crate::process::{self};
 use crate::vfs::{Fd, OpenFile};
 
@@ -32,16 +31,16 @@ impl Identity {
         Self { pid: task.process.id, uid: credentials.user.effective, gid: credentials.group.effective }
     }
 
-    /// Only root may claim to be another.
+    /// Claiming to be another takes capabilities.
     fn check_claim(self, task: &Task) -> Result<Self> {
         let credentials = task.process.credentials();
         if self.uid == u32::MAX || self.gid == u32::MAX {
             return Err(EINVAL.because("-1 is no user or group"));
         }
-        let holds = |ids: Ids, id| [ids.real, ids.effective, ids.saved].contains(&id);
-        let is_own =
-            self.pid == task.process.id && holds(credentials.user, self.uid) && holds(credentials.group, self.gid);
-        if !is_own && !credentials.is_root() {
+        let is_allowed = (self.pid == task.process.id || credentials.can(Capability::SYS_ADMIN))
+            && (credentials.user.includes(self.uid) || credentials.can(Capability::SETUID))
+            && (credentials.group.includes(self.gid) || credentials.can(Capability::SETGID));
+        if !is_allowed {
             return Err(EPERM.because("those are not the sender's credentials"));
         }
         process::find(self.pid).map(|_| self)

@@ -16,6 +16,7 @@ pub const NAME: &[u8] = b"lo\0";
 pub const FLAGS: u16 = 0x49;
 /// `ARPHRD_LOOPBACK`.
 pub const HARDWARE: u16 = 772;
+pub const QUEUE_LENGTH: u32 = 1000;
 pub const PREFIX_LENGTH: u8 = 8;
 
 /// An `ifreq`.
@@ -56,6 +57,8 @@ pub fn ioctl(task: &Task, number: u32, argument: u64) -> Result<usize> {
         request::SIOCGIFFLAGS => bytes_of(FLAGS),
         request::SIOCGIFMTU => bytes_of(MTU),
         request::SIOCGIFMETRIC => bytes_of(0u32),
+        request::SIOCGIFTXQLEN => bytes_of(QUEUE_LENGTH),
+        request::SIOCGIFMAP => Vec::new(),
         request::SIOCGIFHWADDR => bytes_of(HARDWARE),
         request::SIOCGIFADDR | request::SIOCGIFDSTADDR => address(Ipv4Addr::LOCALHOST),
         request::SIOCGIFNETMASK => address(Ipv4Addr::from_bits(!(u32::MAX >> PREFIX_LENGTH))),

@@ -74,7 +74,10 @@ pub fn sys_sendto(
     let socket = socket_of(&file)?;
     let to = if to.is_null() { Vec::new() } else { read_address(task, to, to_length)? };
     let transfer = Transfer::sending(socket, &file.io(task), flags);
-    socket.send(transfer, &mut UserBuffer::new(task, bytes.0, length), &to, Ancillary::default())
+    let mut source = UserBuffer::new(task, bytes.0, length);
+    let sent = socket.send(transfer, &mut source, &to, Ancillary::default());
+    file.after_sending(task, sent, &source);
+    sent
 }
 
 pub fn sys_recvfrom(
@@ -103,7 +106,9 @@ fn send_message(task: &Task, file: &OpenFile, header: UserPtr<Header>, flags: Me
     let to_length = if header.address == 0 { 0 } else { header.address_length.min(MAX_ADDRESS as i32) };
     let to = read_address(task, UserPtr::new(header.address), to_length)?;
     let ancillary = Ancillary::read(task, UserPtr::new(header.control), header.control_length)?;
-    socket.send(Transfer::sending(socket, &file.io(task), flags), &mut source, &to, ancillary)
+    let sent = socket.send(Transfer::sending(socket, &file.io(task), flags), &mut source, &to, ancillary);
+    file.after_sending(task, sent, &source);
+    sent
 }
 
 fn receive_message(task: &Task, file: &OpenFile, at: UserPtr<Header>, flags: MessageFlags) -> Result<usize> {
@@ -115,6 +120,7 @@ fn receive_message(task: &Task, file: &OpenFile, at: UserPtr<Header>, flags: Mes
     let mut found = flags & MessageFlags::CMSG_CLOEXEC;
     let (control_length, is_whole) =
         received.ancillary.deliver(task, UserPtr::new(header.control), header.control_length, !found.is_empty());
+    found.set(MessageFlags::OOB, flags.contains(MessageFlags::OOB) && socket.urgent_queue().is_some());
     found.set(MessageFlags::CTRUNC, !is_whole);
     found.set(MessageFlags::TRUNC, received.truncated > 0);
     if header.address != 0 {

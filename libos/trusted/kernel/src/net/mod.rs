@@ -2,7 +2,7 @@
 
 mod control;
 mod inet;
-mod interfaces;
+pub mod interfaces;
 pub mod message;
 mod netlink;
 pub mod options;
@@ -10,8 +10,9 @@ pub mod syscalls;
 mod unix;
 
 use control::Ancillary;
-pub use inet::{configure, finish_sending, host_loopback_used, hurry};
+pub use inet::{EPHEMERAL, FIRST_UNPRIVILEGED, MTU, configure, finish_sending, host_loopback_used, hurry};
 use linux_raw_sys::net as linux;
+pub use netlink::mailbox_of;
 use occlum_fs::Kind;
 use options::Options;
 
@@ -23,6 +24,7 @@ use crate::vfs::{Blocking, Events, File, Io, Metadata, OpenFile};
 type Address = Vec<u8>;
 
 const NO_CONNECTIONS: Error = EOPNOTSUPP.because("a datagram socket takes no connections");
+const NOTHING_URGENT: Error = EINVAL.because("no out-of-band byte is waiting, or it is in line");
 const NO_SUCH_REQUEST: Error = ENOTTY.because("the socket has no such request");
 
 flags! {
@@ -60,6 +62,13 @@ struct Received {
     ancillary: Ancillary,
 }
 
+impl Received {
+    /// Stores an out-of-band byte, if there is room.
+    fn urgent(byte: u8, sink: &mut dyn Sink) -> Result<Self> {
+        sink.put(&[byte]).map(|length| Self { length, truncated: 1 - length, ..Self::default() })
+    }
+}
+
 /// One socket of some family. Its `Drop` is the last `close`.
 trait Socket: core::any::Any + Send + Sync {
     fn options(&self) -> &Options;
@@ -94,16 +103,21 @@ trait Socket: core::any::Any + Send + Sync {
     fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2];
 
     fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<usize>;
+
+    /// See [`File::urgent_queue`].
+    fn urgent_queue(&self) -> Option<&WaitQueue> {
+        None
+    }
 }
 
 struct SocketFile {
     socket: Box<dyn Socket>,
-    metadata: Metadata,
+    metadata: SpinLock<Metadata>,
 }
 
 impl SocketFile {
     fn new(task: &Task, socket: Box<dyn Socket>) -> Self {
-        Self { socket, metadata: Metadata::pseudo(task, Kind::Socket, 0o777) }
+        Self { socket, metadata: SpinLock::new(Metadata::pseudo(task, Kind::Socket, 0o777)) }
     }
 }
 
@@ -167,11 +181,15 @@ impl File for SocketFile {
         }
     }
 
-    fn metadata(&self) -> Metadata {
-        self.metadata
+    fn urgent_queue(&self) -> Option<&WaitQueue> {
+        self.socket.urgent_queue()
+    }
+
+    fn own_metadata(&self) -> Option<&SpinLock<Metadata>> {
+        Some(&self.metadata)
     }
 
     fn name(&self) -> Vec<u8> {
-        alloc::format!("socket:[{}]", self.metadata.attr.ino).into_bytes()
+        alloc::format!("socket:[{}]", self.metadata().attr.ino).into_bytes()
     }
 }

@@ -1,33 +1,43 @@
-//! Routing netlink, as far as `getifaddrs` and its like need it: the lists of links and of addresses.
+//! Routing netlink, as far as `getifaddrs` and its like need it: the lists of links and of addresses. Nothing can
+//! be changed, and there are no routes.
 
 use alloc::collections::VecDeque;
+use core::any::Any;
 use core::net::{Ipv4Addr, Ipv6Addr};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::net as linux;
 
 use super::control::Ancillary;
 use super::inet::MTU;
-use super::interfaces::{FLAGS, HARDWARE, INDEX, NAME, PREFIX_LENGTH};
+use super::interfaces::{FLAGS, HARDWARE, INDEX, NAME, PREFIX_LENGTH, QUEUE_LENGTH};
 use super::options::{self, Options, bytes_of, parse};
-use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer};
+use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer, socket_of};
 use crate::account::Charge;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
-use crate::vfs::{Blocking, Events, Queues, events_if, expect_whole};
+use crate::vfs::{Blocking, Events, OpenFile, Queues, events_if, expect_whole};
 
 // From <linux/netlink.h> and <linux/rtnetlink.h>.
 const NETLINK_ROUTE: u32 = 0;
 const NLMSG_ERROR: u16 = 2;
 const NLMSG_DONE: u16 = 3;
 const NLM_F_MULTI: u16 = 2;
+const NLM_F_ACK: u16 = 4;
 const NLM_F_DUMP: u16 = 0x300;
 const RTM_NEWLINK: u16 = 16;
 const RTM_GETLINK: u16 = 18;
 const RTM_NEWADDR: u16 = 20;
 const RTM_GETADDR: u16 = 22;
+const RTM_GETROUTE: u16 = 26;
+const RTM_GETNEIGH: u16 = 30;
 const IFLA_ADDRESS: u16 = 1;
+const IFLA_BROADCAST: u16 = 2;
 const IFLA_IFNAME: u16 = 3;
 const IFLA_MTU: u16 = 4;
+const IFLA_TXQLEN: u16 = 13;
+const IFLA_OPERSTATE: u16 = 16;
 const IFA_ADDRESS: u16 = 1;
 const IFA_LOCAL: u16 = 2;
 const IFA_LABEL: u16 = 3;
@@ -37,6 +47,8 @@ const RT_SCOPE_HOST: u8 = 254;
 /// The most replies that wait to be read, and what the socket is charged for them.
 const MAX_REPLIES: usize = 16;
 const COST: usize = MAX_REPLIES * 256;
+/// How much of a request is looked at.
+const MAX_REQUEST: usize = 256;
 
 /// An `nlmsghdr`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,9 +65,37 @@ pub struct NetlinkSocket {
     kind: u32,
     port: u32,
     options: Options,
+    inbox: Arc<Inbox>,
+}
+
+struct Inbox {
     replies: SpinLock<VecDeque<Vec<u8>>>,
     queues: Queues,
     _charge: Charge,
+}
+
+impl Inbox {
+    fn post(&self, reply: Vec<u8>) -> Result<()> {
+        let mut replies = self.replies.lock();
+        if replies.len() == MAX_REPLIES {
+            return Err(ENOBUFS.because("too many replies are unread"));
+        }
+        replies.push_back(reply);
+        drop(replies);
+        self.queues.readable.notify();
+        Ok(())
+    }
+}
+
+/// The socket of a process that has its id for a port.
+#[derive(Default)]
+struct FirstSocket(SpinLock<Weak<Inbox>>);
+
+/// For `mq_notify`: a way to give a netlink socket a datagram, which is lost if the socket is full.
+pub fn mailbox_of(file: &OpenFile) -> Result<Box<dyn Fn(Vec<u8>) + Send + Sync>> {
+    let socket = (socket_of(file)? as &dyn Any).downcast_ref::<NetlinkSocket>();
+    let inbox = socket.ok_or(EINVAL.because("the socket is not a netlink one"))?.inbox.clone();
+    Ok(Box::new(move |datagram| inbox.post(datagram).unwrap_or(())))
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
@@ -66,7 +106,32 @@ fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
 
 fn link() -> Vec<u8> {
     let info = [bytes_of([0, HARDWARE]), bytes_of([INDEX, FLAGS.into(), 0])].concat();
-    [info, attribute(IFLA_IFNAME, NAME), attribute(IFLA_MTU, &bytes_of(MTU)), attribute(IFLA_ADDRESS, &[0; 6])].concat()
+    let attributes = [
+        attribute(IFLA_IFNAME, NAME),
+        attribute(IFLA_TXQLEN, &bytes_of(QUEUE_LENGTH)),
+        attribute(IFLA_OPERSTATE, &[0]),
+        attribute(IFLA_MTU, &bytes_of(MTU)),
+        attribute(IFLA_ADDRESS, &[0; 6]),
+        attribute(IFLA_BROADCAST, &[0; 6]),
+    ];
+    [info, attributes.concat()].concat()
+}
+
+/// Checks that a request for one link names `lo`, by its index or else by its name.
+fn check_link(request: &[u8]) -> Result<()> {
+    const OTHER: Error = ENODEV.because("the only interface is lo");
+    let [_, index, ..] = parse::<[u32; 4]>(request)?;
+    let mut attributes = &request[size_of::<[u32; 4]>()..];
+    if index != 0 {
+        return (index == INDEX).then_some(()).ok_or(OTHER);
+    }
+    loop {
+        let [length, kind] = parse::<[u16; 2]>(attributes)?;
+        if kind == IFLA_IFNAME {
+            return attributes[4..].starts_with(NAME).then_some(()).ok_or(OTHER);
+        }
+        attributes = attributes.get(usize::from(length).max(4).next_multiple_of(4)..).unwrap_or_default();
+    }
 }
 
 fn addresses(family: u8) -> impl Iterator<Item = Vec<u8>> {
@@ -95,20 +160,43 @@ impl NetlinkSocket {
         if protocol != NETLINK_ROUTE {
             return Err(EPROTONOSUPPORT.because("the only netlink protocol is NETLINK_ROUTE"));
         }
+        /// Linux counts down from here for a process's second socket.
+        static NEXT_PORT: AtomicU32 = AtomicU32::new(4097u32.wrapping_neg());
         let (options, replies, queues) = Default::default();
-        Ok(Self { kind, port: task.process.id as u32, options, replies, queues, _charge: task.charge(COST)? })
+        let inbox = Arc::new(Inbox { replies, queues, _charge: task.charge(COST)? });
+        let first = task.process.attachment::<FirstSocket>();
+        let mut first = first.0.lock();
+        let port = if first.strong_count() > 0 { NEXT_PORT.fetch_sub(1, Relaxed) } else { task.process.id as u32 };
+        if first.strong_count() == 0 {
+            *first = Arc::downgrade(&inbox);
+        }
+        Ok(Self { kind, port, options, inbox })
     }
 
-    fn answer(&self, request: Header, family: u8) -> Vec<u8> {
+    fn answer(&self, request: Header, body: &[u8]) -> Vec<u8> {
         let message = |kind, flags, body: Vec<u8>| {
             let length = (size_of::<Header>() + body.len()) as u32;
             [bytes_of(Header { length, kind, flags, port: self.port, ..request }), body].concat()
         };
         let part = |kind, body| message(kind, NLM_F_MULTI, body);
+        let verdict = |result: Result<()>| {
+            message(
+                NLMSG_ERROR,
+                0,
+                [bytes_of(options::error_number(result).wrapping_neg()), bytes_of(request)].concat(),
+            )
+        };
+        let family = body.first().copied().unwrap_or(0);
         let parts = match (request.kind, request.flags & NLM_F_DUMP != 0) {
             (RTM_GETLINK, true) => part(RTM_NEWLINK, link()),
             (RTM_GETADDR, true) => addresses(family).flat_map(|address| part(RTM_NEWADDR, address)).collect(),
-            _ => return message(NLMSG_ERROR, 0, [bytes_of(-i32::from(EOPNOTSUPP.0)), bytes_of(request)].concat()),
+            (RTM_GETROUTE | RTM_GETNEIGH, true) => Vec::new(),
+            (RTM_GETLINK, false) => {
+                let acknowledgement = if request.flags & NLM_F_ACK != 0 { verdict(Ok(())) } else { Vec::new() };
+                let found = check_link(body).map(|()| [message(RTM_NEWLINK, 0, link()), acknowledgement].concat());
+                return found.unwrap_or_else(|error| verdict(Err(error)));
+            }
+            _ => return verdict(Err(EOPNOTSUPP.because("there is no such request"))),
         };
         [parts, part(NLMSG_DONE, bytes_of(0u32))].concat()
     }
@@ -164,23 +252,16 @@ impl Socket for NetlinkSocket {
 
     /// Only the first request of a datagram is answered.
     fn send(&self, _transfer: Transfer, source: &mut dyn Source, _to: &[u8], _ancillary: Ancillary) -> Result<usize> {
-        let (length, mut bytes) = (source.remaining(), [0; size_of::<Header>() + 1]);
-        let wanted = length.min(bytes.len());
+        let (length, mut bytes) = (source.remaining(), [0; MAX_REQUEST]);
+        let wanted = length.min(MAX_REQUEST);
         expect_whole(source.take(&mut bytes), wanted)?;
-        let reply = self.answer(parse(&bytes[..wanted])?, bytes[size_of::<Header>()]);
-        let mut replies = self.replies.lock();
-        if replies.len() == MAX_REPLIES {
-            return Err(ENOBUFS.because("too many replies are unread"));
-        }
-        replies.push_back(reply);
-        drop(replies);
-        self.queues.readable.notify();
-        Ok(length)
+        let header = parse(&bytes[..wanted])?;
+        self.inbox.post(self.answer(header, &bytes[size_of::<Header>()..wanted])).map(|()| length)
     }
 
     fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
-        let reply = transfer.blocking.retry(transfer.task, &self.queues.readable, || {
-            let mut replies = self.replies.lock();
+        let reply = transfer.blocking.retry(transfer.task, &self.inbox.queues.readable, || {
+            let mut replies = self.inbox.replies.lock();
             let reply = if transfer.flags.contains(MessageFlags::PEEK) {
                 replies.front().cloned()
             } else {
@@ -194,11 +275,11 @@ impl Socket for NetlinkSocket {
     }
 
     fn poll(&self) -> Events {
-        Events::WRITABLE | events_if(!self.replies.lock().is_empty(), Events::READABLE)
+        Events::WRITABLE | events_if(!self.inbox.replies.lock().is_empty(), Events::READABLE)
     }
 
     fn wait_queues(&self, interest: Events) -> [Option<&WaitQueue>; 2] {
-        self.queues.select(interest)
+        self.inbox.queues.select(interest)
     }
 
     fn ioctl(&self, _task: &Task, _request: u32, _argument: u64) -> Result<usize> {

@@ -11,7 +11,7 @@ use crate::vfs::{CreateFlags, Fd, OpenFlags};
 /// The size of a `sockaddr_storage`.
 pub(super) const MAX_ADDRESS: usize = 128;
 /// Linux's `somaxconn`.
-const MAX_BACKLOG: u32 = 4096;
+pub const MAX_BACKLOG: u32 = 4096;
 /// The bits of a socket's type that are not flags.
 const TYPE_MASK: u32 = 0xF;
 /// `SOCK_PACKET`.
@@ -81,7 +81,9 @@ pub fn sys_connect(task: &Task, fd: Fd, address: UserPtr<u8>, length: i32) -> Re
     let address = read_address(task, address, length)?;
     let socket = socket_of(&file)?;
     let blocking = Transfer::sending(socket, &file.io(task), MessageFlags::empty()).blocking;
-    socket.connect(task, &address, blocking).map(|()| 0)
+    let result = socket.connect(task, &address, blocking);
+    file.after_io(task, result.is_err_and(|error| error.errno == EINPROGRESS));
+    result.map(|()| 0)
 }
 
 pub fn sys_accept4(task: &Task, fd: Fd, peer: UserPtr<u8>, length: UserPtr<i32>, flags: CreateFlags) -> Result<usize> {

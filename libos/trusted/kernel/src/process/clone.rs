@@ -5,13 +5,15 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general as linux;
 use occlum_platform::{Context, ResumePoint};
 
+use super::peers::Confidant;
+use super::pidfd::PidFd;
 use super::tree::{NewId, TREE};
 use super::{Attributes, INIT, Process, Resource, Thread, oom};
 use crate::arg::{Hex, flags};
 use crate::mm::AddressSpace;
 use crate::prelude::*;
 use crate::signal::{Actions, Signal, TaskSignals, ThreadSignals};
-use crate::vfs::{Directories, FileTable};
+use crate::vfs::{CreateFlags, Directories, FileTable};
 
 flags! {
     pub struct CloneFlags {
@@ -19,6 +21,7 @@ flags! {
         const CLONE_FS = linux::CLONE_FS;
         const CLONE_FILES = linux::CLONE_FILES;
         const CLONE_SIGHAND = linux::CLONE_SIGHAND;
+        const CLONE_PIDFD = linux::CLONE_PIDFD;
         const CLONE_VFORK = linux::CLONE_VFORK;
         const CLONE_PARENT = linux::CLONE_PARENT;
         const CLONE_THREAD = linux::CLONE_THREAD;
@@ -41,7 +44,10 @@ impl CloneFlags {
 
     fn check(self) -> Result<()> {
         if !Self::all().contains(self) {
-            return Err(EINVAL.because("there are no namespaces, pidfds or tracing"));
+            return Err(EINVAL.because("there are no namespaces or tracing"));
+        }
+        if self.contains(Self::CLONE_PIDFD) && self.intersects(Self::CLONE_THREAD | Self::CLONE_DETACHED) {
+            return Err(EINVAL.because("only a process has a pidfd"));
         }
         if self.intersects(Self::SHARED)
             && (!self.contains(Self::SHARED | Self::CLONE_VM) || self.contains(Self::CLONE_VFORK))
@@ -71,6 +77,80 @@ pub fn sys_clone(
     child_id: UserPtr<u32>,
     tls: Hex,
 ) -> Result<usize> {
+    if flags.contains(CloneFlags::CLONE_PIDFD | CloneFlags::CLONE_PARENT_SETTID) {
+        return Err(EINVAL.because("the pidfd and the id would be stored in the same place"));
+    }
+    clone(task, Request { flags, stack, parent_id, child_id, tls, pidfd: parent_id.cast(), clears_handlers: false })
+}
+
+/// `struct clone_args`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CloneArguments {
+    flags: u64,
+    pidfd: u64,
+    child_id: u64,
+    parent_id: u64,
+    exit_signal: u64,
+    stack: u64,
+    stack_size: u64,
+    tls: u64,
+    /// An array, and its length.
+    chosen_ids: [u64; 2],
+    cgroup: u64,
+}
+
+pub fn sys_clone3(task: &Task, arguments: UserPtr<CloneArguments>, size: usize) -> Result<usize> {
+    const FIRST_SIZE: usize = 64;
+    let arguments = arguments.read_extensible(task, size, FIRST_SIZE)?;
+    let CloneArguments { exit_signal, stack, stack_size, .. } = arguments;
+    let flags = u32::try_from(arguments.flags & !linux::CLONE_CLEAR_SIGHAND).ok().map(CloneFlags::from_bits_retain);
+    let flags = flags
+        .filter(|flags| flags.bits() & (linux::CSIGNAL | linux::CLONE_DETACHED) == 0 && arguments.chosen_ids == [0; 2]);
+    let flags = flags.ok_or(EINVAL.because("unknown flags, or a choice of ids"))?;
+    let clears_handlers = arguments.flags & linux::CLONE_CLEAR_SIGHAND != 0;
+    if exit_signal > 64
+        || exit_signal != 0 && flags.intersects(CloneFlags::CLONE_THREAD | CloneFlags::CLONE_PARENT)
+        || clears_handlers && flags.contains(CloneFlags::CLONE_SIGHAND)
+    {
+        return Err(EINVAL.because("the signal or the flags do not suit this kind of child"));
+    }
+    let top = stack.checked_add(stack_size).filter(|_| (stack == 0) == (stack_size == 0));
+    let request = Request {
+        flags: flags | CloneFlags::from_bits_retain(exit_signal as u32),
+        stack: Hex(top.ok_or(EINVAL.because("the stack's address and size do not fit together"))?),
+        parent_id: UserPtr::new(arguments.parent_id),
+        child_id: UserPtr::new(arguments.child_id),
+        tls: Hex(arguments.tls),
+        pidfd: UserPtr::new(arguments.pidfd),
+        clears_handlers,
+    };
+    clone(task, request)
+}
+
+/// Processes share nothing but memory, so the call has only to find that the caller is alone.
+pub fn sys_unshare(task: &Task, flags: CloneFlags) -> Result<usize> {
+    if !CloneFlags::SHARED.contains(flags) {
+        return Err(EINVAL.because("there are no namespaces, and memory and semaphores cannot be unshared"));
+    }
+    match flags.is_empty() || task.process.state.lock().threads.len() == 1 {
+        true => Ok(0),
+        false => Err(EINVAL.because("a thread cannot have descriptors, directories or handlers of its own")),
+    }
+}
+
+struct Request {
+    flags: CloneFlags,
+    stack: Hex,
+    parent_id: UserPtr<u32>,
+    child_id: UserPtr<u32>,
+    tls: Hex,
+    pidfd: UserPtr<i32>,
+    clears_handlers: bool,
+}
+
+fn clone(task: &Task, request: Request) -> Result<usize> {
+    let Request { flags, stack, parent_id, child_id, tls, .. } = request;
     flags.check()?;
     check_process_limit(task)?;
     let is_thread = flags.contains(CloneFlags::CLONE_THREAD);
@@ -82,6 +162,15 @@ pub fn sys_clone(
     let fiber = oom::new_fiber(Some(&task.memory()))?;
     let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, flags)?) };
 
+    let mut pidfd = None;
+    if flags.contains(CloneFlags::CLONE_PIDFD) {
+        let (slot, file) = (task.files().reserve(task)?, PidFd::open(task, &process, CreateFlags::empty())?);
+        request.pidfd.write(task, &slot.fd().0)?;
+        pidfd = Some((slot, file));
+    }
+    if request.clears_handlers {
+        process.state.lock().actions.reset_handlers();
+    }
     let mut context = task.context.borrow().clone();
     context.registers.rax = 0;
     if stack.0 != 0 {
@@ -97,6 +186,9 @@ pub fn sys_clone(
     let signals = if runs_alongside { TaskSignals::default() } else { task.signals.inherit() };
     let thread = Thread::new(id.0, ThreadSignals::new(task.signal_mask()), *task.thread.name.lock());
     thread.strand.inherit_affinity(task.strand());
+    thread.file_ids.copy_from(&task.thread.file_ids);
+    let scheduling = *task.thread.scheduling.lock();
+    *thread.scheduling.lock() = scheduling.for_child();
     let child = Task::new(thread.clone(), process.clone(), context, signals, task.main);
 
     // As on Linux, a bad address here does not fail the call.
@@ -122,6 +214,9 @@ pub fn sys_clone(
         };
         tree.add(process.clone(), parent, exit_signal);
     }
+    if let Some((slot, file)) = pidfd {
+        slot.install(file, true);
+    }
     let child_id = id.keep();
     thread.strand.start(fiber, move || (child.main)(child));
 
@@ -137,7 +232,8 @@ pub fn sys_clone(
 
 fn check_process_limit(task: &Task) -> Result<()> {
     let (limit, user) = (task.process.limit(Resource::NPROC), task.process.credentials().user.real);
-    if user == 0 || limit > super::thread_count() as u64 {
+    let is_exempt = || user == 0 || task.can(Capability::SYS_RESOURCE) || task.can(Capability::SYS_ADMIN);
+    if limit > super::thread_count() as u64 || is_exempt() {
         return Ok(());
     }
     let own = super::all().into_iter().filter(|process| process.credentials().user.real == user);
@@ -150,6 +246,10 @@ fn check_process_limit(task: &Task) -> Result<()> {
 fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
+    attributes.confidant = Confidant::Sip(Arc::downgrade(&task.memory()));
+    if task.thread.scheduling.lock().resets_on_fork {
+        attributes.niceness = attributes.niceness.max(0);
+    }
     let mut copy = None;
     if let (Some(loaded), false) = (&mut attributes.loaded, flags.contains(CloneFlags::CLONE_VM)) {
         let memory = task.memory();

@@ -26,7 +26,13 @@ pub fn sys_arch_prctl(task: &Task, operation: u32, argument: Hex) -> Result<usiz
     Ok(0)
 }
 
-pub fn sys_prctl(task: &Task, option: u32, Hex(argument): Hex) -> Result<usize> {
+pub fn sys_personality(task: &Task, Hex(new): Hex) -> Result<usize> {
+    const QUERY: u32 = u32::MAX;
+    let personality = &mut task.process.attributes.lock().personality;
+    Ok(if new as u32 == QUERY { *personality } else { core::mem::replace(personality, new as u32) } as usize)
+}
+
+pub fn sys_prctl(task: &Task, option: u32, Hex(argument): Hex, third: Hex, fourth: Hex, fifth: Hex) -> Result<usize> {
     let process = &task.process;
     let flag = || if argument <= 1 { Ok(argument == 1) } else { Err(EINVAL.because("the value is neither 0 nor 1")) };
     let give = |value: i32| UserPtr::new(argument).write(task, &value);
@@ -55,9 +61,14 @@ pub fn sys_prctl(task: &Task, option: u32, Hex(argument): Hex) -> Result<usize> 
         }
         PR_SET_DUMPABLE => process.attributes.lock().dumpable = flag()?,
         PR_GET_DUMPABLE => return Ok(process.attributes.lock().dumpable.into()),
-        // This only forbids what no SIP has anyway: set-user-id programs.
         PR_SET_NO_NEW_PRIVS if argument == 1 => process.attributes.lock().no_new_privileges = true,
         PR_GET_NO_NEW_PRIVS => return Ok(process.attributes.lock().no_new_privileges.into()),
+        PR_CAPBSET_READ | PR_CAPBSET_DROP | PR_GET_SECUREBITS | PR_SET_SECUREBITS | PR_GET_KEEPCAPS
+        | PR_SET_KEEPCAPS | PR_CAP_AMBIENT => {
+            let arguments = [argument, third.0, fourth.0, fifth.0];
+            return process.change_credentials(|new| new.capabilities.control(option, arguments));
+        }
+        PR_SET_PTRACER => task.confide_in(argument as Pid)?,
         // Slack only permits a timer to be late.
         PR_SET_TIMERSLACK => {
             process.attributes.lock().timer_slack = if argument == 0 { DEFAULT_TIMER_SLACK } else { argument }

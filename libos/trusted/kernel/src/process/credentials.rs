@@ -1,11 +1,17 @@
-//! User and group ids. They belong to the process: libc changes them in every thread anyway. Root has every privilege.
+//! User and group ids. They belong to the process: libc changes them in every thread anyway. Only the ids
+//! with which it uses files can be a thread's own.
 
-use super::Process;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::capabilities::Capabilities;
+use super::peers::Confidant;
+use super::{Process, Thread};
 use crate::prelude::*;
 
 /// In an argument, leaves an id as it is.
 const KEEP: u32 = u32::MAX;
-const MAX_GROUPS: usize = 65536;
+pub const MAX_GROUPS: usize = 65536;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ids {
@@ -19,27 +25,30 @@ pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     pub supplementary: Arc<[u32]>,
+    pub capabilities: Capabilities,
 }
 
 impl Credentials {
-    pub fn is_root(&self) -> bool {
-        self.user.effective == 0
+    pub fn can(&self, capability: Capability) -> bool {
+        self.capabilities.effective.contains(capability)
     }
 
     pub fn may_signal(&self, target: &Self) -> bool {
-        self.is_root()
+        self.can(Capability::KILL)
             || [self.user.real, self.user.effective].iter().any(|id| [target.user.real, target.user.saved].contains(id))
     }
 
-    /// Whether a process may change another's scheduling. One that can become root again keeps root's protection.
+    /// Whether a process may change another's scheduling. One that is permitted more is beyond its reach.
     pub fn may_schedule(&self, target: &Self) -> bool {
         let is_same_owner = [target.user.real, target.user.effective].contains(&self.user.effective);
-        self.is_root() || is_same_owner && (self.user.includes(0) || !target.user.includes(0))
+        self.can(Capability::SYS_NICE)
+            || is_same_owner && self.capabilities.permitted.contains(target.capabilities.permitted)
     }
 
     /// Whether a process may read or change another's resource limits.
     pub fn may_limit(&self, target: &Self) -> bool {
-        self.is_root() || target.user.are_all(self.user.real) && target.group.are_all(self.group.real)
+        self.can(Capability::SYS_RESOURCE)
+            || target.user.are_all(self.user.real) && target.group.are_all(self.group.real)
     }
 }
 
@@ -52,7 +61,7 @@ enum Change {
 }
 
 impl Ids {
-    fn includes(self, id: u32) -> bool {
+    pub fn includes(self, id: u32) -> bool {
         [self.real, self.effective, self.saved].contains(&id)
     }
 
@@ -60,17 +69,17 @@ impl Ids {
         [self.real, self.effective, self.saved] == [id; 3]
     }
 
-    fn changed(self, change: Change, is_root: bool) -> Result<Self> {
+    fn changed(self, change: Change, is_privileged: bool) -> Result<Self> {
         let Self { real, effective, saved } = self;
         let pick = |new, old, allowed: &[u32]| match new {
             KEEP => Ok(old),
-            _ if is_root || allowed.contains(&new) => Ok(new),
-            _ => Err(EPERM.because("only root can take another's id")),
+            _ if is_privileged || allowed.contains(&new) => Ok(new),
+            _ => Err(EPERM.because("taking another's id needs CAP_SETUID or CAP_SETGID")),
         };
         let any = [real, effective, saved];
         Ok(match change {
             Change::All(KEEP) => return Err(EINVAL.because("no such id")),
-            Change::All(id) if is_root => Self { real: id, effective: id, saved: id },
+            Change::All(id) if is_privileged => Self { real: id, effective: id, saved: id },
             Change::All(id) => Self { effective: pick(id, effective, &[real, saved])?, ..self },
             Change::RealAndEffective(new_real, new_effective) => {
                 let effective = pick(new_effective, effective, &any)?;
@@ -98,58 +107,128 @@ impl Ids {
     }
 }
 
+/// The user and the group as which a thread uses files, where `setfsuid` and `setfsgid` have made them differ from the
+/// effective ones.
+pub(super) struct FileIds([AtomicU32; 2]);
+
+const USER: usize = 0;
+const GROUP: usize = 1;
+
+impl FileIds {
+    pub fn new() -> Self {
+        Self([KEEP; 2].map(AtomicU32::new))
+    }
+
+    pub fn copy_from(&self, other: &Self) {
+        self.0.iter().zip(&other.0).for_each(|(own, other)| own.store(other.load(Relaxed), Relaxed));
+    }
+}
+
+impl Thread {
+    /// The user and the group as which it uses files. `credentials` are its process's.
+    pub fn file_ids(&self, credentials: &Credentials) -> [u32; 2] {
+        [(USER, credentials.user), (GROUP, credentials.group)].map(|(kind, ids)| {
+            match self.file_ids.0[kind].load(Relaxed) {
+                KEEP => ids.effective,
+                id => id,
+            }
+        })
+    }
+
+    /// Its effective set.
+    pub fn capabilities(&self, credentials: &Credentials) -> Capability {
+        credentials.capabilities.with_file_user(credentials.user.effective, self.file_ids(credentials)[USER])
+    }
+}
+
 impl Process {
     /// For the first process of a command, before it runs anything.
     pub fn set_credentials(&self, user: u32, group: u32, supplementary: Vec<u32>) {
         let all = |id| Ids { real: id, effective: id, saved: id };
-        self.attributes.lock().credentials =
-            Arc::new(Credentials { user: all(user), group: all(group), supplementary: supplementary.into() });
+        let mut capabilities = Capabilities::default();
+        capabilities.follow_user(all(0), all(user));
+        let credentials =
+            Credentials { user: all(user), group: all(group), supplementary: supplementary.into(), capabilities };
+        self.attributes.lock().credentials = Arc::new(credentials);
         self.account.set_user(user);
     }
 
-    fn change_credentials(&self, change: impl FnOnce(&mut Credentials, bool) -> Result<()>) -> Result<usize> {
+    /// If `change` fails, nothing changes.
+    pub(super) fn change_credentials<T>(&self, change: impl FnOnce(&mut Credentials) -> Result<T>) -> Result<T> {
         let mut attributes = self.attributes.lock();
-        let credentials = Arc::make_mut(&mut attributes.credentials);
-        let Credentials { user: old_user, group: old_group, .. } = *credentials;
-        change(credentials, old_user.effective == 0)?;
-        let Credentials { user, group, .. } = *credentials;
+        let mut new = Credentials::clone(&attributes.credentials);
+        let Credentials { user: old_user, group: old_group, .. } = new;
+        let result = change(&mut new)?;
+        new.capabilities.follow_user(old_user, new.user);
         // As on Linux, what the process learnt under its old ids stays hidden from those who share its new ones.
-        attributes.dumpable &= (user.effective, group.effective) == (old_user.effective, old_group.effective);
-        self.account.set_user(user.real);
-        Ok(0)
+        attributes.dumpable &= (new.user.effective, new.group.effective) == (old_user.effective, old_group.effective);
+        self.account.set_user(new.user.real);
+        attributes.credentials = Arc::new(new);
+        Ok(result)
     }
 
     /// Whether this process may see where the program and the directories of `target` are.
     pub fn may_inspect(&self, target: &Self) -> bool {
         let own = self.credentials();
         let super::Attributes { credentials, dumpable, .. } = &*target.attributes.lock();
-        let is_same_owner =
-            credentials.user.are_all(own.user.effective) && credentials.group.are_all(own.group.effective);
-        core::ptr::eq(self, target) || own.is_root() || is_same_owner && *dumpable
+        let is_peer = credentials.user.are_all(own.user.effective)
+            && credentials.group.are_all(own.group.effective)
+            && own.can(credentials.capabilities.permitted);
+        core::ptr::eq(self, target) || own.can(Capability::SYS_PTRACE) || is_peer && *dumpable
+    }
+}
+
+impl Task {
+    pub fn can(&self, capability: Capability) -> bool {
+        self.thread.capabilities(&self.process.credentials()).contains(capability)
     }
 
     /// What `exec` does. No program is set-user-id.
     pub(super) fn reset_privileges(&self) {
-        let mut attributes = self.attributes.lock();
+        self.thread.file_ids.copy_from(&FileIds::new());
+        let mut attributes = self.process.attributes.lock();
         let Credentials { user, group, .. } = *attributes.credentials;
         attributes.dumpable = (user.real, group.real) == (user.effective, group.effective);
-        if (user.saved, group.saved) != (user.effective, group.effective) {
-            let credentials = Arc::make_mut(&mut attributes.credentials);
-            (credentials.user.saved, credentials.group.saved) = (user.effective, group.effective);
-        }
+        (attributes.confidant, attributes.barriers) = (Confidant::Nobody, 0);
+        let may_gain = !attributes.no_new_privileges;
+        let credentials = Arc::make_mut(&mut attributes.credentials);
+        (credentials.user.saved, credentials.group.saved) = (user.effective, group.effective);
+        credentials.capabilities.follow_exec(user, may_gain);
     }
 }
 
 fn set_user(task: &Task, change: Change) -> Result<usize> {
-    task.process.change_credentials(|credentials, is_root| {
-        credentials.user.changed(change, is_root).map(|ids| credentials.user = ids)
-    })
+    task.process
+        .change_credentials(|new| new.user.changed(change, new.can(Capability::SETUID)).map(|ids| new.user = ids))?;
+    task.thread.file_ids.0[USER].store(KEEP, Relaxed);
+    Ok(0)
 }
 
 fn set_group(task: &Task, change: Change) -> Result<usize> {
-    task.process.change_credentials(|credentials, is_root| {
-        credentials.group.changed(change, is_root).map(|ids| credentials.group = ids)
-    })
+    task.process
+        .change_credentials(|new| new.group.changed(change, new.can(Capability::SETGID)).map(|ids| new.group = ids))?;
+    task.thread.file_ids.0[GROUP].store(KEEP, Relaxed);
+    Ok(0)
+}
+
+/// Returns the old id, whether or not the new one is refused.
+fn set_file_id(task: &Task, kind: usize, id: u32) -> Result<usize> {
+    let credentials = task.process.credentials();
+    let (ids, needed) = [(credentials.user, Capability::SETUID), (credentials.group, Capability::SETGID)][kind];
+    let old = task.thread.file_ids(&credentials)[kind];
+    if ![KEEP, old].contains(&id) && (ids.includes(id) || credentials.can(needed)) {
+        task.thread.file_ids.0[kind].store(if id == ids.effective { KEEP } else { id }, Relaxed);
+        task.process.attributes.lock().dumpable = false;
+    }
+    Ok(old as usize)
+}
+
+pub fn sys_setfsuid(task: &Task, id: u32) -> Result<usize> {
+    set_file_id(task, USER, id)
+}
+
+pub fn sys_setfsgid(task: &Task, id: u32) -> Result<usize> {
+    set_file_id(task, GROUP, id)
 }
 
 pub fn sys_getuid(task: &Task) -> Result<usize> {
@@ -211,16 +290,16 @@ pub fn sys_getgroups(task: &Task, room: i32, list: UserPtr<u32>) -> Result<usize
 }
 
 pub fn sys_setgroups(task: &Task, count: u32, list: UserPtr<u32>) -> Result<usize> {
-    if !task.process.credentials().is_root() {
-        return Err(EPERM.because("only root can set its groups"));
+    if !task.can(Capability::SETGID) {
+        return Err(EPERM.because("setting the groups needs CAP_SETGID"));
     }
     if count as usize > MAX_GROUPS {
         return Err(EINVAL.because("more than 65,536 groups"));
     }
     let mut groups = list.read_vec(task, count as usize)?;
     groups.sort_unstable();
-    task.process.change_credentials(|credentials, _| {
+    task.process.change_credentials(|credentials| {
         credentials.supplementary = groups.into();
-        Ok(())
+        Ok(0)
     })
 }

@@ -133,7 +133,7 @@ impl Task {
         self.signals.reset();
         self.process.state.lock().actions.reset_handlers();
         self.process.timers.delete_posix_timers();
-        self.process.reset_privileges();
+        self.reset_privileges();
         TREE.lock().own(self.process.id).has_execed = true;
         self.files().close_on_exec(self);
         self.process.release_parent();

@@ -98,6 +98,8 @@ impl Task {
         process.timers.delete_all();
         self.replace_program(None);
         process.files.close_all(process.id);
+        let attachments = core::mem::take(&mut *process.attachments.lock());
+        drop(attachments);
         process.directories.release();
         process.release_terminal();
         process.release_parent();
@@ -117,6 +119,7 @@ impl Task {
         }
         groups.into_iter().for_each(super::jobs::hang_up_group);
         process.supervisor.get().inspect(|supervisor| supervisor.process_ended(status));
+        process.ended.get().inspect(|queue| queue.notify());
         PROCESS_ENDED.notify();
     }
 }

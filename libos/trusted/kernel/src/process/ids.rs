@@ -1,13 +1,18 @@
 //! The system calls on the ids of threads, processes, groups and sessions.
 
-use super::Process;
 use super::tree::NO_SUCH_PROCESS;
+use super::{Process, Thread};
 use crate::prelude::*;
 
 impl Task {
     /// The process that a system call's argument names: zero is the caller's, and a thread's id stands for its process.
     pub fn process_named(&self, id: Pid) -> Result<Arc<Process>> {
         if id == 0 { Ok(self.process.clone()) } else { super::find(id).or_else(|_| Ok(super::find_thread(id)?.0)) }
+    }
+
+    /// The thread that an argument names. Zero is the caller.
+    pub(super) fn thread_named(&self, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
+        if id == 0 { Ok((self.process.clone(), self.thread.clone())) } else { super::find_thread(id) }
     }
 }
 

@@ -23,6 +23,9 @@ impl Resource {
     pub const NOFILE: Self = Self(linux::RLIMIT_NOFILE);
     pub const AS: Self = Self(linux::RLIMIT_AS);
     pub const SIGPENDING: Self = Self(linux::RLIMIT_SIGPENDING);
+    pub const MSGQUEUE: Self = Self(linux::RLIMIT_MSGQUEUE);
+    pub const NICE: Self = Self(linux::RLIMIT_NICE);
+    pub const RTPRIO: Self = Self(linux::RLIMIT_RTPRIO);
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -105,7 +108,7 @@ pub fn sys_prlimit64(task: &Task, id: Pid, resource: u32, new: UserPtr<Limit>, o
     }
     let current = *process.limits().get(resource as usize).ok_or(EINVAL.because("no such resource"))?;
     if let Some(new) = new {
-        process.set_limit(Resource(resource), new, credentials.is_root())?;
+        process.set_limit(Resource(resource), new, credentials.can(Capability::SYS_RESOURCE))?;
         if let (Resource::STACK, Some(memory)) = (Resource(resource), process.memory()) {
             memory.resize_stack(new.soft, if is_own { task.context.borrow().stack_pointer } else { 0 });
         }

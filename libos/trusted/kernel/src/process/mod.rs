@@ -3,7 +3,9 @@
 //! A [`Process`] and a [`Thread`] are what others can see of them. A [`Task`] is a thread's own view, which only its
 //! strand has. The locks nest in this order: the [tree], a process's `state`, then a queue of signals.
 
+pub mod barrier;
 mod buffer;
+pub mod capabilities;
 pub mod clone;
 pub mod control;
 pub mod credentials;
@@ -15,6 +17,8 @@ mod init;
 mod jobs;
 pub mod limits;
 pub mod oom;
+pub mod peers;
+pub mod pidfd;
 pub mod robust;
 pub mod scheduling;
 mod slots;
@@ -31,6 +35,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
 pub use buffer::UserBuffer;
+pub use capabilities::Capability;
 pub use credentials::Credentials;
 pub use exit::{ExitStatus, PROCESS_ENDED};
 pub use init::{INIT, start_init};
@@ -43,7 +48,7 @@ use stack::Layout;
 pub use task::{Task, Thread};
 use timers::ProcessTimers;
 pub use timers::{Clock, IntervalTimer};
-pub use tree::{Event, IDS_END, all, any_is_exiting, find, find_thread, set_max_threads, thread_count};
+pub use tree::{Event, IDS_END, all, any_is_exiting, find, find_thread, max_threads, set_max_threads, thread_count};
 use usage::Usage;
 
 use crate::account::{Account, Charge};
@@ -88,6 +93,8 @@ pub struct Process {
     changed: WaitQueue,
     /// A `vfork` parent sleeps until this is set.
     has_own_memory: AtomicBool,
+    /// Notified when it has ended. It is made for its first pidfd.
+    ended: spin::Once<Arc<WaitQueue>>,
     /// For what a zombie keeps too.
     _charge: Charge,
 }
@@ -118,6 +125,10 @@ pub struct Attributes {
     pub dumpable: bool,
     pub no_new_privileges: bool,
     timer_slack: u64,
+    pub personality: u32,
+    confidant: peers::Confidant,
+    /// The commands of `membarrier` with which it has registered.
+    barriers: u32,
 }
 
 impl Attributes {
@@ -130,6 +141,9 @@ impl Attributes {
             dumpable: true,
             no_new_privileges: false,
             timer_slack: control::DEFAULT_TIMER_SLACK,
+            personality: 0,
+            confidant: peers::Confidant::Nobody,
+            barriers: 0,
         }
     }
 }
@@ -165,6 +179,7 @@ impl Process {
             attributes: SpinLock::new(attributes),
             changed: WaitQueue::new(),
             has_own_memory: AtomicBool::new(false),
+            ended: spin::Once::new(),
         }
     }
 
@@ -197,7 +212,8 @@ impl Process {
         self.state.lock().threads.iter().find(|thread| thread.id() == id).cloned()
     }
 
-    /// What a layer above keeps for each process. A child starts with the default, and `exec` keeps it.
+    /// What a layer above keeps for each process. A child starts with the default, and `exec` keeps it. It is
+    /// dropped as the process ends, and may sleep then.
     pub fn attachment<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         let mut attachments = self.attachments.lock();
         attachments.iter().find_map(|attachment| attachment.clone().downcast().ok()).unwrap_or_else(|| {

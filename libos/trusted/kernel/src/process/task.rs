@@ -7,6 +7,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use occlum_platform::{Context, fiber};
 
 use super::Process;
+use super::credentials::FileIds;
+use super::scheduling::Scheduling;
 use crate::account::Charge;
 use crate::mm::AddressSpace;
 use crate::prelude::*;
@@ -24,12 +26,21 @@ pub struct Thread {
     pub signals: ThreadSignals,
     /// Ends with a zero byte.
     pub name: SpinLock<[u8; 16]>,
+    pub scheduling: SpinLock<Scheduling>,
+    pub(super) file_ids: FileIds,
 }
 
 impl Thread {
     pub(super) fn new(id: Pid, signals: ThreadSignals, name: [u8; 16]) -> Arc<Self> {
         let (id, name) = (AtomicI32::new(id), SpinLock::new(name));
-        Arc::new(Self { id, strand: Strand::new(), signals, name })
+        Arc::new(Self {
+            id,
+            strand: Strand::new(),
+            signals,
+            name,
+            scheduling: SpinLock::default(),
+            file_ids: FileIds::new(),
+        })
     }
 
     pub fn id(&self) -> Pid {
@@ -46,7 +57,7 @@ impl Thread {
         self.strand.doom();
     }
 
-    pub(super) fn set_name(&self, name: &[u8]) {
+    pub fn set_name(&self, name: &[u8]) {
         let mut padded = [0; 16];
         padded.iter_mut().zip(name.iter().take(15)).for_each(|(to, from)| *to = *from);
         *self.name.lock() = padded;

@@ -76,6 +76,10 @@ pub fn set_max_threads(count: u32) {
     TREE.lock().max_threads = count as usize;
 }
 
+pub fn max_threads() -> usize {
+    TREE.lock().max_threads
+}
+
 /// Threads, and processes that have not been reaped.
 pub fn thread_count() -> usize {
     TREE.lock().thread_count()

@@ -57,6 +57,14 @@ impl Process {
         self.usage().cpu_time
     }
 
+    /// The most memory that it has been seen to have.
+    pub fn peak_memory(&self) -> u64 {
+        let resident = self.memory().map_or(0, |memory| memory.sizes().resident);
+        let usage = &mut self.state.lock().past_usage;
+        usage.note_memory(resident);
+        usage.peak_memory
+    }
+
     pub fn children_usage(&self) -> Usage {
         self.state.lock().children_usage
     }

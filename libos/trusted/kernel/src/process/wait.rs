@@ -3,11 +3,13 @@
 use linux_raw_sys::general as linux;
 
 use super::ExitStatus;
+use super::pidfd::PidFd;
 use super::tree::{Event, Node, TREE};
 use super::usage::{Rusage, Usage};
 use crate::arg::flags;
 use crate::prelude::*;
 use crate::signal::{Info, RawInfo, Signal};
+use crate::vfs::{Fd, OpenFlags};
 
 flags! {
     pub struct WaitFlags {
@@ -129,14 +131,23 @@ pub fn sys_waitid(
     if !WaitFlags::all().contains(flags) || !flags.intersects(events) {
         return Err(EINVAL.because("unknown options, or no event to wait for"));
     }
+    let mut nonblocking = WaitFlags::empty();
     let children = match (kind, id) {
+        (linux::P_PIDFD, 0..) => {
+            let file = task.files().get(Fd(id))?;
+            nonblocking.set(WaitFlags::WNOHANG, file.flags().contains(OpenFlags::O_NONBLOCK));
+            Children::One(PidFd::of(&file)?.process().map_err(|error| ECHILD.because(error.reason))?.id)
+        }
         (linux::P_ALL, _) => Children::Any,
         (linux::P_PID, 1..) => Children::One(id),
         (linux::P_PGID, 0) => Children::InGroup(task.process.group()),
         (linux::P_PGID, 1..) => Children::InGroup(id),
         _ => return Err(EINVAL.because("an unknown kind of id, or a bad id")),
     };
-    let found = wait(task, children, flags)?;
+    let found = wait(task, children, flags | nonblocking)?;
+    if found.is_none() && !flags.contains(WaitFlags::WNOHANG) {
+        return Err(EAGAIN.because("the child has nothing to report"));
+    }
     if let Some(found) = &found {
         usage.write_optional(task, &found.usage.into())?;
     }

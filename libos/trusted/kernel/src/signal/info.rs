@@ -57,6 +57,11 @@ impl Info {
         Self::new(signal, linux::SI_TIMER, [pair(timer, overruns.min(i32::MAX as u64) as u32), value, 0, 0])
     }
 
+    /// For `mq_notify`.
+    pub fn about_message(signal: Signal, sender: &Process, value: u64) -> Self {
+        Self::new(signal, linux::SI_MESGQ, [pair(sender.id, sender.credentials().user.real), value, 0, 0])
+    }
+
     /// `code` is a `POLL_*` value, and `events` are `poll`'s.
     pub fn about_file(signal: Signal, code: u32, events: u32, fd: i32) -> Self {
         // A signal that has codes of its own would be misread.

@@ -4,7 +4,9 @@ use linux_raw_sys::general::SI_TKILL;
 
 use super::{Info, RawInfo, Signal};
 use crate::prelude::*;
+use crate::process::pidfd::PidFd;
 use crate::process::{self, Credentials, Process, Recipients, Thread};
+use crate::vfs::Fd;
 
 /// Who is sending a signal.
 struct Sender {
@@ -110,4 +112,18 @@ pub fn sys_rt_tgsigqueueinfo(
     let info = read_info(task, thread, info)?;
     let (process, thread) = thread_of(Some(process), thread)?;
     send(task, &process, Some(&thread), number, info)
+}
+
+pub fn sys_pidfd_send_signal(task: &Task, pidfd: Fd, number: i32, info: UserPtr<RawInfo>, flags: u32) -> Result<usize> {
+    if flags != 0 {
+        return Err(EINVAL.because("unknown flags"));
+    }
+    let process = PidFd::of(&*task.files().get(pidfd)?)?.process()?;
+    if info.is_null() {
+        return send(task, &process, None, number, |signal| Info::from_process(signal, &task.process));
+    }
+    if info.cast::<i32>().read(task)? != number {
+        return Err(EINVAL.because("the information is about another signal"));
+    }
+    send(task, &process, None, number, read_info(task, process.id, info)?)
 }

@@ -31,7 +31,7 @@ pub fn run(task: Task) {
         }
         if occlum_platform::cpu::take_interruption() || task.strand().take_missed_tick() {
             task.check_cpu_limit();
-            sched::tick(task.strand(), task.process.ticks_per_turn());
+            sched::tick(task.strand(), task.ticks_per_turn());
             continue;
         }
         hostio::keep_moving();

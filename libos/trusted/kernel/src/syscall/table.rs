@@ -48,7 +48,9 @@ macro_rules! table {
 
 table! {
     // Processes and threads
-    clone => process::clone::sys_clone, partial "Only a thread can share descriptors, directories or signal handlers. No namespaces or pidfds.";
+    clone => process::clone::sys_clone, partial "Only a thread can share descriptors, directories or signal handlers. No namespaces.";
+    clone3 => process::clone::sys_clone3, partial "As `clone`, and no choice of the id or the cgroup.";
+    unshare => process::clone::sys_unshare, partial "Only descriptors, directories and handlers, in a process with one thread.";
     fork => process::clone::sys_fork;
     vfork => process::clone::sys_vfork;
     execve => process::exec::sys_execve;
@@ -56,7 +58,15 @@ table! {
     exit => process::exit::sys_exit;
     exit_group => process::exit::sys_exit_group;
     wait4 => process::wait::sys_wait4;
-    waitid => process::wait::sys_waitid, partial "No `P_PIDFD`.";
+    waitid => process::wait::sys_waitid;
+    pidfd_open => process::pidfd::sys_pidfd_open;
+    pidfd_send_signal => signal::kill::sys_pidfd_send_signal, partial "A directory of `/proc` does not stand for a pidfd.";
+    pidfd_getfd => process::pidfd::sys_pidfd_getfd, partial "Needs the other process's [consent](processes.md#other-processes).";
+    kcmp => process::peers::sys_kcmp, partial "Needs the same consent as `pidfd_getfd`, and gives no order.";
+    process_vm_readv => process::peers::sys_process_vm_readv, partial "Only within the caller's own SIP.";
+    process_vm_writev => process::peers::sys_process_vm_writev, partial "Only within the caller's own SIP.";
+    membarrier => process::barrier::sys_membarrier, partial "No `SYNC_CORE` or `RSEQ` commands.";
+    personality => process::control::sys_personality, partial "The value is kept and inherited, and changes nothing.";
     getpid => process::ids::sys_getpid;
     getppid => process::ids::sys_getppid;
     gettid => process::ids::sys_gettid;
@@ -67,7 +77,7 @@ table! {
     setsid => process::ids::sys_setsid;
     set_tid_address => process::control::sys_set_tid_address;
     arch_prctl => process::control::sys_arch_prctl, partial "Only FS: GS holds the window's base.";
-    prctl => process::control::sys_prctl, partial "Names, the parent-death signal, subreapers, dumpability, `no_new_privs` and timer slack.";
+    prctl => process::control::sys_prctl, partial "Names, capabilities, the parent-death signal, subreapers, dumpability, `PR_SET_PTRACER`, `no_new_privs` and timer slack.";
     futex => process::futex::sys_futex, partial "No priority inheritance. A futex is never shared between windows.";
     set_robust_list => process::robust::sys_set_robust_list;
     get_robust_list => process::robust::sys_get_robust_list, partial "Only for the calling thread.";
@@ -87,8 +97,12 @@ table! {
     setresuid => process::credentials::sys_setresuid;
     setresgid => process::credentials::sys_setresgid;
     setgroups => process::credentials::sys_setgroups;
+    setfsuid => process::credentials::sys_setfsuid;
+    setfsgid => process::credentials::sys_setfsgid;
+    capget => process::capabilities::sys_capget;
+    capset => process::capabilities::sys_capset, partial "Capabilities belong to the process, not the thread.";
     getrlimit => process::limits::sys_getrlimit;
-    setrlimit => process::limits::sys_setrlimit, partial "`AS`, `CPU`, `DATA`, `FSIZE`, `NOFILE`, `NPROC`, `SIGPENDING` and `STACK` are enforced; the others limit things that do not exist here.";
+    setrlimit => process::limits::sys_setrlimit, partial "`AS`, `CPU`, `DATA`, `FSIZE`, `MSGQUEUE`, `NICE`, `NOFILE`, `NPROC`, `RTPRIO`, `SIGPENDING` and `STACK` are enforced; the others are only kept.";
     prlimit64 => process::limits::sys_prlimit64, partial "As `setrlimit`.";
     getrusage => process::usage::sys_getrusage, partial "CPU time, all of it as user time, and peak memory.";
     times => process::usage::sys_times, partial "All CPU time is user time.";
@@ -99,11 +113,16 @@ table! {
     getpriority => process::scheduling::sys_getpriority;
     setpriority => process::scheduling::sys_setpriority, partial "Niceness belongs to the process, and only decides how many ticks its turns last.";
     sched_getscheduler => process::scheduling::sys_sched_getscheduler;
-    sched_setscheduler => process::scheduling::sys_sched_setscheduler, partial "Only `SCHED_OTHER`.";
+    sched_setscheduler => process::scheduling::sys_sched_setscheduler, partial "A policy only decides [how long a turn lasts](processes.md#scheduling-and-time). No `SCHED_DEADLINE`.";
     sched_getparam => process::scheduling::sys_sched_getparam;
     sched_setparam => process::scheduling::sys_sched_setparam;
     sched_get_priority_min => process::scheduling::sys_sched_get_priority_min;
     sched_get_priority_max => process::scheduling::sys_sched_get_priority_max;
+    sched_getattr => process::scheduling::sys_sched_getattr;
+    sched_setattr => process::scheduling::sys_sched_setattr, partial "As `sched_setscheduler`, and no clamps on utilization.";
+    sched_rr_get_interval => process::scheduling::sys_sched_rr_get_interval;
+    ioprio_get => process::scheduling::sys_ioprio_get;
+    ioprio_set => process::scheduling::sys_ioprio_set, partial "The priority is kept and inherited, and changes nothing.";
 
     // Memory
     brk => memory::sys_brk;
@@ -137,6 +156,8 @@ table! {
     time => time::sys_time;
     nanosleep => time::sys_nanosleep;
     clock_nanosleep => time::sys_clock_nanosleep;
+    adjtimex => time::sys_adjtimex, partial "Only reads, and calls the clock unsynchronized.";
+    clock_adjtime => time::sys_clock_adjtime, partial "As `adjtimex`.";
     alarm => process::timers::sys_alarm;
     getitimer => process::timers::sys_getitimer;
     setitimer => process::timers::sys_setitimer;
@@ -149,12 +170,14 @@ table! {
     // The system
     uname => system::sys_uname;
     sethostname => system::sys_sethostname;
+    setdomainname => system::sys_setdomainname;
     sysinfo => system::sys_sysinfo, partial "No load averages.";
     getrandom => system::sys_getrandom;
 
     // Descriptors and files
     open => vfs::syscalls::sys_open;
     openat => vfs::syscalls::sys_openat;
+    openat2 => vfs::syscalls::sys_openat2, partial "`RESOLVE_CACHED` may still wait for the disk.";
     creat => vfs::syscalls::sys_creat;
     close => vfs::syscalls::sys_close;
     close_range => vfs::syscalls::sys_close_range, partial "`CLOSE_RANGE_UNSHARE` only in a process with one thread.";
@@ -175,6 +198,7 @@ table! {
     preadv2 => vfs::syscalls::sys_preadv2;
     pwritev2 => vfs::syscalls::sys_pwritev2;
     lseek => vfs::syscalls::sys_lseek;
+    getdents => vfs::syscalls::sys_getdents;
     getdents64 => vfs::syscalls::sys_getdents64;
     sendfile => vfs::syscalls::sys_sendfile;
     copy_file_range => vfs::syscalls::sys_copy_file_range;
@@ -210,12 +234,12 @@ table! {
     getcwd => vfs::syscalls::sys_getcwd;
     umask => vfs::syscalls::sys_umask;
     chmod => vfs::syscalls::sys_chmod;
-    fchmod => vfs::syscalls::sys_fchmod, partial "Not on a pipe or a socket.";
+    fchmod => vfs::syscalls::sys_fchmod;
     fchmodat => vfs::syscalls::sys_fchmodat;
     fchmodat2 => vfs::syscalls::sys_fchmodat2;
     chown => vfs::syscalls::sys_chown;
     lchown => vfs::syscalls::sys_lchown;
-    fchown => vfs::syscalls::sys_fchown, partial "Not on a pipe or a socket.";
+    fchown => vfs::syscalls::sys_fchown;
     fchownat => vfs::syscalls::sys_fchownat;
     utime => vfs::syscalls::sys_utime;
     utimes => vfs::syscalls::sys_utimes;
@@ -230,23 +254,28 @@ table! {
     sync => vfs::syscalls::sys_sync;
     sync_file_range => vfs::syscalls::sys_sync_file_range;
     fadvise64 => vfs::syscalls::sys_fadvise64, partial "The advice is checked and then ignored.";
+    readahead => vfs::syscalls::sys_readahead;
     memfd_create => vfs::syscalls::sys_memfd_create, partial "No huge pages.";
     inotify_init => vfs::syscalls::sys_inotify_init;
     inotify_init1 => vfs::syscalls::sys_inotify_init1;
     inotify_add_watch => vfs::syscalls::sys_inotify_add_watch, partial "Changes that the host makes to a `hostfs` mount are not reported.";
     inotify_rm_watch => vfs::syscalls::sys_inotify_rm_watch;
-    getxattr => vfs::syscalls::sys_xattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    lgetxattr => vfs::syscalls::sys_lxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    fgetxattr => vfs::syscalls::sys_fxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    setxattr => vfs::syscalls::sys_xattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    lsetxattr => vfs::syscalls::sys_lxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    fsetxattr => vfs::syscalls::sys_fxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    listxattr => vfs::syscalls::sys_xattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    llistxattr => vfs::syscalls::sys_lxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    flistxattr => vfs::syscalls::sys_fxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    removexattr => vfs::syscalls::sys_xattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    lremovexattr => vfs::syscalls::sys_lxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
-    fremovexattr => vfs::syscalls::sys_fxattr, partial "No file system has extended attributes: `EOPNOTSUPP`.";
+    getxattr => vfs::syscalls::sys_getxattr, partial "Only in a `tmpfs`.";
+    lgetxattr => vfs::syscalls::sys_lgetxattr, partial "Only in a `tmpfs`.";
+    fgetxattr => vfs::syscalls::sys_fgetxattr, partial "Only in a `tmpfs`.";
+    getxattrat => vfs::syscalls::sys_getxattrat, partial "Only in a `tmpfs`.";
+    setxattr => vfs::syscalls::sys_setxattr, partial "Only in a `tmpfs`.";
+    lsetxattr => vfs::syscalls::sys_lsetxattr, partial "Only in a `tmpfs`.";
+    fsetxattr => vfs::syscalls::sys_fsetxattr, partial "Only in a `tmpfs`.";
+    setxattrat => vfs::syscalls::sys_setxattrat, partial "Only in a `tmpfs`.";
+    listxattr => vfs::syscalls::sys_listxattr, partial "Only in a `tmpfs`.";
+    llistxattr => vfs::syscalls::sys_llistxattr, partial "Only in a `tmpfs`.";
+    flistxattr => vfs::syscalls::sys_flistxattr, partial "Only in a `tmpfs`.";
+    listxattrat => vfs::syscalls::sys_listxattrat, partial "Only in a `tmpfs`.";
+    removexattr => vfs::syscalls::sys_removexattr, partial "Only in a `tmpfs`.";
+    lremovexattr => vfs::syscalls::sys_lremovexattr, partial "Only in a `tmpfs`.";
+    fremovexattr => vfs::syscalls::sys_fremovexattr, partial "Only in a `tmpfs`.";
+    removexattrat => vfs::syscalls::sys_removexattrat, partial "Only in a `tmpfs`.";
 
     // Pipes, waiting and events
     pipe => ipc::pipe::sys_pipe;
@@ -272,6 +301,22 @@ table! {
     signalfd => ipc::signalfd::sys_signalfd;
     signalfd4 => ipc::signalfd::sys_signalfd4;
 
+    // Semaphores and message queues
+    semget => ipc::sysv::semaphores::sys_semget;
+    semop => ipc::sysv::semaphores::sys_semop;
+    semtimedop => ipc::sysv::semaphores::sys_semtimedop;
+    semctl => ipc::sysv::semaphores::sys_semctl;
+    msgget => ipc::sysv::messages::sys_msgget;
+    msgsnd => ipc::sysv::messages::sys_msgsnd;
+    msgrcv => ipc::sysv::messages::sys_msgrcv;
+    msgctl => ipc::sysv::messages::sys_msgctl;
+    mq_open => ipc::mqueue::sys_mq_open;
+    mq_unlink => ipc::mqueue::sys_mq_unlink;
+    mq_timedsend => ipc::mqueue::sys_mq_timedsend;
+    mq_timedreceive => ipc::mqueue::sys_mq_timedreceive;
+    mq_notify => ipc::mqueue::sys_mq_notify;
+    mq_getsetattr => ipc::mqueue::sys_mq_getsetattr;
+
     // Sockets
     socket => net::syscalls::sys_socket, partial "Unix sockets, TCP, UDP, and routing netlink's lists of links and addresses.";
     socketpair => net::syscalls::sys_socketpair;
@@ -285,10 +330,10 @@ table! {
     shutdown => net::syscalls::sys_shutdown;
     setsockopt => net::options::sys_setsockopt, partial "The [listed options](network.md#options), and `SO_PASSCRED`.";
     getsockopt => net::options::sys_getsockopt, partial "Those of `setsockopt`, and `SO_PEERCRED`.";
-    sendto => net::message::sys_sendto, partial "No `MSG_OOB`.";
-    recvfrom => net::message::sys_recvfrom, partial "No `MSG_OOB`.";
-    sendmsg => net::message::sys_sendmsg, partial "No `MSG_OOB`.";
-    recvmsg => net::message::sys_recvmsg, partial "No `MSG_OOB`.";
-    sendmmsg => net::message::sys_sendmmsg, partial "No `MSG_OOB`.";
-    recvmmsg => net::message::sys_recvmmsg, partial "No `MSG_OOB`.";
+    sendto => net::message::sys_sendto, partial "`MSG_OOB` only inside the enclave.";
+    recvfrom => net::message::sys_recvfrom, partial "`MSG_OOB` only inside the enclave.";
+    sendmsg => net::message::sys_sendmsg, partial "`MSG_OOB` only inside the enclave.";
+    recvmsg => net::message::sys_recvmsg, partial "`MSG_OOB` only inside the enclave.";
+    sendmmsg => net::message::sys_sendmmsg, partial "`MSG_OOB` only inside the enclave.";
+    recvmmsg => net::message::sys_recvmmsg, partial "`MSG_OOB` only inside the enclave.";
 }

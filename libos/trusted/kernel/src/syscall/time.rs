@@ -1,6 +1,6 @@
 //! The system calls that read clocks and sleep.
 
-use linux_raw_sys::general::{CLOCK_THREAD_CPUTIME_ID, TIMER_ABSTIME};
+use linux_raw_sys::general::{CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID, TIMER_ABSTIME};
 
 use crate::prelude::*;
 use crate::process::Clock;
@@ -61,4 +61,51 @@ pub fn sys_clock_nanosleep(
         Clock::Realtime => sys_nanosleep(task, time, left),
         _ => sleep_for(task, &clock, time, left),
     }
+}
+
+/// `struct timex`. The fields that are 32 bits wide come with their padding.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Discipline {
+    modes: u64,
+    offset_and_frequency: [i64; 2],
+    /// The greatest and the estimated one, in microseconds.
+    errors: [i64; 2],
+    status: u64,
+    constant: i64,
+    precision: i64,
+    tolerance: i64,
+    time: Timeval,
+    tick: i64,
+    pulses_and_padding: [u64; 14],
+}
+
+pub fn sys_adjtimex(task: &Task, place: UserPtr<Discipline>) -> Result<usize> {
+    sys_clock_adjtime(task, CLOCK_REALTIME as i32, place)
+}
+
+/// Describes the clock as Linux does one that nothing keeps right: the enclave cannot vouch for the host's.
+pub fn sys_clock_adjtime(task: &Task, clock: i32, place: UserPtr<Discipline>) -> Result<usize> {
+    const ADJ_OFFSET_SS_READ: u32 = 0xA001;
+    const STA_UNSYNC: u64 = 0x40;
+    const TIME_ERROR: usize = 5;
+    let modes = place.read(task)?.modes;
+    if clock != CLOCK_REALTIME as i32 {
+        return Clock::from_id(task, clock).and(Err(EOPNOTSUPP.because("only the real-time clock has a discipline")));
+    }
+    if ![0, ADJ_OFFSET_SS_READ].contains(&(modes as u32)) {
+        return Err(EPERM.because("the clock cannot be set"));
+    }
+    let discipline = Discipline {
+        modes,
+        errors: [16_000_000; 2],
+        status: STA_UNSYNC,
+        constant: 2,
+        precision: 1,
+        tolerance: 500 << 16,
+        time: Timeval::from_nanoseconds(crate::time::realtime()),
+        tick: 10_000,
+        ..Discipline::zeroed()
+    };
+    place.write(task, &discipline).map(|()| TIME_ERROR)
 }

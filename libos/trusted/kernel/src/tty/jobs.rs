@@ -95,7 +95,7 @@ impl Terminal {
         }
         match self.controlled_session(task) {
             Ok(_) => Ok(()),
-            Err(_) => self.attach(task, insists && task.process.credentials().is_root()),
+            Err(_) => self.attach(task, insists && task.can(Capability::SYS_ADMIN)),
         }
     }
 

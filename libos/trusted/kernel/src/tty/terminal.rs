@@ -66,7 +66,7 @@ pub struct Terminal {
     /// Taken before a session's `terminal`.
     pub jobs: SpinLock<Jobs>,
     pub is_hung_up: AtomicBool,
-    /// Only root may open it again.
+    /// Opening it again needs `CAP_SYS_ADMIN`.
     is_exclusive: AtomicBool,
 }
 
@@ -81,7 +81,7 @@ impl Terminal {
     }
 
     pub fn open(self: &Arc<Self>, task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
-        if self.is_exclusive.load(SeqCst) && !task.process.credentials().is_root() {
+        if self.is_exclusive.load(SeqCst) && !task.can(Capability::SYS_ADMIN) {
             return Err(EBUSY.because("the terminal is in exclusive mode"));
         }
         self.device.open()?;
@@ -209,7 +209,7 @@ impl File for TerminalFile {
                 terminal.device.command(request, argument as u32).map(|()| 0)
             }
             // Otherwise one who may only write to a terminal could read it as /dev/tty.
-            ioctl::TIOCSCTTY if !self.1.is_readable() && !task.process.credentials().is_root() => terminal
+            ioctl::TIOCSCTTY if !self.1.is_readable() && !task.can(Capability::SYS_ADMIN) => terminal
                 .controlled_session(task)
                 .map(|_| 0)
                 .map_err(|_| EPERM.because("the file is not open for reading")),

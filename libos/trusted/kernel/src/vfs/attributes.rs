@@ -7,6 +7,7 @@ use occlum_fs::{Attr, Kind, SetAttr, Timestamp};
 
 use super::inotify::{self, Mask};
 use super::permission::{Access, Identity, SET_GROUP_ID};
+use super::walk::Target;
 use super::{Entry, metadata};
 use crate::prelude::*;
 
@@ -19,7 +20,7 @@ pub(super) enum NewTime {
 
 impl Entry {
     /// Makes the changes that `decide` picks in view of the present attributes.
-    fn change(&self, event: Mask, decide: impl Fn(&Attr) -> Result<SetAttr>) -> Result<()> {
+    pub(super) fn change(&self, event: Mask, decide: impl Fn(&Attr) -> Result<SetAttr>) -> Result<()> {
         self.mount().check_writable()?;
         self.mount().change(|fs| {
             let changes = decide(&self.inode.attr_in(fs)?)?;
@@ -30,6 +31,40 @@ impl Entry {
         })
     }
 
+    /// A file that anyone without `CAP_FSETID` writes to stops being set-user-ID and set-group-ID.
+    pub(super) fn drop_privileges(&self, task: &Task) -> Result<()> {
+        let who = Identity::effective(task);
+        if who.can(Capability::FSETID) || self.inode.attr().is_ok_and(|attr| who.without_privileges(&attr) == attr.perm)
+        {
+            return Ok(());
+        }
+        self.change(Mask::empty(), |attr| {
+            Ok(SetAttr { perm: Some(who.without_privileges(attr)), ..SetAttr::default() })
+        })
+    }
+}
+
+impl Target {
+    fn change(&self, event: Mask, decide: impl Fn(&Attr) -> Result<SetAttr>) -> Result<()> {
+        let file = match self {
+            Self::Entry(entry) => return entry.change(event, decide),
+            Self::Anonymous(file) => file.file(),
+        };
+        let attr =
+            &mut file.own_metadata().ok_or(EOPNOTSUPP.because("the file has no attributes of its own"))?.lock().attr;
+        let changes = decide(attr)?;
+        *attr = Attr {
+            perm: changes.perm.unwrap_or(attr.perm),
+            uid: changes.uid.unwrap_or(attr.uid),
+            gid: changes.gid.unwrap_or(attr.gid),
+            atime: changes.atime.unwrap_or(attr.atime),
+            mtime: changes.mtime.unwrap_or(attr.mtime),
+            ctime: metadata::now(),
+            ..*attr
+        };
+        Ok(())
+    }
+
     pub(super) fn change_mode(&self, task: &Task, mode: u32) -> Result<()> {
         let who = Identity::effective(task);
         self.change(Mask::IN_ATTRIB, |attr| {
@@ -38,7 +73,8 @@ impl Entry {
             }
             who.check_owner(attr)?;
             let perm = mode as u16 & 0o7777 & !if who.may_set_group_id(attr.gid) { 0 } else { SET_GROUP_ID };
-            if self.inode.seals.load(Relaxed) & F_SEAL_EXEC != 0 && (perm ^ attr.perm) & 0o111 != 0 {
+            let is_sealed = matches!(self, Self::Entry(entry) if entry.inode.seals.load(Relaxed) & F_SEAL_EXEC != 0);
+            if is_sealed && (perm ^ attr.perm) & 0o111 != 0 {
                 return Err(EPERM.because("the file's execute bits are sealed"));
             }
             Ok(SetAttr { perm: Some(perm), ..SetAttr::default() })
@@ -49,13 +85,13 @@ impl Entry {
         let who = Identity::effective(task);
         self.change(if uid.or(gid).is_some() { Mask::IN_ATTRIB } else { Mask::empty() }, |attr| {
             let perm = (!attr.is_dir()).then(|| who.without_privileges(attr)).filter(|&perm| perm != attr.perm);
-            if uid.or(gid).is_some() || perm.is_some() {
+            if perm.is_some() {
                 who.check_owner(attr)?;
             }
             let gives_away = uid.is_some_and(|uid| uid != attr.uid)
                 || gid.is_some_and(|gid| gid != attr.gid && !who.is_in_group(gid));
-            if gives_away && !who.is_root() {
-                return Err(EPERM.because("only root may give a file away"));
+            if (gives_away || uid.or(gid).is_some() && who.uid != attr.uid) && !who.can(Capability::CHOWN) {
+                return Err(EPERM.because("giving a file away, or changing another's, needs CAP_CHOWN"));
             }
             Ok(SetAttr { perm, uid, gid, ..SetAttr::default() })
         })
@@ -82,17 +118,6 @@ impl Entry {
                 NewTime::Given(time) => Some(time),
             });
             Ok(SetAttr { atime, mtime, ..SetAttr::default() })
-        })
-    }
-
-    /// A file that anyone but root writes to stops being set-user-ID and set-group-ID.
-    pub(super) fn drop_privileges(&self, task: &Task) -> Result<()> {
-        let who = Identity::effective(task);
-        if who.is_root() || self.inode.attr().is_ok_and(|attr| who.without_privileges(&attr) == attr.perm) {
-            return Ok(());
-        }
-        self.change(Mask::empty(), |attr| {
-            Ok(SetAttr { perm: Some(who.without_privileges(attr)), ..SetAttr::default() })
         })
     }
 }

@@ -67,8 +67,8 @@ impl Directories {
     pub(super) fn change_root(&self, task: &Task, target: Target) -> Result<()> {
         let who = Identity::effective(task);
         let dir = searchable(&who, target)?;
-        if !who.is_root() {
-            return Err(EPERM.because("only root may change its root directory"));
+        if !who.can(Capability::SYS_CHROOT) {
+            return Err(EPERM.because("changing the root directory needs CAP_SYS_CHROOT"));
         }
         let _old = self.places.lock().as_mut().map(|places| core::mem::replace(&mut places.root, dir));
         Ok(())
@@ -93,7 +93,7 @@ impl Directories {
     }
 
     /// The permissions of a new file for which `mode` was asked.
-    pub(super) fn apply_umask(&self, mode: u32) -> u16 {
+    pub fn apply_umask(&self, mode: u32) -> u16 {
         mode as u16 & 0o7777 & !self.umask()
     }
 }

@@ -10,8 +10,17 @@ use super::{Entry, File, Io, Whence};
 use crate::arg::Sink;
 use crate::prelude::*;
 
-/// The bytes of a `linux_dirent64` before its name.
-const HEADER_SIZE: usize = 19;
+/// The bytes of an entry's inode number, offset and length.
+const HEADER_SIZE: usize = 18;
+
+/// Where an entry has its type.
+#[derive(Clone, Copy)]
+pub(super) enum Layout {
+    /// `linux_dirent64`.
+    TypeBeforeName,
+    /// `linux_dirent`.
+    TypeLast,
+}
 
 pub(super) struct Directory {
     entry: Arc<Entry>,
@@ -24,7 +33,7 @@ impl Directory {
     }
 
     /// Gives `sink` as many of the next entries as fit, as `getdents64` does.
-    pub fn list(&self, task: &Task, sink: &mut dyn Sink) -> Result<usize> {
+    pub fn list(&self, task: &Task, layout: Layout, sink: &mut dyn Sink) -> Result<usize> {
         let inode = &self.entry.inode;
         if self.entry.is_removed() {
             return Err(ENOENT.because("the directory has been removed"));
@@ -38,7 +47,7 @@ impl Directory {
         let (mut length, mut next, mut full) = (0, *cookie, false);
         let listed = inode.mount.query(|fs| {
             Ok(fs.read_dir(inode.ino, next, &mut |entry| {
-                match encode(&entry, &mut records[length..]) {
+                match encode(&entry, layout, &mut records[length..]) {
                     Some(size) => (length, next) = (length + size, entry.next),
                     None => full = true,
                 }
@@ -60,14 +69,18 @@ impl Directory {
     }
 }
 
-/// Writes a `linux_dirent64` at the start of `room` if it fits, and returns its size.
-fn encode(entry: &DirEntry, room: &mut [u8]) -> Option<usize> {
-    let size = (HEADER_SIZE + entry.name.len() + 1).next_multiple_of(8);
+/// Writes an entry at the start of `room` if it fits, and returns its size.
+fn encode(entry: &DirEntry, layout: Layout, room: &mut [u8]) -> Option<usize> {
+    let size = (HEADER_SIZE + entry.name.len() + 2).next_multiple_of(8);
     let (header, rest) = room.get_mut(..size)?.split_at_mut(HEADER_SIZE);
     header[..8].copy_from_slice(&entry.ino.to_ne_bytes());
     header[8..16].copy_from_slice(&entry.next.to_ne_bytes());
-    header[16..18].copy_from_slice(&(size as u16).to_ne_bytes());
-    header[18] = entry.kind as u8;
+    header[16..].copy_from_slice(&(size as u16).to_ne_bytes());
+    let (kind, rest) = match layout {
+        Layout::TypeBeforeName => rest.split_first_mut()?,
+        Layout::TypeLast => rest.split_last_mut()?,
+    };
+    *kind = entry.kind as u8;
     let (name, padding) = rest.split_at_mut(entry.name.len());
     name.copy_from_slice(entry.name);
     padding.fill(0);

@@ -169,8 +169,21 @@ pub trait File: Any + Send + Sync {
 
     /// For `fstat` on a file that was not opened by a path.
     fn metadata(&self) -> Metadata {
-        Metadata::ANONYMOUS
+        self.own_metadata().map_or(Metadata::ANONYMOUS, |metadata| *metadata.lock())
     }
+
+    /// What `fchmod`, `fchown` and `futimens` change on such a file, if it has an inode of its own.
+    fn own_metadata(&self) -> Option<&SpinLock<Metadata>> {
+        None
+    }
+
+    /// The queue that is notified when out-of-band data arrives, for which the owner gets `SIGURG`.
+    fn urgent_queue(&self) -> Option<&WaitQueue> {
+        None
+    }
+
+    /// The process `pid` has closed one of its descriptors for the file.
+    fn descriptor_closed(&self, _pid: Pid) {}
 
     /// What `/proc/self/fd` shows for a file that was not opened by a path, such as `pipe:[7]`.
     fn name(&self) -> Vec<u8> {
@@ -276,9 +289,7 @@ impl OpenFile {
     pub fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
         self.check_writable()?;
         let result = self.file.write(io, source);
-        if self.flags().contains(OpenFlags::O_ASYNC) {
-            self.after_io(io.task, result.map_or_else(|error| error.errno == EAGAIN, |_| source.remaining() > 0));
-        }
+        self.after_sending(io.task, result, source);
         let count = result?;
         self.report(count, Mask::IN_MODIFY);
         Ok(count)

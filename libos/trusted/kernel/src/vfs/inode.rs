@@ -11,7 +11,7 @@ use occlum_fs::{Attr, CacheView, Ino, Kind};
 use spin::Once;
 
 use super::mount::{Locked, Medium, Mount};
-use super::{Metadata, inotify};
+use super::{Metadata, inotify, xattr};
 use crate::mm::MemoryObject;
 use crate::prelude::*;
 
@@ -159,6 +159,7 @@ impl Drop for Inode {
     fn drop(&mut self) {
         if *self.nameless.get_mut() {
             inotify::file_deleted(self.id());
+            xattr::file_deleted(self);
         }
         self.mount.forget(self.ino, *self.pinned.get_mut());
     }

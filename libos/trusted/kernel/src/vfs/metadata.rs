@@ -76,6 +76,10 @@ impl Metadata {
         Identity::effective(task).check(&self.attr, Access::for_opening(flags))
     }
 
+    pub fn check_owned(&self, task: &Task) -> Result<()> {
+        Identity::effective(task).check_owner(&self.attr)
+    }
+
     fn mode(&self) -> u32 {
         let is_anonymous = (self.device, self.attr.ino) == (PSEUDO_DEVICE, ANONYMOUS_INO);
         if is_anonymous { self.attr.perm.into() } else { self.attr.mode() }

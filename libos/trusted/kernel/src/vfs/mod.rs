@@ -39,6 +39,7 @@ mod table;
 mod tests;
 pub mod tree;
 pub mod walk;
+mod xattr;
 
 pub use blocking::{Blocking, Queues, events_if, expect_whole, progress_or, report_count, signal_broken_pipe};
 pub use commit::shutdown;

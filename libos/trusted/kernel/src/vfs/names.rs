@@ -23,7 +23,7 @@ pub(super) fn check_editable(fs: &mut Locked, who: &Identity, dir: &Entry) -> Re
     if matches!(fs.mount.medium, Medium::Terminals | Medium::Proc) {
         return Err(EPERM.because("only the LibOS changes this directory"));
     }
-    if who.is_root() {
+    if who.can(Capability::DAC_OVERRIDE) {
         return Ok(());
     }
     fs.check_writable(dir.inode.ino)?;
@@ -33,7 +33,7 @@ pub(super) fn check_editable(fs: &mut Locked, who: &Identity, dir: &Entry) -> Re
 /// Checks that `who` may take `file`'s name in `dir` away.
 pub(super) fn check_removable(fs: &mut Locked, who: &Identity, dir: &Entry, file: &Entry) -> Result<()> {
     check_editable(fs, who, dir)?;
-    if who.is_root() || !file.mount().is(fs.mount) {
+    if who.can(Capability::FOWNER) || !file.mount().is(fs.mount) {
         return Ok(());
     }
     who.check_sticky(&dir.inode.attr_in(fs)?, &file.inode.attr_in(fs)?)
@@ -88,10 +88,10 @@ impl Walk<'_> {
 
     fn create_in(&self, fs: &mut Locked, mut node: NewNode) -> Result<Arc<Entry>> {
         self.check_addable(fs, node.kind, |_| Ok(()))?;
-        if !self.who.is_root() {
-            if matches!(node.kind, Kind::CharDevice | Kind::BlockDevice) {
-                return Err(self.unless_it_exists(fs, EPERM.because("only root may create a device")));
-            }
+        if matches!(node.kind, Kind::CharDevice | Kind::BlockDevice) && !self.who.can(Capability::MKNOD) {
+            return Err(self.unless_it_exists(fs, EPERM.because("creating a device needs CAP_MKNOD")));
+        }
+        if !self.who.can(Capability::FSETID) {
             self.who.inherit_group(&self.dir.inode.attr_in(fs)?, &mut node);
         }
         self.dir.create_in(fs, self.name(), &node)

@@ -11,11 +11,15 @@ use super::names::{EXISTS, check_editable};
 use super::permission::{Access, Identity};
 use super::regular::RegularFile;
 use super::special::proc;
-use super::walk::{Target, Walk};
+use super::walk::{Resolve, Target, Walk};
 use super::{DirFd, Entry, File, Metadata, OpenFile, OpenFlags, devices};
 use crate::prelude::*;
 
 const IS_A_DIRECTORY: Error = EISDIR.because("a directory can only be opened for reading");
+
+/// The flags that mean something together with `O_PATH`.
+pub(super) const WITH_PATH: OpenFlags =
+    OpenFlags::O_PATH.union(OpenFlags::O_DIRECTORY).union(OpenFlags::O_NOFOLLOW).union(OpenFlags::O_CLOEXEC);
 
 /// What an `O_PATH` description is open on. Descriptors refuse it for all but a few calls.
 struct PathOnly(Metadata);
@@ -26,9 +30,16 @@ impl File for PathOnly {
     }
 }
 
-pub(super) fn open(task: &Task, dir: DirFd, path: &[u8], flags: OpenFlags, mode: u32) -> Result<Arc<OpenFile>> {
+pub(super) fn open(
+    task: &Task,
+    dir: DirFd,
+    path: &[u8],
+    flags: OpenFlags,
+    mode: u32,
+    rules: Resolve,
+) -> Result<Arc<OpenFile>> {
     let flags = normalize(flags)?;
-    let mut walk = Walk::new(task, dir, path)?;
+    let mut walk = Walk::new_as(task, Identity::effective(task), dir, path, rules)?;
     let perm = task.process.directories.apply_umask(mode);
     let exclusive = flags.contains(OpenFlags::O_CREAT | OpenFlags::O_EXCL);
     let target = loop {
@@ -78,7 +89,7 @@ pub(super) fn open(task: &Task, dir: DirFd, path: &[u8], flags: OpenFlags, mode:
 fn normalize(flags: OpenFlags) -> Result<OpenFlags> {
     let mut flags = OpenFlags::from_bits_truncate(flags.bits()) | OpenFlags::O_LARGEFILE;
     if flags.contains(OpenFlags::O_PATH) {
-        return Ok(flags & (OpenFlags::O_PATH | OpenFlags::O_DIRECTORY | OpenFlags::O_NOFOLLOW | OpenFlags::O_CLOEXEC));
+        return Ok(flags & WITH_PATH);
     }
     if flags.intersects(OpenFlags::O_SYNC) {
         flags |= OpenFlags::O_DSYNC;

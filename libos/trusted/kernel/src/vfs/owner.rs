@@ -10,6 +10,7 @@ use occlum_fs::Kind;
 
 use super::inotify::Inotify;
 use super::{Events, Fd, OpenFile, OpenFlags};
+use crate::arg::Source;
 use crate::prelude::*;
 use crate::process::{self, Credentials, GroupRef, Process, Recipients, Thread};
 use crate::sched::Observer;
@@ -109,6 +110,18 @@ impl Observer for Listener {
     }
 }
 
+/// Listens for out-of-band data, with or without `O_ASYNC`.
+struct UrgentListener(Weak<SpinLock<Owner>>);
+
+impl Observer for UrgentListener {
+    fn notify(self: Arc<Self>) {
+        if let Some(owner) = self.0.upgrade().map(|owner| owner.lock().clone()) {
+            // The owner may be gone, or beyond the sender's reach.
+            let _ = owner.send(Info::from_kernel(Signal::URG));
+        }
+    }
+}
+
 /// What a description has once a program has used any of this.
 #[derive(Default)]
 pub(super) struct Ownership {
@@ -119,7 +132,13 @@ pub(super) struct Ownership {
 
 impl OpenFile {
     fn ownership(&self) -> &Ownership {
-        self.ownership.call_once(Box::default)
+        self.ownership.call_once(|| {
+            let ownership = Box::<Ownership>::default();
+            if let Some(queue) = self.file().urgent_queue() {
+                queue.add(Arc::new(UrgentListener(Arc::downgrade(&ownership.owner))));
+            }
+            ownership
+        })
     }
 
     fn set_owner(&self, task: &Task, kind: u32, id: Pid) -> Result<()> {
@@ -217,6 +236,14 @@ impl OpenFile {
     pub fn after_io(&self, task: &Task, lacked_room: bool) {
         if self.flags().contains(OpenFlags::O_ASYNC) {
             self.rearm(task, lacked_room);
+        }
+    }
+
+    /// [`Self::after_io`] for a send from `source` that has ended with `result`.
+    #[inline]
+    pub fn after_sending(&self, task: &Task, result: Result<usize>, source: &dyn Source) {
+        if self.flags().contains(OpenFlags::O_ASYNC) {
+            self.rearm(task, result.map_or_else(|error| error.errno == EAGAIN, |_| source.remaining() > 0));
         }
     }
 

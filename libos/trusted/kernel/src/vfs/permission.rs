@@ -1,4 +1,4 @@
-//! Who may do what to a file. User 0 has every capability, and no other user has any.
+//! Who may do what to a file.
 
 use linux_raw_sys::general as linux;
 use occlum_fs::{Attr, Kind, NewNode};
@@ -11,7 +11,7 @@ use crate::process::Credentials;
 
 pub const SET_USER_ID: u16 = linux::S_ISUID as u16;
 pub const SET_GROUP_ID: u16 = linux::S_ISGID as u16;
-const STICKY: u16 = linux::S_ISVTX as u16;
+pub const STICKY: u16 = linux::S_ISVTX as u16;
 const GROUP_EXECUTE: u16 = linux::S_IXGRP as u16;
 
 flags! {
@@ -35,22 +35,25 @@ impl Access {
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
+    capabilities: Capability,
     credentials: Arc<Credentials>,
 }
 
 impl Identity {
     pub fn effective(task: &Task) -> Self {
         let credentials = task.process.credentials();
-        Self { uid: credentials.user.effective, gid: credentials.group.effective, credentials }
+        let [uid, gid] = task.thread.file_ids(&credentials);
+        Self { uid, gid, capabilities: task.thread.capabilities(&credentials), credentials }
     }
 
     pub fn real(task: &Task) -> Self {
         let credentials = task.process.credentials();
-        Self { uid: credentials.user.real, gid: credentials.group.real, credentials }
+        let (uid, gid) = (credentials.user.real, credentials.group.real);
+        Self { uid, gid, capabilities: credentials.capabilities.of_real_user(uid), credentials }
     }
 
-    pub fn is_root(&self) -> bool {
-        self.uid == 0
+    pub fn can(&self, capability: Capability) -> bool {
+        self.capabilities.contains(capability)
     }
 
     pub fn is_in_group(&self, gid: u32) -> bool {
@@ -58,7 +61,7 @@ impl Identity {
     }
 
     pub fn acts_as_owner(&self, attr: &Attr) -> bool {
-        self.is_root() || self.uid == attr.uid
+        self.can(Capability::FOWNER) || self.uid == attr.uid
     }
 
     pub fn check_owner(&self, attr: &Attr) -> Result<()> {
@@ -67,7 +70,7 @@ impl Identity {
 
     /// Checks the file's mode.
     pub fn check(&self, attr: &Attr, wanted: Access) -> Result<()> {
-        let granted = if self.is_root() {
+        let granted = if self.can(Capability::DAC_OVERRIDE) {
             if attr.is_dir() || attr.perm & 0o111 != 0 { 0o7 } else { 0o6 }
         } else if self.uid == attr.uid {
             attr.perm >> 6
@@ -76,7 +79,10 @@ impl Identity {
         } else {
             attr.perm
         };
-        match Access::from_bits_truncate(granted.into()).contains(wanted) {
+        let only_looks = if attr.is_dir() { !wanted.contains(Access::W_OK) } else { wanted == Access::R_OK };
+        match Access::from_bits_truncate(granted.into()).contains(wanted)
+            || only_looks && self.can(Capability::DAC_READ_SEARCH)
+        {
             true => Ok(()),
             false => Err(EACCES.because("the file's mode does not allow it")),
         }
@@ -90,7 +96,11 @@ impl Identity {
                 inode.mount.lock_to_read().check_writable(inode.ino)?;
             }
         }
-        if self.is_root() && !wanted.contains(Access::X_OK) { Ok(()) } else { self.check(&inode.attr()?, wanted) }
+        if self.can(Capability::DAC_OVERRIDE) && !wanted.contains(Access::X_OK) {
+            Ok(())
+        } else {
+            self.check(&inode.attr()?, wanted)
+        }
     }
 
     /// Checks that a directory's sticky bit does not protect one of its files.
@@ -137,7 +147,7 @@ impl Identity {
     }
 
     pub fn may_set_group_id(&self, gid: u32) -> bool {
-        self.is_root() || self.is_in_group(gid)
+        self.can(Capability::FSETID) || self.is_in_group(gid)
     }
 
     /// The file's mode without the bits that a change of its owner or content takes away.

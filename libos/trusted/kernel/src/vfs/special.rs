@@ -3,6 +3,7 @@
 use occlum_fs::Ino;
 use spin::Once;
 
+use super::mount::{Medium, Mount};
 use super::walk::Link;
 use super::{File, Inode, OpenFlags};
 use crate::prelude::*;
@@ -38,4 +39,14 @@ pub(super) fn open_fifo(task: &Task, inode: &Arc<Inode>, flags: OpenFlags) -> Re
 
 pub(super) fn proc() -> &'static dyn Proc {
     *PROC.get().expect("it is registered before it is mounted")
+}
+
+impl Mount {
+    /// The name of its type, and `statfs`'s number for that. /sys is served as /proc is, but mounted read-only.
+    pub fn kind(&self) -> (&'static str, u32) {
+        match self.medium {
+            Medium::Proc if self.read_only => ("sysfs", linux_raw_sys::general::SYSFS_MAGIC),
+            medium => (medium.name(), medium.magic()),
+        }
+    }
 }

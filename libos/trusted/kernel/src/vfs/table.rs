@@ -315,6 +315,7 @@ pub fn descriptor_limit(task: &Task) -> usize {
 fn finish_closing(slot: Slot, pid: Pid) {
     if let Slot::Open { file, .. } = slot {
         locks::descriptor_closed(&file, pid);
+        file.file().descriptor_closed(pid);
         drop(file);
         // A process can have a million to close, also when it is being killed.
         let _ = sched::give_way();

@@ -1,7 +1,7 @@
 use linux_raw_sys::general::AT_FDCWD;
 use occlum_fs::{Kind, NewNode, RenameMode};
 
-use super::walk::Walk;
+use super::walk::{Resolve, Walk};
 use super::*;
 use crate::prelude::*;
 use crate::testing::in_process;
@@ -13,7 +13,7 @@ fn walk<'a>(task: &'a Task, path: &'a str) -> Walk<'a> {
 }
 
 fn open_as(task: &Task, path: &str, flags: OpenFlags) -> core::result::Result<Arc<OpenFile>, Errno> {
-    open::open(task, HERE, path.as_bytes(), flags, 0o600).map_err(|error| error.errno)
+    open::open(task, HERE, path.as_bytes(), flags, 0o600, Resolve::empty()).map_err(|error| error.errno)
 }
 
 fn put(task: &Task, path: &str, text: &str) -> Arc<OpenFile> {

@@ -17,6 +17,7 @@ use super::{DirFd, Entry, Fd, Metadata, OpenFile};
 use super::{host_links, host_quota};
 use crate::arg::flags;
 use crate::prelude::*;
+use crate::sched;
 
 const MAX_LINKS: u32 = 40;
 
@@ -39,6 +40,20 @@ impl AtFlags {
         if allowed.contains(self) { Ok(self) } else { Err(EINVAL.because("unknown flags")) }
     }
 }
+
+flags! {
+    /// The restrictions that `openat2` can put on a walk.
+    pub struct Resolve {
+        const NO_XDEV = linux::RESOLVE_NO_XDEV;
+        const NO_MAGICLINKS = linux::RESOLVE_NO_MAGICLINKS;
+        const NO_SYMLINKS = linux::RESOLVE_NO_SYMLINKS;
+        const BENEATH = linux::RESOLVE_BENEATH;
+        const IN_ROOT = linux::RESOLVE_IN_ROOT;
+        const CACHED = linux::RESOLVE_CACHED;
+    }
+}
+
+const LEAVES_SCOPE: Error = EXDEV.because("the path may not lead out of the directory at which it starts");
 
 /// Where a path or a descriptor leads.
 #[derive(Clone)]
@@ -90,7 +105,7 @@ pub(super) fn resolve_as(task: &Task, who: Identity, dir: DirFd, path: &[u8], fl
     if path.is_empty() && flags.contains(AtFlags::AT_EMPTY_PATH) {
         return start(task, dir);
     }
-    Walk::new_as(task, who, dir, path)?.finish(!flags.contains(AtFlags::AT_SYMLINK_NOFOLLOW))
+    Walk::new_as(task, who, dir, path, Resolve::empty())?.finish(!flags.contains(AtFlags::AT_SYMLINK_NOFOLLOW))
 }
 
 fn start(task: &Task, dir: DirFd) -> Result<Target> {
@@ -111,20 +126,26 @@ pub(super) struct Walk<'a> {
     links: u32,
     /// The `hostfs` mount whose link the walk has followed.
     confined: Option<&'static Mount>,
+    rules: Resolve,
+    /// The directory that the rules keep it in.
+    scope: Option<Arc<Entry>>,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(task: &'a Task, dir: DirFd, path: &'a [u8]) -> Result<Self> {
-        Self::new_as(task, Identity::effective(task), dir, path)
+        Self::new_as(task, Identity::effective(task), dir, path, Resolve::empty())
     }
 
-    fn new_as(task: &'a Task, who: Identity, dir: DirFd, path: &'a [u8]) -> Result<Self> {
+    pub fn new_as(task: &'a Task, who: Identity, dir: DirFd, path: &'a [u8], rules: Resolve) -> Result<Self> {
         let dir = match path.first() {
             None => return Err(ENOENT.because("the path is empty")),
-            Some(b'/') => task.process.directories.root()?,
+            Some(b'/') if rules.contains(Resolve::BENEATH) => return Err(LEAVES_SCOPE),
+            Some(b'/') if !rules.contains(Resolve::IN_ROOT) => task.process.directories.root()?,
             Some(_) => start(task, dir)?.directory()?,
         };
-        let mut walk = Self { task, who, dir, path: Cow::Borrowed(path), name: 0..0, links: 0, confined: None };
+        let scope = rules.intersects(Resolve::BENEATH | Resolve::IN_ROOT).then(|| dir.clone());
+        let mut walk =
+            Self { task, who, dir, path: Cow::Borrowed(path), name: 0..0, links: 0, confined: None, rules, scope };
         walk.advance()?;
         Ok(walk)
     }
@@ -147,15 +168,51 @@ impl<'a> Walk<'a> {
     pub fn step(&self) -> Result<Arc<Entry>> {
         let entry = match self.name() {
             b"" | b"." => self.dir.clone(),
-            b".." if Arc::ptr_eq(&self.dir, &self.task.process.directories.root()?) => self.dir.clone(),
-            b".." => self.dir.parent().unwrap_or_else(|| self.dir.clone()),
+            b".." => self.parent()?,
             name => self.dir.child(name)?,
         };
+        self.check_crossing(&entry)?;
         if self.confined.is_none_or(|mount| mount.is(entry.mount())) {
             Ok(entry)
         } else {
             Err(host_links::LEAVES_MOUNT)
         }
+    }
+
+    /// Where a link to an absolute path leads.
+    fn root(&self) -> Result<Arc<Entry>> {
+        match &self.scope {
+            None => self.task.process.directories.root(),
+            Some(_) if self.rules.contains(Resolve::BENEATH) => Err(LEAVES_SCOPE),
+            Some(scope) => Ok(scope.clone()),
+        }
+    }
+
+    fn parent(&self) -> Result<Arc<Entry>> {
+        let parent = || self.dir.parent().unwrap_or_else(|| self.dir.clone());
+        match &self.scope {
+            Some(scope) if Arc::ptr_eq(&self.dir, scope) => self.root(),
+            _ if Arc::ptr_eq(&self.dir, &self.task.process.directories.root()?) => Ok(self.dir.clone()),
+            None => Ok(parent()),
+            Some(scope) => {
+                // The check takes as long as the directory is deep.
+                sched::give_way()?;
+                let moved = EAGAIN.because("a directory of the path has been moved out of the one at which it starts");
+                Some(parent()).filter(|parent| parent.is_within(scope)).ok_or(moved)
+            }
+        }
+    }
+
+    #[inline]
+    fn check_crossing(&self, next: &Entry) -> Result<()> {
+        match self.rules.contains(Resolve::NO_XDEV) && !next.mount().is(self.dir.mount()) {
+            true => Err(EXDEV.because("the path may not lead to another mount")),
+            false => Ok(()),
+        }
+    }
+
+    fn jump_to(&mut self, dir: Arc<Entry>) -> Result<()> {
+        self.check_crossing(&dir).map(|()| self.dir = dir)
     }
 
     pub fn finish(mut self, follow: bool) -> Result<Target> {
@@ -215,7 +272,11 @@ impl<'a> Walk<'a> {
         if self.dir.mount().medium == Medium::Proc {
             proc().check_access(self.task, self.dir.inode.ino)?;
         }
-        if self.who.is_root() { Ok(()) } else { self.who.check(&self.dir.inode.attr()?, Access::X_OK) }
+        if self.who.can(Capability::DAC_OVERRIDE) {
+            Ok(())
+        } else {
+            self.who.check(&self.dir.inode.attr()?, Access::X_OK)
+        }
     }
 
     /// Replaces the path so far by what `link` holds. If that is a file with no entry, it ends the walk and is
@@ -225,24 +286,35 @@ impl<'a> Walk<'a> {
         if self.links > MAX_LINKS {
             return Err(ELOOP.because("the path leads through more than 40 symbolic links"));
         }
+        if self.rules.contains(Resolve::NO_SYMLINKS) {
+            return Err(ELOOP.because("the path may not lead through a symbolic link"));
+        }
         let link = match link.mount().medium {
             Medium::Proc => proc().follow_link(self.task, link.inode.ino)?,
             Medium::Host => Link::Path(self.enter_host_link(link)?),
             _ => Link::Path(link.inode.link_target()?),
         };
-        let rest = &self.path[self.name.end..];
+        let is_last = !self.has_trailing_slash();
         let mut path = match link {
             Link::Path(path) if path.starts_with(b"/") => {
-                self.dir = self.task.process.directories.root()?;
+                self.jump_to(self.root()?)?;
                 path
             }
             Link::Path(path) => path,
-            Link::Direct(target @ Target::Anonymous(_)) if rest.is_empty() => return Ok(Some(target)),
+            Link::Direct(_) if self.rules.contains(Resolve::NO_MAGICLINKS) => {
+                return Err(ELOOP.because("the path may not lead through a link of /proc's"));
+            }
+            Link::Direct(_) if self.scope.is_some() => return Err(LEAVES_SCOPE),
+            Link::Direct(Target::Anonymous(_)) if self.rules.contains(Resolve::NO_XDEV) => {
+                return Err(EXDEV.because("the file is in no file system"));
+            }
+            Link::Direct(target @ Target::Anonymous(_)) if is_last => return Ok(Some(target)),
             Link::Direct(target) => {
-                self.dir = target.entry_or(ENOTDIR)?;
+                self.jump_to(target.entry_or(ENOTDIR)?)?;
                 Vec::new()
             }
         };
+        let rest = &self.path[self.name.end..];
         self.task.process.account.afford(path.len() + rest.len())?;
         path.extend_from_slice(rest);
         self.path = Cow::Owned(path);
@@ -256,6 +328,9 @@ impl<'a> Walk<'a> {
         let target = link.inode.link_target()?;
         if !target.starts_with(b"/") {
             return Ok(target);
+        }
+        if self.scope.is_some() {
+            return Err(LEAVES_SCOPE);
         }
         let (dir, rest) = host_links::enter(link, &target, &self.task.process.directories.root()?)?;
         self.dir = dir;

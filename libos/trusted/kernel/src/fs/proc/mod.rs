@@ -1,4 +1,4 @@
-//! /proc: what shells, `ps`, `top` and libc read.
+//! /proc and /sys: what shells, monitors, runtimes and libc read.
 //!
 //! SIPs are isolated from each other whatever their user ids. So of another SIP, one can read only what `ps` shows:
 //! not its environment, its memory map or its descriptors, and no link of its can be followed.
@@ -15,7 +15,7 @@ use self::node::{Content, Node};
 pub(super) use self::tree::ProcFs;
 use crate::prelude::*;
 use crate::vfs::walk::{Link, Target};
-use crate::vfs::{File, Proc};
+use crate::vfs::{Fd, File, Proc};
 
 const PRIVATE: Error = EACCES.because("this is another SIP's own business");
 
@@ -32,7 +32,7 @@ fn link(task: &Task, node: Node) -> Result<Link> {
     Ok(match node.content() {
         Content::Alias(path) => Link::Path(path(task).into_bytes()),
         Content::Place(find) => Link::Direct(Target::Entry(find(&node.subject()?.process)?)),
-        Content::Descriptor => Link::Direct(Target::of(task.files().get_any(node.fd).map_err(|_| node::GONE)?)),
+        Content::Descriptor => Link::Direct(Target::of(task.files().get_any(Fd(node.number)).map_err(|_| node::GONE)?)),
         _ => return Err(EINVAL.because("not a symbolic link")),
     })
 }

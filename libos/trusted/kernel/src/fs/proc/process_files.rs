@@ -7,18 +7,20 @@ use core::ops::Range;
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 
-use super::node::Subject;
+use super::node::{GONE, Subject};
+use super::system_files::cpu_list;
 use crate::mm::{Kind, Sizes};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::process::limits::UNLIMITED;
+use crate::process::pidfd::PidFd;
 use crate::process::stack::Layout;
 use crate::process::usage::CLOCK_TICK;
 use crate::sched::{self, charge_caller};
 use crate::signal::{Action, Signal};
 use crate::vfs::metadata::major_and_minor;
-use crate::vfs::mount::Mount;
-use crate::vfs::tree;
+use crate::vfs::mount::{Medium, Mount};
+use crate::vfs::{Fd, Metadata, OpenFlags, Whence, tree};
 
 impl Subject {
     fn id(&self) -> Pid {
@@ -99,6 +101,7 @@ pub fn stat(subject: &Subject) -> Result<Vec<u8>> {
     let (device, foreground) = process.terminal_status().unwrap_or((0, -1));
     let cpu_time = subject.thread.as_ref().map_or_else(|| process.cpu_time(), |thread| thread.strand.cpu_time());
     let niceness = i64::from(process.attributes.lock().niceness);
+    let scheduling = subject.main_thread().map(|thread| *thread.scheduling.lock()).unwrap_or_default();
     let Sizes { mapped, resident } = subject.sizes();
     let [pending, _, blocked, ignored, caught] = subject.signal_sets().map(|set| set as i64 & 0x7FFF_FFFF);
 
@@ -112,7 +115,7 @@ pub fn stat(subject: &Subject) -> Result<Vec<u8>> {
         (8, foreground.into()),
         (14, (cpu_time / CLOCK_TICK) as i64),
         (16, (process.children_usage().cpu_time / CLOCK_TICK) as i64),
-        (18, 20 + niceness),
+        (18, if scheduling.priority > 0 { -1 - i64::from(scheduling.priority) } else { 20 + niceness }),
         (19, niceness),
         (20, subject.thread_count() as i64),
         (22, (process.started_at / CLOCK_TICK) as i64),
@@ -122,6 +125,8 @@ pub fn stat(subject: &Subject) -> Result<Vec<u8>> {
         (32, blocked),
         (33, ignored),
         (34, caught),
+        (40, scheduling.priority.into()),
+        (41, scheduling.policy.into()),
     ] {
         fields[number] = value;
     }
@@ -147,8 +152,14 @@ pub fn statm(subject: &Subject) -> Result<Vec<u8>> {
 pub fn status(subject: &Subject) -> Result<Vec<u8>> {
     let process = &subject.process;
     let credentials = process.credentials();
-    let [users, groups] = [credentials.user, credentials.group]
-        .map(|ids| format!("{0}\t{1}\t{2}\t{1}", ids.real, ids.effective, ids.saved));
+    let (thread, sets) = (subject.main_thread(), credentials.capabilities);
+    let file_ids = thread.as_ref().map(|thread| thread.file_ids(&credentials));
+    let [users, groups] = [(credentials.user, 0), (credentials.group, 1)].map(|(ids, kind)| {
+        format!("{}\t{}\t{}\t{}", ids.real, ids.effective, ids.saved, file_ids.map_or(ids.effective, |it| it[kind]))
+    });
+    let effective = thread.as_ref().map_or(sets.effective, |thread| thread.capabilities(&credentials));
+    let cpus = thread.map_or(0, |thread| thread.strand.affinity());
+    let (kibibytes, hex) = (|bytes: u64| format!("{:>8} kB", bytes >> 10), |set: Capability| format!("{set:016x}"));
     let (letter, state) = subject.state();
     let Sizes { mapped, resident } = subject.sizes();
     let [pending, shared, blocked, ignored, caught] = subject.signal_sets().map(|set| format!("{set:016x}"));
@@ -163,19 +174,46 @@ pub fn status(subject: &Subject) -> Result<Vec<u8>> {
         ("Uid", users),
         ("Gid", groups),
         ("Groups", credentials.supplementary.iter().map(|group| format!("{group} ")).collect()),
-        ("VmSize", format!("{:>8} kB", mapped >> 10)),
-        ("VmRSS", format!("{:>8} kB", resident >> 10)),
+        ("VmSize", kibibytes(mapped)),
+        ("VmHWM", kibibytes(process.peak_memory().max(resident))),
+        ("VmRSS", kibibytes(resident)),
+        ("VmSwap", kibibytes(0)),
         ("Threads", subject.thread_count().to_string()),
         ("SigPnd", pending),
         ("ShdPnd", shared),
         ("SigBlk", blocked),
         ("SigIgn", ignored),
         ("SigCgt", caught),
+        ("CapInh", hex(sets.inheritable)),
+        ("CapPrm", hex(sets.permitted)),
+        ("CapEff", hex(effective)),
+        ("CapBnd", hex(sets.bounding)),
+        ("CapAmb", hex(sets.ambient)),
         ("NoNewPrivs", u8::from(no_new_privileges).to_string()),
-        ("Cpus_allowed", format!("{:x}", subject.main_thread().map_or(0, |thread| thread.strand.affinity()))),
+        ("Cpus_allowed", format!("{cpus:x}")),
+        ("Cpus_allowed_list", cpu_list(cpus)),
+        ("voluntary_ctxt_switches", "0".into()),
+        ("nonvoluntary_ctxt_switches", "0".into()),
     ];
     let rows = rows.map(|(name, value)| format!("{name}:\t{value}\n")).concat();
     Ok([b"Name:\t", &escape(&subject.name(), b"\n\\")[..], b"\n", rows.as_bytes()].concat())
+}
+
+/// Only a process itself may read this.
+pub fn fdinfo(reader: &Task, fd: i32) -> Result<Vec<u8>> {
+    let file = reader.files().get_any(Fd(fd)).map_err(|_| GONE)?;
+    let mut flags = file.flags();
+    flags.set(OpenFlags::O_CLOEXEC, reader.files().is_close_on_exec(Fd(fd)) == Ok(true));
+    // A file of /proc has its offset locked while its text is made, and it may be this very one.
+    let is_in_proc = file.entry().is_some_and(|entry| entry.mount().medium == Medium::Proc);
+    let offset = if is_in_proc { 0 } else { file.file().seek(0, Whence::Current).unwrap_or(0) };
+    let Metadata { device, attr } = file.metadata()?;
+    let mut text =
+        format!("pos:\t{offset}\nflags:\t0{flags:o}\nmnt_id:\t{}\nino:\t{}\n", major_and_minor(device).1, attr.ino);
+    if let Ok(pidfd) = PidFd::of(&file) {
+        text += &format!("Pid:\t{}\n", pidfd.process().map_or(-1, |process| process.id));
+    }
+    Ok(text.into_bytes())
 }
 
 pub fn limits(subject: &Subject) -> Result<Vec<u8>> {
@@ -261,7 +299,7 @@ fn list_mounts(subject: &Subject, describe: impl Fn(&Mount, &Mount, &str) -> (St
 
 pub fn mounts(subject: &Subject) -> Result<Vec<u8>> {
     list_mounts(subject, |mount, _, options| {
-        let kind = mount.medium.name();
+        let kind = mount.kind().0;
         (format!("{kind} "), format!(" {kind} {options} 0 0\n"))
     })
 }
@@ -269,7 +307,7 @@ pub fn mounts(subject: &Subject) -> Result<Vec<u8>> {
 pub fn mountinfo(subject: &Subject) -> Result<Vec<u8>> {
     list_mounts(subject, |mount, parent, options| {
         let [id, parent_id] = [mount, parent].map(|mount| major_and_minor(mount.device).1);
-        let kind = mount.medium.name();
+        let kind = mount.kind().0;
         (format!("{id} {parent_id} 0:{id} / "), format!(" {options} - {kind} {kind} {}\n", &options[..2]))
     })
 }

@@ -4,17 +4,31 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt::Display;
 
+use occlum_abi::PAGE;
 use occlum_platform::{clock, cpu, pages};
 use spin::Once;
 
+use crate::ipc::sysv::{MAX_OBJECTS, Permissions, messages, semaphores};
 use crate::prelude::*;
 use crate::process::usage::CLOCK_TICK;
 use crate::time::{self, SECOND};
 use crate::vfs::mount::Medium;
-use crate::{process, random, sched, system};
+use crate::{net, process, random, sched, system};
 
 pub fn line(value: impl Display) -> Result<Vec<u8>> {
     Ok(format!("{value}\n").into_bytes())
+}
+
+/// A set of CPUs as ranges, such as `0-3,6`.
+pub fn cpu_list(mut cpus: u64) -> String {
+    let mut ranges = Vec::new();
+    while cpus != 0 {
+        let first = cpus.trailing_zeros();
+        let last = first + (cpus >> first).trailing_ones() - 1;
+        ranges.push(if first == last { format!("{first}") } else { format!("{first}-{last}") });
+        cpus &= u64::MAX << last << 1;
+    }
+    ranges.join(",")
 }
 
 fn hundredths(value: u64) -> String {
@@ -41,7 +55,12 @@ pub fn cpuinfo(_reader: &Task) -> Result<Vec<u8>> {
 
 pub fn filesystems(_reader: &Task) -> Result<Vec<u8>> {
     let media = [Medium::Volume, Medium::Memory, Medium::Terminals, Medium::Proc, Medium::Host];
-    Ok(media.map(|medium| format!("nodev\t{}\n", medium.name())).concat().into_bytes())
+    Ok(media
+        .map(Medium::name)
+        .iter()
+        .chain(&["sysfs"])
+        .flat_map(|name| format!("nodev\t{name}\n").into_bytes())
+        .collect())
 }
 
 /// Whatever the LibOS caches counts as used, and there is no swap.
@@ -53,10 +72,22 @@ pub fn meminfo(_reader: &Task) -> Result<Vec<u8>> {
         ("MemAvailable:", free),
         ("Buffers:", 0),
         ("Cached:", 0),
+        ("SwapCached:", 0),
+        ("Active:", total - free),
+        ("Inactive:", 0),
         ("SwapTotal:", 0),
         ("SwapFree:", 0),
+        ("Dirty:", 0),
+        ("Shmem:", 0),
+        ("Slab:", 0),
+        ("SReclaimable:", 0),
     ];
     Ok(rows.map(|(name, bytes)| format!("{name:<16}{:>8} kB\n", bytes >> 10)).concat().into_bytes())
+}
+
+pub fn vmstat(_reader: &Task) -> Result<Vec<u8>> {
+    let free = pages::limit().saturating_sub(pages::used()) / PAGE;
+    line(format_args!("nr_free_pages {free}\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\npgfault 0\npgmajfault 0"))
 }
 
 fn running_threads() -> usize {
@@ -74,7 +105,7 @@ pub fn stat(_reader: &Task) -> Result<Vec<u8>> {
     let total = cpu_ticks().fold((0, 0), |sum, ticks| (sum.0 + ticks.0, sum.1 + ticks.1));
     let each: String = cpu_ticks().enumerate().map(|(index, ticks)| row(&format!("{index}"), ticks)).collect();
     line(format_args!(
-        "{}{each}btime {}\nprocs_running {}",
+        "{}{each}intr 0\nctxt 0\nbtime {}\nprocesses 0\nprocs_running {}\nprocs_blocked 0\nsoftirq 0",
         row(" ", total),
         clock::epoch() / SECOND,
         running_threads()
@@ -117,7 +148,7 @@ pub fn loadavg(_reader: &Task) -> Result<Vec<u8>> {
 }
 
 pub fn version(_reader: &Task) -> Result<Vec<u8>> {
-    line(format_args!("Linux version {} (Occlum {})", system::RELEASE, env!("CARGO_PKG_VERSION")))
+    line(format_args!("Linux version {} ({})", system::RELEASE, system::VERSION))
 }
 
 /// A random one, of version 4.
@@ -133,4 +164,54 @@ pub fn uuid() -> String {
 pub fn boot_id(_reader: &Task) -> Result<Vec<u8>> {
     static ID: Once<String> = Once::new();
     line(ID.call_once(uuid))
+}
+
+pub const NETWORK_DEVICES: &str = concat!(
+    "Inter-|   Receive                                                |  Transmit\n",
+    " face |bytes    packets errs drop fifo frame compressed multicast",
+    "|bytes    packets errs drop fifo colls carrier compressed\n",
+    "    lo: 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n",
+);
+
+pub fn port_range(_reader: &Task) -> Result<Vec<u8>> {
+    line(format_args!("{}\t{}", net::EPHEMERAL.start(), net::EPHEMERAL.end()))
+}
+
+pub fn semaphore_limits(_reader: &Task) -> Result<Vec<u8>> {
+    use semaphores::{MAX_OPERATIONS, MAX_SEMAPHORES};
+    line(format_args!("{MAX_SEMAPHORES}\t{}\t{MAX_OPERATIONS}\t{MAX_OBJECTS}", MAX_SEMAPHORES * MAX_OBJECTS))
+}
+
+/// A file of /proc/sysvipc. Each row has an id, its permissions, and the columns before and after the owners.
+fn list_objects(
+    reader: &Task,
+    heading: &str,
+    rows: impl Iterator<Item = (i32, Permissions, String, String)>,
+) -> Result<Vec<u8>> {
+    let (mut text, mut charge) = (line(heading)?, reader.charge(0)?);
+    for (id, Permissions { key, mode, uid, gid, creator_uid, creator_gid, .. }, before, after) in rows {
+        sched::give_way()?;
+        charge.resize(3 * text.capacity())?;
+        text.extend(line(format_args!(
+            "{key:10} {id:10}  {mode:4o} {before} {uid:5} {gid:5} {creator_uid:5} {creator_gid:5} {after}"
+        ))?);
+    }
+    Ok(text)
+}
+
+pub fn semaphore_sets(reader: &Task) -> Result<Vec<u8>> {
+    let rows = semaphores::list().map(|(id, set)| {
+        (id, set.permissions, format!("{:10}", set.length), format!("{:10} {:10}", set.operated_at, set.changed_at))
+    });
+    list_objects(reader, "       key      semid perms      nsems   uid   gid  cuid  cgid      otime      ctime", rows)
+}
+
+pub fn message_queues(reader: &Task) -> Result<Vec<u8>> {
+    const HEADING: &str = "       key      msqid perms      cbytes       qnum lspid lrpid   uid   gid  cuid  cgid      \
+                           stime      rtime      ctime";
+    let rows = messages::list().map(|(id, queue)| {
+        let state = format!(" {:10} {:10} {:5} {:5}", queue.bytes, queue.count, queue.last_sender, queue.last_receiver);
+        (id, queue.permissions, state, format!("{:10} {:10} {:10}", queue.sent_at, queue.received_at, queue.changed_at))
+    });
+    list_objects(reader, HEADING, rows)
 }

@@ -5,10 +5,10 @@ use occlum_fs::Ino;
 use super::check_access;
 use super::node::{Content, Node};
 use crate::account::Charge;
-use crate::arg::Sink;
+use crate::arg::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Process;
-use crate::vfs::{File, Io, Whence};
+use crate::vfs::{File, Io, Whence, expect_whole};
 
 struct Text {
     ino: Ino,
@@ -42,6 +42,8 @@ impl Text {
                 check_access(task, self.ino)?;
                 generate(&subject)?
             }
+            Content::Numbered(generate) => check_access(task, self.ino).and_then(|()| generate(task, node.number))?,
+            Content::Fixed(text) => text.into(),
             _ => return Err(EINVAL.because("not a regular file")),
         };
         task.charge(text.capacity()).map(|charge| (text, charge))
@@ -61,6 +63,16 @@ impl File for Text {
             *offset += count as u64;
         }
         Ok(count)
+    }
+
+    /// Only a thread's name can be opened for writing.
+    fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
+        let thread = io.task.process.thread(Node::from_ino(self.ino).id);
+        let thread = thread.ok_or(EINVAL.because("only its own process can name a thread"))?;
+        let (length, mut name) = (source.remaining(), [0; 15]);
+        expect_whole(source.take(&mut name), length.min(name.len()))?;
+        thread.set_name(name.split(|&byte| byte == 0).next().unwrap_or_default());
+        Ok(length)
     }
 
     fn is_seekable(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The names and attributes in /proc. Contents depend on who reads them, so they do not come through here.
+//! The names and attributes in /proc and /sys. Contents depend on who reads them, so they do not come through here.
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -6,20 +6,35 @@ use alloc::vec::Vec;
 
 use occlum_fs::Errno::{EINVAL, ENOENT, EPERM};
 use occlum_fs::{
-    Attr, DirEntry, Error, Fallocate, FileSystem, Ino, Kind, NewNode, RenameMode, Result, Seek, SetAttr, StatFs,
+    Attr, DirEntry, Error, Fallocate, FileSystem, Ino, Kind, NewNode, ROOT, RenameMode, Result, Seek, SetAttr, StatFs,
 };
 
-use super::node::{DESCRIPTOR, DESCRIPTORS, Node, PROCESS, THREADS};
-use crate::process;
+use super::node::{CPU, CPUS, DESCRIPTION, DESCRIPTIONS, DESCRIPTOR, DESCRIPTORS, NAME, Node, PROCESS, SYS, THREADS};
 use crate::vfs::{Fd, metadata};
+use crate::{process, sched};
 
 const NOT_FOUND: Error = ENOENT.because("no such file or process");
-const FIXED: Error = EPERM.because("nothing in /proc can be changed");
+const FIXED: Error = EPERM.because("nothing in /proc can be changed but the names of threads");
 const NOT_STORED: Error = EINVAL.because("a file in /proc has no stored content");
 /// A listing has `.`, `..` and the named files below this cookie, and each numbered one that far above it.
 const FIRST_NUMBERED: u64 = 256;
 
-pub struct ProcFs;
+/// The two differ only in the row that is their root.
+pub enum ProcFs {
+    Proc,
+    Sys,
+}
+
+impl ProcFs {
+    fn directory(&self, ino: Ino) -> Node {
+        if matches!((self, ino), (Self::Sys, ROOT)) { Node::at(SYS, 0, false) } else { Node::from_ino(ino) }
+    }
+}
+
+/// What comes before the number in the names of `dir`'s numbered files.
+fn prefix(dir: Node) -> &'static str {
+    if dir.path() == CPUS { "cpu" } else { "" }
+}
 
 /// The files in `dir` whose names are numbers, in order, from `lowest` on.
 fn numbered_children(dir: Node, lowest: i32) -> Box<dyn Iterator<Item = (i32, Node)>> {
@@ -30,23 +45,23 @@ fn numbered_children(dir: Node, lowest: i32) -> Box<dyn Iterator<Item = (i32, No
     match (dir.path(), dir.subject()) {
         ("", _) => by_id(process::all().iter().map(|process| process.id).collect(), false),
         (THREADS, Ok(subject)) => by_id(subject.process.threads().iter().map(|thread| thread.id()).collect(), true),
-        (DESCRIPTORS, Ok(subject)) => {
+        (DESCRIPTORS | DESCRIPTIONS, Ok(subject)) => {
             let first = subject.process.files.next_open(lowest as usize);
             let descriptors =
                 core::iter::successors(first, move |&fd| subject.process.files.next_open(usize::from(fd) + 1));
             Box::new(descriptors.map(move |fd| (fd.0, descriptor(dir, fd))))
         }
+        (CPUS, _) => Box::new((lowest..sched::cpu_count() as i32).map(move |index| (index, dir.numbered(CPU, index)))),
         _ => Box::new(core::iter::empty()),
     }
 }
 
 fn descriptor(dir: Node, fd: Fd) -> Node {
-    let mut node = Node::at(DESCRIPTOR, dir.id, dir.is_thread);
-    node.fd = fd;
-    node
+    dir.numbered(if dir.path() == DESCRIPTORS { DESCRIPTOR } else { DESCRIPTION }, fd.0)
 }
 
 fn numbered_child(dir: Node, name: &[u8]) -> Option<Node> {
+    let name = name.strip_prefix(prefix(dir).as_bytes())?;
     let number: i32 = str::from_utf8(name).ok()?.parse().ok()?;
     if number < 0 || format!("{number}").as_bytes() != name {
         return None;
@@ -56,7 +71,8 @@ fn numbered_child(dir: Node, name: &[u8]) -> Option<Node> {
         "" if process::find(number).is_ok() => Some(Node::at(PROCESS, number, false)),
         "" => process::find_thread(number).ok().map(|_| Node::at(PROCESS, number, true)),
         THREADS => dir.subject().ok()?.process.thread(number).map(|_| Node::at(PROCESS, number, true)),
-        DESCRIPTORS => {
+        CPUS => (number < sched::cpu_count() as i32).then(|| dir.numbered(CPU, number)),
+        DESCRIPTORS | DESCRIPTIONS => {
             dir.subject().ok()?.process.files.is_close_on_exec(Fd(number)).ok().map(|_| descriptor(dir, Fd(number)))
         }
         _ => None,
@@ -65,7 +81,7 @@ fn numbered_child(dir: Node, name: &[u8]) -> Option<Node> {
 
 impl FileSystem for ProcFs {
     fn lookup(&mut self, dir: Ino, name: &[u8]) -> Result<Attr> {
-        let dir = Node::from_ino(dir);
+        let dir = self.directory(dir);
         let named = || dir.named_children().find(|child| child.0.as_bytes() == name).map(|child| child.1);
         self.attr(numbered_child(dir, name).or_else(named).ok_or(NOT_FOUND)?.ino())
     }
@@ -75,6 +91,7 @@ impl FileSystem for ProcFs {
         let (perm, nlink) = match node.kind() {
             Kind::Directory => (0o555, 2),
             Kind::Symlink => (0o777, 1),
+            _ if node.path() == NAME => (0o644, 1),
             _ => (0o444, 1),
         };
         let perm = if node.is_private() { perm & 0o700 } else { perm };
@@ -92,17 +109,18 @@ impl FileSystem for ProcFs {
 
     fn read_dir(&mut self, dir: Ino, cookie: u64, emit: &mut dyn FnMut(DirEntry) -> bool) -> Result<()> {
         self.attr(dir)?;
-        let dir = Node::from_ino(dir);
+        let (itself, dir) = (Node::from_ino(dir), self.directory(dir));
         let mut emit = |name: &str, node: Node, next| {
             emit(DirEntry { name: name.as_bytes(), ino: node.ino(), kind: node.kind(), next })
         };
-        let dots = [(".", dir), ("..", dir.parent().map_err(|_| NOT_FOUND)?)];
+        let dots = [(".", itself), ("..", dir.parent().map_err(|_| NOT_FOUND)?)];
         let mut named = dots.into_iter().chain(dir.named_children()).zip(1..).skip(cookie as usize);
         if named.all(|((name, node), next)| emit(name, node, next))
             && let Ok(lowest) = cookie.saturating_sub(FIRST_NUMBERED).try_into()
         {
-            numbered_children(dir, lowest)
-                .all(|(number, node)| emit(&format!("{number}"), node, FIRST_NUMBERED + number as u64 + 1));
+            numbered_children(dir, lowest).all(|(number, node)| {
+                emit(&format!("{}{number}", prefix(dir)), node, FIRST_NUMBERED + number as u64 + 1)
+            });
         }
         Ok(())
     }
@@ -121,8 +139,8 @@ impl FileSystem for ProcFs {
         Ok(())
     }
 
-    fn check_writable(&mut self, _ino: Ino) -> Result<()> {
-        Err(occlum_fs::Errno::EACCES.because(FIXED.reason))
+    fn check_writable(&mut self, ino: Ino) -> Result<()> {
+        if Node::from_ino(ino).path() == NAME { Ok(()) } else { Err(occlum_fs::Errno::EACCES.because(FIXED.reason)) }
     }
 
     fn read(&mut self, _ino: Ino, _offset: u64, _buffer: &mut [u8]) -> Result<usize> {

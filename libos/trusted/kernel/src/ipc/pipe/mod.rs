@@ -21,8 +21,8 @@ use crate::vfs::{
     signal_broken_pipe,
 };
 
-/// Linux's `pipe-max-size`, which only root may exceed.
-const MAX_UNPRIVILEGED_CAPACITY: usize = 1 << 20;
+/// Linux's `pipe-max-size`, which `CAP_SYS_RESOURCE` lifts.
+pub const MAX_UNPRIVILEGED_CAPACITY: usize = 1 << 20;
 const MAX_CAPACITY: usize = 1 << 30;
 
 const EMPTY: Error = EAGAIN.because("the pipe is empty");
@@ -57,14 +57,14 @@ struct Pipe {
     /// True only while a read would block. It spares a reader the lock as it goes to sleep.
     is_drained: AtomicBool,
     queues: Queues,
-    metadata: Metadata,
+    metadata: SpinLock<Metadata>,
 }
 
 impl Pipe {
     fn new(task: &Task) -> Result<Arc<Self>> {
         let state =
             State { buffer: Buffer::new(task)?, readers: Side::default(), writers: Side::default(), lent: false };
-        let metadata = Metadata::pseudo(task, Kind::Fifo, 0o600);
+        let metadata = SpinLock::new(Metadata::pseudo(task, Kind::Fifo, 0o600));
         Ok(Arc::new(Self {
             state: Mutex::new(state),
             is_drained: AtomicBool::new(false),
@@ -130,8 +130,8 @@ impl Pipe {
         }
         let capacity = wanted.max(buffer::PAGE).next_power_of_two();
         let mut state = self.lock();
-        if capacity > state.buffer.capacity().max(MAX_UNPRIVILEGED_CAPACITY) && !task.process.credentials().is_root() {
-            return Err(EPERM.because("only root may make a pipe larger than 1 MiB"));
+        if capacity > state.buffer.capacity().max(MAX_UNPRIVILEGED_CAPACITY) && !task.can(Capability::SYS_RESOURCE) {
+            return Err(EPERM.because("a pipe of more than 1 MiB needs CAP_SYS_RESOURCE"));
         }
         state.buffer.set_capacity(capacity)?;
         drop(state);
@@ -232,16 +232,16 @@ impl File for End {
         self.pipe.state.try_lock().map_or(0, |state| state.buffer.memory())
     }
 
-    fn metadata(&self) -> Metadata {
-        self.pipe.metadata
+    fn own_metadata(&self) -> Option<&SpinLock<Metadata>> {
+        Some(&self.pipe.metadata)
     }
 
     fn name(&self) -> Vec<u8> {
-        alloc::format!("pipe:[{}]", self.pipe.metadata.attr.ino).into_bytes()
+        alloc::format!("pipe:[{}]", self.metadata().attr.ino).into_bytes()
     }
 
     fn reopen(&self, task: &Task, flags: OpenFlags) -> Result<Box<dyn File>> {
-        self.pipe.metadata.check_openable(task, flags)?;
+        self.metadata().check_openable(task, flags)?;
         let mut end = Self::new(self.pipe.clone(), flags);
         end.writers_before = None;
         Ok(Box::new(end))

@@ -88,6 +88,12 @@ impl AddressSpace {
         self.threads.expect_many();
     }
 
+    /// Returns once each of the other threads has been out of the SIP's code, and so through a memory fence.
+    pub fn fence_threads(&self) {
+        let _mappings = self.mappings.lock();
+        drop(self.threads.pause());
+    }
+
     /// Makes the page at `address` allow an access that needs these rights, if the SIP is entitled to it.
     #[cold]
     pub fn resolve(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {

@@ -165,8 +165,8 @@ impl Common {
     pub fn bind(&self, task: &Task, socket: SocketRef, address: &[u8]) -> Result<()> {
         let address = self.family.parse_for_binding(address)?;
         let (ip, port) = (address.ip().to_canonical(), address.port());
-        if (1..ports::FIRST_UNPRIVILEGED).contains(&port) && !task.process.credentials().is_root() {
-            return Err(EACCES.because("only root may bind to a port below 1024"));
+        if (1..ports::FIRST_UNPRIVILEGED).contains(&port) && !task.can(Capability::NET_BIND_SERVICE) {
+            return Err(EACCES.because("a port below 1024 needs CAP_NET_BIND_SERVICE"));
         }
         if self.address().port() != 0 {
             return Err(EINVAL.because("the socket has a port already"));

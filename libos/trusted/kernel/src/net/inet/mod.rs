@@ -20,6 +20,7 @@ use common::Common;
 pub use linger::{finish_sending, hurry};
 use linux_raw_sys::net as linux;
 pub use policy::{configure, host_loopback_used};
+pub use ports::{EPHEMERAL, FIRST_UNPRIVILEGED};
 
 use super::Socket;
 use crate::prelude::*;
@@ -30,7 +31,7 @@ const ALLOWANCE: usize = 2 << 10;
 /// What a socket is charged before it queues more than that.
 const SOCKET_COST: usize = (1 << 10) + 2 * ALLOWANCE;
 /// The loopback interface's.
-pub(super) const MTU: u32 = 65_536;
+pub const MTU: u32 = 65_536;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Protocol {
@@ -42,7 +43,7 @@ const NOT_CONNECTED: Error = ENOTCONN.because("the socket is not connected");
 const EMPTY: Error = EAGAIN.because("there is nothing to receive");
 const FULL: Error = EAGAIN.because("the send buffer is full");
 const BROKEN: Error = EPIPE.because("the socket cannot send any more");
-const NO_URGENT_DATA: Error = EOPNOTSUPP.because("sockets here have no out-of-band data");
+const NO_URGENT_DATA: Error = EOPNOTSUPP.because("only connections inside the enclave have out-of-band data");
 
 /// `family` is `AF_INET` or `AF_INET6`.
 pub(super) fn open(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<Box<dyn Socket>> {

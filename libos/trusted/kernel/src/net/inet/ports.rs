@@ -11,10 +11,10 @@ use super::{Protocol, policy};
 use crate::prelude::*;
 use crate::random;
 
-/// The ports below this are root's.
+/// The ports below this need `CAP_NET_BIND_SERVICE`.
 pub const FIRST_UNPRIVILEGED: u16 = 1024;
 /// Linux's `ip_local_port_range`. Other unprivileged ports are picked only when these are all taken.
-const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
+pub const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
 /// The most sockets of one protocol that have ports: few enough that a free one is soon found.
 const MAX_BOUND: usize = 60_000;
 

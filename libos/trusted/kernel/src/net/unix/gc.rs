@@ -56,7 +56,8 @@ impl Parcel {
         }
         let (credentials, limit) = (task.process.credentials(), task.process.limit(Resource::NOFILE));
         let (user, mut collector) = (credentials.user.real, COLLECTOR.lock());
-        if !credentials.is_root() && collector.counts.get(&user).is_some_and(|&count| count as u64 > limit) {
+        let is_exempt = credentials.can(Capability::SYS_RESOURCE) || credentials.can(Capability::SYS_ADMIN);
+        if !is_exempt && collector.counts.get(&user).is_some_and(|&count| count as u64 > limit) {
             return Err(ETOOMANYREFS.because("the user has more descriptors in flight than RLIMIT_NOFILE allows"));
         }
         for (file, endpoint) in files.iter().filter_map(|file| Some((file, endpoint_of(file)?))) {

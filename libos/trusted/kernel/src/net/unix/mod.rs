@@ -8,11 +8,12 @@ mod gc;
 mod name;
 mod receive;
 mod send;
+mod urgent;
 
 use alloc::collections::VecDeque;
 use core::sync::atomic::Ordering::SeqCst;
 
-use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
+use linux_raw_sys::ioctl::{FIONREAD, SIOCATMARK, TIOCOUTQ};
 use linux_raw_sys::net as linux;
 use name::{Binding, Name};
 use send::{Account, Message};
@@ -26,7 +27,7 @@ use crate::prelude::*;
 use crate::vfs::{Blocking, Events, events_if, report_count};
 
 const NOT_CONNECTED: Error = ENOTCONN.because("the socket is not connected");
-const NO_URGENT_DATA: Error = EOPNOTSUPP.because("Unix sockets here have no out-of-band data");
+const NO_URGENT_DATA: Error = EOPNOTSUPP.because("only a stream has out-of-band data");
 
 /// How many entries an empty queue keeps room for.
 const SPARE_ENTRIES: usize = 8;
@@ -55,6 +56,8 @@ struct State {
     backlog: Option<usize>,
     connections: VecDeque<UnixSocket>,
     messages: VecDeque<Message>,
+    /// One of the messages is an out-of-band byte that has not been taken.
+    has_urgent: bool,
     reading_shut: bool,
     writing_shut: bool,
     /// The peer closed without reading everything, and this socket has not been told yet.
@@ -82,12 +85,14 @@ struct Endpoint {
     account: Arc<Account>,
     /// Notified when its queue of connections or datagrams gets shorter, or stops taking any.
     room: WaitQueue,
+    /// Notified when an out-of-band byte arrives.
+    urgent: WaitQueue,
 }
 
 impl Endpoint {
     fn new(kind: Kind, state: State) -> Arc<Self> {
-        let (options, setup, account, room) = Default::default();
-        Arc::new(Self { kind, options, setup, state: Mutex::new(state), account, room })
+        let (options, setup, account, room, urgent) = Default::default();
+        Arc::new(Self { kind, options, setup, state: Mutex::new(state), account, room, urgent })
     }
 
     fn peer(&self) -> Option<Arc<Self>> {
@@ -246,6 +251,7 @@ impl Socket for UnixSocket {
         let events = events_if(state.was_reset, Events::ERR)
             | events_if(is_idle || state.reading_shut && state.writing_shut, Events::HUP)
             | events_if(state.reading_shut, Events::RDHUP | Events::READABLE)
+            | events_if(state.has_urgent, Events::PRI)
             | events_if(has_input, Events::READABLE);
         let is_listening = state.backlog.is_some();
         let receiver = state.peer.as_ref().filter(|_| self.0.kind == Kind::Datagram).cloned();
@@ -263,9 +269,14 @@ impl Socket for UnixSocket {
     fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<usize> {
         let count = match request {
             FIONREAD => self.0.readable_bytes()?,
+            SIOCATMARK if self.0.kind == Kind::Stream => self.0.state.lock().is_at_mark().into(),
             TIOCOUTQ => self.0.account.used.load(SeqCst),
             _ => return Err(NO_SUCH_REQUEST),
         };
         report_count(task, argument, count)
+    }
+
+    fn urgent_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.0.urgent)
     }
 }

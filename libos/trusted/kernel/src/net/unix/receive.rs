@@ -1,6 +1,7 @@
 //! Receiving on a Unix socket.
 
 use super::gc::Parcel;
+use super::urgent::Mark;
 use super::{Endpoint, Kind, Message, NO_URGENT_DATA, NOT_CONNECTED, SPARE_ENTRIES, State};
 use crate::arg::Sink;
 use crate::net::{MessageFlags, Received, Transfer};
@@ -34,11 +35,24 @@ impl Reception<'_> {
     }
 
     /// Takes what a stream has, and succeeds if that makes `enough` bytes or if no more belong with them.
-    fn read_stream(&mut self, state: &mut State, enough: usize) -> Result<()> {
+    fn read_stream(&mut self, endpoint: &Endpoint, state: &mut State, enough: usize) -> Result<()> {
         let mut index = 0;
         while let Some(message) = state.messages.get_mut(index) {
             if self.received.ancillary.identity.is_some_and(|identity| identity != message.identity) {
                 return Ok(());
+            }
+            if let Some(mark) = message.mark {
+                if self.received.length > 0 {
+                    return Ok(());
+                }
+                if !self.peeks {
+                    (message.mark, state.has_urgent) = (None, state.has_urgent && mark == Mark::Taken);
+                }
+                if mark == Mark::Taken || !endpoint.has_urgent_in_line() {
+                    index += usize::from(self.peeks);
+                    state.messages.pop_front_if(|_| !self.peeks);
+                    continue;
+                }
             }
             let count = self.take_from(message)?;
             if self.peeks {
@@ -53,7 +67,7 @@ impl Reception<'_> {
                 return Ok(());
             }
         }
-        if self.received.length >= enough || index > 0 {
+        if self.received.length >= enough || self.peeks && self.received.length > 0 {
             return Ok(());
         }
         if self.received.length == 0 {
@@ -76,7 +90,7 @@ impl State {
 impl Endpoint {
     pub(super) fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
         if transfer.flags.contains(MessageFlags::OOB) {
-            return Err(NO_URGENT_DATA);
+            return if self.kind == Kind::Stream { self.receive_urgent(transfer, sink) } else { Err(NO_URGENT_DATA) };
         }
         let (peeks, wants_identity) = (transfer.flags.contains(MessageFlags::PEEK), self.passes_credentials());
         let mut reception = Reception { sink, peeks, wants_identity, received: Received::default(), parcel: None };
@@ -99,7 +113,7 @@ impl Endpoint {
             if state.peer.is_none() {
                 return Err(EINVAL.because(NOT_CONNECTED.reason));
             }
-            let result = reception.read_stream(&mut state, enough);
+            let result = reception.read_stream(self, &mut state, enough);
             state.shed_spare_entries();
             result
         });

@@ -4,6 +4,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::gc::Parcel;
+use super::urgent::Mark;
 use super::{Endpoint, Kind, NO_URGENT_DATA, NOT_CONNECTED, Name, State};
 use crate::account::Charge;
 use crate::arg::Source;
@@ -45,6 +46,7 @@ pub struct Message {
     pub bytes: Vec<u8>,
     /// How many of them a stream's reader has taken.
     pub consumed: usize,
+    pub mark: Option<Mark>,
     pub sender: Name,
     pub identity: Identity,
     pub parcel: Option<Arc<Parcel>>,
@@ -84,7 +86,13 @@ impl Endpoint {
         mut ancillary: Ancillary,
     ) -> Result<usize> {
         if transfer.flags.contains(MessageFlags::OOB) {
-            return Err(NO_URGENT_DATA);
+            if self.kind != Kind::Stream {
+                return Err(NO_URGENT_DATA);
+            }
+            // A mark is dropped under its endpoint's lock, which files must not be.
+            if source.remaining() <= usize::from(!ancillary.files.is_empty()) {
+                return Err(EOPNOTSUPP.because("there is no byte to send out of band, or none to carry the files"));
+            }
         }
         let peer = self.peer();
         match self.kind {
@@ -114,14 +122,18 @@ impl Endpoint {
         peer: &Self,
         ancillary: &mut Ancillary,
     ) -> Result<usize> {
-        let mut done = 0;
+        let (mut done, urgent_bytes) = (0, usize::from(transfer.flags.contains(MessageFlags::OOB)));
         let mut result = if self.state.lock().writing_shut { Err(BROKEN) } else { Ok(()) };
         while result.is_ok() && source.remaining() > 0 {
             // Two pieces fit in the buffer, so that the reader can start on the first.
-            let length = source.remaining().min(MAX_PIECE).min(self.options.get().send_buffer / 2 - 64);
+            let ordinary = source.remaining() - urgent_bytes;
+            let length = ordinary.clamp(1, MAX_PIECE).min(self.options.get().send_buffer / 2 - 64);
             result = self
                 .compose(transfer, source, length, ancillary)
-                .and_then(|message| peer.deliver(self, &mut Some(message)))
+                .and_then(|mut message| {
+                    message.mark = (ordinary == 0).then_some(Mark::Urgent);
+                    peer.deliver(self, &mut Some(message))
+                })
                 .map(|()| done += length)
                 .and_then(|()| sched::give_way());
         }
@@ -175,7 +187,7 @@ impl Endpoint {
         let parcel = Parcel::pack(transfer.task, core::mem::take(&mut ancillary.files))?;
         let identity = ancillary.identity.unwrap_or_else(|| Identity::real(transfer.task));
         self.account.used.fetch_add(length + OVERHEAD, SeqCst);
-        Ok(Message { bytes, consumed: 0, sender, identity, parcel, account: self.account.clone(), _charge })
+        Ok(Message { bytes, consumed: 0, mark: None, sender, identity, parcel, account: self.account.clone(), _charge })
     }
 
     /// Moves `message` to this socket's queue. On failure the caller keeps it.
@@ -191,8 +203,15 @@ impl Endpoint {
         if state.is_full_for(sender) {
             return Err(EAGAIN.because("the receiver's queue is full"));
         }
+        let is_urgent = message.as_ref().is_some_and(|message| message.mark.is_some());
+        if is_urgent {
+            state.expect_urgent();
+        }
         state.messages.extend(message.take());
         drop(state);
+        if is_urgent {
+            self.urgent.notify();
+        }
         self.account.queues.readable.notify();
         Ok(())
     }

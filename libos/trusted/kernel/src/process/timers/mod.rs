@@ -106,9 +106,9 @@ pub fn sys_alarm(task: &Task, seconds: u32) -> Result<usize> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SignalEvent {
-    value: u64,
-    signal: i32,
-    kind: u32,
+    pub value: u64,
+    pub signal: i32,
+    pub kind: u32,
     thread: Pid,
     padding: u32,
 }

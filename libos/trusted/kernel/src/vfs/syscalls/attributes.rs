@@ -8,14 +8,14 @@ use crate::prelude::*;
 use crate::time::{SECOND, Timespec, Timeval};
 use crate::vfs::attributes::NewTime;
 use crate::vfs::walk::{AtFlags, Target};
-use crate::vfs::{DirFd, Entry, Fd};
+use crate::vfs::{DirFd, Fd};
 
-fn by_path(task: &Task, dir: DirFd, path: UserStr, flags: AtFlags) -> Result<Arc<Entry>> {
-    find(task, dir, path, flags.allow(AtFlags::LOOKUP)?)?.entry_or(EOPNOTSUPP)
+fn by_path(task: &Task, dir: DirFd, path: UserStr, flags: AtFlags) -> Result<Target> {
+    find(task, dir, path, flags.allow(AtFlags::LOOKUP)?)
 }
 
-fn by_descriptor(task: &Task, fd: Fd) -> Result<Arc<Entry>> {
-    Target::of(task.files().get(fd)?).entry_or(EOPNOTSUPP)
+fn by_descriptor(task: &Task, fd: Fd) -> Result<Target> {
+    task.files().get(fd).map(Target::of)
 }
 
 pub fn sys_chmod(task: &Task, path: UserStr, mode: Mode) -> Result<usize> {
@@ -85,13 +85,13 @@ fn set_times(task: &Task, dir: DirFd, path: UserStr, times: Option<[Timespec; 2]
     if times == [Ok(NewTime::Unchanged); 2] {
         return Ok(0);
     }
-    let entry = if path.0 == 0 && dir != DirFd::CWD {
+    let target = if path.0 == 0 && dir != DirFd::CWD {
         flags.allow(AtFlags::empty())?;
         by_descriptor(task, Fd(dir.0))?
     } else {
         by_path(task, dir, path, flags)?
     };
-    entry.change_times(task, [times[0]?, times[1]?]).and(Ok(0))
+    target.change_times(task, [times[0]?, times[1]?]).and(Ok(0))
 }
 
 fn new_time(time: Timespec) -> Result<NewTime> {

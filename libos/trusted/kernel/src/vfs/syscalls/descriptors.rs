@@ -9,6 +9,7 @@ use crate::arg::Hex;
 use crate::prelude::*;
 use crate::vfs::permission::Identity;
 use crate::vfs::table::descriptor_limit;
+use crate::vfs::walk::Resolve;
 use crate::vfs::{DirFd, Fd, OpenFile, OpenFlags, locks, memfd, open};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
@@ -23,9 +24,40 @@ pub fn sys_creat(task: &Task, path: UserStr, mode: Mode) -> Result<usize> {
 }
 
 pub fn sys_openat(task: &Task, dir: DirFd, path: UserStr, flags: OpenFlags, mode: Mode) -> Result<usize> {
+    open_by_rules(task, dir, path, flags, mode, Resolve::empty())
+}
+
+/// Unlike `openat`, it ignores nothing. `how` has the flags, the mode and the rules for the walk.
+pub fn sys_openat2(task: &Task, dir: DirFd, path: UserStr, how: UserPtr<[u64; 3]>, size: usize) -> Result<usize> {
+    let [flags, mode, rules] = how.read_extensible(task, size, size_of::<[u64; 3]>())?;
+    let flags = u32::try_from(flags).ok().and_then(OpenFlags::from_bits);
+    let rules = u32::try_from(rules).ok().and_then(Resolve::from_bits);
+    let (flags, rules) = flags.zip(rules).ok_or(EINVAL.because("unknown flags"))?;
+    let creates = flags.intersects(OpenFlags::O_CREAT | OpenFlags::O_TMPFILE);
+    if mode > if creates { 0o7777 } else { 0 }
+        || flags.contains(OpenFlags::O_PATH) && !open::WITH_PATH.contains(flags)
+        || rules.contains(Resolve::BENEATH | Resolve::IN_ROOT)
+    {
+        return Err(EINVAL.because("the flags contradict each other or the mode"));
+    }
+    if rules.contains(Resolve::CACHED) && (creates || flags.contains(OpenFlags::O_TRUNC)) {
+        return Err(EAGAIN.because("a file cannot be changed from the cache alone"));
+    }
+    open_by_rules(task, dir, path, flags, Mode(mode as u32), rules)
+}
+
+#[inline]
+fn open_by_rules(
+    task: &Task,
+    dir: DirFd,
+    path: UserStr,
+    flags: OpenFlags,
+    mode: Mode,
+    rules: Resolve,
+) -> Result<usize> {
     let path = path.read_path(task)?;
     let descriptor = task.files().reserve(task)?;
-    let file = open::open(task, dir, &path, flags, mode.0)?;
+    let file = open::open(task, dir, &path, flags, mode.0, rules)?;
     Ok(descriptor.install(file, flags.contains(OpenFlags::O_CLOEXEC)).into())
 }
 

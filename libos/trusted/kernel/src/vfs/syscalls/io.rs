@@ -6,7 +6,7 @@ use super::unsigned;
 use crate::arg::{Hex, InBytes, IoVec, OutBytes, Sink, flags};
 use crate::prelude::*;
 use crate::process::UserBuffer;
-use crate::vfs::directory::Directory;
+use crate::vfs::directory::{Directory, Layout};
 use crate::vfs::{Fd, Io, OpenFile, OpenFlags, Whence};
 
 flags! {
@@ -163,8 +163,16 @@ pub fn sys_lseek(task: &Task, fd: Fd, offset: i64, whence: u32) -> Result<usize>
     Ok(file.file().seek(offset, whence)? as usize)
 }
 
+pub fn sys_getdents(task: &Task, fd: Fd, buffer: Hex, length: u32) -> Result<usize> {
+    list_directory(task, fd, Layout::TypeLast, buffer, length)
+}
+
 pub fn sys_getdents64(task: &Task, fd: Fd, buffer: Hex, length: u32) -> Result<usize> {
+    list_directory(task, fd, Layout::TypeBeforeName, buffer, length)
+}
+
+fn list_directory(task: &Task, fd: Fd, layout: Layout, buffer: Hex, length: u32) -> Result<usize> {
     let file = task.files().get(fd)?;
     let directory = file.downcast::<Directory>().ok_or(ENOTDIR.because("not a directory"))?;
-    directory.list(task, &mut UserBuffer::new(task, buffer.0, length as usize))
+    directory.list(task, layout, &mut UserBuffer::new(task, buffer.0, length as usize))
 }

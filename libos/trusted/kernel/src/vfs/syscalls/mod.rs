@@ -7,6 +7,7 @@ mod names;
 mod status;
 mod storage;
 mod transfer;
+mod xattr;
 
 pub use attributes::*;
 pub use descriptors::*;
@@ -15,6 +16,7 @@ pub use names::*;
 pub use status::*;
 pub use storage::*;
 pub use transfer::*;
+pub use xattr::*;
 
 pub use super::inotify::syscalls::*;
 pub use super::locks::syscalls::sys_flock;

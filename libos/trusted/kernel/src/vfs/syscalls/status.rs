@@ -129,7 +129,7 @@ impl RawStatFs {
         let mount = entry.mount();
         let space = mount.lock_to_read().statfs()?;
         Ok(Self {
-            magic: mount.medium.magic().into(),
+            magic: mount.kind().1.into(),
             blocks: space.blocks,
             free_blocks: space.free_blocks,
             available_blocks: space.free_blocks,
@@ -148,19 +148,4 @@ pub fn sys_statfs(task: &Task, path: UserStr, status: UserPtr<RawStatFs>) -> Res
 
 pub fn sys_fstatfs(task: &Task, fd: Fd, status: UserPtr<RawStatFs>) -> Result<usize> {
     status.write(task, &RawStatFs::of(Target::of(task.files().get_any(fd)?))?).and(Ok(0))
-}
-
-const NO_ATTRIBUTES: Error = EOPNOTSUPP.because("no file system here has extended attributes");
-
-/// Any call that gets, sets, lists or removes extended attributes, by a path.
-pub fn sys_xattr(task: &Task, path: UserStr) -> Result<usize> {
-    find(task, DirFd::CWD, path, AtFlags::empty()).and(Err(NO_ATTRIBUTES))
-}
-
-pub fn sys_lxattr(task: &Task, path: UserStr) -> Result<usize> {
-    find(task, DirFd::CWD, path, AtFlags::AT_SYMLINK_NOFOLLOW).and(Err(NO_ATTRIBUTES))
-}
-
-pub fn sys_fxattr(task: &Task, fd: Fd) -> Result<usize> {
-    task.files().get(fd).and(Err(NO_ATTRIBUTES))
 }

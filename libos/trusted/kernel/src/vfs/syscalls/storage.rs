@@ -4,12 +4,13 @@ use linux_raw_sys::general as linux;
 use occlum_fs::{Fallocate, Kind};
 
 use super::{find, unsigned};
+use crate::arg::Sink;
 use crate::prelude::*;
 use crate::vfs::mount::Medium;
 use crate::vfs::permission::{Access, Identity};
 use crate::vfs::regular::RegularFile;
 use crate::vfs::walk::AtFlags;
-use crate::vfs::{DirFd, Fd, tree};
+use crate::vfs::{DirFd, Fd, File, Io, tree};
 
 const NOT_REGULAR: Error = EINVAL.because("not a regular file");
 
@@ -108,6 +109,34 @@ pub fn sys_fadvise64(task: &Task, fd: Fd, _offset: i64, length: i64, advice: u32
     }
     if length < 0 || advice > POSIX_FADV_NOREUSE {
         return Err(EINVAL.because("a negative length, or unknown advice"));
+    }
+    Ok(0)
+}
+
+/// Takes so many bytes, and keeps none.
+struct Discard(usize);
+
+impl Sink for Discard {
+    fn remaining(&self) -> usize {
+        self.0
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> Result<usize> {
+        let count = bytes.len().min(self.0);
+        self.0 -= count;
+        Ok(count)
+    }
+}
+
+/// Reads the start of the range into the volume's cache. The other file systems have none.
+pub fn sys_readahead(task: &Task, fd: Fd, offset: i64, length: usize) -> Result<usize> {
+    const MOST: usize = 2 << 20;
+    let file = task.files().get(fd)?;
+    file.check_readable()?;
+    let regular = file.downcast::<RegularFile>().ok_or(NOT_REGULAR)?;
+    if let (Ok(offset), Medium::Volume) = (unsigned(offset), regular.entry().mount().medium) {
+        // Whoever reads the data gets the error.
+        let _ = regular.read(&Io { offset: Some(offset), ..file.io(task) }, &mut Discard(length.min(MOST)));
     }
     Ok(0)
 }

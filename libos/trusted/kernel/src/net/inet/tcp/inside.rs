@@ -6,7 +6,7 @@
 use super::{Endpoint, Link, Phase, State};
 use crate::net::inet::BROKEN;
 use crate::prelude::*;
-use crate::vfs::{Events, events_if};
+use crate::vfs::Events;
 
 impl State {
     fn owes_end(&self) -> bool {
@@ -22,12 +22,12 @@ impl State {
         }
     }
 
-    /// Passes on what it can. Returns whether any bytes moved.
-    fn flow_to(&mut self, other: &mut Self) -> bool {
+    /// Passes on what it can. Returns `IN` if any bytes moved, and `PRI` if one was out of band.
+    fn flow_to(&mut self, other: &mut Self) -> Events {
+        let mut arrived = Events::empty();
         if !matches!(self.phase, Phase::Connected) {
-            return false;
+            return arrived;
         }
-        let mut has_moved = false;
         other.inbox.is_awaited_by_peer = false;
         while self.outbox.has_bytes_due() {
             if other.is_closed || other.inbox.is_shut && other.outbox.has_finished {
@@ -38,8 +38,16 @@ impl State {
                 other.inbox.is_awaited_by_peer = true;
                 break;
             }
-            other.inbox.push(self.outbox.bytes.pop());
-            has_moved = true;
+            let piece = self.outbox.bytes.pop();
+            if let Some(offset) = self.outbox.urgent {
+                self.outbox.urgent = offset.checked_sub(piece.len());
+                if let Some(&byte) = piece.get(offset) {
+                    other.inbox.expect_urgent(offset, byte);
+                    arrived |= Events::PRI;
+                }
+            }
+            other.inbox.push(piece);
+            arrived |= Events::IN;
         }
         if self.must_reset {
             self.suffer_reset();
@@ -47,7 +55,7 @@ impl State {
         } else if self.owes_end() {
             (self.outbox.has_finished, other.inbox.is_finished) = (true, true);
         }
-        has_moved
+        arrived
     }
 }
 
@@ -75,8 +83,13 @@ impl Endpoint {
             }
             state.update_charge();
             // Each arrival is an edge, even for an end that was readable already.
-            news[index] = (state.events() - before[index]) | events_if(received[index], Events::IN);
+            news[index] = (state.events() - before[index]) | received[index];
         }
-        ends.into_iter().zip(news).for_each(|(end, news)| end.announce(news));
+        for (end, news) in ends.into_iter().zip(news) {
+            if news.contains(Events::PRI) {
+                end.urgent.notify();
+            }
+            end.announce(news);
+        }
     }
 }

@@ -14,6 +14,7 @@ mod transmit;
 use core::net::SocketAddr;
 
 use connect::Attempt;
+use linux_raw_sys::net::SO_OOBINLINE;
 use listen::Backlog;
 use receive::Inbox;
 use send::Outbox;
@@ -123,6 +124,7 @@ impl State {
     fn follow(&mut self, options: &Options) {
         let values = options.get();
         self.inbox.resize(values.receive_buffer, values.low_water);
+        self.inbox.has_urgent_in_line = values.is_on(SO_OOBINLINE);
         self.outbox.resize(values.send_buffer, self.is_inside());
     }
 
@@ -135,6 +137,7 @@ impl State {
             Phase::Refused | Phase::Broken => ENDED | Events::WRITABLE | Events::HUP,
             Phase::Connected => {
                 events_if(self.inbox.is_ready(), Events::READABLE)
+                    | events_if(self.inbox.mark.is_some_and(|mark| mark.byte.is_some()), Events::PRI)
                     | events_if(self.inbox.has_ended(), ENDED)
                     | events_if(self.outbox.is_shut || self.outbox.is_ready(), Events::WRITABLE)
                     | events_if(self.inbox.has_ended() && self.outbox.is_shut, Events::HUP)
@@ -159,12 +162,14 @@ pub struct Endpoint {
     common: Common,
     state: SpinLock<State>,
     queues: Queues,
+    /// Notified when an out-of-band byte arrives.
+    urgent: WaitQueue,
 }
 
 impl Endpoint {
     fn new(common: Common, mut state: State) -> Arc<Self> {
         state.follow(&common.options);
-        Arc::new(Self { common, state: SpinLock::new(state), queues: Queues::default() })
+        Arc::new(Self { common, state: SpinLock::new(state), queues: Queues::default(), urgent: WaitQueue::new() })
     }
 
     /// For a socket that has begun to connect or listen through the host.

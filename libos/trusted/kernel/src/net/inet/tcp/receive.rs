@@ -1,5 +1,7 @@
 //! Receiving on a connection. If the host carries it, one receive is in flight for as long as the inbox has room.
 
+use core::ops::Range;
+
 use occlum_abi::socket::Request;
 use occlum_platform::pages;
 
@@ -9,7 +11,7 @@ use crate::account::Charge;
 use crate::arg::Sink;
 use crate::hostio::{self, Completion, Op, Ticket};
 use crate::net::inet::{ALLOWANCE, EMPTY, NOT_CONNECTED, host};
-use crate::net::{MessageFlags, Transfer};
+use crate::net::{MessageFlags, NOTHING_URGENT, Received, Transfer};
 use crate::prelude::*;
 use crate::sched;
 use crate::vfs::progress_or;
@@ -23,8 +25,20 @@ const MAX_AHEAD: usize = 128 << 10;
 /// The most that a low-water mark or a peek can wait for.
 const MAX_AWAITED: usize = 3 << 20;
 
+/// Where the latest out-of-band byte lies among the others. A read that has some bytes stops there.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    /// How many bytes come before it.
+    pub offset: usize,
+    /// Until `MSG_OOB` takes it.
+    pub byte: Option<u8>,
+}
+
 #[derive(Default)]
 pub struct Inbox {
+    pub mark: Option<Mark>,
+    /// `SO_OOBINLINE`. Without it, a read skips the byte at the mark.
+    pub has_urgent_in_line: bool,
     bytes: ByteQueue,
     /// The bytes before those, which a reader has taken out to copy.
     lent: usize,
@@ -52,7 +66,25 @@ impl Inbox {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.len() >= self.low_water || self.is_starved && self.len() > 0
+        let length = self.len() - self.skipped();
+        length >= self.low_water || self.is_starved && length > 0
+    }
+
+    pub fn is_at_mark(&self) -> bool {
+        self.mark.is_some_and(|mark| mark.offset == 0)
+    }
+
+    /// How many bytes the next read skips.
+    fn skipped(&self) -> usize {
+        usize::from(self.is_at_mark() && !self.has_urgent_in_line)
+    }
+
+    /// The next piece has an out-of-band byte at `offset`. An earlier one becomes ordinary data, unless it is next.
+    pub fn expect_urgent(&mut self, offset: usize, byte: u8) {
+        if self.lent == 0 {
+            self.bytes.discard(self.skipped());
+        }
+        self.mark = Some(Mark { offset: self.len() + offset, byte: Some(byte) });
     }
 
     pub fn footprint(&self) -> usize {
@@ -82,6 +114,7 @@ impl Inbox {
     /// Stops receiving, and returns whether anything was left unread.
     pub fn close(&mut self) -> bool {
         self.in_flight.take().into_iter().for_each(hostio::cancel);
+        self.mark = None;
         !core::mem::take(&mut self.bytes).is_empty()
     }
 }
@@ -147,22 +180,22 @@ impl Endpoint {
         let mut done = 0;
         let mut step = || {
             let _turn = turn.lock();
-            let (mut bytes, enough) = self.borrow(flags, wanted, done)?;
-            let offered = bytes.len().min(wanted - done);
+            let (mut bytes, readable, enough) = self.borrow(flags, wanted, done)?;
+            let offered = readable.len().min(wanted - done);
             let is_premature = flags.contains(MessageFlags::PEEK) && offered < enough && transfer.waits();
             let stored = match is_premature {
                 true => Ok(0),
                 // TCP takes this flag to mean that the bytes are not wanted.
                 false if flags.contains(MessageFlags::TRUNC) => Ok(offered),
-                false => store(&bytes, offered, sink),
+                false => store(&bytes, readable.start..readable.start + offered, sink),
             };
             let has_faulted = !is_premature && stored != Ok(offered);
-            if !flags.contains(MessageFlags::PEEK) {
-                bytes.discard(stored.unwrap_or(0));
-            }
+            let taken = if flags.contains(MessageFlags::PEEK) { 0 } else { stored.unwrap_or(0) };
+            bytes.discard(taken);
             self.change(|state| {
                 bytes.append(core::mem::take(&mut state.inbox.bytes));
                 (state.inbox.bytes, state.inbox.lent) = (bytes, 0);
+                state.inbox.mark.iter_mut().for_each(|mark| mark.offset -= taken);
                 state.inbox.awaited = if is_premature { enough } else { 0 };
             });
             done += stored?;
@@ -190,8 +223,9 @@ impl Endpoint {
         progress_or(done, result)
     }
 
-    /// Takes the inbox's bytes out. Also gives how many would end the call, which is none if no more will come.
-    fn borrow(&self, flags: MessageFlags, wanted: usize, done: usize) -> Result<(ByteQueue, usize)> {
+    /// Takes the inbox's bytes out. Also gives which of them can be read, and how many would end the call, which is
+    /// none if no more will come.
+    fn borrow(&self, flags: MessageFlags, wanted: usize, done: usize) -> Result<(ByteQueue, Range<usize>, usize)> {
         let mut state = self.state.lock();
         let has_ended = match state.phase {
             Phase::Unconnected | Phase::Listening(_) => return state.take_error().and(Err(NOT_CONNECTED)),
@@ -199,7 +233,17 @@ impl Endpoint {
             Phase::Connected | Phase::Broken => state.inbox.has_ended(),
             Phase::Refused => true,
         };
-        if state.inbox.bytes.is_empty() {
+        let inbox = &mut state.inbox;
+        if inbox.is_at_mark() && done > 0 {
+            return Err(EINTR.because("the read has reached an out-of-band byte"));
+        }
+        if inbox.is_at_mark() && !flags.contains(MessageFlags::PEEK) {
+            inbox.bytes.discard(inbox.skipped());
+            inbox.mark = None;
+        }
+        let stop = inbox.mark.map(|mark| mark.offset).filter(|&offset| offset > 0);
+        let readable = inbox.skipped()..stop.unwrap_or(inbox.bytes.len());
+        if readable.is_empty() {
             if !has_ended {
                 return Err(EMPTY);
             }
@@ -209,30 +253,47 @@ impl Endpoint {
             }
         }
         let enough = match flags.contains(MessageFlags::WAITALL) {
-            _ if has_ended => 0,
+            _ if has_ended || stop.is_some() => 0,
             true if !flags.contains(MessageFlags::PEEK) => wanted,
             _ if state.inbox.is_starved => 0,
             true => wanted.min(MAX_AWAITED),
             false => wanted.min(state.inbox.low_water),
         };
         state.inbox.lent = state.inbox.bytes.len();
-        Ok((core::mem::take(&mut state.inbox.bytes), enough))
+        Ok((core::mem::take(&mut state.inbox.bytes), readable, enough))
+    }
+
+    pub(super) fn receive_urgent(&self, flags: MessageFlags, sink: &mut dyn Sink) -> Result<Received> {
+        let mut state = self.state.lock();
+        if state.is_listening() {
+            return Err(NOT_CONNECTED);
+        }
+        let Inbox { mark: Some(mark), has_urgent_in_line: false, .. } = &mut state.inbox else {
+            return Err(NOTHING_URGENT);
+        };
+        let byte = if flags.contains(MessageFlags::PEEK) { mark.byte } else { mark.byte.take() };
+        drop(state);
+        Received::urgent(byte.ok_or(NOTHING_URGENT)?, sink)
     }
 
     /// For `FIONREAD`.
     pub(super) fn readable_bytes(&self) -> Result<usize> {
         let state = self.state.lock();
         let has_paused = !state.is_inside() && state.inbox.in_flight.is_none() && !state.inbox.is_finished;
-        let (here, host) = (state.inbox.len(), self.common.host().filter(|_| has_paused));
+        let stop = state.inbox.mark.filter(|_| !state.inbox.has_urgent_in_line);
+        let (here, host) =
+            (stop.map_or(state.inbox.len(), |mark| mark.offset), self.common.host().filter(|_| has_paused));
         drop(state);
         Ok(here + host.map_or(Ok(0), |host| host.count(Request::CountUnread))?)
     }
 }
 
-/// Copies the first `count` bytes. A bad address cuts that short, or is an error if it is the first.
-fn store(bytes: &ByteQueue, count: usize, sink: &mut dyn Sink) -> Result<usize> {
+/// Copies `range`, which starts within the first piece. A bad address cuts that short, or is an error if it is the
+/// first.
+fn store(bytes: &ByteQueue, range: Range<usize>, sink: &mut dyn Sink) -> Result<usize> {
     let mut done = 0;
-    for piece in bytes.pieces(count) {
+    for (index, piece) in bytes.pieces(range.end).enumerate() {
+        let piece = &piece[if index == 0 { range.start } else { 0 }..];
         let stored = sink.put(piece);
         done += stored.unwrap_or(0);
         if stored != Ok(piece.len()) {

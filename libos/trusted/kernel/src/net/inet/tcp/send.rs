@@ -29,6 +29,8 @@ const BRIEF_HOLD: u64 = SECOND / 500;
 pub struct Outbox {
     /// Those of the send in flight are the first.
     pub(super) bytes: ByteQueue,
+    /// How many of them come before an out-of-band one.
+    pub(super) urgent: Option<usize>,
     capacity: usize,
     /// The writer could afford no more, and waits until it is empty.
     is_starved: bool,
@@ -87,7 +89,7 @@ impl Outbox {
 
     pub fn abandon(&mut self) {
         self.host.abandon();
-        (self.bytes, self.hold) = Default::default();
+        (self.bytes, self.urgent, self.hold) = Default::default();
     }
 }
 
@@ -138,7 +140,8 @@ impl Endpoint {
                 let mut bytes = vec![0; length];
                 let count = source.take(&mut bytes)?;
                 bytes.truncate(count);
-                self.queue(bytes, transfer.flags.contains(MessageFlags::MORE))?;
+                let ends_urgent = transfer.flags.contains(MessageFlags::OOB) && source.remaining() == 0;
+                self.queue(bytes, transfer.flags.contains(MessageFlags::MORE), ends_urgent)?;
                 done += count;
                 if count < length || source.remaining() == 0 {
                     return Ok(());
@@ -183,13 +186,16 @@ impl Endpoint {
         Err(FULL)
     }
 
-    fn queue(self: &Arc<Self>, bytes: Vec<u8>, is_partial: bool) -> Result<()> {
+    fn queue(self: &Arc<Self>, bytes: Vec<u8>, is_partial: bool, ends_urgent: bool) -> Result<()> {
         self.change(|state| {
             if !matches!(state.phase, Phase::Connected) || state.outbox.is_shut {
                 return state.take_error().and(Err(BROKEN));
             }
             state.outbox.bytes.push(bytes);
             state.outbox.is_held = is_partial || state.outbox.is_corked;
+            if ends_urgent && state.is_inside() {
+                (state.outbox.urgent, state.outbox.is_held) = (state.outbox.len().checked_sub(1), false);
+            }
             Ok(())
         })
     }

@@ -2,7 +2,7 @@
 
 use core::net::SocketAddr;
 
-use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
+use linux_raw_sys::ioctl::{FIONREAD, SIOCATMARK, TIOCOUTQ};
 use linux_raw_sys::net as linux;
 
 use super::{Endpoint, Phase, State};
@@ -48,6 +48,11 @@ impl TcpSocket {
 
     fn is_inside(&self) -> bool {
         self.endpoint.state.lock().is_inside()
+    }
+
+    fn is_through_host(&self) -> bool {
+        let state = self.endpoint.state.lock();
+        state.peer.is_some() && !state.is_inside()
     }
 
     fn show(&self, address: SocketAddr) -> Address {
@@ -174,7 +179,7 @@ impl Socket for TcpSocket {
 
     /// As in Linux, an address and control messages are ignored.
     fn send(&self, transfer: Transfer, source: &mut dyn Source, _to: &[u8], _ancillary: Ancillary) -> Result<usize> {
-        if transfer.flags.contains(MessageFlags::OOB) {
+        if transfer.flags.contains(MessageFlags::OOB) && self.is_through_host() {
             return Err(NO_URGENT_DATA);
         }
         if transfer.flags.contains(MessageFlags::FASTOPEN) {
@@ -185,7 +190,7 @@ impl Socket for TcpSocket {
 
     fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {
         if transfer.flags.contains(MessageFlags::OOB) {
-            return Err(EINVAL.because(NO_URGENT_DATA.reason));
+            return self.endpoint.receive_urgent(transfer.flags, sink);
         }
         transfer.refuse_error_queue()?;
         Ok(Received { length: self.endpoint.receive(&self.receiving, transfer, sink)?, ..Received::default() })
@@ -203,9 +208,14 @@ impl Socket for TcpSocket {
         let count = match request {
             FIONREAD | TIOCOUTQ if self.is_listening() => return Err(EINVAL.because("the socket is listening")),
             FIONREAD => self.endpoint.readable_bytes()?,
+            SIOCATMARK => self.endpoint.state.lock().inbox.is_at_mark().into(),
             TIOCOUTQ => self.endpoint.undelivered_bytes()?,
             _ => return Err(NO_SUCH_REQUEST),
         };
         report_count(task, argument, count)
+    }
+
+    fn urgent_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.endpoint.urgent)
     }
 }
