@@ -14,6 +14,7 @@ OWN_KINDS += ["splices", "polls", "leftovers"]
 # The hog is charged for several times what these take, so memory runs out only once its parent is rightly the largest.
 LIGHT_KINDS = ["descriptions", "watches"]
 KINDS = [*OWN_KINDS, *LIGHT_KINDS, "events", "signals", "file-names", "directories", "clones"]
+KINDS += ["attributes", "semaphores", "messages", "queues"]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -37,9 +39,16 @@ enum {
   SIGNALS,
   MEMORY,
   NOTIFY,
+  PROCESS,
+  QUEUE,
   LISTENER,
   CLIENT
 };
+
+// An opening has these for the ids of System V's objects, which are not known beforehand.
+#define SEMAPHORES 0x5E5E5E5E
+#define MESSAGES 0x3E3E3E3E
+static int semaphores, messages;
 
 // Call it with no descriptor open. An earlier seed may have made a name unusable, and then /dev/null stands in.
 static void open_one_of_each(int socket_type) {
@@ -64,8 +73,13 @@ static void open_one_of_each(int socket_type) {
   signalfd(-1, &all, 0);
   memfd_create("memory", MFD_ALLOW_SEALING);
   inotify_init();
+  syscall(SYS_pidfd_open, getpid(), 0);
+  if (syscall(SYS_mq_open, "a", O_RDWR | O_CREAT, 0666, NULL) < 0)
+    open("/dev/null", O_RDWR);
   socket(AF_UNIX, socket_type, 0);
   CHECK(socket(AF_UNIX, socket_type, 0) == CLIENT);
+  semaphores = semget(1, 4, IPC_CREAT | 0666);
+  messages = msgget(1, IPC_CREAT | 0666);
 }
 
 struct call {
@@ -86,6 +100,11 @@ static struct flock lock = {.l_type = F_WRLCK, .l_len = 10};
 static int rights[] = {CMSG_LEN(8), 0, SOL_SOCKET, SCM_RIGHTS, FAR, EPOLL};
 static struct msghdr message = {
     .msg_iov = parts, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
+static struct sembuf operations[] = {{0, 1, SEM_UNDO}, {1, -1, SEM_UNDO}, {2, 0}, {1, 2}};
+static long typed_message[] = {1, 2, 3};
+static uint64_t how[] = {O_RDONLY, 0, 16}; // RESOLVE_IN_ROOT
+static uint32_t capability_header[] = {0x20080522, 0};
+static struct sigevent notification = {.sigev_signo = SIGUSR1};
 
 static const struct call openings[] = {
     {SYS_epoll_ctl, {EPOLL, EPOLL_CTL_ADD, PIPE_IN, AT(&interest)}},
@@ -138,4 +157,33 @@ static const struct call openings[] = {
     {SYS_setsockopt, {NEAR, SOL_SOCKET, SO_SNDBUF, SMALL, 4}},
     {SYS_sendmsg, {NEAR, AT(&message), MSG_DONTWAIT}},
     {SYS_recvmsg, {FAR, AT(&message), MSG_DONTWAIT}},
+    {SYS_sendto, {NEAR, ARENA, 2, MSG_OOB | MSG_DONTWAIT}},
+    {SYS_recvfrom, {FAR, ARENA, 1, MSG_OOB}},
+    {SYS_fchmod, {PIPE_IN, 0666}},
+    {SYS_openat2, {DIRECTORY, AT("link"), AT(how), sizeof how}},
+    {SYS_getdents, {DIRECTORY, ARENA, PAGE}},
+    {SYS_fsetxattr, {MEMORY, AT("user.a"), ARENA, 16}},
+    {SYS_flistxattr, {MEMORY, ARENA, PAGE}},
+    {SYS_fremovexattr, {MEMORY, AT("user.a")}},
+    {SYS_capset, {AT(capability_header), SMALL}},
+    {SYS_sched_setattr, {0, SMALL}},
+    {SYS_membarrier, {2}},
+    {SYS_clone3, {SMALL, 64}},
+    {SYS_pidfd_getfd, {PROCESS, FAR}},
+    {SYS_pidfd_send_signal, {PROCESS, SIGUSR1}},
+    {SYS_semop, {SEMAPHORES, AT(operations), 1}},
+    {SYS_semtimedop, {SEMAPHORES, AT(operations + 1), 3, AT(&soon)}},
+    {SYS_semctl, {SEMAPHORES, 1, SETVAL, 1}},
+    {SYS_msgsnd, {MESSAGES, AT(typed_message), 16, IPC_NOWAIT}},
+    {SYS_msgrcv, {MESSAGES, ARENA, PAGE}},
+    {SYS_msgctl, {MESSAGES, IPC_STAT, ARENA}},
+    {SYS_mq_timedsend, {QUEUE, ARENA, 100, 1, AT(&soon)}},
+    {SYS_mq_timedreceive, {QUEUE, ARENA, 2 * PAGE}},
+    {SYS_mq_notify, {QUEUE, AT(&notification)}},
 };
+
+static struct call with_ids(struct call call) {
+  uint64_t *id = &call.arguments[0];
+  *id = *id == SEMAPHORES ? (uint64_t)semaphores : *id == MESSAGES ? (uint64_t)messages : *id;
+  return call;
+}

@@ -7,6 +7,7 @@
 #include "../../support/check.h"
 
 #include <fcntl.h>
+#include <mqueue.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -14,10 +15,13 @@
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
 #include <sys/resource.h>
+#include <sys/sem.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <sys/xattr.h>
 
 #define MIB (1 << 20)
 #define UNTIL_REFUSED(step, error)                                                                                     \
@@ -105,6 +109,25 @@ static void unnamed_files(void) {
 
 static void file_names(void) { UNTIL_REFUSED(symlink("target", next_name("/tmp")) == 0, ENOSPC); }
 
+static void attributes(void) {
+  int file = memfd_create("hoard", 0);
+  UNTIL_REFUSED(fsetxattr(file, next_name("user."), block, 4096, 0) == 0, ENOSPC);
+}
+
+static void semaphores(void) { UNTIL_REFUSED(semget(IPC_PRIVATE, 1000, 0600) >= 0, ENOMEM); }
+
+static void messages(void) {
+  block[0] = 1;
+  UNTIL_REFUSED((ends[0] = msgget(IPC_PRIVATE, 0600)) >= 0 && msgsnd(ends[0], block, 8192, 0) == 0, ENOMEM);
+}
+
+static void queues(void) {
+  struct mq_attr one = {.mq_maxmsg = 1, .mq_msgsize = 8192};
+  UNTIL_REFUSED((ends[0] = mq_open(next_name(""), O_RDWR | O_CREAT, 0600, &one)) >= 0 &&
+                    mq_send(ends[0], block, 8192, 0) == 0,
+                ENOMEM);
+}
+
 static void directories(void) { UNTIL_REFUSED(mkdir("d", 0777) == 0 && chdir("d") == 0, ENOSPC); }
 
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
@@ -180,6 +203,8 @@ static const struct kind {
     {"timers", timers},         {"signals", signals},         {"unnamed-files", unnamed_files},
     {"file-names", file_names}, {"directories", directories}, {"splices", splices},
     {"polls", polls},           {"clones", clones},           {"leftovers", leftovers},
+    {"attributes", attributes}, {"semaphores", semaphores},   {"messages", messages},
+    {"queues", queues},
 };
 
 static void touch(size_t size) {
@@ -208,6 +233,7 @@ int main(int count, char **arguments) {
   pid_t hog = CHILD({
     struct rlimit many = {1 << 20, 1 << 20};
     CHECK(setrlimit(RLIMIT_NOFILE, &many) == 0 && setrlimit(RLIMIT_SIGPENDING, &many) == 0);
+    CHECK(setrlimit(RLIMIT_MSGQUEUE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) == 0);
     CHECK(setuid(atoi(arguments[2])) == 0 && read(started[0], block, 1) == 1);
     kind->hoard();
     CHECK(write(done[1], "x", 1) == 1);

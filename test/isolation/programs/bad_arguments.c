@@ -1,9 +1,14 @@
 // Every system call number gets bad pointers and lengths in every position.
 #include "harness.h"
 
+#include <mqueue.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
 #include <sys/time.h>
 #include <sys/uio.h>
+#include <sys/xattr.h>
 
+#define MSG_COPY 040000
 #define LAST_NUMBER 511
 #define FILE_FD 20
 #define PIPE_FD 21
@@ -59,8 +64,10 @@ static bool may_die(long number) {
   return false;
 }
 
+static int directory, semaphores, messages, queue;
+
 static void check_efault(uint64_t pointer, bool readable) {
-  struct iovec vector = {(void *)pointer, 8};
+  struct iovec vector = {(void *)pointer, 8}, own = {&(uint64_t){0}, 8};
   const struct {
     long number;
     bool writes;
@@ -76,6 +83,29 @@ static void check_efault(uint64_t pointer, bool readable) {
       {SYS_uname, true, {pointer}},
       {SYS_pipe, true, {pointer}},
       {SYS_rt_sigprocmask, true, {SIG_BLOCK, 0, pointer, 8}},
+      {SYS_capget, true, {(uint64_t)(uint32_t[]){0x20080522, 0}, pointer}},
+      {SYS_sched_getattr, true, {0, pointer, 48}},
+      {SYS_sched_rr_get_interval, true, {0, pointer}},
+      {SYS_adjtimex, false, {pointer}},
+      {SYS_process_vm_writev, true, {getpid(), (uint64_t)&own, 1, (uint64_t)&vector, 1}},
+      {SYS_getdents, true, {directory, pointer, PAGE}},
+      {SYS_fgetxattr, true, {FILE_FD, (uint64_t)"user.a", pointer, 8}},
+      {SYS_flistxattr, true, {FILE_FD, pointer, 8}},
+      {SYS_semctl, true, {semaphores, 0, GETALL, pointer}},
+      {SYS_semctl, true, {semaphores, 0, IPC_STAT, pointer}},
+      {SYS_msgctl, true, {messages, IPC_STAT, pointer}},
+      {SYS_msgrcv, true, {messages, pointer, 8, 0, IPC_NOWAIT | MSG_COPY}},
+      {SYS_mq_getsetattr, true, {queue, 0, pointer}},
+      {SYS_process_vm_readv, false, {getpid(), (uint64_t)&own, 1, (uint64_t)&vector, 1}},
+      {SYS_capset, false, {pointer, pointer}},
+      {SYS_clone3, false, {pointer, 64}},
+      {SYS_openat2, false, {directory, (uint64_t)".", pointer, 24}},
+      {SYS_sched_setattr, false, {0, pointer}},
+      {SYS_fsetxattr, false, {FILE_FD, (uint64_t)"user.a", pointer, 8}},
+      {SYS_semop, false, {semaphores, pointer, 1}},
+      {SYS_msgsnd, false, {messages, pointer, 8}},
+      {SYS_mq_timedsend, false, {queue, pointer, 8}},
+      {SYS_mq_notify, false, {queue, pointer}},
       {SYS_pwrite64, false, {FILE_FD, pointer, 8}},
       {SYS_pwritev, false, {FILE_FD, (uint64_t)&vector, 1}},
       {SYS_writev, false, {FILE_FD, pointer, 1}},
@@ -97,6 +127,11 @@ static void check_efault(uint64_t pointer, bool readable) {
 
 static void check_efaults(uint64_t unused) {
   open_descriptors();
+  directory = open("/", O_RDONLY);
+  semaphores = semget(IPC_PRIVATE, 4, 0666);
+  messages = msgget(IPC_PRIVATE, 0666);
+  queue = mq_open("/bad_arguments", O_RDWR | O_CREAT, 0666, NULL);
+  CHECK(fsetxattr(FILE_FD, "user.a", "contents", 8, 0) == 0 && msgsnd(messages, (long[]){1, 2}, 8, 0) == 0);
   const uint64_t unreadable[] = {
       treasure_of(0), treasure_of(1), alias_of(treasure), gate_address(), 8, STACK_TOP, DOMAIN_END - 4, -8ul};
   for (size_t i = 0; i < COUNT(unreadable); i++)

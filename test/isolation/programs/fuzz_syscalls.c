@@ -15,7 +15,7 @@
 #define OPENINGS_PER_SEED 8
 #define STEPS_PER_THREAD 3000
 #define MILLISECONDS_PER_SEED (250 * SLOWDOWN)
-#define LAST_NUMBER 460
+#define LAST_NUMBER 470
 #define PICK(array) ((array)[next() % COUNT(array)])
 
 static struct {
@@ -62,6 +62,11 @@ static const char *const paths[] = {
     "/proc/self/stat",
     "/proc/self/cwd",
     "/proc/1/status",
+    "/proc/self/comm",
+    "/proc/self/fdinfo/3",
+    "/proc/sysvipc/sem",
+    "/sys/devices/system/cpu/cpu0/topology/core_id",
+    "user.a",
     "/bin",
 };
 
@@ -197,7 +202,7 @@ static _Noreturn void fuzz(uint64_t seed) {
   fill_arena();
   catch_signals();
   for (int i = 0; i < CALLS_PER_SEED; i++)
-    chosen[i] = i < OPENINGS_PER_SEED ? PICK(openings) : (struct call){calls.numbers[next() % calls.count]};
+    chosen[i] = i < OPENINGS_PER_SEED ? with_ids(PICK(openings)) : (struct call){calls.numbers[next() % calls.count]};
 
   pthread_t threads[THREADS];
   for (int i = 0; i < THREADS; i++)
