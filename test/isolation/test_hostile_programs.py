@@ -16,7 +16,16 @@ def instance(hostile_programs, make_instance):
 
 @pytest.mark.parametrize(
     "name",
-    ["wild_access", "wild_jumps", "memory_rights", "gate_registers", "bad_arguments", "forged_frames", "return_race"],
+    [
+        "wild_access",
+        "wild_jumps",
+        "memory_rights",
+        "gate_registers",
+        "bad_arguments",
+        "forged_frames",
+        "return_race",
+        "shared_memory",
+    ],
 )
 def test_hostile_program_is_contained(name, instance):
     instance.run(f"/bin/{name}", timeout=300).check()

@@ -116,22 +116,6 @@ static void thread_bomb(long limit) {
   CHECK(memory && memset(memory, 1, limit / 2));
 }
 
-static void shared_memory(void) {
-  volatile char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  CHECK(memory != MAP_FAILED && (*memory = 1));
-  FAILS(fork(), ENOSYS);
-  CHECK(munmap((char *)memory, 4096) == 0 && IN_CHILD(_exit(7)) == 7);
-
-  int fd = open("file", O_RDWR | O_CREAT, 0600);
-  CHECK(write(fd, "a", 1) == 1 && (memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) != MAP_FAILED);
-  FAILS(fork(), ENOSYS);
-  FAILS(mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0), ENODEV);
-  CHECK(mprotect((char *)memory, 4096, PROT_READ) == 0);
-  CHECK(IN_CHILD(FAILS(mprotect((char *)memory, 4096, PROT_READ | PROT_WRITE), ENODEV);
-                 CHECK(pwrite(fd, "b", 1, 0) == 1)) == 0);
-  CHECK(*memory == 'b');
-}
-
 int main(int argc, char **argv) {
   self = argv[0];
   long number = argc > 2 ? atol(argv[2]) : 0;
@@ -147,8 +131,6 @@ int main(int argc, char **argv) {
     memory_hog(number);
   else if (strcmp(argv[1], "thread-bomb") == 0)
     thread_bomb(number);
-  else if (strcmp(argv[1], "shared-memory") == 0)
-    shared_memory();
   else if (strcmp(argv[1], "sleep") == 0)
     CHECK(sleep(number) == 0);
   else

@@ -62,12 +62,6 @@ def test_memory_that_threads_exhausted_comes_back(make_instance, scale):
     instance.run("/bin/scale", "thread-bomb", str(32 * MIB)).check()
 
 
-def test_shared_memory_that_would_diverge_is_refused_with_a_reason(instance):
-    trace = instance.run("/bin/scale", "shared-memory", options=["--trace"]).check().stderr
-    assert "fork() = -1 ENOSYS (MAP_SHARED memory cannot be shared with a forked child" in trace
-    assert "= -1 ENODEV (MAP_SHARED cannot give a second view" in trace
-
-
 def test_an_idle_instance_stops_its_ticks(instance):
     def wake_ups(seconds):
         before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_nvcsw

@@ -54,5 +54,18 @@ pub const WINDOWS_END: u64 = CODE_SPACES - WINDOW_SIZE;
 pub const CODE_SPACES: u64 = 1 << 44;
 pub const CODE_SPACES_END: u64 = ENCLAVE_SIZE - 256 * GIB;
 
+/// For each window, the tables that lead from its offsets to shared memory.
+pub const TABLES: u64 = CODE_SPACES_END + GIB;
+pub const TABLES_SIZE: u64 = 32 * MIB;
+/// For each virtual CPU, the pages on which it runs an access that has to be put together from two places.
+pub const BOUNCE: u64 = ARENA - GIB / 2;
+pub const BOUNCE_STRIDE: u64 = 4 * PAGE;
+/// The pages of shared memory, in extents with a gap after each.
+pub const ARENA: u64 = ENCLAVE_SIZE - 128 * GIB;
+pub const EXTENT_SIZE: u64 = 2 * MIB;
+pub const EXTENT_STRIDE: u64 = EXTENT_SIZE + 16 * PAGE;
+
+const _: () = assert!(TABLES + (WINDOWS_END - WINDOWS) / WINDOW_SIZE * TABLES_SIZE <= BOUNCE);
+
 /// How far a SIP's first stack can grow.
 pub const MAX_STACK: u64 = 256 * MIB;

@@ -1,9 +1,7 @@
-//! Hands out the ranges of 4 GiB in which windows and code spaces lie.
+//! Hands out the ranges in which windows, code spaces and extents lie.
 
 use alloc::vec::Vec;
 use core::ops::Range;
-
-use occlum_abi::layout::WINDOW_SIZE;
 
 use crate::lock::SpinLock;
 use crate::{OutOfMemory, cpu};
@@ -13,6 +11,7 @@ struct Free {
     /// These were used, and have no pages now.
     used: Vec<u64>,
     untouched: Range<u64>,
+    stride: u64,
 }
 
 pub(crate) struct Bases(SpinLock<Free>);
@@ -24,18 +23,18 @@ pub(crate) struct Base {
 }
 
 impl Bases {
-    pub const fn new(offsets: Range<u64>) -> Self {
-        Self(SpinLock::new(Free { used: Vec::new(), untouched: offsets }))
+    pub const fn new(offsets: Range<u64>, stride: u64) -> Self {
+        Self(SpinLock::new(Free { used: Vec::new(), untouched: offsets, stride }))
     }
 
     pub fn take(&'static self) -> Result<Base, OutOfMemory> {
         let mut free = self.0.lock();
         let offset = match free.used.pop() {
             Some(offset) => offset,
-            None if free.untouched.is_empty() => return Err(OutOfMemory),
+            None if free.untouched.end - free.untouched.start < free.stride => return Err(OutOfMemory),
             None => {
-                free.untouched.start += WINDOW_SIZE;
-                free.untouched.start - WINDOW_SIZE
+                free.untouched.start += free.stride;
+                free.untouched.start - free.stride
             }
         };
         Ok(Base { address: cpu::enclave_base() + offset, from: self })
@@ -43,7 +42,7 @@ impl Bases {
 
     pub fn spare_count(&self) -> usize {
         let free = self.0.lock();
-        free.used.len() + ((free.untouched.end - free.untouched.start) / WINDOW_SIZE) as usize
+        free.used.len() + ((free.untouched.end - free.untouched.start) / free.stride) as usize
     }
 }
 

@@ -10,12 +10,13 @@ use core::arch::asm;
 use occlum_abi::sgx::{XFRM, XSAVE_SIZE};
 
 use crate::code::{CodeSpace, Missing};
-use crate::cpu::{self, THROUGH_GATE, load, store};
+use crate::cpu::{self, THROUGH_GATE, THROUGH_STRING_GATE, load, store};
 use crate::domain::{Domain, ResumePoint, cut};
 use crate::exception::Exception;
 use crate::fpu::Fpu;
 use crate::gate;
 use crate::mpx::Snapshot;
+use crate::sharing::{StringInstruction, table};
 use crate::stop::Stop;
 
 /// The arithmetic flags and DF.
@@ -89,6 +90,8 @@ pub enum Trap {
     UnexplainedFault,
     /// It has nowhere to go on until this page is loaded, and [`Context::settle`] has been given the stop.
     Unsettled(Stop, Missing),
+    /// It has come to a string instruction that has touched shared memory before.
+    String(StringInstruction),
 }
 
 impl Context {
@@ -115,28 +118,38 @@ impl Context {
         if let Some(placement) = domain.placement() {
             return self.run_within_bounds(domain, placement);
         }
-        let base = domain.base();
-        if load!(window_base) != base {
-            // SAFETY: the LibOS does not use GS.
-            unsafe { asm!("wrgsbase {}", in(reg) base, options(nostack, preserves_flags)) };
-            store!(window_base, base);
-        }
         if self.resume_point.cuts_r11 {
             self.registers.r11 = cut(self.registers.r11);
         }
         self.follow_code_space(domain);
-        let (space, point) = (self.code_space(), self.resume_point);
-        let offset = if space.agrees_with(point.code_identity, point.offset) { point.offset } else { 0 };
-        store!(code_base, space.base());
-        // SAFETY: the offset is outside every guard of this space's code, or has no page. RSP is in the window, GS is
-        // its base, and the context holds the space.
-        let rsp = unsafe { self.enter(space.base() + offset, base + cut(self.stack_pointer)) };
-
-        self.stack_pointer = cut(rsp);
-        if load!(cause) != THROUGH_GATE as u64 {
-            return self.stopped(domain);
+        let point = self.resume_point;
+        let offset = if self.code_space().agrees_with(point.code_identity, point.offset) { point.offset } else { 0 };
+        // SAFETY: the offset is outside every guard of this space's code, or has no page.
+        unsafe { self.enter_window(domain, offset) };
+        match load!(cause) as i64 {
+            THROUGH_GATE => self.entered_gate(),
+            THROUGH_STRING_GATE => self.entered_string_gate(),
+            _ => self.stopped(domain),
         }
-        self.entered_gate()
+    }
+
+    /// Runs the thread from this offset in its code space.
+    ///
+    /// # Safety
+    ///
+    /// The code must keep to the window from there on, with these registers.
+    #[inline(always)]
+    pub(crate) unsafe fn enter_window(&mut self, domain: &Domain, offset: u64) {
+        let (base, code_base) = (domain.base(), self.code_space().base());
+        if load!(window_base) != base {
+            // SAFETY: the LibOS does not use GS.
+            unsafe { asm!("wrgsbase {}", in(reg) base, options(nostack, preserves_flags)) };
+            store!(window_base, base);
+            store!(tables, table::address_for(base));
+        }
+        store!(code_base, code_base);
+        // SAFETY: RSP is in the window, GS is its base, and the context holds the code space.
+        self.stack_pointer = cut(unsafe { self.enter(code_base + offset, base + cut(self.stack_pointer)) });
     }
 
     /// Runs the thread from these addresses, and returns RSP as it has left it.

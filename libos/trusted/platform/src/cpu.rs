@@ -16,6 +16,14 @@ pub(crate) struct Block {
     pub code_base: u64,
     pub return_slot: u64,
 
+    /// For [stubs](crate::sharing::stub): their two registers, the window's tables, and a way into the LibOS.
+    pub saved_first: u64,
+    pub saved_second: u64,
+    pub tables: u64,
+    pub string_gate: u64,
+    /// Whether this virtual CPU has its pages for a [step](crate::Context::step).
+    pub has_bounce: u64,
+
     pub index: u64,
     /// Set by the handler, and by a return from the host during which a tick was due.
     pub interrupted: u64,
@@ -28,7 +36,7 @@ pub(crate) struct Block {
     pub kernel_rip: u64,
     pub sip_rip: u64,
     pub sip_rsp: u64,
-    /// Why the SIP stopped: `THROUGH_GATE`, or the SSA's EXITINFO, with EXINFO in the next two words.
+    /// Why the SIP stopped: `THROUGH_GATE`, `THROUGH_STRING_GATE`, or the SSA's EXITINFO, with EXINFO in the next two words.
     pub cause: u64,
     pub fault_address: u64,
     pub fault_code: u64,
@@ -56,8 +64,9 @@ pub(crate) struct Block {
 #[repr(C, align(64))]
 pub(crate) struct ExtendedState(pub [u8; XSAVE_SIZE]);
 
-/// No EXITINFO has this value, which needs more than 32 bits.
+/// No EXITINFO has these values, which need more than 32 bits.
 pub(crate) const THROUGH_GATE: i64 = -1;
+pub(crate) const THROUGH_STRING_GATE: i64 = -2;
 
 const _: () = assert!(offset_of!(Block, return_slot_address) == 8 && offset_of!(Block, spill) == 16);
 const _: () = assert!(offset_of!(Block, code_base) == 48);
@@ -132,6 +141,7 @@ pub(crate) fn addresses(offsets: Range<u64>) -> Range<u64> {
 pub(crate) fn init() {
     let block = enclave_base() + layout::cpu(index()) + per_cpu::BLOCK;
     store!(return_slot_address, block + offset_of!(Block, return_slot) as u64);
+    store!(string_gate, crate::gate::occlum_string_gate as *const () as u64);
 }
 
 /// The number of the virtual CPU that runs the caller. It can change whenever a fiber is suspended.

@@ -25,7 +25,7 @@ pub(crate) const RUNTIME_PAGE: u64 = 0x1_0000;
 /// The offsets at which a window can have data.
 const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
 
-static BASES: Bases = Bases::new(WINDOWS..WINDOWS_END);
+static BASES: Bases = Bases::new(WINDOWS..WINDOWS_END, WINDOW_SIZE);
 
 /// A number that is never zero, and never the same twice.
 pub(crate) fn new_identity() -> u64 {
@@ -146,7 +146,7 @@ impl Domain {
     pub fn label(&self, offset: u64) -> Result<Option<ResumePoint>, Missing> {
         match self.placement() {
             Some(placement) => Ok(placement.label(offset)),
-            None => self.code_space.lock().as_ref().map_or(Ok(None), |space| space.label(offset)),
+            None => self.code_space().map_or(Ok(None), |space| space.label(offset)),
         }
     }
 }

@@ -4,16 +4,28 @@
 //! judges a fault on a SIP's own memory by its mappings. Those on the two other pages that a SIP may touch end here.
 
 use occlum_abi::PAGE;
-use occlum_abi::layout::WINDOW_SIZE;
+use occlum_abi::layout::{BOUNCE, TABLES_SIZE, WINDOW_SIZE};
 use occlum_abi::sgx::{ssa, vector};
 
 use crate::code::{CodeSpace, INT3};
-use crate::cpu::load;
+use crate::cpu::{self, load};
 use crate::domain::{Domain, RUNTIME_PAGE, cut};
+use crate::sharing::table;
 
 /// Bits of a page fault's error code.
 const WRITE: u32 = 1 << 1;
 const FETCH: u32 = 1 << 4;
+
+/// What a page fault was in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Window,
+    Code,
+    /// A stub has found no page of the window's tables. The address is the distance from their start.
+    Tables,
+    /// A stub has led the access out of the window. The address is the SIP's pointer all the same.
+    Shared,
+}
 
 /// The CPU's record of an exception. The host can cause a page fault at will, so that is only a reason to look.
 #[derive(Clone, Copy, Debug)]
@@ -23,8 +35,11 @@ pub struct Exception {
     /// For a page fault or a bound check, the SIP's pointer to what it tried to reach. An overrun into the unmapped end
     /// of a neighbour's window wraps around.
     pub address: u64,
+    pub memory: Memory,
     /// The SIP's pointer to the instruction; for a breakpoint, to the next one.
     pub instruction: u64,
+    /// The offset of the instruction, and the identity of its code, out of the kernel's reach.
+    pub(crate) origin: (u64, u64),
 }
 
 /// The exception that has just stopped this virtual CPU's SIP, which has window guards.
@@ -33,15 +48,19 @@ pub struct Exception {
 pub(crate) fn recorded(domain: &Domain, space: &CodeSpace) -> Option<Exception> {
     let (address, mut error_code, at) = (load!(fault_address), load!(fault_code) as u32, cut(load!(sip_rip)));
     let (vector, instruction) = vector_and_place(at, || space.has(at, &[INT3]))?;
-    if vector == vector::PAGE_FAULT {
-        if is_always_allowed(domain, address, error_code) {
-            return None;
-        }
-        if address.wrapping_sub(space.base()) < WINDOW_SIZE + PAGE {
-            error_code |= FETCH;
-        }
+    let in_tables = address.wrapping_sub(table::address_for(domain.base()));
+    let (memory, address) = match address {
+        _ if vector != vector::PAGE_FAULT => (Memory::Window, cut(address)),
+        _ if is_always_allowed(domain, address, error_code) => return None,
+        _ if address.wrapping_sub(space.base()) < WINDOW_SIZE + PAGE => (Memory::Code, cut(address)),
+        _ if in_tables < TABLES_SIZE => (Memory::Tables, in_tables),
+        _ if address >= cpu::enclave_base() + BOUNCE => (Memory::Shared, cut(address)),
+        _ => (Memory::Window, cut(address)),
+    };
+    if memory == Memory::Code {
+        error_code |= FETCH;
     }
-    Some(Exception { vector, error_code, address: cut(address), instruction })
+    Some(Exception { vector, error_code, address, memory, instruction, origin: (at, space.identity()) })
 }
 
 /// The vector that the CPU has recorded for the instruction `at`, and where the thread goes on. Both are as they would

@@ -9,13 +9,14 @@ use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
 use crate::context::Context;
-use crate::cpu::{Block, THROUGH_GATE};
+use crate::cpu::{Block, THROUGH_GATE, THROUGH_STRING_GATE};
 
 const DIRECTION_FLAG: u16 = 0x400;
 const OVERFLOW_FLAG: u16 = 0x800;
 
 unsafe extern "C" {
     pub(crate) fn occlum_gate();
+    pub(crate) fn occlum_string_gate();
 }
 
 pub(crate) fn address() -> u64 {
@@ -90,7 +91,10 @@ pub(crate) unsafe fn enter(context: &mut Context) {
 }
 
 global_asm!(
-    ".globl occlum_gate, occlum_save_context",
+    ".globl occlum_gate, occlum_save_context, occlum_string_gate",
+    "occlum_string_gate:",
+    "mov qword ptr fs:[{cause}], {through_string_gate}",
+    "jmp occlum_save_context",
     ".p2align 5",
     "occlum_gate:",
     "mov qword ptr fs:[{cause}], {through_gate}",
@@ -123,6 +127,7 @@ global_asm!(
     "jmp qword ptr fs:[{kernel_rip}]",
     cause = const offset_of!(Block, cause),
     through_gate = const THROUGH_GATE,
+    through_string_gate = const THROUGH_STRING_GATE,
     context = const offset_of!(Block, context),
     sip_rsp = const offset_of!(Block, sip_rsp),
     kernel_rip = const offset_of!(Block, kernel_rip),

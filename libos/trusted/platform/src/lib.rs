@@ -38,14 +38,16 @@ mod page_map;
 pub mod pages;
 #[cfg(feature = "runtime")]
 mod runtime;
+pub mod sharing;
 mod stop;
 mod window;
+mod x86;
 
 pub use code::Code;
 pub use context::{Context, Registers, Trap};
 pub use domain::{Domain, ResumePoint};
 pub use entry::{config, run_cpu};
-pub use exception::Exception;
+pub use exception::{Exception, Memory};
 pub use mpx::Snapshot;
 pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;

@@ -42,7 +42,11 @@ impl Context {
     #[cold]
     pub(crate) fn stopped(&mut self, domain: &Domain) -> Trap {
         let space = self.code_space();
-        let exception = exception::recorded(domain, space);
+        let (mut exception, rip) = (exception::recorded(domain, space), cut(load!(sip_rip)));
+        if let Some((patch, identity)) = space.stub_at(rip).zip(Some(space.identity())) {
+            let offset = self.leave_stub(domain, &patch, rip, &mut exception);
+            return self.settle_in_space(Stop::before(offset, identity, exception));
+        }
         let at = |offset| Place::Instruction(offset, space.identity());
         let on_return_slot = matches!(load!(sip_rsp).wrapping_sub(load!(return_slot_address)), 0 | 8);
         let place = if on_return_slot {
@@ -53,7 +57,7 @@ impl Context {
             self.stack_pointer = cut(self.registers.r10);
             place
         } else {
-            at(exception.map_or(cut(load!(sip_rip)), |exception| exception.instruction))
+            at(exception.map_or(rip, |exception| exception.instruction))
         };
         self.settle_in_space(Stop { place, exception })
     }
@@ -65,7 +69,7 @@ impl Context {
     }
 
     #[cold]
-    fn settle_in_space(&mut self, stop: Stop) -> Trap {
+    pub(crate) fn settle_in_space(&mut self, stop: Stop) -> Trap {
         let found = stop.resume_point(self.code_space());
         self.resume_point = found.ok().flatten().unwrap_or(ResumePoint::NOWHERE);
         match (found, stop.place) {
@@ -78,6 +82,11 @@ impl Context {
 }
 
 impl Stop {
+    /// `offset` must be that of an instruction, in the code with this identity.
+    pub(crate) fn before(offset: u64, identity: u64, exception: Option<Exception>) -> Self {
+        Self { place: Place::Instruction(offset, identity), exception }
+    }
+
     fn resume_point(&self, space: &CodeSpace) -> Result<Option<ResumePoint>, Missing> {
         match self.place {
             Place::Gate(offset) => space.label(offset),

@@ -19,7 +19,7 @@ pub const IMAGE_DIRECTORY: &str = "image";
 
 const MAX_SETTINGS: u64 = 1 << 20;
 const SETTINGS_TEMPLATE: &str = include_str!("settings/template.json");
-pub const IMAGE_SKELETON: [&str; 7] = ["bin", "dev", "etc", "lib", "proc", "root", "tmp"];
+pub const IMAGE_SKELETON: [&str; 8] = ["bin", "dev", "etc", "lib", "proc", "root", "sys", "tmp"];
 pub const IMAGE_FILES: [(&str, &str); 3] = [
     ("etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"),
     ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),

@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use super::MemoryObject;
 use crate::base::*;
 use crate::sched::{Interruptible, Mutex, Strand};
 use crate::time::Deadline;
@@ -54,29 +55,27 @@ impl Queues {
 pub(super) struct Futexes(Mutex<Queues>);
 
 /// Names a futex: a memory object, and an offset in it.
-#[derive(Clone, Copy)]
-pub struct FutexKey<'a> {
-    futexes: &'a Futexes,
+pub struct FutexKey {
+    futexes: Arc<Futexes>,
     offset: u64,
 }
 
-impl<'a> FutexKey<'a> {
-    pub(super) fn new(futexes: &'a Futexes, offset: u64) -> Self {
-        Self { futexes, offset }
+impl FutexKey {
+    pub(super) fn new(object: &MemoryObject, offset: u64) -> Self {
+        Self { futexes: object.futexes().clone(), offset }
     }
 
-    fn offset_beside(self, other: Self) -> u64 {
-        assert!(core::ptr::eq(self.futexes, other.futexes), "all of an address space's futexes are in one object");
-        self.offset
+    fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.futexes, &other.futexes)
     }
 
-    pub fn wake(self, limit: usize, bits: u32) -> usize {
+    pub fn wake(&self, limit: usize, bits: u32) -> usize {
         self.futexes.0.lock().wake(self.offset, limit, bits)
     }
 
     /// Waits for a wake-up, if `check` passes.
     pub fn wait(
-        self,
+        &self,
         task: &impl Interruptible,
         check: impl FnOnce() -> Result<()>,
         bits: u32,
@@ -99,20 +98,30 @@ impl<'a> FutexKey<'a> {
         }
     }
 
-    /// If `check` passes, wakes some waiters and moves some more to `to`. Returns how many in all.
-    pub fn requeue(self, to: Self, check: impl FnOnce() -> Result<()>, wake: usize, moved: usize) -> Result<usize> {
+    /// If `check` passes, wakes some waiters and moves some more to `to`. Returns how many in all. A
+    /// waiter cannot move to another object, and is woken instead.
+    pub fn requeue(&self, to: &Self, check: impl FnOnce() -> Result<()>, wake: usize, moved: usize) -> Result<usize> {
         let mut queues = self.futexes.0.lock();
         check()?;
         let woken = queues.wake(self.offset, wake, u32::MAX);
+        if !self.is_beside(to) {
+            return Ok(woken + queues.wake(self.offset, moved, u32::MAX));
+        }
         let moved = queues.take(self.offset, moved, |_| true);
-        Ok(woken + moved.into_iter().map(|waiter| queues.put(to.offset_beside(self), waiter)).count())
+        Ok(woken + moved.into_iter().map(|waiter| queues.put(to.offset, waiter)).count())
     }
 
     /// Runs `change` and wakes waiters, and those of `second` too if that returns true.
-    pub fn wake_after(self, second: Self, change: impl FnOnce() -> Result<bool>, limits: [usize; 2]) -> Result<usize> {
+    pub fn wake_after(
+        &self,
+        second: &Self,
+        change: impl FnOnce() -> Result<bool>,
+        limits: [usize; 2],
+    ) -> Result<usize> {
         let mut queues = self.futexes.0.lock();
         let wakes_second = change()?;
         let woken = queues.wake(self.offset, limits[0], u32::MAX);
-        Ok(woken + if wakes_second { queues.wake(second.offset_beside(self), limits[1], u32::MAX) } else { 0 })
+        drop(queues);
+        Ok(woken + if wakes_second { second.wake(limits[1], u32::MAX) } else { 0 })
     }
 }

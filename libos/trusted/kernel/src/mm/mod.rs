@@ -3,12 +3,13 @@
 //! - A [domain] is a window, and the code space in which its threads run. It outlives its SIP, and is scrubbed for the next.
 //! - An [`AddressSpace`] is what one process has mapped in a domain. Its [mappings] are the regions, over the pages
 //!   that the window has.
-//! - A [`MemoryObject`] is what a mapping maps: a file, or a process's private memory.
+//! - A [`MemoryObject`] is what a mapping maps: a file, shared anonymous memory, or a process's private memory.
 //!
 //! Pages are added on first touch, and are costly to add and to remove, so a window keeps them when it can. Whatever a
 //! SIP can reach is either its own or has been overwritten: when a domain changes hands, and when a range is mapped
 //! again.
 
+mod anonymous;
 mod domain;
 mod futex;
 mod loaded;
@@ -16,6 +17,7 @@ mod mappings;
 mod object;
 mod pause;
 mod region;
+mod share;
 mod space;
 mod sweep;
 #[cfg(test)]
@@ -24,6 +26,7 @@ mod write_back;
 
 use core::ops::Range;
 
+pub use anonymous::Anonymous;
 pub use domain::{abandon_domains, domains_in_use};
 pub use futex::FutexKey;
 pub use loaded::LoadedObject;

@@ -1,20 +1,22 @@
 //! Memory objects: what mappings map.
 //!
-//! An enclave cannot map one page at two addresses. So an object's pages lie in the windows that map them, and a file's
-//! are copies, which the object keeps in step with the file: dirty ones are written back before the file is read or
-//! synced, and a change to the file updates or drops them. That cannot work for two copies of one page while either can
-//! be written, so such a mapping is refused.
+//! An enclave cannot map one page at two addresses. So at first an object's pages lie in the windows that map them, and
+//! a file's are copies, which the object keeps in step with the file: dirty ones are written back before the file is
+//! read or synced, and a change to the file updates or drops them. That cannot work for two copies of one page while
+//! either can be written. The object is then *promoted*, and holds [one copy](super::share) itself.
 //!
-//! An address space is locked before a file system, never after. Several are locked in the order of their addresses.
+//! Address spaces are locked in the order of their addresses, then an object's pages, and then a file system.
 
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use occlum_platform::backend;
 use spin::Once;
 
-use super::futex::{FutexKey, Futexes};
+use super::futex::Futexes;
 use super::mappings::{Clean, Mapped, Mappings};
 use super::region::View;
+use super::share::{Share, SharedPages};
 use super::{EVERYWHERE, intersect, whole_pages};
 use crate::base::*;
 use crate::sched::{Mutex, MutexGuard};
@@ -36,6 +38,17 @@ pub trait Backing: Send + Sync {
     /// Makes earlier writes durable.
     fn sync(&self) -> Result<()>;
 
+    /// Its size, if it is no file. None of the methods above is called then, but `await_changes`.
+    fn anonymous_size(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether it outlasts the run, so that stores must reach it in time.
+    fn is_durable(&self) -> bool;
+
+    /// The same file, without keeping a description of it open.
+    fn without_description(self: Arc<Self>) -> Arc<dyn Backing>;
+
     /// The same for every `Backing` of one file.
     fn object(&self) -> &MemoryObject;
 
@@ -43,16 +56,18 @@ pub trait Backing: Send + Sync {
     fn path(&self) -> Vec<u8>;
 }
 
-/// A file's mapped pages, or a process's private memory. The file system calls the hooks with neither its own lock nor
+/// A file's mapped pages, shared anonymous memory, or a process's private memory. The file system calls the hooks with neither its own lock nor
 /// a SIP's memory held.
 #[derive(Default)]
 pub struct MemoryObject {
     /// The address spaces that share it and so may hold its pages, in the order of their addresses.
     spaces: SpinLock<Vec<Weak<Mutex<Mappings>>>>,
     any: AtomicBool,
+    /// Its own pages, and which are dirty. It has none unless it is promoted.
+    pages: Once<Box<Mutex<SharedPages>>>,
     /// Why a write-back has failed since the last sync.
     failure: SpinLock<Option<Error>>,
-    futexes: Once<Box<Futexes>>,
+    futexes: Once<Arc<Futexes>>,
 }
 
 impl View {
@@ -69,22 +84,41 @@ impl View {
         // A change that began earlier may not have found this address space.
         self.backing.await_changes();
     }
+}
 
-    /// Gives the file the `page` at `address` if that differs, and returns whether it did. A failure also sticks to the
+impl dyn Backing + '_ {
+    /// Gives the file the `page` at `offset` if that differs, and returns whether it did. A failure also sticks to the
     /// object until the next sync. `scratch` is as long as a page.
-    pub(super) fn write_back(&self, address: u64, page: &[u8], scratch: &mut [u8]) -> Result<bool> {
-        let offset = self.offset_of(address);
-        let outcome = self.backing.read_at(offset, scratch).and_then(|length| {
+    pub(super) fn write_back(&self, offset: u64, page: &[u8], scratch: &mut [u8]) -> Result<bool> {
+        let outcome = self.read_at(offset, scratch).and_then(|length| {
             let has_changed = page[..length] != scratch[..length];
-            if has_changed { self.backing.write_at(offset, &page[..length]) } else { Ok(()) }.and(Ok(has_changed))
+            if has_changed { self.write_at(offset, &page[..length]) } else { Ok(()) }.and(Ok(has_changed))
         });
-        outcome.inspect_err(|error| *self.backing.object().failure.lock() = Some(*error))
+        outcome.inspect_err(|error| *self.object().failure.lock() = Some(*error))
     }
 }
 
 impl MemoryObject {
-    pub(super) fn futex(&self, offset: u64) -> FutexKey<'_> {
-        FutexKey::new(self.futexes.call_once(Box::default), offset)
+    pub(super) fn futexes(&self) -> &Arc<Futexes> {
+        self.futexes.call_once(Arc::default)
+    }
+
+    pub(super) fn shared_pages(&self) -> MutexGuard<'_, SharedPages> {
+        self.pages.call_once(Box::default).lock()
+    }
+
+    fn share(&self) -> Option<Arc<Share>> {
+        self.pages.get()?.lock().share()
+    }
+
+    /// How many mappings it has, in all address spaces.
+    pub fn mapping_count(&self) -> usize {
+        let mut count = 0;
+        let _ = self.each(0..u64::MAX, |_, _| {
+            count += 1;
+            Ok(())
+        });
+        count
     }
 
     #[inline]
@@ -126,13 +160,16 @@ impl MemoryObject {
         &self,
         change: impl FnOnce() -> Result<Range<u64>>,
         show: impl Fn(&mut Mappings, Mapped),
+        show_own: impl Fn(&SharedPages, &Range<u64>),
     ) -> Result<Range<u64>> {
         if !self.any.load(Ordering::SeqCst) {
             return change();
         }
         let spaces = self.spaces();
         let locked: Vec<_> = spaces.iter().map(|space| space.lock()).collect();
+        let own = self.pages.get().map(|pages| pages.lock());
         let offsets = change()?;
+        own.inspect(|own| show_own(own, &offsets));
         for mut space in locked {
             self.mapped_in(&space, &offsets).into_iter().for_each(|mapped| show(&mut space, mapped));
         }
@@ -142,12 +179,24 @@ impl MemoryObject {
     /// Writes back what the mappings have changed at `offsets`. Call it before reading those.
     #[inline]
     pub fn before_read(&self, offsets: Range<u64>) -> Result<()> {
-        self.each(offsets, |space, mapped| space.write_back(whole_pages(&mapped.addresses), Clean::None))
+        if !self.any.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        self.write_back(offsets, Clean::None)
+    }
+
+    pub(super) fn write_back(&self, offsets: Range<u64>, clean: Clean) -> Result<()> {
+        let written =
+            self.each(offsets.clone(), |space, mapped| space.write_back(whole_pages(&mapped.addresses), clean));
+        let Some(pages) = self.pages.get() else { return written };
+        // If the last holder of the share is writing back, this waits for it.
+        let Some(share) = ({ pages.lock().share() }) else { return written };
+        written.and(share.write_back(offsets, clean))
     }
 
     /// Writes back all that the mappings have changed, and reports any failure to do so since the last sync.
     pub fn before_sync(&self) -> Result<()> {
-        let written = self.each(0..u64::MAX, |space, mapped| space.write_back(mapped.addresses, Clean::All));
+        let written = self.write_back(0..u64::MAX, Clean::All);
         self.take_failure().and(written)
     }
 
@@ -164,14 +213,19 @@ impl MemoryObject {
                 window.write(part.start, &bytes[start..][..(part.end - part.start) as usize])
             });
         };
-        let written = self.change(|| Ok(offset..offset + write()? as u64), show)?;
+        let show_own = |own: &SharedPages, written: &Range<u64>| {
+            own.show(written, |start, extent, part| {
+                extent.write(part.start, &bytes[(start - offset) as usize..][..(part.end - part.start) as usize]);
+            });
+        };
+        let written = self.change(|| Ok(offset..offset + write()? as u64), show, show_own)?;
         Ok((written.end - written.start) as usize)
     }
 
     /// Runs `discard`, which leaves the file with no data at `offsets`, and shows the mappings.
     pub fn discard(&self, offsets: Range<u64>, discard: impl FnOnce() -> Result<()>) -> Result<()> {
         let show = |space: &mut Mappings, mapped: Mapped| space.show_hole(mapped.addresses);
-        self.change(|| discard().and(Ok(offsets)), show).map(drop)
+        self.change(|| discard().and(Ok(offsets)), show, SharedPages::show_hole).map(drop)
     }
 
     /// Whether any mapping can write to the file, or could be allowed to.
@@ -179,26 +233,57 @@ impl MemoryObject {
         self.each(0..u64::MAX, |_, mapped| if mapped.view.may_write { Err(EPERM.because("found one")) } else { Ok(()) })
             .is_err()
     }
+}
 
-    /// Checks that a mapping of `offsets`, which replaces what `space` has at `replaced`, could be kept in step with
-    /// the others. The caller holds [`admission`] until it has made the mapping.
+impl View {
+    /// Readies the object for a mapping of `offsets` through this view, which replaces what `space` has at `replaced`.
+    /// Returns the share that it must have, if any. The caller holds [`admission`] until it has made the mapping.
     pub(super) fn admit(
         &self,
         offsets: Range<u64>,
         writable: bool,
         space: &Mutex<Mappings>,
         replaced: &Range<u64>,
-    ) -> Result<()> {
-        self.each(offsets, |owner, other| {
-            let is_own = owner.are_in(space);
-            let goes_away = is_own && intersect(&other.addresses, replaced) == other.addresses;
-            match (writable || other.writable) && !goes_away {
-                true => {
-                    Err(ENODEV.because("MAP_SHARED cannot give a second view of a file's pages while one is writable"))
-                }
-                false => Ok(()),
+    ) -> Result<Option<Arc<Share>>> {
+        let (object, mut has_conflict) = (self.backing.object(), false);
+        let share = object.share();
+        // Anonymous memory has no file from which to make a second copy.
+        let is_exclusive = writable || self.backing.anonymous_size().is_some();
+        object.each(offsets, |owner, other| {
+            let goes_away = owner.are_in(space) && intersect(&other.addresses, replaced) == other.addresses;
+            has_conflict |=
+                other.view.share.is_none() && (share.is_some() || (is_exclusive || other.writable) && !goes_away);
+            Ok(())
+        })?;
+        if has_conflict { self.promote().map(Some) } else { Ok(share) }
+    }
+
+    /// Moves the object's pages out of all windows. The caller holds [`admission`], and no other lock. After a failure
+    /// some may be left in a window, where no other mapping has them.
+    pub(super) fn promote(&self) -> Result<Arc<Share>> {
+        if !backend::guards().has_relative_pointers() {
+            return Err(ENODEV.because("with MPX guards there is no second view of shared pages while one is writable"));
+        }
+        let object = self.backing.object();
+        let spaces = object.spaces();
+        let mut locked: Vec<_> = spaces.iter().map(|space| space.lock()).collect();
+        let share = object.shared_pages().promote(&self.backing);
+        for space in &mut locked {
+            for mapped in object.mapped_in(space, &(0..u64::MAX)).into_iter().filter(|it| it.view.share.is_none()) {
+                space.promote(mapped.addresses, &share)?;
             }
-        })
+        }
+        Ok(share)
+    }
+
+    /// A view of `backing` that is promoted from the start, and keeps its pages while it has no mapping.
+    pub fn promoted(backing: Arc<dyn Backing>) -> Result<Self> {
+        let (view, _admission) = (Self::new(backing, 0, true, true), admission());
+        Ok(Self { share: Some(view.promote()?), ..view })
+    }
+
+    pub fn read_only(self) -> Self {
+        Self { may_write: false, ..self }
     }
 }
 

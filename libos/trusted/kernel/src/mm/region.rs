@@ -1,8 +1,11 @@
 //! What a range of a window is mapped to. Neighbouring ranges with equal regions are one.
 
+use core::ops::Range;
+
 use occlum_abi::sgx::Rights;
 
-use super::{Backing, LoadedObject};
+use super::share::Share;
+use super::{Anonymous, Backing, LoadedObject};
 use crate::base::*;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -10,6 +13,8 @@ pub struct Region {
     pub rights: Rights,
     pub kind: Kind,
     pub(super) in_child: InChild,
+    /// By `mlock`.
+    pub(super) is_locked: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -19,8 +24,8 @@ pub enum Kind {
     Heap,
     Stack,
     Anonymous,
-    /// Like private memory while only one SIP has it, so `fork` refuses to make a second.
-    SharedAnonymous,
+    /// Like private memory until its object is promoted.
+    SharedAnonymous(View),
     File(View),
 }
 
@@ -40,12 +45,23 @@ pub struct View {
     pub shared: bool,
     /// Whether the region may ever be writable.
     pub(super) may_write: bool,
+    /// If its object is promoted. The window then has a hole there, which is linked to these pages.
+    pub(super) share: Option<Arc<Share>>,
 }
 
 impl View {
     /// A view of the file from `offset` on, as if it lay at address zero.
     pub fn new(backing: Arc<dyn Backing>, offset: u64, shared: bool, may_write: bool) -> Self {
-        Self { backing, bias: offset, shared, may_write }
+        Self { backing, bias: offset, shared, may_write, share: None }
+    }
+
+    /// A view of new shared memory that is in no file.
+    pub fn anonymous() -> Self {
+        Self::new(Arc::new(Anonymous::default()), 0, true, true)
+    }
+
+    pub(super) fn offsets_of(&self, addresses: &Range<u64>) -> Range<u64> {
+        self.offset_of(addresses.start)..self.offset_of(addresses.end)
     }
 
     pub fn offset_of(&self, address: u64) -> u64 {
@@ -57,6 +73,7 @@ impl PartialEq for View {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.backing, &other.backing)
             && (self.bias, self.shared, self.may_write) == (other.bias, other.shared, other.may_write)
+            && self.share.is_some() == other.share.is_some()
     }
 }
 
@@ -64,7 +81,7 @@ impl Eq for View {}
 
 impl Region {
     pub fn new(rights: Rights, kind: Kind) -> Self {
-        Self { rights, kind, in_child: InChild::Copy }
+        Self { rights, kind, in_child: InChild::Copy, is_locked: false }
     }
 
     pub(super) fn is_code(&self) -> bool {
@@ -77,18 +94,42 @@ impl Region {
 
     /// Whether a page that does not exist yet reads as zeros.
     pub(super) fn is_anonymous(&self) -> bool {
-        matches!(self.kind, Kind::Heap | Kind::Stack | Kind::Anonymous | Kind::SharedAnonymous)
+        matches!(
+            self.kind,
+            Kind::Heap | Kind::Stack | Kind::Anonymous | Kind::SharedAnonymous(View { share: None, .. })
+        )
     }
 
-    pub(super) fn shared_view(&self) -> Option<&View> {
-        match &self.kind {
-            Kind::File(view) if view.shared => Some(view),
+    pub(super) fn view_mut(&mut self) -> Option<&mut View> {
+        match &mut self.kind {
+            Kind::File(view) | Kind::SharedAnonymous(view) => Some(view),
             _ => None,
         }
     }
 
+    /// Its view, if it is `MAP_SHARED`.
+    pub(super) fn shared_view(&self) -> Option<&View> {
+        match &self.kind {
+            Kind::File(view) | Kind::SharedAnonymous(view) if view.shared => Some(view),
+            _ => None,
+        }
+    }
+
+    /// The same if the window has copies of a file's pages.
+    pub(super) fn copied_view(&self) -> Option<&View> {
+        match &self.kind {
+            Kind::File(view) if view.shared && view.share.is_none() => Some(view),
+            _ => None,
+        }
+    }
+
+    /// The same if the window has a hole there.
+    pub(super) fn hole(&self) -> Option<(&View, &Arc<Share>)> {
+        self.shared_view().and_then(|view| Some((view, view.share.as_ref()?)))
+    }
+
     /// Whether `RLIMIT_DATA` counts it.
     pub(super) fn is_data(&self) -> bool {
-        self.is_writable() && !matches!(self.kind, Kind::Stack | Kind::SharedAnonymous) && self.shared_view().is_none()
+        self.is_writable() && self.kind != Kind::Stack && self.shared_view().is_none()
     }
 }

@@ -33,7 +33,7 @@ impl Sip {
     }
 
     fn load(&self, object: &Opened, is_public: bool) -> u64 {
-        let limits = Limits { total: u64::MAX, data: u64::MAX, account: &self.account };
+        let limits = Limits { total: u64::MAX, data: u64::MAX, locked: 0, account: &self.account };
         self.space.map_object(object, is_public, &limits).unwrap()
     }
 
@@ -47,7 +47,7 @@ impl Sip {
     }
 
     fn try_map(&self, address: Address, pages: u64, kind: Kind) -> Result<Range<u64>> {
-        let limits = Limits { total: u64::MAX, data: u64::MAX, account: &self.account };
+        let limits = Limits { total: u64::MAX, data: u64::MAX, locked: 0, account: &self.account };
         self.space.map(address, pages * PAGE, Region::new(RW, kind), &limits).map(|start| start..start + pages * PAGE)
     }
 
@@ -101,6 +101,14 @@ impl Backing for TestFile {
 
     fn sync(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn is_durable(&self) -> bool {
+        true
+    }
+
+    fn without_description(self: Arc<Self>) -> Arc<dyn Backing> {
+        self
     }
 
     fn object(&self) -> &MemoryObject {
@@ -255,7 +263,32 @@ fn a_file_and_its_shared_mapping_see_each_others_changes() {
         assert_eq!(file.bytes.lock()[..3], [2, 3, 1]);
 
         let other = Sip::of(&program());
-        assert_eq!(other.try_map(Address::Hint(0), 1, file.shared()).unwrap_err().errno, ENODEV);
+        sip.space.write(range.start + 2, &[4]).unwrap();
+        let second = other.try_map(Address::Hint(0), 2, file.shared()).unwrap();
+        other.space.write(second.start + 3, &[5]).unwrap();
+        file.object.write(4, &[6], || file.write_at(4, &[6]).and(Ok(1))).unwrap();
+        assert_eq!([2, 3, 4].map(|at| sip.byte_at(range.start + at)), [Ok(4), Ok(5), Ok(6)]);
+        assert_eq!(other.byte_at(second.start + PAGE), Err(Cause::NoData));
+        drop((sip, other));
+        assert_eq!(file.bytes.lock()[..6], [2, 3, 4, 5, 6, 1]);
+    });
+}
+
+#[test]
+fn shared_memory_goes_to_a_child_and_not_to_the_next_sip_of_its_window() {
+    on_strand(|| {
+        let program = program();
+        let parent = Sip::of(&program);
+        let range = parent.try_map(Address::Hint(0), 1000, Kind::SharedAnonymous(View::anonymous())).unwrap();
+        let last = range.end - 1;
+        parent.space.write(last, &[SECRET]).unwrap();
+        let child = parent.fork();
+        child.space.write(range.start, &vec![1; 999 * PAGE as usize]).unwrap();
+        assert_eq!([parent.byte_at(last - PAGE), child.byte_at(last)], [Ok(1), Ok(SECRET)]);
+        child.space.protect(range.clone(), Rights::READ, &child.account).unwrap();
+        assert_eq!(child.space.write(last, &[0]).unwrap_err().cause, Cause::Forbidden);
+        drop(child);
+        assert_eq!(Sip::of(&program).byte_at(last), Err(Cause::Unmapped));
     });
 }
 

@@ -2,6 +2,7 @@
 
 use super::give_way;
 use super::mappings::Mappings;
+use super::share::Share;
 use crate::base::*;
 use crate::sched::{self, Mutex, Strand, WaitQueue};
 use crate::time::{Deadline, SECOND};
@@ -11,11 +12,22 @@ const PERIOD: u64 = 2 * SECOND;
 
 /// The address spaces that may have dirty pages.
 static DIRTY: SpinLock<Vec<Weak<Mutex<Mappings>>>> = SpinLock::new(Vec::new());
+/// The same for promoted objects.
+static DIRTY_SHARES: SpinLock<Vec<Weak<Share>>> = SpinLock::new(Vec::new());
 static DIRTIED: WaitQueue = WaitQueue::new();
 
 pub(super) fn list(space: Weak<Mutex<Mappings>>) {
     DIRTY.lock().push(space);
     DIRTIED.notify();
+}
+
+pub(super) fn list_share(share: &Arc<Share>) {
+    DIRTY_SHARES.lock().push(Arc::downgrade(share));
+    DIRTIED.notify();
+}
+
+fn is_any_dirty() -> bool {
+    !DIRTY.lock().is_empty() || !DIRTY_SHARES.lock().is_empty()
 }
 
 pub(super) fn unlist(space: &Weak<Mutex<Mappings>>) {
@@ -36,8 +48,8 @@ pub(super) fn start() -> Result<()> {
 fn keep_writing_back() {
     let mut due = None;
     loop {
-        if DIRTY.lock().is_empty() {
-            DIRTIED.wait_uninterruptibly(Deadline::NEVER, || (!DIRTY.lock().is_empty()).then_some(()));
+        if !is_any_dirty() {
+            DIRTIED.wait_uninterruptibly(Deadline::NEVER, || is_any_dirty().then_some(()));
             due = None;
         }
         sched::sleep_until(due.unwrap_or(Deadline::after(PERIOD)));
@@ -56,6 +68,17 @@ pub fn write_back_all() {
         while let Some(end) = space.lock().write_back_some(next) {
             next = end;
             give_way();
+        }
+    }
+
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _writing = ONE_AT_A_TIME.lock();
+    let shares = DIRTY_SHARES.lock().clone();
+    for share in shares {
+        // A store meanwhile may list it a second time, so one entry goes.
+        if !share.upgrade().is_some_and(|share| share.write_back_in_time()) {
+            let mut listed = DIRTY_SHARES.lock();
+            listed.iter().position(|other| other.ptr_eq(&share)).map(|place| listed.swap_remove(place));
         }
     }
 }

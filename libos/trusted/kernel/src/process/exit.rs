@@ -47,7 +47,7 @@ impl Task {
         self.release_robust_futexes();
         let word = self.clear_on_exit.replace(UserPtr::new(0));
         if !word.is_null() && word.write(self, &0).is_ok() {
-            self.memory().futex(word.address).wake(1, u32::MAX);
+            self.memory().futex(word.address, false).wake(1, u32::MAX);
         }
     }
 

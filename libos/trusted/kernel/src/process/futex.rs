@@ -2,21 +2,26 @@
 
 use linux_raw_sys::general as linux;
 
-use super::Clock;
+use super::{Clock, inheriting};
 use crate::arg::Hex;
+use crate::mm::FutexKey;
 use crate::prelude::*;
 use crate::time::Timespec;
 
-fn requeue(task: &Task, from: UserPtr<u32>, to: u64, [wake, moved]: [i32; 2], expected: Option<u32>) -> Result<usize> {
+fn requeue(
+    from: &FutexKey,
+    to: &FutexKey,
+    [wake, moved]: [i32; 2],
+    check: impl FnOnce() -> Result<()>,
+) -> Result<usize> {
     let (Ok(wake), Ok(moved)) = (usize::try_from(wake), usize::try_from(moved)) else {
         return Err(EINVAL.because("a count is negative"));
     };
-    let (memory, check) = (task.memory(), || expected.map_or(Ok(()), |expected| expect(task, from, expected)));
-    memory.futex(from.address).requeue(memory.futex(to), check, wake, moved)
+    from.requeue(to, check, wake, moved)
 }
 
 /// Changes the word at `second` as `operation` says, and wakes its waiters too if its old value passes a test.
-fn wake_and_change(task: &Task, first: u64, second: u64, limits: [i32; 2], operation: u32) -> Result<usize> {
+fn wake_and_change(task: &Task, keys: [&FutexKey; 2], second: u64, limits: [i32; 2], operation: u32) -> Result<usize> {
     let signed = |bits: u32| (bits << 20) as i32 >> 20;
     let (kind, test, compared) = (operation >> 28, operation >> 24 & 15, signed(operation));
     let operand = signed(operation >> 12) as u32;
@@ -33,10 +38,10 @@ fn wake_and_change(task: &Task, first: u64, second: u64, limits: [i32; 2], opera
         Ok([old == compared, old != compared, old < compared, old <= compared, old > compared, old >= compared]
             [test as usize])
     };
-    memory.futex(first).wake_after(memory.futex(second), change, limits.map(at_least_one))
+    keys[0].wake_after(keys[1], change, limits.map(at_least_one))
 }
 
-fn expect(task: &Task, word: UserPtr<u32>, expected: u32) -> Result<()> {
+pub(super) fn expect(task: &Task, word: UserPtr<u32>, expected: u32) -> Result<()> {
     if word.read(task)? == expected { Ok(()) } else { Err(EAGAIN.because("the word has another value")) }
 }
 
@@ -56,8 +61,8 @@ pub fn sys_futex(
 ) -> Result<usize> {
     let command = operation & !(linux::FUTEX_PRIVATE_FLAG | linux::FUTEX_CLOCK_REALTIME);
     let is_realtime = operation & linux::FUTEX_CLOCK_REALTIME != 0;
-    if is_realtime && command != linux::FUTEX_WAIT_BITSET {
-        return Err(ENOSYS.because("only FUTEX_WAIT_BITSET takes a clock"));
+    if is_realtime && !matches!(command, linux::FUTEX_WAIT_BITSET | linux::FUTEX_LOCK_PI2) {
+        return Err(ENOSYS.because("only FUTEX_WAIT_BITSET and FUTEX_LOCK_PI2 take a clock"));
     }
     let has_second = matches!(command, linux::FUTEX_REQUEUE | linux::FUTEX_CMP_REQUEUE | linux::FUTEX_WAKE_OP);
     let has_bits = matches!(command, linux::FUTEX_WAIT_BITSET | linux::FUTEX_WAKE_BITSET);
@@ -68,19 +73,24 @@ pub fn sys_futex(
     let counts = [value as i32, timeout as i32];
     let timeout = UserPtr::<Timespec>::new(timeout);
     let memory = task.memory();
-    let key = memory.futex(word.address);
+    let key_of = |address| memory.futex(address, operation & linux::FUTEX_PRIVATE_FLAG != 0);
+    let key = key_of(word.address);
+    let absolute_deadline = || {
+        let clock = if is_realtime || command == linux::FUTEX_LOCK_PI { Clock::Realtime } else { Clock::Monotonic };
+        let end = timeout.read_optional(task)?.map(Timespec::to_nanoseconds).transpose()?;
+        Ok::<_, Error>(end.map_or(Deadline::NEVER, |end| clock.deadline(end)))
+    };
     let wait = |deadline| key.wait(task, || expect(task, word, value), bits, deadline).map(|()| 0);
     match command {
         linux::FUTEX_WAIT => wait(timeout.read_timeout(task)?),
-        linux::FUTEX_WAIT_BITSET => {
-            let clock = if is_realtime { Clock::Realtime } else { Clock::Monotonic };
-            let end = timeout.read_optional(task)?.map(Timespec::to_nanoseconds).transpose()?;
-            wait(end.map_or(Deadline::NEVER, |end| clock.deadline(end)))
-        }
+        linux::FUTEX_WAIT_BITSET => wait(absolute_deadline()?),
         linux::FUTEX_WAKE | linux::FUTEX_WAKE_BITSET => Ok(key.wake(at_least_one(counts[0]), bits)),
-        linux::FUTEX_REQUEUE => requeue(task, word, second.0, counts, None),
-        linux::FUTEX_CMP_REQUEUE => requeue(task, word, second.0, counts, Some(third)),
-        linux::FUTEX_WAKE_OP => wake_and_change(task, word.address, second.0, counts, third),
-        _ => Err(ENOSYS.because("there are no priority-inheriting futexes")),
+        linux::FUTEX_REQUEUE => requeue(&key, &key_of(second.0), counts, || Ok(())),
+        linux::FUTEX_CMP_REQUEUE => requeue(&key, &key_of(second.0), counts, || expect(task, word, third)),
+        linux::FUTEX_WAKE_OP => wake_and_change(task, [&key, &key_of(second.0)], second.0, counts, third),
+        linux::FUTEX_LOCK_PI | linux::FUTEX_LOCK_PI2 => inheriting::lock(task, &key, word, Some(absolute_deadline()?)),
+        linux::FUTEX_TRYLOCK_PI => inheriting::lock(task, &key, word, None),
+        linux::FUTEX_UNLOCK_PI => inheriting::unlock(task, &key, word),
+        _ => Err(ENOSYS.because("there is no such operation, and no requeueing to a priority-inheriting futex")),
     }
 }

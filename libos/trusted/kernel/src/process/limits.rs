@@ -3,6 +3,7 @@
 use linux_raw_sys::general as linux;
 
 use super::Process;
+use crate::mm;
 use crate::prelude::*;
 use crate::signal::{Info, Signal};
 use crate::time::SECOND;
@@ -22,6 +23,7 @@ impl Resource {
     pub const NPROC: Self = Self(linux::RLIMIT_NPROC);
     pub const NOFILE: Self = Self(linux::RLIMIT_NOFILE);
     pub const AS: Self = Self(linux::RLIMIT_AS);
+    pub const MEMLOCK: Self = Self(linux::RLIMIT_MEMLOCK);
     pub const SIGPENDING: Self = Self(linux::RLIMIT_SIGPENDING);
     pub const MSGQUEUE: Self = Self(linux::RLIMIT_MSGQUEUE);
     pub const NICE: Self = Self(linux::RLIMIT_NICE);
@@ -54,6 +56,16 @@ impl Limits {
             limits[resource as usize] = Limit { soft, hard };
         }
         Self(limits)
+    }
+}
+
+impl Task {
+    pub fn memory_limits(&self) -> mm::Limits<'_> {
+        let limits = self.process.limits();
+        let [total, data, locked] =
+            [Resource::AS, Resource::DATA, Resource::MEMLOCK].map(|it| limits[it.0 as usize].soft);
+        let locked = if self.can(Capability::IPC_LOCK) { UNLIMITED } else { locked };
+        mm::Limits { total, data, locked, account: &self.process.account }
     }
 }
 

@@ -13,6 +13,7 @@ pub mod exec;
 pub mod exit;
 pub mod futex;
 pub mod ids;
+mod inheriting;
 mod init;
 mod jobs;
 pub mod limits;

@@ -63,7 +63,7 @@ impl Task {
         };
         // A thread that died between unlocking and waking owes the wake-up too.
         if (is_ours(old) && old & FUTEX_WAITERS != 0) || (is_pending && old & FUTEX_TID_MASK == 0) {
-            memory.futex(address).wake(1, u32::MAX);
+            memory.futex(address, false).wake(1, u32::MAX);
         }
     }
 }

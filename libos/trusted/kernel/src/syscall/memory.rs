@@ -9,9 +9,8 @@ use occlum_abi::sgx::Rights;
 
 use crate::arg::{Hex, flags};
 use crate::loader::{self, Opened};
-use crate::mm::{Address, Advice, Destination, Kind, Limits, Region, View, page_down, page_up, steps};
+use crate::mm::{Address, Advice, Destination, Kind, Region, View, page_down, page_up, steps};
 use crate::prelude::*;
-use crate::process::Resource;
 use crate::vfs::{self, Executable, Fd};
 use crate::{sched, signal};
 
@@ -29,6 +28,7 @@ flags! {
         const MAP_PRIVATE = linux::MAP_PRIVATE;
         const MAP_FIXED = linux::MAP_FIXED;
         const MAP_ANONYMOUS = linux::MAP_ANONYMOUS;
+        const MAP_LOCKED = linux::MAP_LOCKED;
         const MAP_NORESERVE = linux::MAP_NORESERVE;
         const MAP_POPULATE = linux::MAP_POPULATE;
         const MAP_STACK = linux::MAP_STACK;
@@ -60,7 +60,7 @@ fn size_of_pages(length: u64) -> Result<u64> {
     if length > WINDOW_SIZE { Err(ENOMEM.because("a SIP has 4 GiB of addresses")) } else { Ok(page_up(length)) }
 }
 
-fn pages_at(address: u64, length: u64) -> Result<Range<u64>> {
+pub(super) fn pages_at(address: u64, length: u64) -> Result<Range<u64>> {
     if !address.is_multiple_of(PAGE) {
         return Err(EINVAL.because("the address is not at the start of a page"));
     }
@@ -68,13 +68,8 @@ fn pages_at(address: u64, length: u64) -> Result<Range<u64>> {
     Ok(address..end.ok_or(ENOMEM.because("the range wraps around"))?)
 }
 
-fn limits(task: &Task) -> Limits<'_> {
-    let process = &task.process;
-    Limits { total: process.limit(Resource::AS), data: process.limit(Resource::DATA), account: &process.account }
-}
-
 pub fn sys_brk(task: &Task, new: Hex) -> Result<usize> {
-    Ok(task.memory().set_break(new.0, &limits(task)) as usize)
+    Ok(task.memory().set_break(new.0, &task.memory_limits()) as usize)
 }
 
 /// What `mmap` is asked to map.
@@ -85,9 +80,9 @@ fn kind_to_map(task: &Task, rights: Rights, flags: MapFlags, fd: i32, offset: u6
         linux::MAP_SHARED_VALIDATE if !flags.intersects(MapFlags::MAP_ANONYMOUS | MapFlags::MAP_SYNC) => true,
         _ => return Err(EINVAL.because("the mapping is neither private nor shared")),
     };
-    let anonymous = if shared { Kind::SharedAnonymous } else { Kind::Anonymous };
+    let anonymous = || if shared { Kind::SharedAnonymous(View::anonymous()) } else { Kind::Anonymous };
     if flags.contains(MapFlags::MAP_ANONYMOUS) {
-        return Ok(anonymous);
+        return Ok(anonymous());
     }
     let file = vfs::backing_for_mmap(task, fd)?;
     let may_write = file.writable.is_ok() || !shared;
@@ -97,7 +92,7 @@ fn kind_to_map(task: &Task, rights: Rights, flags: MapFlags, fd: i32, offset: u6
     if offset > i64::MAX as u64 - WINDOW_SIZE {
         return Err(EOVERFLOW.because("the offset is too large"));
     }
-    Ok(file.backing.map_or(anonymous, |backing| Kind::File(View::new(backing, offset, shared, may_write))))
+    Ok(file.backing.map_or_else(anonymous, |backing| Kind::File(View::new(backing, offset, shared, may_write))))
 }
 
 pub fn sys_mmap(
@@ -110,7 +105,8 @@ pub fn sys_mmap(
     offset: u64,
 ) -> Result<usize> {
     let rights = protection.rights()?;
-    let region = Region::new(rights, kind_to_map(task, rights, flags, fd, offset)?);
+    let region = Region::new(rights, kind_to_map(task, rights, flags, fd, offset)?)
+        .locked_if(flags.contains(MapFlags::MAP_LOCKED));
     if length == 0 || !offset.is_multiple_of(PAGE) {
         return Err(EINVAL.because("the length is zero, or the offset is not a multiple of the page size"));
     }
@@ -126,7 +122,7 @@ pub fn sys_mmap(
         _ if flags.contains(MapFlags::MAP_FIXED) => Address::Replacing(pages_at(address.0, size)?.start),
         _ => Address::Hint(page_down(address.0)),
     };
-    task.memory().map(address, size, region, &limits(task)).map(|address| address as usize)
+    task.memory().map(address, size, region, &task.memory_limits()).map(|address| address as usize)
 }
 
 /// Maps the shared object that is open as `fd`, and returns its bias.
@@ -134,7 +130,7 @@ pub fn sys_map_object(task: &Task, fd: Fd) -> Result<usize> {
     let file = Executable::open_object(task, fd)?;
     let (object, is_public) = (loader::load(&file)?, file.is_public()?);
     let opened = Opened { object, file: Arc::new(file) };
-    let bias = task.memory().map_object(&opened, is_public, &limits(task))?;
+    let bias = task.memory().map_object(&opened, is_public, &task.memory_limits())?;
     signal::tracer().inspect(|tracer| tracer.announce(task));
     Ok(bias as usize)
 }
@@ -180,10 +176,17 @@ pub fn sys_mremap(
         _ => return Err(EINVAL.because("unknown flags, or MREMAP_FIXED without MREMAP_MAYMOVE")),
     };
     let old = pages_at(address.0, old_length)?;
-    if length == 0 || old.is_empty() {
-        return Err(EINVAL.because("a length is zero"));
+    match destination {
+        _ if length == 0 => return Err(EINVAL.because("the new length is zero")),
+        _ if !old.is_empty() => {}
+        Destination::Stay => return Err(ENOMEM.because("a second mapping cannot be in the place of the first")),
+        _ => {
+            let to =
+                if let Destination::At(start) = destination { Address::Replacing(start) } else { Address::Hint(0) };
+            return Ok(task.memory().map_again(old.start, size_of_pages(length)?, to, &task.memory_limits())? as usize);
+        }
     }
-    task.memory().remap(old, size_of_pages(length)?, destination, &limits(task)).map(|address| address as usize)
+    task.memory().remap(old, size_of_pages(length)?, destination, &task.memory_limits()).map(|address| address as usize)
 }
 
 pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Result<usize> {

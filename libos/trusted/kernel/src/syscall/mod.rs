@@ -7,6 +7,7 @@ mod cpu;
 #[cfg(test)]
 mod docs;
 mod handler;
+mod locking;
 mod memory;
 mod table;
 mod time;
@@ -42,14 +43,15 @@ pub fn run(task: Task) {
             false => task.memory().run(&mut task.context.borrow_mut()),
         };
         interrupted_call = None;
-        while let Trap::Unsettled(stop, missing) = trap {
-            trap = task.settle(stop, missing);
-        }
-        match trap {
-            Trap::Gate => interrupted_call = handle(&task),
-            Trap::GateWithoutLabel | Trap::UnexplainedFault => task.die_of(Info::from_kernel(Signal::SEGV)),
-            Trap::Exception(exception) => task.handle_exception(exception),
-            Trap::Interrupted | Trap::Unsettled(..) => {}
+        loop {
+            trap = match trap {
+                Trap::Gate => break interrupted_call = handle(&task),
+                Trap::Interrupted => break,
+                Trap::GateWithoutLabel | Trap::UnexplainedFault => break task.die_of(Info::from_kernel(Signal::SEGV)),
+                Trap::Exception(exception) => task.handle_exception(exception),
+                Trap::Unsettled(stop, missing) => task.settle(stop, missing),
+                Trap::String(instruction) => task.run_string(&instruction),
+            };
         }
     }
 }

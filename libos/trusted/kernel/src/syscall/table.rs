@@ -7,7 +7,7 @@ use core::fmt::{self, Write};
 use syscalls::Sysno;
 
 use super::handler::Handler;
-use super::{memory, time};
+use super::{locking, memory, time};
 use crate::arg::Line;
 use crate::prelude::*;
 use crate::{ipc, net, poll, process, signal, system, vfs};
@@ -78,7 +78,7 @@ table! {
     set_tid_address => process::control::sys_set_tid_address;
     arch_prctl => process::control::sys_arch_prctl, partial "Only FS: GS holds the window's base.";
     prctl => process::control::sys_prctl, partial "Names, capabilities, the parent-death signal, subreapers, dumpability, `PR_SET_PTRACER`, `no_new_privs` and timer slack.";
-    futex => process::futex::sys_futex, partial "No priority inheritance. A futex is never shared between windows.";
+    futex => process::futex::sys_futex, partial "No requeueing onto a futex with priority inheritance.";
     set_robust_list => process::robust::sys_set_robust_list;
     get_robust_list => process::robust::sys_get_robust_list, partial "Only for the calling thread.";
 
@@ -126,13 +126,22 @@ table! {
 
     // Memory
     brk => memory::sys_brk;
-    mmap => memory::sys_mmap, partial "Never executable. Writable shared memory stays in one SIP: `fork` fails while it is mapped, and so does a second SIP's writable shared mapping of the same part of a file.";
+    mmap => memory::sys_mmap, partial "Never executable. In an MPX instance, no memory is shared between processes.";
     munmap => memory::sys_munmap;
     mprotect => memory::sys_mprotect, partial "Never executable, and not on code.";
-    mremap => memory::sys_mremap, partial "No `MREMAP_DONTUNMAP`, and no second view of shared memory.";
+    mremap => memory::sys_mremap, partial "No `MREMAP_DONTUNMAP`.";
     madvise => memory::sys_madvise, partial "No `MADV_REMOVE` or `MADV_POPULATE_*`.";
     msync => memory::sys_msync;
     mincore => memory::sys_mincore;
+    mlock => locking::sys_mlock;
+    mlock2 => locking::sys_mlock2;
+    munlock => locking::sys_munlock;
+    mlockall => locking::sys_mlockall;
+    munlockall => locking::sys_munlockall;
+    shmget => ipc::sysv::segments::sys_shmget, partial "No huge pages.";
+    shmat => ipc::sysv::segments::sys_shmat, partial "Never executable.";
+    shmdt => ipc::sysv::segments::sys_shmdt;
+    shmctl => ipc::sysv::segments::sys_shmctl;
 
     // Signals
     rt_sigaction => signal::syscalls::sys_rt_sigaction;

@@ -7,6 +7,7 @@ use occlum_fs::Fallocate;
 
 use super::contents::WRITE_SEALS;
 use super::devices::MemoryDevice;
+use super::mount::Medium;
 use super::regular::RegularFile;
 use super::{Entry, Fd, OpenFile, tree};
 use crate::mm::{Backing, MemoryObject};
@@ -33,13 +34,13 @@ pub fn backing_for_mmap(task: &Task, fd: i32) -> Result<Mappable> {
     if entry.inode.seals.load(Relaxed) & WRITE_SEALS != 0 {
         writable = writable.and(Err(EPERM.because("the file is sealed")));
     }
-    Ok(Mappable { backing: Some(Arc::new(MappedFile { entry, _description: file })), writable })
+    Ok(Mappable { backing: Some(Arc::new(MappedFile { entry, _description: Some(file) })), writable })
 }
 
 struct MappedFile {
     entry: Arc<Entry>,
     /// A mapping keeps its description open, and with it that one's locks.
-    _description: Arc<OpenFile>,
+    _description: Option<Arc<OpenFile>>,
 }
 
 impl Backing for MappedFile {
@@ -75,6 +76,14 @@ impl Backing for MappedFile {
 
     fn sync(&self) -> Result<()> {
         self.entry.mount().sync_file(self.entry.inode.ino)
+    }
+
+    fn is_durable(&self) -> bool {
+        self.entry.mount().medium != Medium::Memory
+    }
+
+    fn without_description(self: Arc<Self>) -> Arc<dyn Backing> {
+        Arc::new(Self { entry: self.entry.clone(), _description: None })
     }
 
     fn object(&self) -> &MemoryObject {

@@ -95,7 +95,7 @@ impl Target {
             let pay = |bytes: Vec<u8>| {
                 task.charge(OVERHEAD + name.len() + bytes.len()).map(|_charge| Value { bytes, _charge })
             };
-            let value = value.map(pay).transpose().map_err(|error| ENOSPC.because(error.reason))?;
+            let value = value.clone().map(pay).transpose().map_err(|error| ENOSPC.because(error.reason))?;
             let mut files = FILES.lock();
             let attributes = files.entry(id).or_default();
             match value {

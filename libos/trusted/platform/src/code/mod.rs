@@ -3,7 +3,7 @@
 //! The key comes from the measured configuration, and the place of the code from the signed file. So the kernel, which
 //! cannot use `unsafe`, has no say in what is executed.
 
-mod presence;
+mod patches;
 mod signed;
 mod space;
 
@@ -14,6 +14,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PF_X, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use occlum_abi::{Guards, PAGE};
+pub(crate) use patches::{Patch, Replaced};
 pub use signed::{SignedFile, Source, Unsigned};
 pub use space::{CODE_OFFSETS, CodeSpace, Missing};
 

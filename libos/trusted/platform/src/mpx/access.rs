@@ -6,81 +6,14 @@
 use occlum_abi::PAGE;
 
 use crate::Registers;
+use crate::x86::{self, Head, MAP_0F, ONE_BYTE, Operand, RBP, RDI, RSI, RSP, Tail};
 
 /// The most bytes that one operand has: `fxsave`'s.
 const MAX_ACCESS: u64 = 512;
-const RSP: usize = 4;
-const RBP: usize = 5;
-const RSI: usize = 6;
-const RDI: usize = 7;
-
-/// The opcode maps: one byte, or after `0F`, `0F 38` or `0F 3A`.
-const ONE_BYTE: u8 = 0;
-const MAP_0F: u8 = 1;
-const MAP_0F38: u8 = 2;
-const MAP_0F3A: u8 = 3;
-
-/// What comes before an instruction's ModRM byte.
-#[derive(Clone, Copy, Default)]
-struct Head {
-    map: u8,
-    opcode: u8,
-    /// REX's bits, of which only X and B matter here.
-    rex: u8,
-    has_operand_size_prefix: bool,
-    length: usize,
-}
-
-impl Head {
-    fn decode(code: &[u8]) -> Option<Self> {
-        let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2E | 0x36 | 0x3E | 0x64..=0x67 | 0xF0 | 0xF2 | 0xF3);
-        let prefixes = code.iter().take(14).take_while(is_prefix).count();
-        let rex = code.get(prefixes).copied().filter(|byte| byte & 0xF0 == 0x40);
-        let start = prefixes + usize::from(rex.is_some());
-        let rex = rex.unwrap_or(0);
-        let (map, rex, escape) = match code[start..] {
-            [0xC4, fields, ..] => (fields & 0x1F, !fields >> 5, 3),
-            [0xC5, ..] => (MAP_0F, 0, 2),
-            [0x0F, 0x38, ..] => (MAP_0F38, rex, 2),
-            [0x0F, 0x3A, ..] => (MAP_0F3A, rex, 2),
-            [0x0F, ..] => (MAP_0F, rex, 1),
-            _ => (ONE_BYTE, rex, 0),
-        };
-        let (opcode, has_operand_size_prefix) = (*code.get(start + escape)?, code[..prefixes].contains(&0x66));
-        Some(Self { map, opcode, rex, has_operand_size_prefix, length: start + escape + 1 })
-    }
-
-    /// Among the one-byte opcodes. Those of the other maps that lack one touch no memory.
-    fn has_modrm(self) -> bool {
-        let is_arithmetic = self.opcode < 0x40 && self.opcode & 4 == 0;
-        self.map != ONE_BYTE
-            || is_arithmetic
-            || matches!(self.opcode, 0x63 | 0x69 | 0x6B | 0x80..=0x8F | 0xC0 | 0xC1 | 0xC6 | 0xC7)
-            || matches!(self.opcode, 0xD0..=0xD3 | 0xD8..=0xDF | 0xF6 | 0xF7 | 0xFE | 0xFF)
-    }
-
-    /// The size of the immediate, which an address relative to RIP depends on. `digit` is ModRM's middle field.
-    fn immediate_size(self, digit: u8) -> u64 {
-        let full = if self.has_operand_size_prefix && self.rex & 8 == 0 { 2 } else { 4 };
-        match (self.map, self.opcode, digit) {
-            (ONE_BYTE, 0x69 | 0x81 | 0xC7, _) | (ONE_BYTE, 0xF7, 0) => full,
-            (ONE_BYTE, 0x6B | 0x80 | 0x83 | 0xC0 | 0xC1 | 0xC6, _) | (ONE_BYTE, 0xF6, 0) => 1,
-            (MAP_0F, 0x70 | 0xA4 | 0xAC | 0xBA | 0xC2 | 0xC4 | 0xC6, _) | (MAP_0F3A, ..) => 1,
-            _ => 0,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Operand {
-    Register(u64),
-    Memory(u64),
-}
 
 pub(super) struct Instruction {
     head: Head,
-    /// ModRM's middle field, and the operand that its other fields name.
-    modrm: Option<(u8, Operand)>,
+    tail: Option<Tail>,
     /// In the order of their numbers.
     registers: [u64; 16],
 }
@@ -88,74 +21,36 @@ pub(super) struct Instruction {
 impl Instruction {
     /// Decodes the instruction that starts `code`, which lies at `address`.
     pub fn decode(code: &[u8], address: u64, registers: &Registers, rsp: u64) -> Option<Self> {
-        let Registers { rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15 } = *registers;
-        let registers = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
-        let mut instruction = Self { head: Head::decode(code)?, modrm: None, registers };
-        if instruction.head.has_modrm() {
-            instruction.modrm = instruction.decode_modrm(code, address);
-        }
-        Some(instruction)
-    }
-
-    fn decode_modrm(&self, code: &[u8], address: u64) -> Option<(u8, Operand)> {
-        let fields = |byte: u8| (byte >> 6, byte >> 3 & 7, byte & 7);
-        let number = |field: u8, rex_bit: u8| usize::from(field) + if self.head.rex & rex_bit == 0 { 0 } else { 8 };
-        let mut next = self.head.length;
-        let (mode, digit, mut base) = fields(*code.get(next)?);
-        next += 1;
-        if mode == 3 {
-            return Some((digit, Operand::Register(self.registers[number(base, 1)])));
-        }
-
-        let has_sib = usize::from(base) == RSP;
-        let mut sum = 0u64;
-        if has_sib {
-            let (scale, index);
-            (scale, index, base) = fields(*code.get(next)?);
-            next += 1;
-            if number(index, 2) != RSP {
-                sum = self.registers[number(index, 2)] << scale;
-            }
-        }
-        let has_base = mode != 0 || usize::from(base) != RBP;
-        let displacement = match mode {
-            0 if has_base => 0,
-            1 => i64::from(*code.get(next)? as i8),
-            _ => i32::from_le_bytes(*code.get(next..)?.first_chunk()?).into(),
-        };
-        let origin = match (has_base, has_sib) {
-            (true, _) => self.registers[number(base, 1)],
-            (false, true) => 0,
-            (false, false) => address + next as u64 + 4 + self.head.immediate_size(digit),
-        };
-        Some((digit, Operand::Memory(origin.wrapping_add(sum).wrapping_add_signed(displacement))))
+        let head = Head::decode(code)?;
+        Some(Self { head, tail: Tail::decode(head, code, address), registers: x86::by_number(registers, rsp) })
     }
 
     fn memory_operand(&self) -> Option<u64> {
-        match self.modrm? {
-            (_, Operand::Memory(address)) => Some(address),
-            (_, Operand::Register(_)) => None,
+        match self.tail?.operand {
+            Operand::Memory(address) => Some(address.value(&self.registers)),
+            Operand::Register(_) => None,
         }
     }
 
     /// For a bound check, the address that the SIP was about to touch or jump to.
     pub fn checked_address(&self, registers: &Registers) -> Option<u64> {
-        match self.modrm? {
-            (0, Operand::Register(address) | Operand::Memory(address)) => Some(address),
+        match self.tail? {
+            Tail { digit: 0, operand: Operand::Register(number), .. } => Some(self.registers[usize::from(number)]),
+            Tail { digit: 0, .. } => self.memory_operand(),
             _ => Some(registers.r11),
         }
     }
 
     /// The first address in `page` that the instruction touches, if it can touch any.
     pub fn first_address_in(&self, page: u64) -> Option<u64> {
-        let [rsp, rbp, rsi, rdi] = [RSP, RBP, RSI, RDI].map(|number| Some(self.registers[number]));
+        let [rsp, rbp, rsi, rdi] = [RSP, RBP, RSI, RDI].map(|number| Some(self.registers[usize::from(number)]));
         let pushed = rsp.map(|rsp| rsp.wrapping_sub(8));
-        let starts = match (self.head.map, self.head.opcode, self.modrm) {
+        let starts = match (self.head.map, self.head.opcode, self.tail.map(|tail| tail.digit)) {
             (ONE_BYTE, 0xA4..=0xA7, _) => [rsi, rdi],
             (ONE_BYTE, 0xAA | 0xAB | 0xAE | 0xAF, _) => [rdi, None],
             (ONE_BYTE, 0xAC | 0xAD, _) => [rsi, None],
             (ONE_BYTE, 0x50..=0x57 | 0x68 | 0x6A | 0x9C | 0xE8, _) => [pushed, None],
-            (ONE_BYTE, 0xFF, Some((2 | 6, _))) => [self.memory_operand(), pushed],
+            (ONE_BYTE, 0xFF, Some(2 | 6)) => [self.memory_operand(), pushed],
             (ONE_BYTE, 0x58..=0x5F | 0x8F, _) => [rsp, self.memory_operand()],
             (ONE_BYTE, 0xC9, _) => [rbp, None],
             // `lea`, bound checks, prefetches and no-ops only compute an address.

@@ -12,7 +12,7 @@ use crate::code::INT3;
 use crate::context::{Context, Registers, SIP_FLAGS, Trap};
 use crate::cpu::{THROUGH_GATE, load, store};
 use crate::domain::{Domain, ResumePoint};
-use crate::exception::{Exception, vector_and_place};
+use crate::exception::{Exception, Memory, vector_and_place};
 
 /// How far outside the data region RSP may be at a label.
 const NEAR: u64 = 128 << 10;
@@ -72,7 +72,8 @@ impl Context {
     }
 
     fn exception(&self, vector: u8, error_code: u32, address: u64) -> Trap {
-        Trap::Exception(Exception { vector, error_code, address, instruction: self.resume_point.offset() })
+        let (memory, instruction) = (Memory::Window, self.resume_point.offset());
+        Trap::Exception(Exception { vector, error_code, address, memory, instruction, origin: (0, 0) })
     }
 
     /// These CPUs keep page faults and protection faults from the enclave, and tell only the host, which passes on the

@@ -141,7 +141,17 @@ pub(crate) unsafe fn remove(range: Range<u64>) {
     refund(range.end - range.start);
 }
 
-/// The same for the heap's pages, of which only what is allocated counts.
+/// Gives back the page that the driver adds when an access faults. It has to be accepted first, with no rights.
+///
+/// # Safety
+///
+/// As for [`add_zeroed`].
+pub(crate) unsafe fn remove_stray(page: u64) -> Result<(), OutOfMemory> {
+    // SAFETY: by this function's contract.
+    unsafe { add_filled(page, &[0], Rights::NONE).map(|()| remove(page..page + PAGE)) }
+}
+
+/// [`remove`] for the heap's pages, of which only what is allocated counts.
 ///
 /// # Safety
 ///

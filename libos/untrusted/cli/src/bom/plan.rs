@@ -20,7 +20,7 @@ use crate::manifest::{Digest, MAX_LINKS};
 use crate::text::quoted;
 
 /// What the original's `base.yaml` makes beyond the directories of a new instance.
-const MORE_BASE_DIRECTORIES: [&str; 6] = ["ext2", "host", "lib64", "opt", "sbin", "sys"];
+const MORE_BASE_DIRECTORIES: [&str; 5] = ["ext2", "host", "lib64", "opt", "sbin"];
 const DIRECTORY_MODE: u32 = 0o755;
 
 pub enum Item {

@@ -8,7 +8,7 @@ use occlum_fs::{Ino, Kind, ROOT};
 
 use super::system_files::{cpu_list, line};
 use super::{process_files as of_process, system_files as of_system};
-use crate::ipc::sysv::{MAX_OBJECTS, messages};
+use crate::ipc::sysv::{MAX_OBJECTS, messages, segments};
 use crate::ipc::{mqueue, pipe};
 use crate::net::{self, interfaces};
 use crate::prelude::*;
@@ -98,6 +98,9 @@ const ROWS: &[(&str, Content)] = &[
     ("/sys/kernel/random/entropy_avail", Content::Fixed("256\n")),
     ("/sys/kernel/random/uuid", Content::System(|_| line(of_system::uuid()))),
     ("/sys/kernel/sem", Content::System(of_system::semaphore_limits)),
+    ("/sys/kernel/shmall", Content::System(|_| line(segments::max_total_pages()))),
+    ("/sys/kernel/shmmax", Content::System(|_| line(segments::MAX_SIZE))),
+    ("/sys/kernel/shmmni", Content::System(|_| line(MAX_OBJECTS))),
     ("/sys/kernel/threads-max", Content::System(|_| line(process::max_threads()))),
     ("/sys/kernel/version", Content::System(|_| line(system::VERSION))),
     ("/sys/net", Content::Directory),
@@ -112,6 +115,7 @@ const ROWS: &[(&str, Content)] = &[
     ("/sysvipc", Content::Directory),
     ("/sysvipc/msg", Content::System(of_system::message_queues)),
     ("/sysvipc/sem", Content::System(of_system::semaphore_sets)),
+    ("/sysvipc/shm", Content::System(of_system::shared_segments)),
     ("/thread-self", Content::Alias(|task| format!("{}/task/{}", task.process.id, task.thread.id()))),
     ("/uptime", Content::System(of_system::uptime)),
     ("/version", Content::System(of_system::version)),

@@ -175,6 +175,7 @@ pub fn status(subject: &Subject) -> Result<Vec<u8>> {
         ("Gid", groups),
         ("Groups", credentials.supplementary.iter().map(|group| format!("{group} ")).collect()),
         ("VmSize", kibibytes(mapped)),
+        ("VmLck", kibibytes(process.memory().map_or(0, |memory| memory.locked()))),
         ("VmHWM", kibibytes(process.peak_memory().max(resident))),
         ("VmRSS", kibibytes(resident)),
         ("VmSwap", kibibytes(0)),
@@ -262,8 +263,9 @@ pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
             Kind::Heap => (false, 0, b"[heap]".into()),
             Kind::Stack => (false, 0, b"[stack]".into()),
             Kind::Anonymous => (false, 0, Vec::new()),
-            Kind::SharedAnonymous => (true, 0, Vec::new()),
-            Kind::File(view) => (view.shared, view.offset_of(range.start), view.backing.path()),
+            Kind::File(view) | Kind::SharedAnonymous(view) => {
+                (view.shared, view.offset_of(range.start), view.backing.path())
+            }
         };
         let rights = [(Rights::READ, 'r'), (Rights::WRITE, 'w'), (Rights::EXECUTE, 'x')];
         let rights: String = rights

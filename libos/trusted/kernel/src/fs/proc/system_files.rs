@@ -8,7 +8,7 @@ use occlum_abi::PAGE;
 use occlum_platform::{clock, cpu, pages};
 use spin::Once;
 
-use crate::ipc::sysv::{MAX_OBJECTS, Permissions, messages, semaphores};
+use crate::ipc::sysv::{MAX_OBJECTS, Permissions, messages, segments, semaphores};
 use crate::prelude::*;
 use crate::process::usage::CLOCK_TICK;
 use crate::time::{self, SECOND};
@@ -204,6 +204,17 @@ pub fn semaphore_sets(reader: &Task) -> Result<Vec<u8>> {
         (id, set.permissions, format!("{:10}", set.length), format!("{:10} {:10}", set.operated_at, set.changed_at))
     });
     list_objects(reader, "       key      semid perms      nsems   uid   gid  cuid  cgid      otime      ctime", rows)
+}
+
+pub fn shared_segments(reader: &Task) -> Result<Vec<u8>> {
+    const HEADING: &str = "       key      shmid perms                  size  cpid  lpid nattch   uid   gid  cuid  cgid      \
+                           atime      dtime      ctime                   rss                  swap";
+    let rows = segments::all().map(|(id, it)| {
+        let state = format!("{:21} {:5} {:5}  {:5}", it.size, it.creator, it.last_user, it.attachments);
+        let times = format!("{:10} {:10} {:10}", it.attached_at, it.detached_at, it.changed_at);
+        (id, it.permissions, state, format!("{times} {:21} {:21}", it.size.next_multiple_of(PAGE), 0))
+    });
+    list_objects(reader, HEADING, rows)
 }
 
 pub fn message_queues(reader: &Task) -> Result<Vec<u8>> {

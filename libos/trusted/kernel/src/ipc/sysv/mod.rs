@@ -3,6 +3,7 @@
 //! An object lasts until it is removed, and is charged to its creator.
 
 pub mod messages;
+pub mod segments;
 pub mod semaphores;
 
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -190,6 +191,13 @@ impl<T> Registry<T> {
     pub fn all(&self) -> impl Iterator<Item = Arc<Object<T>>> {
         let first_from = |index| self.0.lock().objects.range(index..).next().map(|(_, object)| object.clone());
         core::iter::successors(first_from(0), move |object| first_from(index_of(object.id) + 1))
+    }
+
+    /// Frees an object's key, and leaves it its id.
+    pub fn forget_key(&self, object: &Object<T>) {
+        let mut table = self.0.lock();
+        let key = core::mem::replace(&mut object.permissions.lock().key, IPC_PRIVATE);
+        table.keys.remove(&key);
     }
 
     /// Frees an object's id and key. Those who have found it before still have it.

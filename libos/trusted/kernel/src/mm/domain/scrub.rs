@@ -15,8 +15,9 @@ use crate::base::*;
 use crate::mm::{MAPPABLE, give_way, intersect, steps};
 use crate::sched;
 
-/// Leaves only pages that are public objects' own, are writable, or have never held anything.
+/// Leaves only pages that are public objects' own, are writable, or have never held anything, and no link.
 pub(super) fn expose(window: &mut Window) {
+    window.links_mut().remove(MAPPABLE);
     let used = window.parked().iter().filter(|(_, holds)| **holds != Parked::Nothing);
     for run in used.map(|(run, _)| run.clone()).collect::<Vec<_>>() {
         window.unpark(run);

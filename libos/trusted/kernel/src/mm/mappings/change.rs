@@ -35,6 +35,7 @@ impl Mappings {
     /// The same for a caller that then [populates](Self::populate) the range.
     pub fn replace(&mut self, range: Range<u64>, region: Region) {
         let _pause = self.write_back_for_good(range.clone());
+        self.unlink(&range);
         if region.is_anonymous() && region.is_writable() {
             self.window.set_rights(range.clone(), Rights::READ_WRITE);
             self.zero(range.clone());
@@ -58,6 +59,7 @@ impl Mappings {
             return;
         }
         let _pause = self.write_back_for_good(range.clone());
+        self.unlink(&range);
         self.regions.remove(range.clone());
         self.drop_pages(range, keep);
         let bytes = self.bytes_to_charge();
@@ -104,10 +106,15 @@ impl Mappings {
     /// `range` must be changeable and mapped.
     pub fn protect(&mut self, range: Range<u64>, rights: Rights) -> Result<()> {
         self.change_in_steps(range, |space, part, region| {
-            match region.shared_view() {
+            if rights.contains(Rights::WRITE) && region.shared_view().is_some_and(|view| !view.may_write) {
+                return Err(EACCES.because("the file was not open for writing"));
+            }
+            match region.copied_view() {
                 _ if region.rights == rights => return Ok(()),
-                Some(view) if rights.contains(Rights::WRITE) && !view.may_write => {
-                    return Err(EACCES.because("the file was not open for writing"));
+                None if region.hole().is_some() => {
+                    let _pause = space.threads.pause();
+                    space.regions.insert(part.clone(), Region { rights, ..region.clone() });
+                    return space.link(part);
                 }
                 Some(_) if !has_demand_paging() => {
                     let _pause = space.threads.pause();
@@ -134,8 +141,10 @@ impl Mappings {
         let is_small = range.end.saturating_sub(range.start) <= KEEP;
         self.change_in_steps(range, |space, part, region| {
             match region.kind {
-                Kind::SharedAnonymous => {}
-                _ if region.shared_view().is_some() => {
+                _ if region.is_locked => return Err(EINVAL.because("the pages are locked")),
+                Kind::SharedAnonymous(_) => {}
+                _ if region.hole().is_some() => {}
+                _ if region.copied_view().is_some() => {
                     // Pages that could not be written back hold the only copy of their stores.
                     if space.write_back(part.clone(), Clean::All).is_ok() && has_demand_paging() {
                         space.drop_pages(part, Window::park);
@@ -175,7 +184,10 @@ impl Mappings {
             if !self.is_free(&(old_end..new_end + PAGE)) || !may_grow(self, new_end - old_end) {
                 return;
             }
-            self.grow(old_end..new_end, Region::new(Rights::READ_WRITE, Kind::Heap));
+            self.grow(
+                old_end..new_end,
+                Region { is_locked: self.locks_new_mappings, ..Region::new(Rights::READ_WRITE, Kind::Heap) },
+            );
         } else {
             self.unmap(new_end..old_end);
         }

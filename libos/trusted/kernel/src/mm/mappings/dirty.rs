@@ -24,7 +24,7 @@ pub enum Clean {
     All,
 }
 
-/// One mapping of part of a file.
+/// One shared mapping of part of an object.
 pub struct Mapped {
     pub addresses: Range<u64>,
     pub view: View,
@@ -50,7 +50,7 @@ impl Mappings {
             return None;
         }
         self.regions.overlapping(&range).find_map(|(whole, region)| {
-            let (view, part) = (region.shared_view().filter(|_| region.is_writable())?, intersect(whole, &range));
+            let (view, part) = (region.copied_view().filter(|_| region.is_writable())?, intersect(whole, &range));
             let (run, _) = self.window.pages().overlapping(&part).find(|(_, page)| **page == Page::WRITABLE)?;
             let run = intersect(run, &part);
             Some((run.start..run.end.min(run.start + STEP), view.clone()))
@@ -79,7 +79,7 @@ impl Mappings {
         let (mut unchanged, mut result) = (RangeSet::new(), Ok(()));
         for address in step.step_by(PAGE as usize) {
             self.window.read(address, &mut ours).expect("the page is readable");
-            match view.write_back(address, &ours, &mut theirs) {
+            match view.backing.write_back(view.offset_of(address), &ours, &mut theirs) {
                 Ok(false) if clean == Clean::Unchanged => unchanged.insert(address..address + PAGE),
                 Ok(_) => {}
                 Err(error) => {

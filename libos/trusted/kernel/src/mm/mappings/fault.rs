@@ -31,6 +31,8 @@ pub enum Cause {
     /// object, the file may also have changed.
     NoData,
     OutOfMemory,
+    /// The page is shared between windows, and the instruction cannot reach such a page.
+    NotForSharing,
 }
 
 impl From<OutOfMemory> for Cause {
@@ -54,7 +56,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault.cause {
             Cause::Unmapped => EFAULT.because("the address is not mapped"),
-            Cause::Forbidden => EFAULT.because("the mapping does not allow that access"),
+            Cause::Forbidden | Cause::NotForSharing => EFAULT.because("the mapping does not allow that access"),
             Cause::NoData => EFAULT.because("the mapped file has no data there"),
             Cause::OutOfMemory => OutOfMemory.into(),
         }
@@ -69,6 +71,9 @@ impl Mappings {
         }
         if needed == Rights::EXECUTE {
             return self.load_code(address);
+        }
+        if let Some((view, share)) = region.hole() {
+            return share.resolve(view.offset_of(address), needed);
         }
         let (range, region) = (range.clone(), region.clone());
         let page = page_down(address)..page_down(address) + PAGE;
@@ -86,7 +91,7 @@ impl Mappings {
             self.checked.insert(page.clone());
         }
         if needed == Rights::WRITE && self.window.pages().get(&address) != Some(&Page::WRITABLE) {
-            if let Some(view) = region.shared_view() {
+            if let Some(view) = region.copied_view() {
                 view.backing.reserve(view.offset_of(page.start)).map_err(|_| Cause::NoData)?;
                 self.note_dirty();
             }

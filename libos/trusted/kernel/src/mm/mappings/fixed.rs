@@ -54,17 +54,18 @@ impl Mappings {
         Ok((space, program))
     }
 
-    /// Without demand paging, fills the mapped pages of `range` that have no contents yet. If that fails it unmaps the
-    /// range.
+    /// Links the holes in `range`, or without demand paging fills its mapped pages that have no contents yet. If that
+    /// fails it unmaps the range.
     pub(super) fn populate(&mut self, range: Range<u64>) -> Result<()> {
         if has_demand_paging() {
-            return Ok(());
+            let is_hole = self.regions.get(&range.start).is_some_and(|region| region.hole().is_some());
+            return if is_hole { self.link(range.clone()).inspect_err(|_| self.unmap(range)) } else { Ok(()) };
         }
         for (part, region) in self.regions_in(range.clone()) {
             for gap in self.window.pages().gaps(&part).collect::<Vec<_>>() {
                 self.refill(gap, &region).inspect_err(|_| self.unmap(range.clone()))?;
             }
-            if region.is_writable() && region.shared_view().is_some() {
+            if region.is_writable() && region.copied_view().is_some() {
                 self.note_dirty();
             }
         }

@@ -10,10 +10,11 @@ use super::Mappings;
 use crate::account::Account;
 use crate::base::*;
 use crate::mm::domain::Lease;
-use crate::mm::region::{InChild, Kind};
+use crate::mm::region::{InChild, Region};
 use crate::mm::{MAPPABLE, intersect};
 
 impl Mappings {
+    /// There must be nothing [to promote](Self::first_to_promote).
     pub fn fork(&mut self, account: &Arc<Account>) -> Result<Self> {
         let bytes = self.bytes_to_charge();
         let charge = (bytes > 0).then(|| account.charge(bytes)).transpose()?;
@@ -21,10 +22,8 @@ impl Mappings {
         for (range, region) in self.regions.iter() {
             if region.in_child == InChild::Nothing {
                 regions.remove(range.clone());
-            } else if region.kind == Kind::SharedAnonymous || (region.shared_view().is_some() && region.is_writable()) {
-                return Err(ENOSYS.because(
-                    "MAP_SHARED memory cannot be shared with a forked child; unmap it first, or use threads or posix_spawn",
-                ));
+            } else if region.is_locked {
+                regions.insert(range.clone(), Region { is_locked: false, ..region.clone() });
             }
         }
         let code = self.code.clone().expect("only a SIP with window guards can fork");
@@ -43,6 +42,9 @@ impl Mappings {
             child.clear(core::mem::replace(&mut done, run.end)..run.start, &self.window)?;
         }
         child.clear(done..MAPPABLE.end, &self.window)?;
+        if self.window.links().count() > 0 {
+            child.link(MAPPABLE)?;
+        }
         child.adopt_code(code)?;
         Ok(child)
     }

@@ -10,6 +10,8 @@ mod dirty;
 mod fault;
 mod fixed;
 mod fork;
+mod holes;
+mod locking;
 mod objects;
 mod reclaim;
 mod remap;
@@ -19,6 +21,7 @@ use core::ops::Range;
 pub(super) use dirty::{Clean, Mapped};
 pub use fault::{Cause, Fault};
 pub use objects::keep_code_private;
+pub(super) use objects::may_patch_code;
 use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{Window, backend};
@@ -58,6 +61,8 @@ pub(super) struct Mappings {
     checked: RangeSet<u64>,
     /// Whether it is listed for [writing back](crate::mm::write_back).
     may_be_dirty: bool,
+    /// Whether `mlockall` has asked for later mappings to be locked.
+    locks_new_mappings: bool,
     /// For the regions and the page map.
     charge: Option<Charge>,
     threads: Arc<Threads>,
@@ -66,8 +71,21 @@ pub(super) struct Mappings {
 
 impl Mappings {
     fn new(window: Lease, regions: RangeMap<u64, Region>, heap: Range<u64>, mappings_top: u64) -> Self {
-        let (code, stale, checked, may_be_dirty, charge, threads, this) = Default::default();
-        Self { window, code, regions, heap, mappings_top, stale, checked, may_be_dirty, charge, threads, this }
+        let (code, stale, checked, may_be_dirty, locks_new_mappings, charge, threads, this) = Default::default();
+        Self {
+            window,
+            code,
+            regions,
+            heap,
+            mappings_top,
+            stale,
+            checked,
+            may_be_dirty,
+            locks_new_mappings,
+            charge,
+            threads,
+            this,
+        }
     }
 
     /// What `program` starts with, but for its interpreter.
@@ -104,9 +122,9 @@ impl Mappings {
     pub fn end(&mut self) {
         let _ = self.write_back(EVERYWHERE, Clean::None);
         self.note_clean();
+        self.window.end();
         self.regions.clear();
         self.charge = None;
-        self.window.end();
         self.code = None;
     }
 
@@ -146,10 +164,12 @@ impl Mappings {
         region.is_anonymous() || matches!(&region.kind, Kind::Segment(loaded) if !loaded.has_bytes_in(range))
     }
 
-    /// Bytes in the pages that are not just kept for a later mapping, with its share of the code.
+    /// Bytes in the pages that are not just kept for a later mapping, with its share of code and shared memory.
     pub fn resident(&self) -> u64 {
         let in_use = self.window.pages().iter().filter(|(_, page)| !page.is_set_aside());
-        in_use.map(|(run, _)| run.end - run.start).sum::<u64>() + self.code_space().map_or(0, |(_, share)| share)
+        in_use.map(|(run, _)| run.end - run.start).sum::<u64>()
+            + self.code_space().map_or(0, |(_, share)| share)
+            + self.window.links().share()
     }
 
     /// The parts of `range` that are mapped.
@@ -217,7 +237,7 @@ impl Mappings {
     }
 
     fn bytes_to_charge(&self) -> usize {
-        let runs = self.window.pages().len() + self.window.parked().len();
+        let runs = self.window.pages().len() + self.window.parked().len() + self.window.links().count();
         (self.regions.len() * REGION_BYTES + runs * RUN_BYTES) / CHARGE_UNIT * CHARGE_UNIT
     }
 

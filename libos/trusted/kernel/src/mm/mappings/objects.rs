@@ -32,6 +32,11 @@ pub fn keep_code_private() {
     IS_ALL_PRIVATE.store(true, Relaxed);
 }
 
+/// A debugger puts the file's bytes back after a breakpoint, so under one no jump leads to a stub.
+pub fn may_patch_code() -> bool {
+    !IS_ALL_PRIVATE.load(Relaxed)
+}
+
 impl Mappings {
     /// Adds the regions of `loaded`, where there are none. Any page there is `Constant` or holds zeros.
     pub(super) fn add_segments(&mut self, loaded: &Arc<LoadedObject>) -> Result<()> {
@@ -50,7 +55,7 @@ impl Mappings {
             match (&region.kind, page) {
                 (Kind::Segment(_), Page::Constant) if region.rights.contains(Rights::READ) && !region.is_writable() => {
                 }
-                (_, Page::Constant) => self.window.remove(run),
+                _ if page == Page::Constant || region.hole().is_some() => self.window.remove(run),
                 (Kind::Segment(loaded), _) if region.is_writable() => loaded.restore(&self.window, run)?,
                 _ if region.is_anonymous() && region.is_writable() => {}
                 _ => self.drop_pages(run, Window::park_zeroed),

@@ -97,7 +97,10 @@ impl Mappings {
     fn zeros_in(&self, run: Range<u64>) -> RangeSet<u64> {
         let is_needless = |page: &Range<u64>| {
             self.window.is_zeros(page.start)
-                && self.regions.get(&page.start).is_none_or(|region| self.starts_as_zeros(page, region))
+                && self
+                    .regions
+                    .get(&page.start)
+                    .is_none_or(|region| !region.is_locked && self.starts_as_zeros(page, region))
         };
         run.step_by(PAGE as usize).map(|start| start..start + PAGE).filter(is_needless).collect()
     }

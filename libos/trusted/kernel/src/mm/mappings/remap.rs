@@ -59,11 +59,11 @@ impl Mappings {
         // A store to a page that has been copied already would be lost.
         let _pause = self.threads.pause();
         self.write_back(old.clone(), Clean::None)?;
-        if let Kind::File(view) = &mut region.kind {
+        if let Some(view) = region.view_mut() {
             view.bias = view.offset_of(old.start).wrapping_sub(new.start);
         }
         self.replace(new.clone(), region.clone());
-        if region.shared_view().is_none() {
+        if region.copied_view().is_none() && region.hole().is_none() {
             let kept = old.start..old.end.min(in_place.end);
             self.copy_within(kept, new.start, region.rights).inspect_err(|_| self.unmap(new.clone()))?;
         }

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use occlum_abi::PAGE;
+use occlum_abi::sgx::Rights;
 
 use super::AddressSpace;
 use super::calls::NOT_DATA;
@@ -10,7 +11,7 @@ use crate::account::Account;
 use crate::base::*;
 use crate::mm::mappings::Clean;
 use crate::mm::region::InChild;
-use crate::mm::{Kind, Region, intersect};
+use crate::mm::{Region, intersect};
 use crate::sched;
 
 /// Those of `madvise`.
@@ -27,7 +28,7 @@ pub enum Advice {
 }
 
 fn require_private(region: &Region) -> Result<()> {
-    match region.is_anonymous() && region.kind != Kind::SharedAnonymous {
+    match region.is_anonymous() && region.shared_view().is_none() {
         true => Ok(()),
         false => Err(EINVAL.because("that advice is only for private anonymous memory")),
     }
@@ -60,15 +61,18 @@ impl AddressSpace {
 
     /// Hands the stores in `range` to their files, and makes them durable if `waits`.
     pub fn sync(&self, range: Range<u64>, waits: bool) -> Result<()> {
-        if !waits {
-            self.mappings.lock().write_back(range.clone(), Clean::None)?;
-        } else {
-            for (part, view) in self.shared_views(range.clone()) {
-                let written = self.mappings.lock().write_back(part, Clean::All);
-                let synced = view.backing.sync();
-                view.backing.object().take_failure().and(written).and(synced)?;
-                sched::give_way()?;
+        for (part, view) in self.shared_views(range.clone()) {
+            let (object, offsets) = (view.backing.object(), view.offsets_of(&part));
+            match view.backing.anonymous_size() {
+                Some(_) => {}
+                None if waits => {
+                    let written = object.write_back(offsets, Clean::All);
+                    let synced = view.backing.sync();
+                    object.take_failure().and(written).and(synced)?;
+                }
+                None => object.write_back(offsets, Clean::None)?,
             }
+            sched::give_way()?;
         }
         self.require_mapped(&range)
     }
@@ -80,6 +84,8 @@ impl AddressSpace {
     /// For each page of `range`, which the caller has bounded, whether it exists.
     pub fn residency(&self, range: Range<u64>) -> Vec<u8> {
         let mappings = self.mappings.lock();
-        range.step_by(PAGE as usize).map(|page| mappings.window().pages().contains_key(&page).into()).collect()
+        let window = mappings.window();
+        let is_present = |page| window.pages().contains_key(&page) || window.allows(page, Rights::READ);
+        range.step_by(PAGE as usize).map(|page| is_present(page).into()).collect()
     }
 }

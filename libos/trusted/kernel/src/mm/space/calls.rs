@@ -11,7 +11,7 @@ use crate::account::Account;
 use crate::base::*;
 use crate::loader::Object;
 use crate::mm::mappings::{Destination, Mappings};
-use crate::mm::{Kind, Region, object, retry, write_back};
+use crate::mm::{Kind, Region, View, object, retry, write_back};
 
 pub(super) const NOT_DATA: &str = "a SIP cannot change its code, its runtime page or anything outside its domain";
 
@@ -21,6 +21,8 @@ pub struct Limits<'a> {
     pub total: u64,
     /// `RLIMIT_DATA`.
     pub data: u64,
+    /// `RLIMIT_MEMLOCK`, unless the process may exceed it.
+    pub locked: u64,
     pub account: &'a Arc<Account>,
 }
 
@@ -32,6 +34,9 @@ impl Limits<'_> {
         };
         if exceeds(self.total, |_| true) || exceeds(self.data, Region::is_data) {
             return Err(ENOMEM.because("that would exceed RLIMIT_AS or RLIMIT_DATA"));
+        }
+        if region.is_locked {
+            self.check_locking(mappings, size).map_err(|error| EAGAIN.because(error.reason))?;
         }
         mappings.require_room_for_regions(self.account)
     }
@@ -54,6 +59,10 @@ pub enum Address {
 }
 
 impl Region {
+    pub fn locked_if(self, is_locked: bool) -> Self {
+        Self { is_locked, ..self }
+    }
+
     /// Like Linux, promises more memory than there is, but refuses a single request that could never be met.
     pub fn check_plausible(&self, size: u64) -> Result<()> {
         match self.is_data() && size > pages::limit() && backend::pages().can_give_back() {
@@ -88,17 +97,18 @@ impl AddressSpace {
         let fixed = if matches!(address, Address::Hint(_)) { 0..0 } else { wanted.clone() };
 
         if let Some(view) = region.shared_view() {
-            if view.may_write {
+            if view.may_write && view.backing.is_durable() {
                 write_back::start()?;
             }
             view.register(&self.mappings);
         }
-        let _admission = region.shared_view().map(|_| object::admission());
-        if let Some(view) = region.shared_view() {
-            let offsets = view.offset_of(0)..view.offset_of(size);
-            view.backing.object().admit(offsets, region.is_writable(), &self.mappings, &fixed)?;
+        let admission = region.shared_view().map(|_| object::admission());
+        let is_writable = region.is_writable();
+        if let Some(view) = region.view_mut().filter(|view| view.shared) {
+            view.share = view.admit(view.offsets_of(&(0..size)), is_writable, &self.mappings, &fixed)?;
         }
         let mut mappings = self.mappings.lock();
+        region.is_locked |= mappings.locks_new_mappings();
         let range = match address {
             Address::Hint(_) if !mappings.is_free(&wanted) => mappings.find_free(size).ok_or_else(no_room)?,
             _ if !mappings.is_changeable(&wanted) => return Err(EPERM.because(NOT_DATA)),
@@ -109,10 +119,17 @@ impl AddressSpace {
         };
         let replaced: u64 = mappings.regions_in(fixed).iter().map(|(part, _)| part.end - part.start).sum();
         limits.check(&mut mappings, size - replaced, &region)?;
-        if let Kind::File(view) = &mut region.kind {
+        if let Some(view) = region.view_mut() {
             view.bias = view.bias.wrapping_sub(range.start);
         }
-        mappings.map(range.clone(), region).map(|()| range.start)
+        let is_locked = region.is_locked;
+        mappings.map(range.clone(), region)?;
+        drop((mappings, admission));
+        if is_locked {
+            // As on Linux, the mapping stands even if some pages are still to come.
+            let _ = self.populate(range.clone());
+        }
+        Ok(range.start)
     }
 
     /// Unless the range `must_fault`, the SIP promises not to touch it, which saves an exit.
@@ -135,8 +152,9 @@ impl AddressSpace {
         let views = if rights.contains(Rights::WRITE) { self.shared_views(range.clone()) } else { Vec::new() };
         let _admission = views.first().map(|_| object::admission());
         for (part, view) in &views {
-            let offsets = view.offset_of(part.start)..view.offset_of(part.end);
-            view.backing.object().admit(offsets, true, &self.mappings, part)?;
+            if view.may_write {
+                view.admit(view.offsets_of(part), true, &self.mappings, part)?;
+            }
         }
         let mut mappings = self.mappings.lock();
         mappings.require_mapped(&range)?;
@@ -147,6 +165,28 @@ impl AddressSpace {
         mappings.protect(range, rights)
     }
 
+    /// Maps the object that is shared at `address` a second time, from there on, and returns where.
+    pub fn map_again(&self, address: u64, size: u64, to: Address, limits: &Limits) -> Result<u64> {
+        let mut region = self.mappings.lock().region_holding(&(address..address.saturating_add(1)))?;
+        let view = region.view_mut().filter(|view| view.shared).ok_or(EINVAL.because("the mapping is private"))?;
+        view.bias = view.offset_of(address);
+        self.map(to, size, region, limits)
+    }
+
+    /// Unmaps what is left of a mapping that started at `address` with offset zero, if its object `is_wanted`.
+    pub fn unmap_whole(&self, address: u64, is_wanted: impl FnOnce(&View) -> bool) -> bool {
+        let found = self.mappings.lock().whole_mapping_at(address);
+        let Some((_, parts)) = found.filter(|(view, _)| is_wanted(view)) else { return false };
+        let mut mappings = self.mappings.lock();
+        for part in parts {
+            // Another thread may have loaded an object there meanwhile.
+            if mappings.is_changeable(&part) {
+                mappings.unmap(part);
+            }
+        }
+        true
+    }
+
     /// Gives `old` a new size, and returns its address.
     pub fn remap(&self, old: Range<u64>, size: u64, destination: Destination, limits: &Limits) -> Result<u64> {
         let region = self.mappings.lock().region_holding(&old)?;
@@ -154,7 +194,7 @@ impl AddressSpace {
         let _admission = region.shared_view().map(|_| object::admission());
         if let Some(view) = region.shared_view() {
             let start = view.offset_of(old.start);
-            view.backing.object().admit(start..start + size, region.is_writable(), &self.mappings, &old)?;
+            view.admit(start..start + size, region.is_writable(), &self.mappings, &old)?;
         }
         region.check_plausible(growth)?;
         retry(|| {

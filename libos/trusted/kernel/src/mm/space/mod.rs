@@ -3,6 +3,9 @@
 mod advice;
 mod calls;
 mod code;
+mod locking;
+mod sharing;
+mod strings;
 
 use core::ops::Range;
 
@@ -13,9 +16,9 @@ use occlum_abi::sgx::Rights;
 use occlum_platform::{Domain, Inaccessible, Window, backend};
 use spin::Once;
 
-use super::mappings::{Cause, Fault, Mappings};
+use super::mappings::{Cause, Fault, Mapped, Mappings};
 use super::pause::Threads;
-use super::{EVERYWHERE, FutexKey, MemoryObject, Region, View, sweep};
+use super::{EVERYWHERE, FutexKey, MemoryObject, Region, View, object, sweep};
 use crate::account::Account;
 use crate::base::*;
 use crate::sched::Mutex;
@@ -31,7 +34,7 @@ pub fn register_oom_killer(make_room: fn(&AddressSpace) -> bool) {
 /// What a process has mapped. A `vfork` child shares its parent's.
 pub struct AddressSpace {
     domain: Arc<Domain>,
-    /// All that is not a file's.
+    /// All that is not shared.
     private: MemoryObject,
     threads: Arc<Threads>,
     /// Files and the LibOS's own strands reach these too, but the end never waits for them to let go.
@@ -62,9 +65,22 @@ impl AddressSpace {
     /// `account` pays for the child's regions until [`Self::charge_to`] names another.
     pub fn fork(&self, account: &Arc<Account>) -> Result<Arc<Self>> {
         Self::check_can_fork()?;
-        let copy = self.mappings.lock().fork(account)?;
+        let copy = loop {
+            let mut mappings = self.mappings.lock();
+            let Some(view) = mappings.first_to_promote() else { break mappings.fork(account)? };
+            drop(mappings);
+            let _admission = object::admission();
+            view.promote()?;
+        };
         let child = Self::around(copy);
-        child.shared_views(EVERYWHERE).iter().for_each(|(_, view)| view.register(&child.mappings));
+        for (part, view) in child.shared_views(EVERYWHERE) {
+            view.register(&child.mappings);
+            // Until now nothing knew of the child's copies, so another process may have been let write.
+            if view.share.is_none() {
+                let _admission = object::admission();
+                view.admit(view.offsets_of(&part), false, &child.mappings, &part)?;
+            }
+        }
         Ok(child)
     }
 
@@ -77,10 +93,15 @@ impl AddressSpace {
         &self.domain
     }
 
-    /// No two address spaces can write to one page, so every word counts as private: one SIP can never wake, or learn
-    /// of, another's waiters.
-    pub fn futex(&self, address: u64) -> FutexKey<'_> {
-        self.private.futex(address)
+    /// A word in a shared mapping goes by its object, unless the caller says that it `is_private`. So a SIP can wake, or
+    /// learn of, only the waiters on words that it has mapped.
+    pub fn futex(&self, address: u64, is_private: bool) -> FutexKey {
+        let mapped =
+            if is_private { None } else { self.mappings.lock().shared_in(address..address.saturating_add(1)).next() };
+        match mapped {
+            Some(Mapped { view, .. }) => FutexKey::new(view.backing.object(), view.offset_of(address)),
+            None => FutexKey::new(&self.private, address),
+        }
     }
 
     /// Must come before a thread starts that runs alongside the caller.
@@ -101,22 +122,24 @@ impl AddressSpace {
     }
 
     /// The same for an access that the SIP has made itself.
-    pub fn resolve_own(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
+    fn resolve_own(&self, address: u64, needed: Rights) -> core::result::Result<(), Fault> {
         self.with_room(address, |space| match space.resolve(address, needed) {
+            Ok(()) if space.window().links().overlaps(&(address..address + 1)) => space.count_stray_page(address),
             result @ (Ok(()) | Err(Cause::OutOfMemory)) => result,
             refusal if needed == Rights::EXECUTE => space.remove_stray_code_page(address).and(refusal),
             refusal => space.count_stray_page(address).and(refusal),
         })
     }
 
-    fn with_room(
+    fn with_room<T>(
         &self,
         address: u64,
-        attempt: impl Fn(&mut Mappings) -> core::result::Result<(), Cause>,
-    ) -> core::result::Result<(), Fault> {
+        mut attempt: impl FnMut(&mut Mappings) -> core::result::Result<T, Cause>,
+    ) -> core::result::Result<T, Fault> {
         loop {
             let result = attempt(&mut self.mappings.lock());
-            if result != Err(Cause::OutOfMemory) || !OOM_KILLER.get().is_some_and(|make_room| make_room(self)) {
+            if !matches!(result, Err(Cause::OutOfMemory)) || !OOM_KILLER.get().is_some_and(|make_room| make_room(self))
+            {
                 return result.map_err(|cause| Fault { address, cause });
             }
         }
@@ -210,7 +233,7 @@ impl AddressSpace {
         self.mappings.lock().strip();
     }
 
-    /// The shared mappings of files in `range`.
+    /// The shared mappings in `range`.
     fn shared_views(&self, range: Range<u64>) -> Vec<(Range<u64>, View)> {
         self.mappings.lock().shared_in(range).map(|mapped| (mapped.addresses, mapped.view)).collect()
     }

@@ -8,19 +8,20 @@
 //! usually *parked*: it leaves the page map and loses all its rights, and is used again when its address next needs a
 //! page.
 
+mod copying;
+
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU32, Ordering};
 
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;
 
-use crate::copy::{occlum_fill, occlum_move};
 use crate::page_map::PageMap;
 use crate::pages::{self, OutOfMemory};
+use crate::sharing::{Extent, Links};
 use crate::{Code, Domain, backend};
 
 /// The most bytes whose pages change at one go. A change to a single run of no more than this never gives way.
@@ -75,6 +76,7 @@ pub struct Window {
     domain: Arc<Domain>,
     pages: PageMap,
     parked: RangeMap<u64, Parked>,
+    links: Links,
     /// Called between the steps of a long change.
     give_way: fn(),
 }
@@ -91,7 +93,8 @@ impl Window {
     pub fn new(code: &Code, data_start: u64, give_way: fn()) -> Result<Self, OutOfMemory> {
         let domain = backend::guards().new_domain(code, data_start)?;
         let pages = PageMap::with_fixed([domain.fixed_pages()]);
-        Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), give_way })
+        let links = Links::new(domain.base());
+        Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), links, give_way })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -106,10 +109,28 @@ impl Window {
         &self.parked
     }
 
+    pub fn links(&self) -> &Links {
+        &self.links
+    }
+
+    pub fn links_mut(&mut self) -> &mut Links {
+        &mut self.links
+    }
+
+    /// Makes `range` stand for the pages of `extent` from `start` on. It must have no page but parked ones.
+    pub fn link(&mut self, range: Range<u64>, extent: Arc<Extent>, start: u64, rights: Rights) {
+        assert!(
+            self.domain.placement().is_none()
+                && !self.data_addresses(&range).is_empty()
+                && !self.pages.overlaps(&range)
+        );
+        self.links.insert(range, extent, start, rights);
+    }
+
     /// Bytes in all the window's pages, the parked ones included.
     pub fn size(&self) -> u64 {
         let runs = self.pages.iter().map(|(run, _)| run).chain(self.parked.iter().map(|(run, _)| run));
-        runs.map(|run| run.end - run.start).sum()
+        runs.map(|run| run.end - run.start).sum::<u64>() + self.links.size()
     }
 
     /// The parts of `range` that have pages.
@@ -365,67 +386,8 @@ impl Window {
         // The pool clears a domain when it hands it out again.
         if backend::pages().can_give_back() {
             self.remove(self.domain.usable());
+            self.links.clear();
         }
-    }
-
-    /// The address of `length` bytes at `offset`, all of which have the `needed` rights.
-    #[inline]
-    fn check(&self, offset: u64, length: usize, needed: Rights) -> Result<*mut u8, Inaccessible> {
-        self.pages.check(offset, length, needed)?;
-        Ok(self.domain.base().wrapping_add(offset) as *mut u8)
-    }
-
-    #[inline]
-    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Inaccessible> {
-        let from = self.check(offset, bytes.len(), Rights::READ)?;
-        // SAFETY: the pages are readable, and stay so while the window is borrowed.
-        unsafe { occlum_move(bytes.as_mut_ptr(), from, bytes.len()) };
-        Ok(())
-    }
-
-    #[inline]
-    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Inaccessible> {
-        let to = self.check(offset, bytes.len(), Rights::WRITE)?;
-        // SAFETY: as in `read`.
-        unsafe { occlum_move(to, bytes.as_ptr(), bytes.len()) };
-        Ok(())
-    }
-
-    pub fn zero(&self, range: Range<u64>) -> Result<(), Inaccessible> {
-        let length = range.end.saturating_sub(range.start) as usize;
-        let to = self.check(range.start, length, Rights::WRITE)?;
-        // SAFETY: as in `read`.
-        unsafe { occlum_fill(to, 0, length) };
-        Ok(())
-    }
-
-    /// Whether the page at `offset` is readable and holds only zeros.
-    pub fn is_zeros(&self, offset: u64) -> bool {
-        assert!(offset.is_multiple_of(PAGE));
-        self.check(offset, PAGE as usize, Rights::READ).is_ok_and(|page| {
-            // SAFETY: the words are aligned and readable, and volatile reads are sound even if the SIP writes
-            // meanwhile.
-            (0..PAGE as usize / 8).all(|index| unsafe { page.cast::<u64>().add(index).read_volatile() } == 0)
-        })
-    }
-
-    /// Copies `range` of another window to the same place in this one.
-    pub fn copy_from(&self, other: &Self, range: Range<u64>) -> Result<(), Inaccessible> {
-        let length = range.end.saturating_sub(range.start) as usize;
-        let from = other.check(range.start, length, Rights::READ)?;
-        let to = self.check(range.start, length, Rights::WRITE)?;
-        // SAFETY: as in `read`.
-        unsafe { occlum_move(to, from, length) };
-        Ok(())
-    }
-
-    /// Replaces the aligned word at `offset` if it holds `expected`, and returns what it held.
-    pub fn compare_exchange(&self, offset: u64, expected: u32, new: u32) -> Result<u32, Inaccessible> {
-        assert!(offset.is_multiple_of(4));
-        let address = self.check(offset, 4, Rights::WRITE)?;
-        // SAFETY: the word is aligned and writable, and an atomic may change at any time.
-        let word = unsafe { AtomicU32::from_ptr(address.cast()) };
-        Ok(word.compare_exchange(expected, new, Ordering::SeqCst, Ordering::SeqCst).unwrap_or_else(|old| old))
     }
 }
 
