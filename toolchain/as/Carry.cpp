@@ -61,13 +61,8 @@ private:
     if (Transfers.empty())
       return;
 
-    // `asm goto` may jump to one of the compiler's labels.
-    for (Stream &Part : Code.Streams)
-      for (Item &Current : Part.Items)
-        if (Current.What == Item::Symbol && Code.AddressTaken.contains(Current.Name) &&
-            Current.contents().What == Item::Instruction &&
-            (Current.HandWritten || (Current.Name->isTemporary() && ByTheAbi.surelyReads(Current))))
-          Targets[&Current] = &Part;
+    for (const Stream &Part : Code.Streams)
+      collectTargets(Part);
     for (Shadow &Range : findShadows(Code, X))
       if (canMove(*Range.Base))
         Shadows.push_back(std::move(Range));
@@ -76,9 +71,27 @@ private:
                             "symbol that is local and has no alias; count from a local label at the same place");
   }
 
-  /// Whether each use of the symbol as a value is in this file, and goes by its name.
+  void collectTargets(const Stream &Part) {
+    bool AfterData = false;
+    for (const Item &Current : Part.Items) {
+      if (Current.What != Item::Symbol) {
+        AfterData = Current.What == Item::Bytes || Current.What == Item::Data;
+        continue;
+      }
+      if (!Code.AddressTaken.contains(Current.Name) || Current.contents().What != Item::Instruction)
+        continue;
+      // `asm goto` may jump to one of the compiler's labels.
+      if (Current.HandWritten || (Current.Name->isTemporary() && ByTheAbi.surelyReads(Current)))
+        Targets[&Current] = &Part;
+      if (AfterData && Current.next().What != Item::Instruction && !isFunction(*Current.Name))
+        TableEnds.insert(&Current);
+    }
+  }
+
+  /// Whether each use of the symbol as a value is in this file, goes by its name, and means the code after it.
   bool canMove(const Item &Symbol) const {
-    return isLocal(*Symbol.Name) && !Symbol.Name->getName().empty() && !Code.Aliased.contains(Symbol.Name);
+    return isLocal(*Symbol.Name) && !Symbol.Name->getName().empty() && !Code.Aliased.contains(Symbol.Name) &&
+           !TableEnds.contains(&Symbol);
   }
 
   static void refuse(const Item &Place, const char *Reason) { const_cast<Item &>(Place).Error = Reason; }
@@ -179,7 +192,9 @@ private:
 
   /// Code that wants the values and that is also reached in another way follows a call such as `call abort`.
   void takeAsNotReturning(Item &Call) {
-    if (std::none_of(&Call.next(), &Call.next().contents(), [&](const Item &Place) { return Code.isEntry(Place); }))
+    const Item &Following = Call.next().contents();
+    if (!Following.HandWritten ||
+        std::none_of(&Call.next(), &Following, [&](const Item &Place) { return Code.isEntry(Place); }))
       return refuse(Call, "%r10, %r11 or the flags are used after this call, but a return from another file or from "
                           "compiled code clobbers them; keep the value elsewhere, or in inline assembly list \"r10\", "
                           "\"r11\" and \"cc\" as clobbered");
@@ -325,7 +340,7 @@ private:
   MapVector<const Item *, const Stream *> Transfers, Targets;
   std::vector<Shadow> Shadows;
   std::map<std::pair<const Item *, bool>, Exits> ExitsByCallee;
-  DenseSet<const Item *> Signed;
+  DenseSet<const Item *> TableEnds, Signed;
   Values UsedAfterIndirectCalls = 0;
 };
 

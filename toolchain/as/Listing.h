@@ -112,6 +112,9 @@ void joinPrefixes(Listing &Code, const X86 &X, const llvm::MCCodeEmitter &Encode
 /// Puts a trap in the place of each instruction that a correct program never runs here.
 void trapUnavailable(Listing &Code, const X86 &X);
 
+/// Turns `lea 0(%rip)`, and the same with another number, into a use of a symbol at the instruction that it means.
+void nameDistances(Listing &Code, const X86 &X, llvm::MCContext &Symbols);
+
 /// Makes hand-written calls, returns and indirect jumps keep %r10, %r11 and the flags, and computed jumps land right.
 void carryValues(Listing &Code, const X86 &X, llvm::MCContext &Symbols);
 

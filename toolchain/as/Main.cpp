@@ -134,6 +134,7 @@ int main(int Argc, char **Argv) {
   decodeBytes(Code, M.X, *Disassembler);
   joinPrefixes(Code, M.X, First.Out->getAssembler().getEmitter(), *M.Subtarget);
   trapUnavailable(Code, M.X);
+  nameDistances(Code, M.X, First.Context);
   carryValues(Code, M.X, First.Context);
   substitute(Code, M.X, First.Context);
   plan(Code, M.X);

@@ -97,10 +97,14 @@ void Writer::writeAdded(const Item &Added) {
     return emitLabel(counterpart(Added.Name), {});
   if (Added.What == Item::Bytes)
     return emitBytes(Added.Contents);
+  auto LandingOrSelf = [&](const MCSymbol &Name) {
+    const MCSymbol *Landing = Code.Landings.lookup(Name.getName());
+    return Landing ? Landing : &Name;
+  };
   MCInst Inst = Added.Inst;
   for (MCOperand &Operand : Inst)
     if (Operand.isExpr())
-      Operand.setExpr(rewrite(Operand.getExpr(), [](const MCSymbol &Name) { return &Name; }));
+      Operand.setExpr(rewrite(Operand.getExpr(), LandingOrSelf));
   writeInstruction(Inst, Added);
 }
 

@@ -2,11 +2,11 @@
 #include "signals.h"
 
 long slot(long index, const long *value), call_slot(long index), sum_last(long count, const long values[4]),
-    at_distance(long bytes), count_down(long count, const long *step);
+    at_distance(long bytes), from_rip(long count, const long *step), count_down(long count, const long *step);
 
 __asm__(R"(
   .text
-  .globl slot, call_slot, sum_last, at_distance, count_down
+  .globl slot, call_slot, sum_last, at_distance, from_rip, count_down
 
   # Slots of 8 bytes with no names, as in libffi.
   .type slot, @function
@@ -68,6 +68,21 @@ at_distance:
 1:mov $0xC3C3C3C3, %eax
   ret
 
+  # As in GMP: a loop that finds its own start, and counts in %r11.
+  .type from_rip, @function
+from_rip:
+  xor %r11d, %r11d
+  lea 0(%rip), %rdx
+  add (%rsi), %r11
+  dec %rdi
+  jz 1f
+  jmp *%rdx
+1:lea 5(%rip), %rax
+  jmp *%rax
+  add (%rsi), %r11
+  mov %r11, %rax
+  ret
+
   # The guards push the end of the loop out of the reach of jrcxz and loop.
   .type count_down, @function
 count_down:
@@ -92,5 +107,6 @@ int main(void) {
   /* No instruction starts there. */
   CHECK(SIGNAL_FROM(at_distance(1)) == SIGSEGV);
 #endif
+  CHECK(from_rip(3, values) == 15);
   CHECK(count_down(0, values) == 0 && count_down(3, values) == 3 * 40 * 5);
 }

@@ -3,7 +3,7 @@
 
 enum { DIRECTION_FLAG = 1 << 10, ALIGNMENT_CHECK_FLAG = 1 << 18 };
 
-long padded(const long *values), from_table(long index), round_trip(long flags);
+long padded(const long *values), from_table(long index), from_table_end(void), round_trip(long flags);
 void copy_backwards(char *last_to, const char *last_from, long count);
 
 __asm__(R"(
@@ -50,22 +50,32 @@ copy_backwards:
 #ifndef __occlum_mpx__
 __asm__(R"(
   .text
-  .globl from_table
+  .globl from_table, from_table_end
 from_table:
   lea .Ltable(%rip), %rax
   mov (%rax,%rdi,4), %eax
   add .Ltable(%rip), %eax
   ret
+from_table_end:
+  lea .Ltable_end(%rip), %rax
+  sub $4, %rax
+  lea .Lload(%rip), %rcx
+  jmp *%rcx
   .balign 64
 .Ltable:
   .long 1, 0x050F, 0xC3
+.Ltable_end:
+  .balign 16
+.Lload:
+  mov (%rax), %eax
+  ret
 )");
 #endif
 
 int main(void) {
   CHECK(padded((long[]){1L << 40, 2, 3}) == (1L << 41) + 7);
 #ifndef __occlum_mpx__
-  CHECK(from_table(1) == 0x0510 && from_table(2) == 0xC4);
+  CHECK(from_table(1) == 0x0510 && from_table(2) == 0xC4 && from_table_end() == 0xC3);
 #endif
 
   const long settable = 0x8D5 | DIRECTION_FLAG;

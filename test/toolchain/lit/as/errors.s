@@ -32,6 +32,8 @@ f:
     .p2align 4
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} an offset from %rip must name a symbol
     movl 7(%rip), %eax
+# CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} an offset from %rip must name a symbol
+    leaq -1(%rip), %rax
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: {{.*}} a branch must name a symbol
     jz f+2
 # CHECK: errors.s:[[@LINE+1]]:{{.*}} error: a call to the next instruction
