@@ -156,15 +156,15 @@ def test_an_edit_compiles_only_the_modules_that_it_changes(cargo, crate, level):
 
 
 @pytest.mark.parametrize(
-    "environment",
-    [{"CARGO_PROFILE_DEV_LTO": "fat"}, {"RUSTFLAGS": "-C linker-plugin-lto"}],
+    ("attribute", "environment"),
+    [("#![no_builtins]", {"CARGO_PROFILE_DEV_LTO": "fat"}), ("", {"RUSTFLAGS": "-C linker-plugin-lto"})],
     ids=["no_builtins in an LTO", "bitcode with no LTO"],
 )
-def test_a_library_that_no_lto_takes_in_gets_guards(cargo, crate, environment):
-    builtins = "#![no_builtins]" if "RUSTFLAGS" not in environment else ""
+def test_a_library_that_no_lto_takes_in_gets_guards(cargo, crate, attribute, environment):
+    # With no_builtins a crate cannot call the standard library in an LTO, so its arithmetic must have no checks.
     directory = crate(
-        'fn main() { println!("{}", one::double(21)); }',
-        lib=f"{builtins} #[inline(never)] pub fn double(number: u32) -> u32 {{ number * 2 }}",
+        'fn main() { println!("{}", one::flip(21)); }',
+        lib=f"{attribute} #[inline(never)] pub fn flip(number: u32) -> u32 {{ number ^ 63 }}",
     )
     assert cargo("run", cwd=directory, **environment).check().stdout == "42\n"
 
