@@ -1,7 +1,7 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
 .PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis demo-fish demo-gcc test-large
-.PHONY: demo-python demo-rust
+.PHONY: demo-python demo-rust demo-postgresql demo-nginx
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -27,8 +27,11 @@ PYTHON_LIBRARIES := zlib libbz2 liblzma libsqlite3 libffi openssl
 $(call guarded,python): $(call guarded,$(PYTHON_LIBRARIES))
 $(call native,python): $(call native,$(PYTHON_LIBRARIES))
 
+$(call guarded,nginx): $(call guarded,openssl)
+$(call native,nginx): $(call native,openssl)
+
 # Their builds run what they compile.
-$(call guarded,python liblzma libsqlite3 nginx): | build/toolchain/lib/runner
+$(call guarded,python liblzma libsqlite3 nginx postgresql): | build/toolchain/lib/runner
 
 $(call guarded,rg tokio-server): demos/rust/recipe.sh build/toolchain/sysroot/window/.built-c++ $(OCCLUM_CARGO)
 $(call guarded,tokio-server): $(wildcard demos/rust/server/Cargo.* demos/rust/server/src/*)
@@ -40,9 +43,9 @@ test test-slow: programs
 
 test-slow: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
 
-test-slow: $(call guarded,nginx lua-dynamic) $(call native,lua-dynamic)
+test-slow: $(call guarded,nginx lua-dynamic) $(call native,openssl lua-dynamic)
 
-test-slow: $(call guarded,libffi gmp zstd)
+test-slow: $(call guarded,libffi gmp zstd lmdb) $(call native,lmdb)
 
 # OpenSSL's test programs, which its recipe leaves unbuilt.
 $(call guarded,openssl-tests/.built): $(call guarded,openssl)
@@ -79,6 +82,12 @@ demo-lighttpd: all $(call guarded,lighttpd)
 demo-redis: all $(call guarded,redis-server)
 	@demos/redis/run
 
+demo-postgresql: all $(call guarded,busybox postgresql) $(call native,postgresql)
+	@demos/postgresql/run
+
+demo-nginx: all $(call guarded,nginx)
+	@demos/nginx/run
+
 demo-fish: all $(call guarded,busybox fish) $(call native,busybox fish)
 	@demos/fish/run
 
@@ -92,7 +101,7 @@ demo-python: all $(call guarded,python)
 	@demos/python/run
 
 # These take an hour of one core to build.
-LARGE := fish gcc binutils python
+LARGE := fish gcc binutils python postgresql
 test-large: $(call guarded,$(LARGE)) $(call native,$(LARGE))
 
 test-large: all programs $(VENV)

@@ -35,7 +35,7 @@ class Bench:
     directory: Path
     cpus: tuple[int, ...]
     runsc: str | None
-    # Gains a line for each row that gVisor fails.
+    # Gains a line for each row that gVisor fails, or whose sides run different code.
     notes: list[str]
     _prepared: dict[str, Systems] = field(default_factory=dict)
     # What each row first printed, on any system.
@@ -49,6 +49,8 @@ class Bench:
     def measure(self, rows: Sequence[CommandRow]) -> list[Measurement]:
         """The rows share an image, and their rounds."""
         systems = self.systems(rows[0].image)
+        if rows[0].name == "rsa-2048" and "avx512ifma" in Path("/proc/cpuinfo").read_text().split():
+            self.notes.append("On Linux OpenSSL uses this CPU's AVX-512 IFMA for RSA-2048. A SIP has no AVX-512.")
         try:
             with _on_cpus(self.cpus):
                 exits = [_exits_per_operation(systems.libos, row) for row in rows]
@@ -99,6 +101,8 @@ class Bench:
         command_line = system.command_line(_prepare(system, row, turn.operations))
         if row.timing is Timing.INSIDE:
             return int(system.run(command_line).stdout) / 1e9
+        if row.timing is Timing.OPENSSL:
+            return 1 / openssl_rate(system.run(command_line).stdout)
 
         # A command that is launched many times has one launch for warm-up.
         warm_up = int(row.operations > 1)
@@ -130,6 +134,14 @@ class Bench:
             raise AssertionError("it printed nothing to compare")
         if self._outputs.setdefault(row.name, output) != output:
             raise AssertionError("the systems did not print the same")
+
+
+def openssl_rate(printed: str) -> float:
+    """MiB or signatures in a second, from the output of `openssl speed -mr`."""
+    found = re.search(r"^\+F(\d?):\d+:[^:]+:([\d.]+)", printed, re.MULTILINE)
+    if not found:
+        raise AssertionError(f"openssl speed printed no rate:\n{printed}")
+    return float(found[2]) / (1 if found[1] else 1 << 20)
 
 
 def host_preemptions() -> int:
@@ -164,6 +176,10 @@ def _on_cpus(cpus: Sequence[int]) -> Iterator[None]:
 
 
 def _exits_per_operation(libos: LibOS, row: CommandRow) -> float:
+    if row.timing is Timing.OPENSSL:
+        # Those of starting, and of verifying the signatures, count too.
+        printed = libos.run(libos.command_line(row.command)).stdout
+        return _exits(libos, row, 1) / openssl_rate(printed)
     if row.timing is not Timing.INSIDE:
         return _exits(libos, row, 1)
     operations = row.operations * row.exit_run_factor

@@ -148,8 +148,11 @@ def test_rows_that_are_compared_are_chosen_together():
     assert [[row.name for row in group] for group in groups] == [
         ["busy-1", "busy-2"],
         ["lighttpd"],
+        ["nginx"],
         ["redis"],
         ["redis-log"],
+        ["pgbench-read"],
+        ["pgbench-write"],
     ]
 
 
