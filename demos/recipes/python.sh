@@ -19,11 +19,13 @@ unpack python3.11 "$image$prefix/source"
     make
     make install DESTDIR="$image"
 )
+library=$image$prefix/lib/python3.11
+# `make install` forgets some of the tests.
+cp -R --no-clobber --preserve=timestamps "$image$prefix/source/Lib/test" "$library"
 rm -r "$image$prefix"/{source,share}
 install -d "$image/usr/bin"
 ln -s "..${prefix#/usr}/bin/python3" "$image/usr/bin/python3"
 
-library=$image$prefix/lib/python3.11
 # Extensions are built with the flags that these files record, and this directory will be gone by then.
 sed -i "s|$image||g" "$library"/{_sysconfigdata_*.py,config-*/Makefile}
 "$image/usr/bin/python3" -m compileall -d $prefix/lib/python3.11 "$library"/_sysconfigdata_*.py
