@@ -1,7 +1,6 @@
 import pytest
-from support import compile_c
-
 from isolation.building import HARNESS, HERE, assemble, build
+from support import compile_c
 
 # The programs in programs/ that need no window, and run with MPX guards too.
 FOR_BOTH_KINDS = ["bad_arguments", "fuzz_syscalls"]

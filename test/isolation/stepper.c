@@ -25,7 +25,9 @@ static bool *place_of(pid_t thread) {
     return NULL;
   uint64_t offset = (uint32_t)registers.rip;
   bool in_enclave = registers.gs_base && registers.gs_base / ENCLAVE_SIZE == registers.rip / ENCLAVE_SIZE;
-  return in_enclave && registers.rip % ENCLAVE_SIZE >= CODE_SPACES && offset >= start && offset < end ? &was_interrupted[offset - start] : NULL;
+  return in_enclave && registers.rip % ENCLAVE_SIZE >= CODE_SPACES && offset >= start && offset < end
+             ? &was_interrupted[offset - start]
+             : NULL;
 }
 
 // Returns the signal to deliver: the tick, unless a step faults.

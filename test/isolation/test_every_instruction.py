@@ -35,3 +35,14 @@ def test_a_signal_at_each_instruction_of_each_guard(hostile_programs, cc, make_i
     assert len(guards) == 10
     assert len(inside) > 30
     assert inside <= interrupted
+
+
+@pytest.mark.simulator_only
+def test_a_signal_at_each_instruction_of_a_stub(hostile_programs, cc, make_instance):
+    # The place of the first stub, and the number of its instructions that a patched site runs.
+    start, size, count = 0x6000_1000, 176, 16
+    instance = make_instance(hostile_programs["interrupted_stub"], resource_limits={"num_of_cpus": 1})
+    stepper = cc(Path(__file__).parent / "stepper.c", native=True)
+    command = [stepper, str(start), str(start + size), OCCLUM, "run", "/bin/interrupted_stub"]
+    printed = run(*command, cwd=instance.directory, timeout=300).check().stdout
+    assert len(set(re.findall(r"interrupted at (\d+)", printed))) == count

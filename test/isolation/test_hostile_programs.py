@@ -25,6 +25,7 @@ def instance(hostile_programs, make_instance):
         "forged_frames",
         "return_race",
         "shared_memory",
+        pytest.param("constants", marks=pytest.mark.slow),
     ],
 )
 def test_hostile_program_is_contained(name, instance):

@@ -4,11 +4,10 @@ import shutil
 import subprocess
 
 import pytest
+from isolation.building import HERE, build
 from occlum_verifier.signature import load_key
 from support import OCCLUM, Instance, compile_c
 from verifier.binaries import sign
-
-from isolation.building import HERE, build
 
 MODES = {
     "lib/public.so": 0o644,

@@ -115,7 +115,7 @@ def listed(codes):
 
 
 @cache
-def _listed_cells():
+def listed_cells():
     return [(opcode, modrm, plainest) for opcode, modrm, plainest in cells() if listed([plainest])]
 
 
@@ -123,8 +123,8 @@ def _listed_cells():
 def listed_encodings(variants=1):
     """{encoding: form} for each cell that stage 2 passes, and for those of its random variants that it passes too."""
     rng = random.Random(variants)
-    found = listed(plainest for _, _, plainest in _listed_cells())
-    found |= listed(opcode.vary(modrm, rng) for opcode, modrm, _ in _listed_cells() for _ in range(variants))
+    found = listed(plainest for _, _, plainest in listed_cells())
+    found |= listed(opcode.vary(modrm, rng) for opcode, modrm, _ in listed_cells() for _ in range(variants))
     if variants > 1:
         # A prefix might turn a cell that is not listed into one that is.
         found |= listed(opcode.vary(modrm, rng) for opcode, modrm, _ in cells())
@@ -134,7 +134,7 @@ def listed_encodings(variants=1):
 def encodings_naming(number):
     """Each listed cell's instruction with general register `number` in one of the fields that can name a register."""
     high, low = divmod(number, 8)
-    for opcode, modrm, _ in _listed_cells():
+    for opcode, modrm, _ in listed_cells():
         # Memory is at %rsp, which needs no guard.
         operand = bytes([modrm, 0x24]) + _SIB_AND_CONSTANTS
         if modrm >> 3 & 7 == low:

@@ -42,6 +42,7 @@ static void with_read_only_view(uint64_t unused) {
   CHECK(run_child(store, SCRATCH - 4) == -SIGSEGV && run_child(load, SCRATCH + SIZE - 4) == -SIGSEGV);
   // A stack there is refused, and never leads anywhere else.
   CHECK(IN_CHILD(raw_push_at(SCRATCH + 64, 0)) == -SIGSEGV);
+  CHECK(IN_CHILD(__asm__ volatile("mov %0, %%rsp; pushq -8(%0); ud2" ::"a"(SCRATCH + 64) : "r11")) == -SIGSEGV);
 }
 
 static void siblings(void) {
@@ -113,6 +114,16 @@ static void interrupt_stubs(uint64_t unused) {
     CHECK(load_with(SCRATCH, 5, 0, 0, 6) == DECOY);
 }
 
+// The next object gets the same place outside the windows.
+static void after_another_object(uint64_t unused) {
+  for (int round = 0; round < 3; round++) {
+    map_at_place(PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1);
+    CHECK(IN_CHILD(CHECK(raw_load(SCRATCH) == 0 && raw_load(SCRATCH + SIZE - 8) == 0)) == 0);
+    use_each_instruction(SECRET);
+    CHECK(munmap(PLACE, SIZE) == 0);
+  }
+}
+
 int main(void) {
   start_victims();
   file = memfd_create("shared", 0);
@@ -123,5 +134,6 @@ int main(void) {
   for (int round = 0; round < 20; round++)
     CHECK(run_child(revoke_from_thread, round % 2) == 0);
   CHECK(run_child(interrupt_stubs, 0) == 0);
+  CHECK(run_child(after_another_object, 0) == 0);
   check_victims();
 }

@@ -64,4 +64,9 @@ int main(void) {
   for (long at = 1 << 20; at < size; at += 1 << 20)
     CHECK(load(moved + at - 4) == (uint64_t)(at << 8 | 1));
   CHECK(madvise(large, size, MADV_DONTNEED) == 0 && load(large + (1 << 20) - 4) != 0);
+
+  // A constant address has an encoding of its own.
+  volatile int *constant = (int *)0x70000000;
+  map_at((char *)constant, PAGE, RW, MAP_SHARED | MAP_ANON, -1, 0);
+  CHECK(IN_CHILD(*constant = 2) == 0 && *constant == 2);
 }

@@ -14,7 +14,8 @@ int main(void) {
   CHECK(ftruncate(file, 3 * PAGE) == 0 && pwrite(file, "w", 1, 2 * PAGE) == 1);
   volatile char *own = map(3 * PAGE, RW, MAP_SHARED, file, 0);
   own[0] = 'a';
-  CHECK(IN_CHILD(CHECK(own[0] == 'a' && own[2 * PAGE] == 'w'); own[1] = 'b'; CHECK(pwrite(file, "cd", 2, 2) == 2)) == 0);
+  CHECK(IN_CHILD(CHECK(own[0] == 'a' && own[2 * PAGE] == 'w'); own[1] = 'b'; CHECK(pwrite(file, "cd", 2, 2) == 2)) ==
+        0);
   CHECK(own[1] == 'b' && own[3] == 'd' && byte_at(file, 0) == 'a' && byte_at(file, 1) == 'b');
   CHECK(pwrite(file, "x", 1, 2 * PAGE) == 1 && own[2 * PAGE] == 'x');
   CHECK(msync((char *)own, 3 * PAGE, MS_SYNC) == 0);
@@ -36,4 +37,13 @@ int main(void) {
   CHECK(reading[20] == 0 && usleep(20000) == 0);
   map(PAGE, RW, MAP_SHARED, file, 0)[20] = 'h';
   CHECK(end_of(reader) == 0 && reading[20] == 'h');
+
+  // A private mapping starts with what has been stored through shared ones, whether or not another process has those.
+  for (int has_forked = 0; has_forked < 2; has_forked++) {
+    int other = memory_file(PAGE);
+    char *shared = map(PAGE, RW, MAP_SHARED, other, 0);
+    CHECK(!has_forked || IN_CHILD() == 0);
+    *shared = 'i';
+    CHECK(*map(PAGE, PROT_READ, MAP_PRIVATE, other, 0) == 'i');
+  }
 }

@@ -10,10 +10,11 @@ struct state {
 
 #define FORM(name, text)                                                                                               \
   static void name(struct state *s) {                                                                                  \
-    __asm__ volatile("vmovdqu %[v], %%ymm1; cmp %%rax, %%rdx;" text "; cld; vmovdqu %%ymm1, %[v]; lea -128(%%rsp), %%rsp;" \
+    __asm__ volatile("vmovdqu %[v], %%ymm1; cmp %%rax, %%rdx;" text                                                    \
+                     "; cld; vmovdqu %%ymm1, %[v]; lea -128(%%rsp), %%rsp;"                                            \
                      "pushf; pop %%r8; lea 128(%%rsp), %%rsp; mov %%r8, %[f]; vzeroupper"                              \
-                     : "+a"(s->rax), "+b"(s->rbx), "+c"(s->rcx), "+d"(s->rdx), "+S"(s->rsi), "+D"(s->rdi),             \
-                       [f] "=m"(s->flags), [v] "+m"(s->vector)                                                         \
+                     : "+a"(s->rax), "+b"(s->rbx), "+c"(s->rcx), "+d"(s->rdx), "+S"(s->rsi),                           \
+                       "+D"(s->rdi), [f] "=m"(s->flags), [v] "+m"(s->vector)                                           \
                      :                                                                                                 \
                      : "r8", "xmm1", "memory", "cc");                                                                  \
   }

@@ -46,7 +46,8 @@ static void locking(void) {
   CHECK(mlock(pages + 1, PAGE) == 0 && mincore(pages, 2 * PAGE, present) == 0 && present[0] & present[1] & 1);
   FAILS(madvise(pages, PAGE, MADV_DONTNEED), EINVAL);
   CHECK(IN_CHILD(CHECK(madvise(pages, PAGE, MADV_DONTNEED) == 0)) == 0);
-  CHECK(munlock(pages, 2 * PAGE) == 0 && madvise(pages, PAGE, MADV_DONTNEED) == 0 && munmap(pages + 3 * PAGE, PAGE) == 0);
+  CHECK(munlock(pages, 2 * PAGE) == 0 && madvise(pages, PAGE, MADV_DONTNEED) == 0 &&
+        munmap(pages + 3 * PAGE, PAGE) == 0);
   FAILS(mlock(pages + 3 * PAGE, 1), ENOMEM);
   FAILS(mlockall(0), EINVAL);
 

@@ -23,7 +23,7 @@ use crate::{Code, gate};
 
 pub(crate) const RUNTIME_PAGE: u64 = 0x1_0000;
 /// The offsets at which a window can have data.
-const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
+pub(crate) const USABLE: Range<u64> = 0x2_0000..WINDOW_SIZE - 0x1_0000;
 
 static BASES: Bases = Bases::new(WINDOWS..WINDOWS_END, WINDOW_SIZE);
 

@@ -19,7 +19,8 @@ use super::region::View;
 use super::share::{Share, SharedPages};
 use super::{EVERYWHERE, intersect, whole_pages};
 use crate::base::*;
-use crate::sched::{Mutex, MutexGuard};
+use crate::sched::{self, Mutex, MutexGuard};
+use crate::time::Deadline;
 
 /// A file that can be mapped. These methods must not call the hooks of [`MemoryObject`], or copy to or from a SIP.
 pub trait Backing: Send + Sync {
@@ -56,8 +57,8 @@ pub trait Backing: Send + Sync {
     fn path(&self) -> Vec<u8>;
 }
 
-/// A file's mapped pages, shared anonymous memory, or a process's private memory. The file system calls the hooks with neither its own lock nor
-/// a SIP's memory held.
+/// A file's mapped pages, shared anonymous memory, or a process's private memory. The file system calls the hooks with
+/// neither its own lock nor a SIP's memory held.
 #[derive(Default)]
 pub struct MemoryObject {
     /// The address spaces that share it and so may hold its pages, in the order of their addresses.
@@ -107,8 +108,18 @@ impl MemoryObject {
         self.pages.call_once(Box::default).lock()
     }
 
+    /// If there is none, the file has all that an earlier one held.
     fn share(&self) -> Option<Arc<Share>> {
-        self.pages.get()?.lock().share()
+        const NAP: u64 = 50_000;
+
+        loop {
+            let pages = self.pages.get()?.lock();
+            match pages.share() {
+                None if pages.is_ending() => drop(pages),
+                share => return share,
+            }
+            sched::sleep_until(Deadline::after(NAP));
+        }
     }
 
     /// How many mappings it has, in all address spaces.
@@ -188,9 +199,7 @@ impl MemoryObject {
     pub(super) fn write_back(&self, offsets: Range<u64>, clean: Clean) -> Result<()> {
         let written =
             self.each(offsets.clone(), |space, mapped| space.write_back(whole_pages(&mapped.addresses), clean));
-        let Some(pages) = self.pages.get() else { return written };
-        // If the last holder of the share is writing back, this waits for it.
-        let Some(share) = ({ pages.lock().share() }) else { return written };
+        let Some(share) = self.share() else { return written };
         written.and(share.write_back(offsets, clean))
     }
 

@@ -17,8 +17,8 @@ use crate::sched::MutexGuard;
 
 /// The bytes that a fault adds if the page before is there.
 const BATCH: u64 = 64 << 10;
-/// An address space may have one link for each this many extents that are left.
-const EXTENTS_FOR_EACH_LINK: usize = 8;
+/// An address space may keep one extent alive for each this many that are left.
+const SPARE_FOR_EACH_HELD: usize = 8;
 
 /// A memory object has these behind a mutex. Offsets are the object's.
 #[derive(Default)]
@@ -37,6 +37,11 @@ pub struct Share(Arc<dyn Backing>);
 impl SharedPages {
     pub fn share(&self) -> Option<Arc<Share>> {
         self.share.upgrade()
+    }
+
+    /// Whether the last holder of the share has yet to write the pages back.
+    pub fn is_ending(&self) -> bool {
+        self.share.strong_count() == 0 && !self.extents.is_empty()
     }
 
     /// The last holder of an earlier share may have yet to free the pages, and then leaves them to this one.
@@ -124,12 +129,13 @@ impl Share {
         self.0.object().shared_pages()
     }
 
-    /// The extents for `offsets`, each with the part that it holds. `links` is how many the address space has already.
-    pub(super) fn extents(&self, offsets: Range<u64>, links: usize) -> Result<Vec<(Range<u64>, Arc<Extent>)>> {
+    /// The extents for `offsets`, each with the part that it holds. The address space keeps `held` alive already. The
+    /// caller links them, or else calls [`Self::tidy`], also after a failure.
+    pub(super) fn extents(&self, offsets: Range<u64>, held: usize) -> Result<Vec<(Range<u64>, Arc<Extent>)>> {
         let (mut pages, mut found) = (self.pages(), Vec::new());
         for start in (offsets.start / Extent::SIZE * Extent::SIZE..offsets.end).step_by(Extent::SIZE as usize) {
             if !pages.extents.contains_key(&start) {
-                if Extent::spare_count() <= EXTENTS_FOR_EACH_LINK * (links + found.len()) {
+                if Extent::spare_count() <= SPARE_FOR_EACH_HELD * (held + found.len()) {
                     return Err(ENOMEM.because("the addresses for shared memory that are left are kept for others"));
                 }
                 pages.extents.insert(start, Arc::new(Extent::new()?));
@@ -137,6 +143,15 @@ impl Share {
             found.push((intersect(&(start..start + Extent::SIZE), &offsets), pages.extents[&start].clone()));
         }
         Ok(found)
+    }
+
+    pub(super) fn extent_count(&self) -> usize {
+        self.pages().extents.len()
+    }
+
+    /// Bytes in its pages, whether or not a window is linked to them.
+    pub(super) fn size(&self) -> u64 {
+        self.pages().extents.values().map(|extent| extent.size()).sum()
     }
 
     /// Gives the page at `offset`, which is linked, the rights that an access needs.
@@ -163,14 +178,17 @@ impl Share {
 
     /// Adds the pages of `range` that have data, if the first does.
     fn fill(&self, extent: &Extent, start: u64, range: Range<u64>) -> core::result::Result<(), Cause> {
-        if let Some(size) = self.0.anonymous_size() {
-            let range = range.start..range.end.min(size.saturating_sub(start));
-            return if range.is_empty() { Err(Cause::NoData) } else { Ok(extent.add(range, None)?) };
-        }
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        match page_up(self.0.read_at(start + range.start, &mut bytes).unwrap_or(0) as u64) {
+        let mut bytes = None;
+        let length = match self.0.anonymous_size() {
+            Some(size) => range.end.min(size.saturating_sub(start)).saturating_sub(range.start),
+            None => {
+                let bytes = bytes.insert(vec![0; (range.end - range.start) as usize]);
+                page_up(self.0.read_at(start + range.start, bytes).unwrap_or(0) as u64)
+            }
+        };
+        match length {
             0 => extent.remove_stray_page(range.start).map_err(Cause::from).and(Err(Cause::NoData)),
-            length => Ok(extent.add(range.start..range.start + length, Some(&bytes))?),
+            _ => Ok(extent.add(range.start..range.start + length, bytes.as_deref())?),
         }
     }
 

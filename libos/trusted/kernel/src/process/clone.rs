@@ -180,7 +180,8 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
         context.thread_pointer = tls.0;
     }
     let runs_alongside = flags & (CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK) == CloneFlags::CLONE_VM;
-    if runs_alongside {
+    // If it is killed during a `vfork`, the caller walks its robust list while the child runs.
+    if runs_alongside || (flags.contains(CloneFlags::CLONE_VM) && task.robust_list.get() != 0) {
         task.memory().expect_threads();
     }
     let signals = if runs_alongside { TaskSignals::default() } else { task.signals.inherit() };
@@ -223,6 +224,10 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     if flags.contains(CloneFlags::CLONE_VFORK) {
         let may_go_on = || (process.has_own_memory.load(Relaxed) || task.thread.must_exit()).then_some(());
         process.changed.wait_uninterruptibly(Deadline::NEVER, may_go_on);
+        if !process.has_own_memory.load(Relaxed) {
+            // Its exit must bring in no page, since it cannot pause the child.
+            task.clear_on_exit.set(UserPtr::new(0));
+        }
     } else if is_thread {
         // A new thread's creator rarely stops to let it run.
         crate::sched::share_work();

@@ -18,6 +18,8 @@ use crate::{instance, process, sched};
 /// Nanoseconds between looks at memory that is being freed, and after which it is given up on if none has been.
 const PAUSE: u64 = 1_000_000;
 const MAX_WAIT: u64 = 2_000_000_000;
+/// Nanoseconds that a killed process with shared memory gets for its exit.
+const GRACE: u64 = 1_000_000_000;
 /// What a fault must free before it is tried again. One instruction can need several pages, and with less it might
 /// only ever trade each for the next.
 const MARGIN: u64 = 1 << 20;
@@ -138,9 +140,14 @@ fn make_room(size: u64, caller: Option<&AddressSpace>, may_kill_caller: bool) ->
     if is_caller {
         return false;
     }
-    // It may be waiting for a lock that the caller holds, so its pages are taken instead of awaited.
-    doomed.strip();
+    // It may be waiting for a lock that the caller holds, so its pages are taken instead of awaited. But its threads
+    // need them to release their robust mutexes, for which other processes may wait.
+    let (deadline, doomed) = (Deadline::after(if doomed.shares_memory() { GRACE } else { 0 }), Arc::downgrade(doomed));
     drop(sips);
+    while doomed.strong_count() > 0 && !deadline.has_passed() {
+        sched::sleep_until(Deadline::after(PAUSE));
+    }
+    doomed.upgrade().inspect(|doomed| doomed.strip());
     sched::sleep_until(Deadline::after(PAUSE));
     true
 }

@@ -53,6 +53,12 @@ fn has_label(bytes: &[u8]) -> bool {
 }
 
 impl Patches {
+    /// Bytes in the stubs' pages, and about those in the records.
+    pub fn size(&self) -> u64 {
+        let count = self.sites.len() as u64;
+        (count.div_ceil(STUBS_IN_PAGE) + count * 2 * size_of::<Patch>() as u64 / PAGE) * PAGE
+    }
+
     pub fn at(&self, site: u64) -> Option<Patch> {
         self.by_site.get(&site).copied()
     }

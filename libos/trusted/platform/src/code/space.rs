@@ -262,7 +262,11 @@ impl CodeSpace {
 
     /// As [`Contents::patch`].
     pub(crate) fn patch(&self, offset: u64, may_jump: bool) -> Result<Option<Patch>, OutOfMemory> {
-        self.contents.lock().patch(offset, may_jump)
+        let mut contents = self.contents.lock();
+        let before = contents.patches.size();
+        let patch = contents.patch(offset, may_jump);
+        self.size.fetch_add(contents.patches.size() - before, Relaxed);
+        patch
     }
 
     pub(crate) fn patch_at(&self, site: u64) -> Option<Patch> {

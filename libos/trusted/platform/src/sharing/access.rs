@@ -2,6 +2,7 @@
 //!
 //! A size that is too large, or a load that is taken for a store, only sends some accesses the slow way.
 
+use crate::domain::USABLE;
 use crate::x86::{Address, Head, MAP_0F, MAP_0F3A, MAP_0F38, ONE_BYTE, Operand, REX_W, RSP, Tail};
 
 pub const GS: u8 = 0x65;
@@ -9,7 +10,7 @@ pub const ADDRESS_SIZE: u8 = 0x67;
 /// The size of `fnsave`'s operand.
 pub const MAX_SIZE: u8 = 108;
 
-/// An instruction with an operand of the form `%gs:disp(%eb,%ei,s)` or `%gs:sym(%eip)`.
+/// An instruction with an operand of the form `%gs:disp(%eb,%ei,s)`, `%gs:sym(%eip)` or `%gs:disp`.
 #[derive(Clone, Copy)]
 pub struct Access {
     pub head: Head,
@@ -28,7 +29,12 @@ impl Access {
         let Operand::Memory(address) = tail.operand else { return None };
         let prefixes = &code[..head.prefixes];
         let is_plain = |byte: &u8| matches!(*byte, GS | ADDRESS_SIZE | 0x66 | 0xF0 | 0xF2 | 0xF3);
-        let is_in_window = prefixes.contains(&GS) && prefixes.contains(&ADDRESS_SIZE) && prefixes.iter().all(is_plain);
+        // The guards' own loads are from below the usable offsets.
+        let is_constant = (code[head.length] & 7, address.base, address.index) == (RSP, None, None)
+            && address.displacement >= USABLE.start as i64;
+        let is_in_window = prefixes.contains(&GS)
+            && (is_constant || prefixes.contains(&ADDRESS_SIZE))
+            && prefixes.iter().all(is_plain);
         // `pop` works out its address with the stack pointer that it leaves.
         let pops_to_stack = (head.map, head.opcode, address.base) == (ONE_BYTE, 0x8F, Some(RSP));
         let (size, is_load) = match head.vex {

@@ -98,12 +98,6 @@ impl Links {
         self.tables.size()
     }
 
-    /// The window's share of the bytes in the extents' pages. Each extent has one more holder than it has links.
-    pub fn share(&self) -> u64 {
-        let share = |link: &Link| link.extent.size() / (Arc::strong_count(&link.extent) as u64 - 1).max(1);
-        self.links.iter().map(|(_, link)| share(link)).sum::<u64>() / PAGE * PAGE
-    }
-
     pub(crate) fn clear(&mut self) {
         self.tables.remove_pages();
         self.links.clear();

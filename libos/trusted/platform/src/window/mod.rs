@@ -211,7 +211,7 @@ impl Window {
     }
 
     /// Adds `Constant` or `Data` pages from `offset` on, where there are none, holding `bytes` and then zeros. A
-    /// running thread could see a parked page before it is filled.
+    /// running thread could see a parked page before it is filled, and write to it. So none becomes `Constant`.
     pub fn add_filled(&mut self, offset: u64, bytes: &[u8], page: Page) -> Result<(), OutOfMemory> {
         assert!(matches!(page, Page::Constant | Page::Data(Rights::NONE | Rights::READ | Rights::READ_WRITE)));
         let range = offset..offset + (bytes.len() as u64).next_multiple_of(PAGE);
@@ -220,6 +220,9 @@ impl Window {
             self.pages.remove(range.clone());
         }
         assert!(range.is_empty() || !self.pages.overlaps(&range));
+        if page == Page::Constant && !range.is_empty() {
+            self.remove(range.clone());
+        }
         self.fill_gaps(range, |window, gap, parked| {
             let bytes = &bytes[(gap.start - offset) as usize..bytes.len().min((gap.end - offset) as usize)];
             if parked.is_none() {

@@ -122,6 +122,7 @@ impl Mappings {
     pub fn end(&mut self) {
         let _ = self.write_back(EVERYWHERE, Clean::None);
         self.note_clean();
+        self.unlink_all();
         self.window.end();
         self.regions.clear();
         self.charge = None;
@@ -169,7 +170,7 @@ impl Mappings {
         let in_use = self.window.pages().iter().filter(|(_, page)| !page.is_set_aside());
         in_use.map(|(run, _)| run.end - run.start).sum::<u64>()
             + self.code_space().map_or(0, |(_, share)| share)
-            + self.window.links().share()
+            + self.part_of_shared()
     }
 
     /// The parts of `range` that are mapped.

@@ -101,6 +101,8 @@ impl AddressSpace {
                 write_back::start()?;
             }
             view.register(&self.mappings);
+        } else if let Some(view) = region.view_mut() {
+            view.backing.object().before_read(view.offsets_of(&(0..size)))?;
         }
         let admission = region.shared_view().map(|_| object::admission());
         let is_writable = region.is_writable();

@@ -228,6 +228,11 @@ impl AddressSpace {
         self.mappings.lock().give_back_some()
     }
 
+    /// Whether it maps memory that is promoted.
+    pub fn shares_memory(&self) -> bool {
+        self.mappings.lock().has_holes()
+    }
+
     /// Unmaps the private memory of a SIP that has been killed.
     pub fn strip(&self) {
         self.mappings.lock().strip();

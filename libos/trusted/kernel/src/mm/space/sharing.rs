@@ -41,12 +41,14 @@ impl AddressSpace {
             Redirection::String(instruction) => Ok(Trap::String(instruction)),
             Redirection::Access(step) => {
                 let range = step.offset..step.offset + step.size;
-                if !range.contains(&address) {
-                    // It has pushed or popped.
+                let (mappings, top) = (self.mappings.lock(), u64::from(context.stack_pointer as u32));
+                let links = mappings.window().links();
+                // It may have pushed or popped, even at the place of its operand.
+                if !range.contains(&address) || links.overlaps(&(top.saturating_sub(8)..top + 8)) {
                     return Err(Fault { address, cause: Cause::NotForSharing });
                 }
-                let finds_its_way =
-                    step.is_patched && self.mappings.lock().window().links().leads_on(&range, step.needed);
+                let finds_its_way = step.is_patched && links.leads_on(&range, step.needed);
+                drop(mappings);
                 if finds_its_way { Ok(Trap::Interrupted) } else { self.step(context, &step, range, needed) }
             }
         }
