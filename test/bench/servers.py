@@ -1,17 +1,18 @@
-"""The rows of lighttpd and Redis. The server has half of the CPUs, on either system, and its client has the others."""
+"""The rows of servers. A server has half of the CPUs, on either system, and its client has the others."""
 
+import contextlib
 import functools
 import math
 import re
-import uuid
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import servers
+from support import ROOT, run, servers, third_party
 
-from bench.images import Image, ThirdParty
+from bench.images import BUSYBOX, Image, ThirdParty
 from bench.measure import host_preemptions
 from bench.results import Measurement, Samples
 from bench.rows import Row
@@ -24,6 +25,8 @@ REDIS_REQUESTS = 75_000
 LOGGED_REQUESTS = 30_000
 # By the clock on the wall, so each system gets half of them.
 WRK_SECONDS = 4
+PGBENCH_SECONDS = 10
+PASSWORD = "benchmark"
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,19 @@ class Client:
 @dataclass(frozen=True, kw_only=True)
 class ServerRow(Row):
     image: Image
-    # Takes the directory of the documents, and the number of the server's CPUs.
+    # Takes the image's root, which is empty in the LibOS, and the number of the server's CPUs.
     recipe: Callable[[str, int], servers.Recipe]
     # Takes the port, the number of the client's CPUs, and a factor for the length of the load.
     client: Callable[[int, int, float], Client]
+    # Takes the port of a server that has just started. It is not timed.
+    warm_up: Callable[[int], None] = lambda _port: None
 
 
 def _pinned(cpus: Sequence[int]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
 
 
-def _wrk(port: int, threads: int, scale: float) -> Client:
+def _wrk(scheme: str, port: int, threads: int, scale: float) -> Client:
     def count(printed: str) -> int:
         found = re.search(r"(\d+) requests in ", printed)
         if not found or re.search("Socket errors|Non-2xx", printed):
@@ -54,7 +59,7 @@ def _wrk(port: int, threads: int, scale: float) -> Client:
         return int(found[1])
 
     options = [f"-t{threads}", f"-c{CONNECTIONS}", f"-d{math.ceil(WRK_SECONDS * scale)}s"]
-    return Client(["wrk", *options, f"http://{servers.LOOPBACK}:{port}/index.html"], count)
+    return Client(["wrk", *options, f"{scheme}://{servers.LOOPBACK}:{port}/index.html"], count)
 
 
 def _redis_benchmark(
@@ -71,9 +76,54 @@ def _redis_benchmark(
     return Client(["redis-benchmark", *options, "--csv"], count)
 
 
-def _logging_redis(_documents: str, _cpus: int) -> servers.Recipe:
-    """Each start has a new log, so that none is replayed. Syncs would time the disk instead of the writes."""
-    return servers.redis("--appendonly", "yes", "--appendfsync", "no", "--appenddirname", f"log-{uuid.uuid4()}")
+def _pgbench_command(port: int, *options: str) -> list[str]:
+    program = third_party("postgresql", native=True) / "usr/local/pgsql/bin/pgbench"
+    return [str(program), *options, f"host={servers.LOOPBACK} port={port} user=postgres password={PASSWORD}"]
+
+
+def _pgbench(script: str, port: int, threads: int, scale: float) -> Client:
+    def count(printed: str) -> int:
+        found = re.search(r"actually processed: (\d+)\nnumber of failed transactions: 0 ", printed)
+        if not found:
+            raise AssertionError(f"not every transaction went through:\n{printed}")
+        return int(found[1])
+
+    options = ["-n", "-b", script, "-c8", f"-j{min(threads, 8)}", f"-T{math.ceil(PGBENCH_SECONDS * scale)}"]
+    return Client(_pgbench_command(port, *options), count)
+
+
+def _fill_database(script: str, port: int) -> None:
+    """A million accounts, which fit into the buffers."""
+    deadline = time.monotonic() + TIMEOUT
+    while "is starting up" in (filled := run(*_pgbench_command(port, "-i", "-s10"), timeout=TIMEOUT)).stderr:
+        assert time.monotonic() < deadline, filled.stderr
+    filled.check()
+    run(*_pgbench_command(port, "-n", "-b", script, "-c8", "-t200"), timeout=TIMEOUT).check()
+
+
+def _postgresql_files(root: Path, _native: bool) -> None:
+    shutil.copy(ROOT / "demos/postgresql/start-postgres", root / "bin")
+    (root / "data/password").write_text(PASSWORD)
+
+
+def _postgresql_row(name: str, title: str, script: str) -> ServerRow:
+    return ServerRow(
+        name=name,
+        title=f"PostgreSQL, {title}",
+        section="servers",
+        target=0.7,
+        rounds=3,
+        image=Image("postgresql", (ThirdParty("postgresql"), *BUSYBOX, _postgresql_files)),
+        recipe=lambda root, _cpus: servers.postgresql(root, "-c", "shared_buffers=256MB"),
+        client=functools.partial(_pgbench, script),
+        warm_up=functools.partial(_fill_database, script),
+    )
+
+
+def _certificate(root: Path, _native: bool) -> None:
+    (root / "data/tls").mkdir()
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost"
+    run("openssl", *options.split(), "-keyout", "localhost.key", "-out", "localhost.crt", cwd=root / "data/tls").check()
 
 
 def _page(root: Path, _native: bool) -> None:
@@ -89,8 +139,17 @@ SERVER_ROWS = (
         section="servers",
         target=0.9,
         image=Image("lighttpd", (ThirdParty("lighttpd"), _page)),
-        recipe=servers.lighttpd,
-        client=_wrk,
+        recipe=lambda root, cpus: servers.lighttpd(f"{root}/data", cpus),
+        client=functools.partial(_wrk, "http"),
+    ),
+    ServerRow(
+        name="nginx",
+        title="nginx, TLS, 1 KiB page",
+        section="servers",
+        target=0.9,
+        image=Image("nginx", (ThirdParty("nginx"), *BUSYBOX, _page, _certificate)),
+        recipe=lambda root, _cpus: servers.nginx(root),
+        client=functools.partial(_wrk, "https"),
     ),
     ServerRow(
         name="redis",
@@ -107,10 +166,13 @@ SERVER_ROWS = (
         section="servers",
         target=0.9,
         image=_REDIS,
-        recipe=_logging_redis,
+        # Syncs would time the disk instead of the writes.
+        recipe=lambda *_: servers.redis("--appendonly", "yes", "--appendfsync", "no"),
         # Redis writes its log once for all the requests that it has at hand, so they must come one at a time.
         client=functools.partial(_redis_benchmark, ("SET",), 1, LOGGED_REQUESTS),
     ),
+    _postgresql_row("pgbench-read", "read-only", "select-only"),
+    _postgresql_row("pgbench-write", "read-write", "tpcb-like"),
 )
 
 
@@ -141,10 +203,16 @@ class ServerBench:
         self._systems.remove_files()
         return Measurement(self._row, on_linux, in_libos, max(0, exits) / requests)
 
-    def _serving(self, *, native: bool) -> AbstractContextManager[servers.Server]:
-        recipe = self._row.recipe(f"{self._systems.linux.root if native else ''}/data", len(self._server_cpus))
+    @contextlib.contextmanager
+    def _serving(self, *, native: bool) -> Iterator[servers.Server]:
+        """Each start finds no files."""
+        system = self._systems.linux if native else self._systems.libos
+        system.remove_files()
+        recipe = self._row.recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
         command_line = [*_pinned(self._server_cpus), *recipe.command_line(native=native)]
-        return servers.serving(recipe, command_line, (self._systems.linux if native else self._systems.libos).work)
+        with servers.serving(recipe, command_line, system.work) as server:
+            self._row.warm_up(server.port)
+            yield server
 
     def _load(self, ports: Sequence[int]) -> list[tuple[int, float]]:
         """The requests and the seconds of a client for each port. They take turns, and so their servers do."""

@@ -51,6 +51,23 @@ def test_redis(demo):
     assert "keys are as they were at the fork." in printed
 
 
+@pytest.mark.slow
+def test_nginx(demo):
+    printed = demo("nginx")
+    assert "<h1>Served over TLS from inside the enclave</h1>" in printed
+    assert "Exactly 100 were let through." in printed
+    assert "The count of limit_req has outlived the reload." in printed
+
+
+@pytest.mark.large
+def test_postgresql(demo):
+    printed = demo("postgresql", "2")
+    assert "Workers Launched: 2" in printed
+    assert "was terminated by signal 9" in printed
+    assert printed.count("The books balance") == 3
+    assert "Every commit has survived." in printed
+
+
 @pytest.mark.large
 def test_fish(demo):
     printed = demo("fish", "20")

@@ -1,4 +1,4 @@
-"""lighttpd and Redis on a loopback port, on Linux or in the LibOS."""
+"""Servers on a loopback port, on Linux or in the LibOS."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to start a server. `command` begins with the program's name."""
+    """How to start a server. `command` begins with the name of a third-party program, or with a whole path."""
 
     port: int
     command: Sequence[str]
@@ -34,6 +34,8 @@ class Recipe:
     def command_line(self, *, native: bool) -> list[str]:
         """For the LibOS, in an instance that has the program."""
         name, *arguments = self.command
+        if name.startswith("/"):
+            return [*([] if native else [str(OCCLUM), "run", "--stats"]), *self.command]
         start = [str(third_party(name, native=True))] if native else [str(OCCLUM), "run", "--stats", f"/bin/{name}"]
         return [*start, *arguments]
 
@@ -47,6 +49,21 @@ def lighttpd(documents: str, workers: int) -> Recipe:
 def redis(*options: str) -> Recipe:
     port = free_port()
     return Recipe(port, ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", *options])
+
+
+def nginx(root: str) -> Recipe:
+    """`root` has BusyBox, nginx, and the files that the demo's configuration names."""
+    port = free_port()
+    settings = (ROOT / "demos/nginx/nginx.conf").read_text().replace("@PORT@", str(port)).replace("@ROOT@", root)
+    script = 'cat >nginx.conf && exec "$0" -p "$PWD" -e stderr -c nginx.conf'
+    return Recipe(port, [f"{root}/bin/sh", "-c", script, f"{root}/usr/sbin/nginx"], settings)
+
+
+def postgresql(root: str, *options: str) -> Recipe:
+    """`root` has BusyBox, PostgreSQL, the demo's script and data/password."""
+    port = free_port()
+    script = 'PATH=$0/bin; exec "$0/bin/start-postgres" "$0/root/cluster" "$0/data/password" "$@"'
+    return Recipe(port, [f"{root}/bin/sh", "-c", script, root, "-p", str(port), "-k", "", *options])
 
 
 @dataclass
