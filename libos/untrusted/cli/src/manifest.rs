@@ -6,17 +6,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
-use std::io;
+use std::fs::{self, DirEntry, File, Metadata};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::{io, thread};
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
 use occlum_fs_tools::atomic::NewFile;
 use occlum_fs_tools::atomic::is_scratch;
 use occlum_fs_tools::{SourceDateEpoch, read_blocks};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
@@ -51,6 +52,9 @@ impl Record for Manifest {
 impl Manifest {
     /// The first way in which `image/` differs from what was built. Files that had to be read are remembered.
     pub fn first_change(&self, instance: &Instance) -> Result<Option<Change>> {
+        if self.tree.is_untouched(&instance.image_directory()) {
+            return Ok(None);
+        }
         let path = instance.build_directory().join("touched");
         let mut touched = Tree::load(&path).ok().flatten().unwrap_or_default();
         let (change, has_read) = self.tree.compare(&instance.image_directory(), &mut touched)?;
@@ -132,6 +136,29 @@ impl Tree {
     /// The first difference between this record and `directory`.
     pub fn first_change(&self, directory: &Path) -> Result<Option<Change>> {
         Ok(self.compare(directory, &mut Tree::default())?.0)
+    }
+
+    /// Whether every entry has its recorded metadata. That of a directory vouches for the names in it, so only the
+    /// top one is listed. Each run of a large image waits for this.
+    fn is_untouched(&self, directory: &Path) -> bool {
+        const LEAST_FOR_A_THREAD: usize = 512;
+
+        let is_known =
+            |found: io::Result<DirEntry>| found.is_ok_and(|it| self.0.contains_key(it.file_name().as_bytes()));
+        let (Ok(mut names), Ok(top)) = (fs::read_dir(directory), File::open(directory)) else { return false };
+        let entries: Vec<_> = self.0.iter().collect();
+        let threads =
+            if entries.len() > LEAST_FOR_A_THREAD { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+        let mut parts = entries.chunks(entries.len().div_ceil(threads).max(LEAST_FOR_A_THREAD));
+        let own = parts.next().unwrap_or_default();
+        thread::scope(|scope| {
+            let others: Vec<_> = parts
+                .map(|part| thread::Builder::new().spawn_scoped(scope, || have_their_stamps(&top, part)))
+                .collect();
+            names.all(is_known)
+                && have_their_stamps(&top, own)
+                && others.into_iter().all(|other| other.is_ok_and(|other| other.join().unwrap_or(false)))
+        })
     }
 
     /// Also says whether it has read a file, and added it to `touched`.
@@ -237,6 +264,26 @@ impl Entry {
     pub fn is_executable(&self) -> bool {
         self.mode & 0o111 != 0
     }
+}
+
+/// Looks each entry up from its own directory, which costs much less than a whole path.
+fn have_their_stamps(top: &File, entries: &[(&Vec<u8>, &Entry)]) -> bool {
+    fn split(name: &[u8]) -> (&[u8], &[u8]) {
+        name.iter().rposition(|&byte| byte == b'/').map_or((b".", name), |at| (&name[..at], &name[at + 1..]))
+    }
+
+    entries.chunk_by(|(one, _), (other, _)| split(one).0 == split(other).0).all(|siblings| {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let Ok(parent) = openat(top, split(siblings[0].0).0, flags, Mode::empty()) else { return false };
+        siblings.iter().all(|(name, entry)| {
+            statat(&parent, split(name).1, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|it| {
+                let (modified, changed) =
+                    ((it.st_mtime, it.st_mtime_nsec as i64), (it.st_ctime, it.st_ctime_nsec as i64));
+                let stamp = Stamp { inode: it.st_ino, size: it.st_size as u64, modified, changed };
+                (stamp, it.st_mode & 0o7777) == (entry.stamp.clone(), entry.mode)
+            })
+        })
+    })
 }
 
 /// How messages name a file of the image.
