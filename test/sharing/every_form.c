@@ -61,6 +61,9 @@ int main(void) {
       lay_out(layout, is_shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANON, is_shared ? file : -1, contents);
       for (long index = 0; index < form_count; index++) {
         run(index, layout, contents);
+        // A CPU may store the first eight bytes of ten before it faults. Nothing of a shared access is stored then.
+        if (!is_shared && out.signal)
+          memcpy(out.memory, contents, layout == AT_THE_END ? NEAR : 2 * NEAR);
         if (!is_shared)
           expected[index] = out, faults += out.signal != 0;
         else if (memcmp(&expected[index], &out, sizeof out) != 0)

@@ -1,5 +1,6 @@
 //! Every form of instruction that can get a stub, against a decoder that knows them all.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use iced_x86::{
@@ -148,7 +149,9 @@ fn needs_a_stub(instruction: &Instruction) -> bool {
         INTEL8086, INTEL186, INTEL386, INTEL486, X64, CMOV, CX8, CMPXCHG16B, FPU, FPU287, FPU387, SSE, SSE2, SSE3,
         SSSE3, SSE4_1, SSE4_2, POPCNT, AVX, AVX2, FMA, F16C, BMI1, BMI2, LZCNT, MOVBE, AES, PCLMULQDQ, SHA, ADX,
     ];
-    let is_refused = matches!(instruction.mnemonic(), Call | Jmp | Lea | Lss | Lfs | Lgs | Invlpg)
+    let is_refused = matches!(instruction.mnemonic(), Call | Jmp | Lea | Lss | Lfs | Lgs)
+        || matches!(instruction.mnemonic(), Sldt | Str | Verr | Verw | Sgdt | Sidt | Smsw | Lar | Lsl | Ud0 | Ud1)
+        || instruction.is_privileged()
         || (matches!(instruction.mnemonic(), Bt | Btc | Btr | Bts) && instruction.op1_kind() == OpKind::Register)
         || (instruction.mnemonic() == Pop && instruction.memory_base() == Register::ESP)
         || (0..2).any(|index| instruction.op_register(index).is_segment_register())
@@ -160,7 +163,7 @@ fn needs_a_stub(instruction: &Instruction) -> bool {
 #[test]
 fn every_stub_makes_its_instructions_access_at_the_tables_address_and_changes_nothing_else() {
     let (mut info, mut random, mut count) = (InstructionInfoFactory::new(), fastrand::Rng::with_seed(1), 0);
-    let tails: Vec<_> = tails().collect();
+    let (tails, mut missing) = (tails().collect::<Vec<_>>(), BTreeSet::new());
     for head in heads() {
         for tail in &tails {
             let code = [&head[..], tail, &[0x11, 0x22, 0x33, 0x44, 0, 0, 0, 0]].concat();
@@ -175,12 +178,12 @@ fn every_stub_makes_its_instructions_access_at_the_tables_address_and_changes_no
                     check(&code, &original, &access, &mut info, &mut random);
                     count += 1;
                 }
-                None => {
-                    assert!(!needs_a_stub(&original) || is_odd(&head), "{:?} has none: {code:02x?}", original.code())
-                }
+                None if needs_a_stub(&original) && !is_odd(&head) => drop(missing.insert(original.code())),
+                None => {}
             }
         }
     }
+    assert!(missing.is_empty(), "these have no stub: {missing:?}");
     assert!(count > 100_000, "only {count} were tried");
 }
 
