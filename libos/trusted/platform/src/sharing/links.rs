@@ -35,13 +35,14 @@ pub struct Links {
     tables: Tables,
 }
 
-/// The entry for an access to the pages at `first` and `last`.
-fn entry(links: &RangeMap<u64, Link>, window: u64, first: u64, last: u64, needed: Rights) -> u64 {
-    match links.get_key_value(&first) {
-        Some((range, link)) if last < range.end && link.rights.contains(needed) => {
-            link.extent.address().wrapping_add(link.bias).wrapping_sub(window)
+/// As [`Entries`](super::table::Entries).
+fn entry(links: &RangeMap<u64, Link>, window: u64, first: u64, last: u64, needed: Rights) -> Option<u64> {
+    match links.overlapping(first..last + 1).next() {
+        Some((range, _)) if first < range.start || range.end <= last => None,
+        Some((_, link)) if link.rights.contains(needed) => {
+            Some(link.extent.address().wrapping_add(link.bias).wrapping_sub(window))
         }
-        _ => 0,
+        _ => Some(0),
     }
 }
 
@@ -90,7 +91,7 @@ impl Links {
 
     /// Whether a stub takes an access to `range` to shared memory, with no help.
     pub fn leads_on(&self, range: &Range<u64>, needed: Rights) -> bool {
-        entry(&self.links, self.window, range.start, range.end - 1, needed) != 0
+        entry(&self.links, self.window, range.start, range.end - 1, needed).is_some_and(|entry| entry != 0)
     }
 
     /// Bytes in the tables' pages.

@@ -31,9 +31,10 @@ pub fn address_for(base: u64) -> u64 {
 }
 
 /// What to add for an access to the pages from this first offset to this last one, which needs these rights.
-pub trait Entries: Fn(u64, u64, Rights) -> u64 {}
+/// Gives nothing unless the same goes for every access in between.
+pub trait Entries: Fn(u64, u64, Rights) -> Option<u64> {}
 
-impl<F: Fn(u64, u64, Rights) -> u64> Entries for F {}
+impl<F: Fn(u64, u64, Rights) -> Option<u64>> Entries for F {}
 
 /// Their pages are added when a stub first faults on them, and are kept up to date from then on.
 pub struct Tables {
@@ -76,13 +77,21 @@ impl Tables {
         }
     }
 
-    /// `distances` must have pages.
+    /// `distances` must have pages, and lie in one table.
     fn write(&self, distances: Range<u64>, entries: &impl Entries) {
+        let (first, last) = (distances.start % WRITES / 8, (distances.end - 8) % WRITES / 8);
+        let needed = if distances.start < WRITES { Rights::READ } else { Rights::WRITE };
+        let value = match entries(first / 2 * PAGE, last.div_ceil(2) * PAGE, needed) {
+            None if first < last => {
+                let middle = distances.start + (last - first).div_ceil(2) * 8;
+                self.write(distances.start..middle, entries);
+                return self.write(middle..distances.end, entries);
+            }
+            value => value.unwrap_or(0),
+        };
         for distance in distances.step_by(8) {
-            let (index, needed) = (distance % WRITES / 8, if distance < WRITES { Rights::READ } else { Rights::WRITE });
             // SAFETY: the word is aligned and in a writable page, which stubs only read.
-            let entry = unsafe { AtomicU64::from_ptr((address_for(self.window) + distance) as *mut u64) };
-            entry.store(entries(index / 2 * PAGE, index.div_ceil(2) * PAGE, needed), Relaxed);
+            unsafe { AtomicU64::from_ptr((address_for(self.window) + distance) as *mut u64) }.store(value, Relaxed);
         }
     }
 
