@@ -2,7 +2,7 @@
 #
 #   make            install what is missing, and build build/bin/*
 #   make demo       run Lua and bzip2 as a pipeline of SIPs, and show the isolation and the encryption
-#   make test       the test suite; `make test-slow` has the long ones, and `make test-large` fish, GCC and CPython
+#   make test       the test suite; `make test-slow` has the long ones, and `make test-large` the largest programs
 #   make lint       formatters in check mode, linters and the type checker
 #   make bench      measure against native Linux; pick rows with BENCH_ARGS="getppid spawn"
 #   make install    install under PREFIX, by default /usr/local; `make uninstall` undoes it

@@ -95,7 +95,7 @@ def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int],
 def _sized_spawn_rows(name: str, size: str) -> tuple[CommandRow, ...]:
     title, spawn = f"posix_spawn + wait, {size}", f"spawn {{root}}/bin/{name}"
     warm = _process_row(f"spawn-{name}", f"{title}, warm", spawn, (500, 10), 3)
-    cold = _process_row(f"spawn-{name}-cold", f"{title}, cold", f"-w 0 {spawn}", (1, 1), None)
+    cold = _process_row(f"spawn-{name}-cold", f"{title}, cold", f"-w 0 {spawn}", (1, 1), 1 / 20)
     return replace(warm, image=SIZED), replace(cold, image=SIZED)
 
 

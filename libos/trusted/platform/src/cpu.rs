@@ -36,7 +36,8 @@ pub(crate) struct Block {
     pub kernel_rip: u64,
     pub sip_rip: u64,
     pub sip_rsp: u64,
-    /// Why the SIP stopped: `THROUGH_GATE`, `THROUGH_STRING_GATE`, or the SSA's EXITINFO, with EXINFO in the next two words.
+    /// Why the SIP stopped: `THROUGH_GATE`, `THROUGH_STRING_GATE`, or the SSA's EXITINFO, with EXINFO in the next two
+    /// words.
     pub cause: u64,
     pub fault_address: u64,
     pub fault_code: u64,

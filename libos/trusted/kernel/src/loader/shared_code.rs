@@ -81,7 +81,8 @@ impl SharedCode {
         Some(bias)
     }
 
-    /// A space of its own for a SIP, with the objects whose code starts at an offset that it `has`. `end` is above them.
+    /// A space of its own for a SIP, with the objects whose code starts at an offset that it `has`. `end` is above
+    /// them.
     pub fn copy(&self, has: impl Fn(u64) -> bool, end: u64) -> Result<Arc<Self>> {
         if CodeSpace::spare_count() <= SPARE_SPACES {
             return Err(ENOMEM.because("the code spaces that are left are kept for programs to start in"));

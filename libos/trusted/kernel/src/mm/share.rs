@@ -69,8 +69,8 @@ impl SharedPages {
         runs
     }
 
-    /// Writes the changed pages at `offsets` to `file`. One that cannot be written stays dirty, and the object keeps the
-    /// error for the next sync.
+    /// Writes the changed pages at `offsets` to `file`. One that cannot be written stays dirty, and the object keeps
+    /// the error for the next sync.
     pub fn write_back(&self, file: &dyn Backing, offsets: Range<u64>, clean: Clean) -> Result<()> {
         let mut result = Ok(());
         for (extent, start, run, _) in self.runs(&offsets).into_iter().filter(|(.., rights)| *rights != Rights::READ) {
@@ -80,8 +80,8 @@ impl SharedPages {
         result
     }
 
-    /// Brings `offsets` into line with a change to the file. A dirty page gets it from `write`, which is given the offset
-    /// of a part and its place in an extent. A clean one is read again when it is next touched.
+    /// Brings `offsets` into line with a change to the file. A dirty page gets it from `write`, which is given the
+    /// offset of a part and its place in an extent. A clean one is read again when it is next touched.
     pub fn show(&self, offsets: &Range<u64>, write: impl Fn(u64, &Extent, Range<u64>)) {
         for (extent, start, run, rights) in self.runs(offsets) {
             let part = intersect(&(start + run.start..start + run.end), offsets);

@@ -68,7 +68,8 @@ impl Registers {
 }
 
 impl Context {
-    /// Gives a stub to the instruction that has had `exception`, if it has none. Unless `may_patch`, no jump leads there.
+    /// Gives a stub to the instruction that has had `exception`, if it has none. Unless `may_patch`, no jump leads
+    /// there.
     pub fn redirect(&self, exception: &Exception, may_patch: bool) -> Result<Redirection, OutOfMemory> {
         let (space, (site, identity)) = (self.code_space(), exception.origin);
         if identity != space.identity() {
@@ -139,7 +140,8 @@ impl Context {
         let (start, is_whole) = (patch.stub + u64::from(lone_access), bytes.len() as u64 == step.size);
         let bounce = Bounce::new(step.offset, bytes, is_whole)?;
         let saved = core::mem::replace(self.registers.scratch(first), bounce.address().wrapping_sub(domain.base()));
-        // SAFETY: the stub's second part makes one access, through that register and so to the copy, and enters the gate.
+        // SAFETY: the stub's second part makes one access, through that register and so to the copy, and enters the
+        // gate.
         unsafe { self.enter_window(domain, start) };
         *self.registers.scratch(first) = saved;
         bounce.end(bytes);

@@ -89,7 +89,8 @@ fn first_step<T: Copy + Eq>(map: &RangeMap<u64, T>, range: Range<u64>) -> Option
 }
 
 impl Window {
-    /// A new domain with no data pages. The first arguments are those of [`Guards::new_domain`](backend::Guards::new_domain).
+    /// A new domain with no data pages. The first arguments are those of
+    /// [`Guards::new_domain`](backend::Guards::new_domain).
     pub fn new(code: &Code, data_start: u64, give_way: fn()) -> Result<Self, OutOfMemory> {
         let domain = backend::guards().new_domain(code, data_start)?;
         let pages = PageMap::with_fixed([domain.fixed_pages()]);

@@ -1,6 +1,7 @@
 //! Looks for each library that an object needs as musl's linker will, and adds those of the toolchain.
 //!
-//! A library that is not found only gets a note: it may come from a mount, or be needed by a plug-in that nothing loads.
+//! A library that is not found only gets a note: it may come from a mount, or be needed by a plug-in that nothing
+//! loads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;

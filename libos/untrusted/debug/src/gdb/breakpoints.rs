@@ -58,14 +58,15 @@ impl Breakpoints {
         self.wanted.range(from..).copied().find(|&address| code.past_labels(address) == site)
     }
 
-    /// Whether an invalid instruction at `site` in this code space is a breakpoint's, which may have been removed since.
+    /// Whether an invalid instruction at `site` in this code space is a breakpoint's, which may have been removed
+    /// since.
     pub fn explains_fault(&self, code: &Code, base: u64, site: u64) -> bool {
         self.planted.get(&base).is_some_and(|sites| sites.contains(&site))
             || (self.ever_planted.contains(&site) && !code.is_undefined(site))
     }
 
-    /// Leaves exactly these sites in a code space, which has code at `ranges`. A thread of the program must be held there, which keeps it the
-    /// program's.
+    /// Leaves exactly these sites in a code space, which has code at `ranges`. A thread of the program must be held
+    /// there, which keeps it the program's.
     pub fn plant(&mut self, code: &Code, base: u64, ranges: &[Range<u64>], mut sites: BTreeSet<u64>) -> io::Result<()> {
         let has_code =
             |site: u64| ranges.iter().any(|range| range.contains(&site)) && !code.bytes_from(site).is_empty();

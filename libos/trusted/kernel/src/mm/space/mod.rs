@@ -93,8 +93,8 @@ impl AddressSpace {
         &self.domain
     }
 
-    /// A word in a shared mapping goes by its object, unless the caller says that it `is_private`. So a SIP can wake, or
-    /// learn of, only the waiters on words that it has mapped.
+    /// A word in a shared mapping goes by its object, unless the caller says that it `is_private`. So a SIP can wake,
+    /// or learn of, only the waiters on words that it has mapped.
     pub fn futex(&self, address: u64, is_private: bool) -> FutexKey {
         let mapped =
             if is_private { None } else { self.mappings.lock().shared_in(address..address.saturating_add(1)).next() };
