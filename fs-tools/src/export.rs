@@ -20,6 +20,8 @@ pub struct Exported {
     pub files: usize,
     /// Sockets and devices, which are not copied.
     pub skipped: Vec<PathBuf>,
+    /// Files whose extended attributes are not copied.
+    pub with_xattrs: Vec<PathBuf>,
     /// All that is missing from the copy.
     pub losses: Vec<Error>,
 }
@@ -90,6 +92,9 @@ impl Exported {
                 continue;
             }
             let (from, to) = (below(source, &path), below(destination, &path));
+            if attr.is_ok_and(|attr| exporter.has_xattrs(&attr)) {
+                self.with_xattrs.push(from.clone());
+            }
             match attr.map(|attr| exporter.copy(&attr, &to)) {
                 Err(error) => self.losses.push(Error::from(error).context(cannot_export(&from))),
                 Ok(Ok(Copied::Directory)) => {}

@@ -1,7 +1,8 @@
 //! Makes copies of a file system's files on the host.
 //!
-//! Programs in the enclave chose these names and links, so no link below the destination is followed, and no device
-//! or set-ID bit is made. Nothing appears before the commit, and a damaged file never replaces another.
+//! Programs in the enclave chose these names and links, so no link below the destination is followed, and no device,
+//! set-ID bit or extended attribute is made. Nothing appears before the commit, and a damaged file never replaces
+//! another.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -76,6 +77,16 @@ impl<'a> Exporter<'a> {
         set_mode_and_times(&staged, attr)?;
         self.remember(attr, staged);
         Ok(Copied::File { path: path.to_owned(), lost: Vec::new() })
+    }
+
+    /// What cannot be read may have been one.
+    pub fn has_xattrs(&mut self, attr: &Attr) -> bool {
+        let mut found = false;
+        let listed = self.fs.xattr_names(attr.ino, &mut |_| {
+            found = true;
+            false
+        });
+        self.fs.has_skipped() || found || listed.is_err()
     }
 
     /// Returns whether it is new.

@@ -43,12 +43,13 @@ struct Node {
     positions: BTreeMap<Vec<u8>, u64>,
     entries: BTreeMap<u64, (Vec<u8>, Link)>,
     next_position: u64,
+    xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
 impl Node {
     fn new(inode: Inode) -> Box<Self> {
-        let (blocks, positions, entries) = Default::default();
-        Box::new(Self { inode, blocks, positions, entries, next_position: 0 })
+        let (blocks, positions, entries, xattrs) = Default::default();
+        Box::new(Self { inode, blocks, positions, entries, next_position: 0, xattrs })
     }
 }
 
@@ -117,6 +118,28 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.node(ino)?.xattrs.get(name).cloned())
+    }
+
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let xattrs = &mut self.node(ino)?.xattrs;
+        match value {
+            Some(value) => xattrs.insert(name.to_vec(), value.to_vec()),
+            None => xattrs.remove(name),
+        };
+        if xattrs.is_empty() {
+            // An empty map keeps its first node.
+            *xattrs = BTreeMap::new();
+        }
+        Ok(())
+    }
+
+    fn xattr_names(&mut self, ino: Ino, visit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.node(ino)?.xattrs.keys().all(|name| visit(name));
+        Ok(())
+    }
+
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()> {
         let node = self.node(ino)?;
         for piece in pieces(offset, buffer.len()) {
@@ -155,7 +178,7 @@ impl Store for MemoryStore {
     fn begin(&mut self, need: Need) -> Result<()> {
         let free_blocks = self.max_blocks.saturating_sub(self.blocks);
         let fits = match need {
-            Need::Nothing => true,
+            Need::Nothing | Need::Xattr(_) => true,
             // A symbolic link takes a block after this check, so the limit can be passed by one.
             Need::Name => self.free_files() > 0 && self.blocks <= self.max_blocks,
             Need::Data { len, .. } if len as u64 / BLOCK + 2 <= free_blocks => true,

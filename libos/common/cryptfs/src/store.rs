@@ -1,6 +1,6 @@
 //! What lies under POSIX's rules: a place for inodes, directory entries and blocks, with no rules of its own.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use crate::{
@@ -86,6 +86,8 @@ pub enum Need {
     Name,
     /// These bytes of a file.
     Data { ino: Ino, offset: u64, len: usize },
+    /// An extended attribute whose value has this many bytes.
+    Xattr(usize),
 }
 
 /// Every method that alters the store is called between `begin` and `end`, on inodes that `make_writable` has seen.
@@ -116,6 +118,11 @@ pub trait Store: Send {
     fn set_entry(&mut self, dir: Ino, name: &[u8], link: Option<Link>) -> Result<()>;
     /// Visits the entries whose positions, all below 2^62, are `from` or more, in order.
     fn entries(&mut self, dir: Ino, from: u64, visit: EntryVisitor) -> Result<()>;
+
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>>;
+    /// Adds, replaces or removes an extended attribute.
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()>;
+    fn xattr_names(&mut self, ino: Ino, visit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()>;
 
     /// Fills the buffer or the sink, with zeros for holes. A store does not look at the file's size.
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()>;

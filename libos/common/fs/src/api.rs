@@ -2,9 +2,12 @@
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
+use crate::Errno::EOPNOTSUPP;
 use crate::{
-    Attr, CacheView, DirEntry, DirectSink, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs,
+    Attr, CacheView, DirEntry, DirectSink, Error, Fallocate, Ino, NewNode, RenameMode, Result, Seek, SetAttr, StatFs,
 };
+
+pub const NO_XATTRS: Error = EOPNOTSUPP.because("only the volume and a tmpfs have extended attributes");
 
 /// A wait for the disk, which needs no access to the file system.
 pub type Wait = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -42,6 +45,21 @@ pub trait FileSystem: Send {
     fn attr(&mut self, ino: Ino) -> Result<Attr>;
 
     fn set_attr(&mut self, ino: Ino, changes: &SetAttr) -> Result<Attr>;
+
+    /// The value of an extended attribute, if the file has it. What the names mean is the caller's business.
+    fn xattr(&mut self, _ino: Ino, _name: &[u8]) -> Result<Option<Vec<u8>>> {
+        Err(NO_XATTRS)
+    }
+
+    /// Adds or replaces an extended attribute, or without a value removes it.
+    fn set_xattr(&mut self, _ino: Ino, _name: &[u8], _value: Option<&[u8]>) -> Result<()> {
+        Err(NO_XATTRS)
+    }
+
+    /// Lists the names of a file's extended attributes, until `emit` returns false.
+    fn xattr_names(&mut self, _ino: Ino, _emit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        Err(NO_XATTRS)
+    }
 
     /// Reads from a regular file. The count is short only at its end.
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize>;

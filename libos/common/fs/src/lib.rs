@@ -12,7 +12,7 @@ mod sink;
 mod types;
 mod view;
 
-pub use api::{FileSystem, Obstacle, Remainder, Wait};
+pub use api::{FileSystem, NO_XATTRS, Obstacle, Remainder, Wait};
 pub use error::{Errno, Error, Result};
 pub use sink::DirectSink;
 pub use types::*;

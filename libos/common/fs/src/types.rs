@@ -7,6 +7,8 @@ pub const ROOT: Ino = 1;
 pub const BLOCK_SIZE: usize = 4096;
 pub const NAME_MAX: usize = 255;
 pub const SYMLINK_MAX: usize = 4095;
+/// Of an extended attribute's value. Its name has at most [`NAME_MAX`] bytes.
+pub const XATTR_SIZE_MAX: usize = 64 << 10;
 pub const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 
 /// The type of a file. Each value is Linux's `d_type`.

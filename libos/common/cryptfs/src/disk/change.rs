@@ -42,7 +42,12 @@ impl Disk {
         if need == Need::Name && self.blocks().avoids_waits {
             self.tree.preload(inode_keys(self.root.next_ino))?;
         }
-        let data_blocks = if let Need::Data { offset, len, .. } = need { pieces(offset, len).count() } else { 0 };
+        let data_blocks = match need {
+            Need::Data { offset, len, .. } => pieces(offset, len).count(),
+            // Its leaves may be only half full.
+            Need::Xattr(len) => 2 * len / BLOCK as usize,
+            Need::Nothing | Need::Name => 0,
+        };
         // The next commit gives back what an overwrite takes, so it may borrow the blocks kept for removals.
         let is_short = self.shortfall(CHANGE_BLOCKS + REMOVAL_BLOCKS + data_blocks as u64) > 0;
         let need = if is_short && self.only_overwrites(need)? { Need::Nothing } else { need };

@@ -9,7 +9,7 @@ use super::crypto::Pointer;
 use super::items::{self, Entry, Item, ORPHAN_KEYS};
 use super::space::is_fixed;
 use super::tree::ItemKey;
-use super::{Disk, State};
+use super::{Disk, State, xattrs};
 use crate::store::BLOCK;
 use crate::{Attr, BLOCK_SIZE, Ino, MAX_TRANSFER, ROOT, Result};
 
@@ -36,6 +36,8 @@ struct Tally {
     attr: Option<Attr>,
     names: u64,
     blocks: u64,
+    /// The bytes that the heads of its extended attributes promise, less those that were found.
+    xattr_bytes_missing: i64,
     is_orphan: bool,
 }
 
@@ -74,11 +76,12 @@ impl Checker {
             self.inodes.entry(key as Ino).or_default().is_orphan = true;
             return Ok(());
         }
-        let (ino, item, _) = Item::parse(key);
+        let (ino, item, index) = Item::parse(key);
         let tally = self.inodes.entry(ino).or_default();
         match item.ok_or(MALFORMED)? {
             Item::Inode => tally.attr = Some(items::decode_inode(ino, value)?.attr),
             Item::Note => {}
+            Item::Xattr => tally.xattr_bytes_missing += xattrs::bytes_promised(index, value)?,
             Item::Entry => {
                 if let Some(link) = Entry::decode(value)?.0.link {
                     self.inodes.entry(link.ino).or_default().names += 1;
@@ -128,6 +131,8 @@ impl Tally {
             Some("the list of orphans is wrong about it")
         } else if self.blocks * (BLOCK / 512) != attr.sectors {
             Some("its block count is wrong")
+        } else if self.xattr_bytes_missing != 0 {
+            Some("one of its extended attributes is not whole")
         } else {
             None
         }

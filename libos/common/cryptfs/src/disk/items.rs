@@ -23,6 +23,8 @@ pub enum Item {
     Entry,
     /// A pointer, indexed by the block's number in its file.
     Block,
+    /// A piece of an [extended attribute](super::xattrs).
+    Xattr,
 }
 
 impl Item {
@@ -36,7 +38,8 @@ impl Item {
 
     /// The inode, type and index of a key that is not an orphan's.
     pub fn parse(key: ItemKey) -> (Ino, Option<Self>, u64) {
-        let item = [Self::Inode, Self::Note, Self::Entry, Self::Block].get((key as u64 >> INDEX_BITS) as usize);
+        let item =
+            [Self::Inode, Self::Note, Self::Entry, Self::Block, Self::Xattr].get((key as u64 >> INDEX_BITS) as usize);
         ((key >> 64) as Ino, item.copied(), index_of(key))
     }
 }
@@ -57,7 +60,7 @@ pub fn pointer_in(key: ItemKey, value: &[u8]) -> Result<Option<(PageKey, Pointer
 
 /// All the items of an inode.
 pub fn inode_keys(ino: Ino) -> Range<ItemKey> {
-    Item::Inode.key(ino, 0)..Item::Block.key(ino, INDEXES)
+    Item::Inode.key(ino, 0)..Item::Xattr.key(ino, INDEXES)
 }
 
 /// No inode has the number 0. Its keys list the inodes to remove after a crash.

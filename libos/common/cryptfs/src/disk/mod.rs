@@ -21,6 +21,7 @@ mod shrink;
 mod slots;
 mod space;
 mod tree;
+mod xattrs;
 
 use alloc::{boxed::Box, vec::Vec};
 

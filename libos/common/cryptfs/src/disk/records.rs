@@ -15,8 +15,12 @@ use crate::{Attr, CacheView, DirectSink, Error, Ino, Obstacle, Remainder, Result
 
 impl Disk {
     /// The hash is keyed with a secret, so nobody can choose names that collide.
+    pub(super) fn hash_name(&self, name: &[u8]) -> u64 {
+        SipHasher13::new_with_key(&self.root.name_key).hash(name)
+    }
+
     fn entry_key(&self, dir: Ino, name: &[u8]) -> ItemKey {
-        Item::Entry.key(dir, SipHasher13::new_with_key(&self.root.name_key).hash(name) % INDEXES)
+        Item::Entry.key(dir, self.hash_name(name) % INDEXES)
     }
 
     pub fn stored_entry(&mut self, dir: Ino, name: &[u8]) -> Result<Option<Entry>> {
@@ -102,6 +106,7 @@ impl Disk {
     }
 
     pub(super) fn set_item(&mut self, key: ItemKey, value: Option<&[u8]>) -> Result<()> {
+        self.root.has_had_xattrs |= matches!(Item::parse(key), (1.., Some(Item::Xattr), _));
         self.log.note(value.map_or(Step::RemoveItem(key), |value| Step::PutItem(key, value)));
         match value {
             Some(value) => self.tree.put(key, value, &mut |_, _, _| {}),
@@ -172,6 +177,18 @@ impl Store for Disk {
         self.stored_entries(dir, from, |position, name, entry| {
             Ok(entry.link.is_none_or(|link| visit(position, name, link)))
         })
+    }
+
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.stored_xattr(ino, name)
+    }
+
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.store_xattr(ino, name, value)
+    }
+
+    fn xattr_names(&mut self, ino: Ino, visit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.stored_xattr_names(ino, visit)
     }
 
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()> {

@@ -13,7 +13,9 @@ use crate::Errno::{EINVAL, EIO};
 use crate::{BLOCK_SIZE, BlockDevice, Digest, Ino, ROOT, Result, Run, SecretKey};
 
 const MAGIC: [u8; 8] = *b"OCCLUMFS";
-const VERSION: u32 = 1;
+const FIRST_VERSION: u32 = 1;
+/// It adds extended attributes. Whatever has never had one keeps the first version, which older releases open too.
+const XATTR_VERSION: u32 = 2;
 const ROOT_BLOCKS: u64 = 4;
 const GENERATION_AT: usize = 16;
 const HEADER_SIZE: usize = GENERATION_AT + 8 + Slots::SIZE + 32;
@@ -29,6 +31,7 @@ pub enum Role {
 #[derive(Clone)]
 pub struct Root {
     pub role: Role,
+    pub has_had_xattrs: bool,
     pub generation: u64,
     pub slots: Slots,
     pub key: SecretKey,
@@ -49,6 +52,7 @@ impl Root {
         let key = source.secret("root key", &[]);
         Ok(Self {
             role,
+            has_had_xattrs: false,
             generation: 0,
             slots: Slots::new(keys, &key, source)?,
             key,
@@ -79,7 +83,7 @@ impl Root {
         }
         let mut writer = Writer(header);
         writer.put(&MAGIC);
-        writer.put(&VERSION.to_le_bytes());
+        writer.put(&if self.has_had_xattrs { XATTR_VERSION } else { FIRST_VERSION }.to_le_bytes());
         writer.put(&(self.role as u32).to_le_bytes());
         writer.put(&self.generation.to_le_bytes());
         self.slots.encode(&mut writer);
@@ -127,9 +131,11 @@ impl RootBlock {
     pub fn decode(&self, role: Role, keys: &mut Keys) -> Result<Root> {
         let header = &self.0[..HEADER_SIZE];
         let mut reader = Reader(&header[MAGIC.len()..]);
-        if reader.u32()? != VERSION {
-            return Err(EINVAL.because("its format has another version: use the release that wrote it"));
-        }
+        let has_had_xattrs = match reader.u32()? {
+            FIRST_VERSION => false,
+            XATTR_VERSION => true,
+            _ => return Err(EINVAL.because("its format has another version: use the release that wrote it")),
+        };
         if reader.u32()? != role as u32 {
             return Err(EINVAL.because("an image and a volume cannot stand in for each other"));
         }
@@ -148,6 +154,6 @@ impl RootBlock {
         let name_key = reader.array()?;
         let tree = Pointer::decode(&mut reader)?;
         let map = (0..map_indexes(size)).map(|_| Pointer::decode(&mut reader)).collect::<Result<_>>()?;
-        Ok(Root { role, generation, slots, key, size, next_ino, files, name_key, tree, map })
+        Ok(Root { role, has_had_xattrs, generation, slots, key, size, next_ino, files, name_key, tree, map })
     }
 }

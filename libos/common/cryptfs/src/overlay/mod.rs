@@ -186,6 +186,18 @@ impl Store for Overlay {
         })
     }
 
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.layer(ino)?.xattr(ino, name)
+    }
+
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.volume.set_xattr(ino, name, value)
+    }
+
+    fn xattr_names(&mut self, ino: Ino, visit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.layer(ino)?.xattr_names(ino, visit)
+    }
+
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8], direct: &mut DirectSink) -> Result<()> {
         self.layer(ino)?.read(ino, offset, buffer, direct)
     }

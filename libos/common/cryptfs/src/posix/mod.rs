@@ -11,8 +11,8 @@ use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec, vec::Vec};
 use crate::Errno::*;
 use crate::store::{ALL_BYTES, Inode, Need, Store};
 use crate::{
-    Attr, CacheView, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NewNode, Obstacle,
-    Remainder, RenameMode, Result, SYMLINK_MAX, Seek, SetAttr, StatFs, Wait,
+    Attr, CacheView, Clock, DirEntry, DirectSink, Error, Fallocate, FileSystem, Ino, Kind, NAME_MAX, NewNode, Obstacle,
+    Remainder, RenameMode, Result, SYMLINK_MAX, Seek, SetAttr, StatFs, Wait, XATTR_SIZE_MAX,
 };
 
 pub const NOT_FOUND: Error = ENOENT.because("no such file or directory");
@@ -106,6 +106,31 @@ impl<S: Store> FileSystem for Posix<S> {
             store.put_inode(&inode)
         })?;
         Ok(inode.attr)
+    }
+
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.inode(ino)?;
+        self.store.xattr(ino, name)
+    }
+
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()> {
+        if !(1..=NAME_MAX).contains(&name.len()) || value.is_some_and(|value| value.len() > XATTR_SIZE_MAX) {
+            return Err(EINVAL.because("the attribute's name is empty, or its name or value is too long"));
+        }
+        let mut inode = self.inode(ino)?;
+        // This loads what the change will touch.
+        self.store.xattr(ino, name)?;
+        self.make_writable(&mut inode)?;
+        inode.attr.ctime = self.clock.now();
+        self.store.change(value.map_or(Need::Nothing, |value| Need::Xattr(value.len())), |store| {
+            store.set_xattr(ino, name, value)?;
+            store.put_inode(&inode)
+        })
+    }
+
+    fn xattr_names(&mut self, ino: Ino, emit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.inode(ino)?;
+        self.store.xattr_names(ino, emit)
     }
 
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {

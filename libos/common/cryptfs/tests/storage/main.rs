@@ -17,3 +17,4 @@ mod snapshots;
 mod support;
 mod tampering;
 mod transfers;
+mod xattrs;

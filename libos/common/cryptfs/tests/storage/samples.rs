@@ -1,4 +1,4 @@
-//! The committed samples of format version 1, which every later release must still open.
+//! The committed samples of each version of the format, which every later release must still open.
 
 use std::path::{Path, PathBuf};
 
@@ -45,5 +45,21 @@ fn the_sample_volume_opens_over_the_sample_image() {
         assert_eq!(&buffer, expected);
     }
     fs.put("more", b"data").unwrap();
+    assert_sound(fs);
+}
+
+#[test]
+fn the_sample_volume_with_extended_attributes_opens() {
+    let long: Vec<_> = (0..=u8::MAX).cycle().take(2000).collect();
+    let mut volume = read_sample("v2.volume");
+    volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
+    let mut fs = BuiltImage::of(TREE).mount(&Device::holding(volume));
+
+    let changed = fs.stat("opt/changed").unwrap().ino;
+    assert_eq!(
+        fs.xattrs(changed).unwrap(),
+        [(b"user.empty".to_vec(), Vec::new()), (b"user.long".to_vec(), long)].into()
+    );
+    assert_eq!(fs.get("opt/changed").unwrap(), b"old");
     assert_sound(fs);
 }

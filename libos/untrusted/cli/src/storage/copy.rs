@@ -105,6 +105,10 @@ pub fn export(storage: &Storage, options: &Options) -> Result<()> {
     for path in &exported.skipped {
         eprintln!("occlum: left out {}, which is a socket or a device", quoted(path));
     }
+    if let [first, others @ ..] = &exported.with_xattrs[..] {
+        let others = if others.is_empty() { String::new() } else { format!(" and {}", counted(others.len(), "other")) };
+        eprintln!("occlum: left out the extended attributes of {}{others}; `occlum backup` keeps them", quoted(first));
+    }
     for loss in &exported.losses {
         eprintln!("occlum: {loss:#}");
     }

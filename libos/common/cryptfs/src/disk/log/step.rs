@@ -15,7 +15,7 @@ pub enum Step<'a> {
     AddInode(Ino, &'a [u8]),
     PutInode(Ino, &'a [u8]),
     RemoveInode(Ino),
-    /// A directory entry, a note or an orphan.
+    /// A directory entry, a note, an orphan or a piece of an extended attribute.
     PutItem(ItemKey, &'a [u8]),
     RemoveItem(ItemKey),
     /// Bytes within one block of a file.

@@ -8,6 +8,7 @@ pub mod retrying;
 pub mod snapshot;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 pub use device::Device;
 use fastrand::Rng;
@@ -173,6 +174,16 @@ pub trait ByPath: FileSystem {
         names.retain(|name| name != "." && name != "..");
         names.sort();
         Ok(names)
+    }
+
+    /// All of a file's extended attributes.
+    fn xattrs(&mut self, ino: Ino) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        let mut names = Vec::new();
+        self.xattr_names(ino, &mut |name| {
+            names.push(name.to_vec());
+            true
+        })?;
+        names.into_iter().map(|name| self.xattr(ino, &name).map(|value| (name, value.unwrap()))).collect()
     }
 
     fn populate(&mut self, tree: Tree) {

@@ -57,6 +57,8 @@ impl FileSystem for Retrying {
         lookup(dir: Ino, name: &[u8]) -> Attr;
         attr(ino: Ino) -> Attr;
         set_attr(ino: Ino, changes: &SetAttr) -> Attr;
+        xattr(ino: Ino, name: &[u8]) -> Option<Vec<u8>>;
+        set_xattr(ino: Ino, name: &[u8], value: Option<&[u8]>) -> ();
         write(ino: Ino, offset: u64, data: &[u8]) -> usize;
         fallocate(ino: Ino, offset: u64, len: u64, mode: Fallocate) -> ();
         seek(ino: Ino, offset: u64, target: Seek) -> u64;

@@ -1,7 +1,7 @@
 //! Everything that can be seen in a file system, in a form that does not depend on inode numbers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use occlum_cryptfs::*;
 
@@ -10,7 +10,7 @@ use super::ByPath;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seen {
     pub attr: Attr,
-    /// A hash of the contents or the link's target.
+    /// A hash of the contents or the link's target, and of the extended attributes.
     pub contents: u64,
     /// The first path that leads to the same inode.
     pub first_path: String,
@@ -39,6 +39,11 @@ pub fn snapshot(fs: &mut dyn FileSystem) -> Result<Snapshot> {
 /// Holes and blocks of zeros count the same.
 fn hash_contents(fs: &mut dyn FileSystem, attr: &Attr) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
+    match fs.xattrs(attr.ino) {
+        Err(NO_XATTRS) => BTreeMap::new(),
+        result => result?,
+    }
+    .hash(&mut hasher);
     if attr.kind == Kind::Symlink {
         hasher.write(&fs.read_link(attr.ino)?);
     }
