@@ -102,3 +102,29 @@ def test_data_survives_a_change_to_an_owners_key(instance, tmp_path):
     # mixed in, which test_cli_sealing.py checks.
     volume = instance.volume.read_bytes()
     assert [(volume[root * 4096 + 24], volume[root * 4096 + 169]) for root in range(4)] == [(1, 1)] * 4
+
+
+ATTRIBUTE = r"""
+#include <stdio.h>
+#include <string.h>
+#include <sys/xattr.h>
+
+int main(int argc, char **argv) {
+  char value[16] = "";
+  if (argc > 1)
+    return setxattr("/root", "user.note", argv[1], strlen(argv[1]), 0) != 0;
+  return getxattr("/root", "user.note", value, sizeof value - 1) < 0 || puts(value) < 0;
+}
+"""
+
+
+def test_a_backup_keeps_extended_attributes_and_an_export_says_that_it_does_not(cc, tmp_path):
+    instance = Instance.new(tmp_path / "app", [cc(ATTRIBUTE, name="attribute")]).build()
+    instance.run("/bin/attribute", "first").check()
+    instance.occlum("backup", tmp_path / "saved").check()
+    instance.run("/bin/attribute", "second").check()
+    instance.occlum("restore", tmp_path / "saved").check()
+    instance.occlum("fs", "check").check()
+    assert instance.build().run("/bin/attribute").check().stdout == "first\n"
+    exported = instance.occlum("fs", "export", "/root", tmp_path / "copy").check()
+    assert "left out the extended attributes of" in exported.stderr

@@ -60,6 +60,13 @@ def test_a_crowd_of_small_processes_pays_for_its_memory(small):
     assert all(f"(crowding) of user {NOBODY}, " in line for line in lines)
 
 
+def test_an_adjustment_chooses_among_the_processes_of_one_user(small):
+    volunteer, hog = small.run("/bin/crowding", "adjusted").check().stderr.splitlines()
+    assert "of user 0, " in volunteer
+    assert "with its oom_score_adj" in volunteer
+    assert "oom_score_adj" not in hog
+
+
 @pytest.mark.parametrize(
     ("kind", "user"),
     [("threads", "0"), ("zombies", "0"), ("chain", NOBODY), ("watchers", NOBODY), ("terminals", NOBODY)],

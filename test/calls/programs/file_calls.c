@@ -134,4 +134,9 @@ int main(void) {
   int end = IN_CHILD(attributes());
   unlink(scratch);
   CHECK(end == 0);
+  // On Linux, this directory's file system may have none.
+  strcpy(scratch, "attributes-XXXXXX");
+  CHECK(close(mkstemp(scratch)) == 0);
+  if (getxattr(scratch, "trusted.a", NULL, 0) < 0 && (errno == ENODATA || is_libos()))
+    RUN(attributes);
 }

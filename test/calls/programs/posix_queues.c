@@ -98,10 +98,20 @@ static void notification(void) {
   FAILS(mq_notify(queue, &(struct sigevent){.sigev_notify = 99}), EINVAL);
 }
 
+static void status_line(void) {
+  char line[128] = "";
+  mqd_t queue = mq_open(name, O_RDWR | O_CREAT | O_EXCL, 0600, NULL);
+  CHECK(mq_unlink(name) == 0 && mq_send(queue, "abc", 3, 0) == 0);
+  CHECK(mq_notify(queue, &(struct sigevent){.sigev_signo = SIGUSR1}) == 0);
+  CHECK(read(queue, line, sizeof line) > 0 && read(queue, line, sizeof line) == 0 && lseek(queue, 0, SEEK_SET) == 0);
+  CHECK(strcmp(line, FORMAT("QSIZE:3          NOTIFY:0     SIGNO:10    NOTIFY_PID:%-6d\n", getpid())) == 0);
+}
+
 int main(void) {
   umask(022);
   sprintf(name, "/occlum-test-%d", getpid());
   RUN_WITH_QUEUE(names_and_permissions);
   RUN_WITH_QUEUE(order_and_waiting);
   RUN_WITH_QUEUE(notification);
+  RUN(status_line);
 }

@@ -3,6 +3,8 @@
 
 #include <glob.h>
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/statfs.h>
 
 #define CPUS "/sys/devices/system/cpu"
@@ -61,6 +63,59 @@ static void own_files(void) {
   CHECK(dup2(open(FORMAT("/proc/self/fdinfo/%d", next), O_RDONLY), next) == next && read(next, name, 4) == 4);
 }
 
+static long number_after(const char *text, const char *label) {
+  CHECK((text = strstr(text, label)));
+  return atol(text + strlen(label));
+}
+
+static void memory_and_transfers(void) {
+  uint64_t pairs[64][2] = {0}, random = 0;
+  CHECK(read(open("/proc/self/auxv", O_RDONLY), pairs, sizeof pairs) > 0);
+  for (int i = 0; pairs[i][0]; i++)
+    random = pairs[i][0] == AT_RANDOM ? pairs[i][1] : random;
+  CHECK(random == getauxval(AT_RANDOM));
+
+  char *pages = mmap(NULL, 4 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(mlock(pages + 4096, 2 * 4096) == 0);
+  const char *locked = strstr(text_of("/proc/self/smaps"), FORMAT("%08lx-", pages + 4096));
+  CHECK(locked && number_after(locked, "\nSize:") == 8 && number_after(locked, "\nRss:") == 8 &&
+        number_after(locked, "\nLocked:") == 8);
+
+  // Linux can be built without it.
+  if (access("/proc/self/io", F_OK) == 0 || is_libos()) {
+    long before = number_after(text_of("/proc/self/io"), "wchar:");
+    CHECK(IN_CHILD(CHECK(write(open("/dev/null", O_WRONLY), pages, 1000) == 1000)) == 0);
+    CHECK(number_after(text_of("/proc/self/io"), "wchar:") == before + 1000);
+  }
+}
+
+static void inherited_settings(void) {
+  int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_TRUNC);
+  PUT(fd, "700\n");
+  FAILS(write(fd, "1001", 4), EINVAL);
+  FAILS(write(fd, "many", 4), EINVAL);
+  CHECK(prctl(PR_SET_TIMERSLACK, 777) == 0);
+  CHECK(IN_CHILD({
+          int own = open("/proc/self/oom_score_adj", O_WRONLY);
+          CHECK(has("/proc/self/oom_score_adj", "700\n"));
+          CHECK(prctl(PR_SET_TIMERSLACK, 0) == 0 && has("/proc/self/timerslack_ns", "777\n"));
+          become_user();
+          FAILS(write(own, "-1000", 5), EACCES);
+          PUT(own, "800");
+          FAILS(open(FORMAT("/proc/%d/oom_score_adj", getppid()), O_WRONLY), EACCES);
+        }) == 0);
+}
+
+static void unsettable_clock(void) {
+  struct timespec now;
+  become_user();
+  CHECK(clock_gettime(CLOCK_REALTIME, &now) == 0);
+  FAILS(clock_settime(CLOCK_REALTIME, &now), EPERM);
+  FAILS(clock_settime(CLOCK_MONOTONIC, &now), EINVAL);
+  FAILS(syscall(SYS_settimeofday, (long[]){now.tv_sec, 0}, NULL), EPERM);
+  FAILS(syscall(SYS_settimeofday, (long[]){now.tv_sec, -1}, NULL), EINVAL);
+}
+
 // Asks for one link, and gives the type of the reply, or the error in it.
 static int ask_for_link(int fd, int index, const char *name) {
   struct {
@@ -95,5 +150,8 @@ int main(void) {
   RUN(cpus);
   RUN(limits_and_counts);
   RUN(own_files);
+  RUN(memory_and_transfers);
+  RUN(inherited_settings);
+  RUN(unsettable_clock);
   RUN(links);
 }

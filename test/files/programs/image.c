@@ -29,7 +29,9 @@ int main(void) {
   FAILS(unlink("/proc/self"), EPERM);
   FAILS(open("/proc/self/status", O_WRONLY), EACCES);
 
-  FAILS(setxattr("/empty", "user.name", "", 0, 0), EOPNOTSUPP);
+  FAILS(setxattr(program, "user.name", "", 0, 0), EROFS);
+  FAILS(getxattr(program, "user.name", NULL, 0), ENODATA);
+  CHECK(setxattr("/empty", "user.name", "value", 5, 0) == 0 && getxattr("/empty", "user.name", NULL, 0) == 5);
   FAILS(lgetxattr("/missing", "user.name", NULL, 0), ENOENT);
   FAILS(flistxattr(-1, NULL, 0), EBADF);
 }

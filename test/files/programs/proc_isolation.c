@@ -5,7 +5,8 @@
 static void attack(const char *victim) {
   char buffer[64];
   FAILS(open(FORMAT("%s/mem", victim), O_RDONLY), ENOENT);
-  for (const char **name = (const char *[]){"environ", "maps", "fd", "fd/9", "fd/99", "cwd/", "root/", "exe", NULL};
+  for (const char **name = (const char *[]){"environ", "maps", "smaps", "auxv", "io", "fd", "fd/9", "fd/99", "cwd/",
+                                            "root/", "exe", NULL};
        *name; name++)
     FAILS(open(FORMAT("%s/%s", victim, *name), O_RDONLY), EACCES);
   FAILS(open(FORMAT("%s/fd/9", victim), O_PATH | O_NOFOLLOW), EACCES);

@@ -104,6 +104,7 @@ static struct sembuf operations[] = {{0, 1, SEM_UNDO}, {1, -1, SEM_UNDO}, {2, 0}
 static long typed_message[] = {1, 2, 3};
 static uint64_t how[] = {O_RDONLY, 0, 16}; // RESOLVE_IN_ROOT
 static uint32_t capability_header[] = {0x20080522, 0};
+static uint64_t futexes[][3] = {{0, SMALL, 2}, {0, ARENA + PAGE, 2}};
 static struct sigevent notification = {.sigev_signo = SIGUSR1};
 
 static const struct call openings[] = {
@@ -118,6 +119,8 @@ static const struct call openings[] = {
     {SYS_ioctl, {MASTER, TIOCGPTPEER, O_RDWR}},
     {SYS_ioctl, {PIPE_OUT, FIONREAD, ARENA}},
     {SYS_fcntl, {REGULAR, F_SETLK, AT(&lock)}},
+    {SYS_fcntl, {MEMORY, F_SETLEASE, F_WRLCK}},
+    {SYS_fcntl, {DIRECTORY, F_NOTIFY, DN_CREATE | DN_RENAME | DN_MULTISHOT}},
     {SYS_fcntl, {PIPE_IN, F_SETPIPE_SZ, PAGE}},
     {SYS_writev, {MASTER, AT(parts), 2}},
     {SYS_writev, {PIPE_IN, AT(parts), 2}},
@@ -142,13 +145,17 @@ static const struct call openings[] = {
     {SYS_mremap, {ARENA, 2 * PAGE, 4 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, SPARE}},
     {SYS_mprotect, {ARENA + PAGE, 2 * PAGE, PROT_READ}},
     {SYS_madvise, {ARENA, 4 * PAGE, MADV_DONTNEED}},
+    {SYS_madvise, {ARENA + PAGE, 2 * PAGE, MADV_REMOVE}},
+    {SYS_madvise, {ARENA, 4 * PAGE, 23}}, // MADV_POPULATE_WRITE
+    {SYS_remap_file_pages, {ARENA + PAGE, PAGE, 0, 1}},
     {SYS_munmap, {ARENA + PAGE, PAGE}},
     {SYS_timerfd_settime, {TIMER, 0, AT(&soon)}},
     {SYS_timer_create, {CLOCK_MONOTONIC, 0, ARENA}},
     {SYS_timer_settime, {0, 0, AT(&soon)}},
     {SYS_signalfd4, {SIGNALS, SMALL, 8}},
     {SYS_rt_sigtimedwait, {ARENA, ARENA + PAGE, AT(&soon), 8}},
-    {SYS_futex, {SMALL, 4, 1, 1, SMALL + 8}}, // FUTEX_CMP_REQUEUE
+    {SYS_futex, {SMALL, 4, 1, 1, SMALL + 8}},               // FUTEX_CMP_REQUEUE
+    {449, {AT(futexes), 2, 0, AT(&soon), CLOCK_MONOTONIC}}, // futex_waitv
     {SYS_set_robust_list, {ARENA, 24}},
     {SYS_bind, {LISTENER, AT(&address), 7}},
     {SYS_listen, {LISTENER, 2}},
@@ -159,6 +166,9 @@ static const struct call openings[] = {
     {SYS_recvmsg, {FAR, AT(&message), MSG_DONTWAIT}},
     {SYS_sendto, {NEAR, ARENA, 2, MSG_OOB | MSG_DONTWAIT}},
     {SYS_recvfrom, {FAR, ARENA, 1, MSG_OOB}},
+    {SYS_sysfs, {2, 1, ARENA}},
+    {SYS_ustat, {2, ARENA}},
+    {SYS_ioctl, {MASTER, TCSETA, ARENA}},
     {SYS_fchmod, {PIPE_IN, 0666}},
     {SYS_openat2, {DIRECTORY, AT("link"), AT(how), sizeof how}},
     {SYS_getdents, {DIRECTORY, ARENA, PAGE}},

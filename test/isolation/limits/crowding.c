@@ -172,6 +172,20 @@ static void swarm(void) {
   touch(4 * MIB);
 }
 
+static void adjust(const char *score) {
+  CHECK(write(open("/proc/self/oom_score_adj", O_WRONLY), score, strlen(score)) > 0);
+}
+
+// An adjustment decides among one user's processes, but never makes another user's pay for a hog.
+static void adjusted(void) {
+  pid_t stranger = CHILD(adjust("1000"); CHECK(setuid(NOBODY) == 0); announce(); rest(NULL));
+  pid_t volunteer = CHILD(adjust("1000"); announce(); rest(NULL));
+  await_announcement();
+  await_announcement();
+  CHECK(IN_CHILD(for (;;) touch(4 * MIB)) == -SIGKILL && end_of(volunteer) == -SIGKILL);
+  CHECK(kill(stranger, SIGTERM) == 0 && end_of(stranger) == -SIGTERM);
+}
+
 static int nothing(void *unused) { return 0; }
 
 // Starts processes until the next one gets this id.
@@ -212,6 +226,8 @@ int main(int count, char **arguments) {
     slots(take_threads, user);
   else if (strcmp(test, "zombies") == 0)
     slots(take_zombies, user);
+  else if (strcmp(test, "adjusted") == 0)
+    adjusted();
   else if (strcmp(test, "chain") == 0)
     slots(take_chain, user);
   else if (strcmp(test, "windows") == 0)

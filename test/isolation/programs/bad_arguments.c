@@ -4,11 +4,13 @@
 #include <mqueue.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
 #define MSG_COPY 040000
+#define FUTEX_WAITV 449
 #define LAST_NUMBER 511
 #define FILE_FD 20
 #define PIPE_FD 21
@@ -67,6 +69,8 @@ static bool may_die(long number) {
 static int directory, semaphores, messages, queue;
 
 static void check_efault(uint64_t pointer, bool readable) {
+  struct stat root;
+  CHECK(fstat(directory, &root) == 0);
   struct iovec vector = {(void *)pointer, 8}, own = {&(uint64_t){0}, 8};
   const struct {
     long number;
@@ -100,6 +104,13 @@ static void check_efault(uint64_t pointer, bool readable) {
       {SYS_capset, false, {pointer, pointer}},
       {SYS_clone3, false, {pointer, 64}},
       {SYS_openat2, false, {directory, (uint64_t)".", pointer, 24}},
+      {SYS_sysfs, true, {2, 0, pointer}},
+      {SYS_sysfs, false, {1, pointer}},
+      {SYS_ustat, true, {root.st_dev, pointer}},
+      {SYS_clock_settime, false, {CLOCK_REALTIME, pointer}},
+      {SYS_settimeofday, false, {pointer}},
+      {FUTEX_WAITV, false, {pointer, 1}},
+      {FUTEX_WAITV, false, {(uint64_t)(uint64_t[]){0, pointer, 2}, 1}},
       {SYS_sched_setattr, false, {0, pointer}},
       {SYS_fsetxattr, false, {FILE_FD, (uint64_t)"user.a", pointer, 8}},
       {SYS_semop, false, {semaphores, pointer, 1}},

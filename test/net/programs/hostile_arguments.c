@@ -29,7 +29,7 @@ static void only_internet_sockets_reach_the_host(void) {
   FAILS(socket(family, SOCK_DGRAM, IPPROTO_ICMP), EPROTONOSUPPORT);
   struct sockaddr_un path = {AF_UNIX, "/no such socket"};
   FAILS(connect(new_socket(SOCK_DGRAM), (void *)&path, sizeof path), EAFNOSUPPORT);
-  FAILS(ioctl(new_socket(SOCK_DGRAM), SIOCSIFFLAGS, (char[64]){"lo"}), ENOTTY);
+  FAILS(ioctl(new_socket(SOCK_DGRAM), SIOCSIFFLAGS, (char[64]){"lo"}), EPERM);
 }
 
 // The host's numbers for its descriptors are small, like a SIP's.

@@ -20,6 +20,8 @@ use crate::vfs::metadata;
 
 /// About what an inode takes, and each of its names.
 const RECORD_SIZE: usize = 320;
+/// About what an extended attribute takes beyond its name and value, if it is its file's first.
+const XATTR_OVERHEAD: usize = 768;
 
 /// Each block has its bookkeeping.
 fn with_overhead(bytes: usize) -> usize {
@@ -30,12 +32,14 @@ pub(super) struct TmpFs {
     fs: MemoryFs,
     accounts: BTreeMap<u32, Arc<Account>>,
     charges: BTreeMap<Ino, Charge>,
+    /// What the extended attributes take, of each file that has had any.
+    xattr_bytes: BTreeMap<Ino, usize>,
 }
 
 impl TmpFs {
     pub fn new(limit: u64) -> Self {
         let fs = MemoryFs::new(Box::new(metadata::now), Some(limit));
-        Self { fs, accounts: BTreeMap::new(), charges: BTreeMap::new() }
+        Self { fs, accounts: BTreeMap::new(), charges: BTreeMap::new(), xattr_bytes: BTreeMap::new() }
     }
 
     fn account(&mut self, user: u32) -> &Arc<Account> {
@@ -61,9 +65,13 @@ impl TmpFs {
 
     /// Brings a file's charge up to date after a change, which may have been its end.
     fn settle(&mut self, ino: Ino) {
-        let Ok(attr) = self.fs.attr(ino) else { return drop(self.charges.remove(&ino)) };
+        let Ok(attr) = self.fs.attr(ino) else {
+            self.xattr_bytes.remove(&ino);
+            return drop(self.charges.remove(&ino));
+        };
         let names = if attr.is_dir() { 1 } else { attr.nlink as usize };
-        let bytes = with_overhead(attr.sectors as usize * 512) + (1 + names) * RECORD_SIZE;
+        let xattrs = self.xattr_bytes.get(&ino).unwrap_or(&0);
+        let bytes = with_overhead(attr.sectors as usize * 512) + (1 + names) * RECORD_SIZE + xattrs;
         match self.charges.get_mut(&ino).filter(|charge| charge.account().user() == attr.uid) {
             Some(charge) => charge.record(bytes),
             None => {
@@ -97,6 +105,19 @@ impl TmpFs {
 impl FileSystem for TmpFs {
     fn set_attr(&mut self, ino: Ino, changes: &SetAttr) -> Result<Attr> {
         self.change(ino, |fs| fs.set_attr(ino, changes))
+    }
+
+    fn set_xattr(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let size = |value: Option<&[u8]>| value.map_or(0, |value| XATTR_OVERHEAD + name.len() + value.len());
+        let (old, new, user) = (size(self.fs.xattr(ino, name)?.as_deref()), size(value), self.fs.attr(ino)?.uid);
+        if new > old {
+            self.afford(user, new - old)?;
+        }
+        self.fs.set_xattr(ino, name, value)?;
+        let bytes = self.xattr_bytes.entry(ino).or_default();
+        *bytes = *bytes + new - old;
+        self.settle(ino);
+        Ok(())
     }
 
     fn write(&mut self, ino: Ino, offset: u64, data: &[u8]) -> Result<usize> {
@@ -149,6 +170,14 @@ impl FileSystem for TmpFs {
 
     fn attr(&mut self, ino: Ino) -> Result<Attr> {
         self.fs.attr(ino)
+    }
+
+    fn xattr(&mut self, ino: Ino, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.fs.xattr(ino, name)
+    }
+
+    fn xattr_names(&mut self, ino: Ino, emit: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.fs.xattr_names(ino, emit)
     }
 
     fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {

@@ -1,6 +1,8 @@
 //! POSIX message queues. Their names are in no file system. A message is charged to its sender until it is received.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
 use core::cmp::Reverse;
 
 use linux_raw_sys::general::{SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD};
@@ -8,13 +10,13 @@ use occlum_fs::{Kind, NAME_MAX};
 use spin::Once;
 
 use crate::account::Charge;
-use crate::arg::{InBytes, OutBytes};
+use crate::arg::{InBytes, OutBytes, Sink};
 use crate::prelude::*;
 use crate::process::timers::SignalEvent;
 use crate::process::{Clock, Process, Resource};
 use crate::signal::{Info, Signal};
 use crate::time::Timespec;
-use crate::vfs::{Events, Fd, File, Metadata, OpenFile, OpenFlags, Queues, events_if};
+use crate::vfs::{Events, Fd, File, Io, Metadata, OpenFile, OpenFlags, Queues, Whence, events_if};
 
 /// How many messages of how many bytes a queue has by default, which is also the most without `CAP_SYS_RESOURCE`.
 pub const USUAL_SHAPE: [usize; 2] = [10, 8192];
@@ -142,6 +144,21 @@ impl Queue {
         *self.metadata.lock()
     }
 
+    /// What a read of its descriptor gives.
+    fn status(&self) -> String {
+        let state = self.state.lock();
+        let size: usize = state.messages.values().map(|message| message.bytes.len()).sum();
+        let (way, signal) = match state.notification.as_ref().map(|notification| &notification.way) {
+            None => (0, 0),
+            Some(Way::None) => (SIGEV_NONE, 0),
+            Some(Way::Signal(signal, _)) => (SIGEV_SIGNAL, signal.number()),
+            Some(Way::Thread(..)) => (SIGEV_THREAD, 0),
+        };
+        let notified = state.notification.as_ref().and_then(|notification| notification.process.upgrade());
+        let notified = notified.map_or(0, |process| process.id);
+        format!("QSIZE:{size:<10} NOTIFY:{way:<5} SIGNO:{signal:<5} NOTIFY_PID:{notified:<6}\n")
+    }
+
     /// Takes `message` if there is room for it.
     fn try_send(&self, sender: &Process, priority: u32, message: &mut Option<Message>) -> Option<()> {
         let state = &mut *self.state.lock();
@@ -190,9 +207,25 @@ fn wait<T>(
     }
 }
 
-struct QueueFile(Arc<Queue>);
+/// A queue, and the offset in its line of status.
+struct QueueFile(Arc<Queue>, Mutex<u64>);
 
 impl File for QueueFile {
+    fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
+        let (status, mut offset) = (self.0.status(), self.1.lock());
+        let count = sink.put(status.as_bytes().get(io.offset.unwrap_or(*offset) as usize..).unwrap_or_default())?;
+        *offset += if io.offset.is_none() { count as u64 } else { 0 };
+        Ok(count)
+    }
+
+    fn is_seekable(&self) -> bool {
+        true
+    }
+
+    fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {
+        whence.move_without_end(&mut self.1.lock(), offset)
+    }
+
     fn poll(&self, _task: &Task) -> Events {
         let count = self.0.state.lock().messages.len();
         events_if(count > 0, Events::READABLE) | events_if(count < self.0.capacity, Events::WRITABLE)
@@ -265,7 +298,9 @@ pub fn sys_mq_open(
             queue
         }
     };
-    Ok(descriptor.install(OpenFile::new(QueueFile(queue), access | flags & OpenFlags::O_NONBLOCK), true).into())
+    Ok(descriptor
+        .install(OpenFile::new(QueueFile(queue, Mutex::new(0)), access | flags & OpenFlags::O_NONBLOCK), true)
+        .into())
 }
 
 /// As in a sticky directory, only its owner may.

@@ -73,6 +73,39 @@ impl FutexKey {
         self.futexes.0.lock().wake(self.offset, limit, bits)
     }
 
+    #[inline]
+    fn join(&self, task: &impl Interruptible, check: impl FnOnce() -> Result<()>, bits: u32) -> Result<Arc<Waiter>> {
+        let (offset, woken) = (AtomicU64::new(self.offset), AtomicBool::new(false));
+        let waiter = Arc::new(Waiter { strand: task.strand().clone(), bits, offset, woken });
+        let mut queues = self.futexes.0.lock();
+        check()?;
+        queues.put(self.offset, waiter.clone());
+        Ok(waiter)
+    }
+
+    /// Returns whether the waiter had been woken.
+    fn leave(&self, waiter: &Arc<Waiter>) -> bool {
+        let mut queues = self.futexes.0.lock();
+        queues.take(waiter.offset.load(SeqCst), 1, |other| Arc::ptr_eq(other, waiter)).is_empty()
+    }
+
+    /// Waits for a wake-up on any of `keys`, if `check` passes for each index. Returns the index of one that had it.
+    pub fn wait_for_any(
+        keys: &[Self],
+        task: &impl Interruptible,
+        check: impl Fn(usize) -> Result<()>,
+        deadline: Deadline,
+    ) -> Result<usize> {
+        let mut waiters = Vec::new();
+        let join =
+            |(index, key): (usize, &Self)| key.join(task, || check(index), u32::MAX).map(|new| waiters.push(new));
+        let joined = keys.iter().enumerate().try_for_each(join);
+        let woken = || waiters.iter().position(|waiter| waiter.woken.load(SeqCst));
+        let waited = joined.and_then(|()| task.wait_until(deadline, woken));
+        keys.iter().zip(&waiters).for_each(|(key, waiter)| _ = key.leave(waiter));
+        woken().map_or(waited, Ok)
+    }
+
     /// Waits for a wake-up, if `check` passes.
     pub fn wait(
         &self,
@@ -81,16 +114,9 @@ impl FutexKey {
         bits: u32,
         deadline: Deadline,
     ) -> Result<()> {
-        let (offset, woken) = (AtomicU64::new(self.offset), AtomicBool::new(false));
-        let waiter = Arc::new(Waiter { strand: task.strand().clone(), bits, offset, woken });
-        let mut queues = self.futexes.0.lock();
-        check()?;
-        queues.put(self.offset, waiter.clone());
-        drop(queues);
-
+        let waiter = self.join(task, check, bits)?;
         let Err(error) = task.wait_until(deadline, || waiter.woken.load(SeqCst).then_some(())) else { return Ok(()) };
-        let mut queues = self.futexes.0.lock();
-        match queues.take(waiter.offset.load(SeqCst), 1, |other| Arc::ptr_eq(other, &waiter)).is_empty() {
+        match self.leave(&waiter) {
             // It was woken meanwhile, and the waker has counted it.
             true => Ok(()),
             false if deadline == Deadline::NEVER => Err(error),

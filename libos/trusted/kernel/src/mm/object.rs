@@ -39,6 +39,11 @@ pub trait Backing: Send + Sync {
     /// Makes earlier writes durable.
     fn sync(&self) -> Result<()>;
 
+    /// Makes a hole in the file. Unlike the others this calls the hooks, so the caller must hold no lock.
+    fn punch(&self, _offsets: Range<u64>) -> Result<()> {
+        Err(EOPNOTSUPP.because("the file cannot have holes"))
+    }
+
     /// Its size, if it is no file. None of the methods above is called then, but `await_changes`.
     fn anonymous_size(&self) -> Option<u64> {
         None

@@ -14,7 +14,7 @@ pub struct Region {
     pub kind: Kind,
     pub(super) in_child: InChild,
     /// By `mlock`.
-    pub(super) is_locked: bool,
+    pub is_locked: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -108,7 +108,7 @@ impl Region {
     }
 
     /// Its view, if it is `MAP_SHARED`.
-    pub(super) fn shared_view(&self) -> Option<&View> {
+    pub fn shared_view(&self) -> Option<&View> {
         match &self.kind {
             Kind::File(view) | Kind::SharedAnonymous(view) if view.shared => Some(view),
             _ => None,

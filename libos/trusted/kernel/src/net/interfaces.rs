@@ -63,6 +63,9 @@ pub fn ioctl(task: &Task, number: u32, argument: u64) -> Result<usize> {
         request::SIOCGIFADDR | request::SIOCGIFDSTADDR => address(Ipv4Addr::LOCALHOST),
         request::SIOCGIFNETMASK => address(Ipv4Addr::from_bits(!(u32::MAX >> PREFIX_LENGTH))),
         request::SIOCGIFBRDADDR => address(Ipv4Addr::UNSPECIFIED),
+        request::SIOCSIFFLAGS | request::SIOCSIFADDR | request::SIOCSIFNETMASK | request::SIOCSIFMTU => {
+            return UserPtr::<Request>::new(argument).read(task).and(Err(EPERM.because("lo cannot be changed")));
+        }
         _ => return Err(NO_SUCH_REQUEST),
     };
     let place = UserPtr::<Request>::new(argument);

@@ -58,6 +58,10 @@ pub fn sys_socket(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<
 
 pub fn sys_socketpair(task: &Task, family: u32, kind: u32, protocol: u32, numbers: UserPtr<[i32; 2]>) -> Result<usize> {
     let flags = check_creation(family, kind)?;
+    if matches!(family, linux::AF_INET | linux::AF_INET6) {
+        // As on Linux, a socket that cannot be made at all says why.
+        inet::open(task, family, kind & TYPE_MASK, protocol)?;
+    }
     if family != linux::AF_UNIX {
         return Err(EOPNOTSUPP.because("only Unix sockets come in pairs"));
     }

@@ -30,6 +30,7 @@ bitflags::bitflags! {
         const SYS_NICE = 1 << 23;
         const SYS_RESOURCE = 1 << 24;
         const MKNOD = 1 << 27;
+        const LEASE = 1 << 28;
         const _ = (2 << LAST) - 1;
     }
 }

@@ -252,6 +252,7 @@ fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
     attributes.confidant = Confidant::Sip(Arc::downgrade(&task.memory()));
+    attributes.usual_timer_slack = attributes.timer_slack;
     if task.thread.scheduling.lock().resets_on_fork {
         attributes.niceness = attributes.niceness.max(0);
     }

@@ -71,7 +71,7 @@ impl Task {
         let mut state = process.state.lock();
         state.threads.retain(|thread| !Arc::ptr_eq(thread, &self.thread));
         state.last_name = *self.thread.name.lock();
-        state.past_usage.cpu_time += self.strand().cpu_time();
+        state.past_usage.add(self.thread.usage());
         if state.threads.is_empty() {
             let status = *state.ending.get_or_insert(ExitStatus::Exited(self.exit_code.get()));
             drop(state);

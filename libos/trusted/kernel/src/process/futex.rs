@@ -1,4 +1,4 @@
-//! The `futex` system call.
+//! The `futex` system calls.
 
 use linux_raw_sys::general as linux;
 
@@ -75,6 +75,11 @@ pub fn sys_futex(
     let memory = task.memory();
     let key_of = |address| memory.futex(address, operation & linux::FUTEX_PRIVATE_FLAG != 0);
     let key = key_of(word.address);
+    if operation & linux::FUTEX_PRIVATE_FLAG == 0 && (has_second || command == linux::FUTEX_WAKE) {
+        // A word that is not private is known by its page, which must therefore be there.
+        word.read(task)?;
+        has_second.then(|| UserPtr::<u32>::new(second.0).read(task)).transpose()?;
+    }
     let absolute_deadline = || {
         let clock = if is_realtime || command == linux::FUTEX_LOCK_PI { Clock::Realtime } else { Clock::Monotonic };
         let end = timeout.read_optional(task)?.map(Timespec::to_nanoseconds).transpose()?;
@@ -93,4 +98,46 @@ pub fn sys_futex(
         linux::FUTEX_UNLOCK_PI => inheriting::unlock(task, &key, word),
         _ => Err(ENOSYS.because("there is no such operation, and no requeueing to a priority-inheriting futex")),
     }
+}
+
+/// `struct futex_waitv`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Awaited {
+    value: u64,
+    address: u64,
+    flags: u32,
+    reserved: u32,
+}
+
+pub fn sys_futex_waitv(
+    task: &Task,
+    list: UserPtr<Awaited>,
+    count: u32,
+    flags: u32,
+    end: UserPtr<Timespec>,
+    clock: u32,
+) -> Result<usize> {
+    if flags != 0 || list.is_null() || !(1..=linux::FUTEX_WAITV_MAX).contains(&count) {
+        return Err(EINVAL.because("unknown flags, or not from 1 to 128 futexes"));
+    }
+    let deadline = match clock {
+        _ if end.is_null() => Deadline::NEVER,
+        linux::CLOCK_REALTIME => Clock::Realtime.deadline(end.read(task)?.to_nanoseconds()?),
+        linux::CLOCK_MONOTONIC => Clock::Monotonic.deadline(end.read(task)?.to_nanoseconds()?),
+        _ => return Err(EINVAL.because("the clock is neither the real-time nor the monotonic one")),
+    };
+    let (list, memory) = (list.read_vec(task, count as usize)?, task.memory());
+    // A thread's own charge covers only one place in a queue.
+    let _charge = task.charge(list.len() * 256)?;
+    let key = |word: &Awaited| {
+        let is_valid = word.flags & !linux::FUTEX_PRIVATE_FLAG == linux::FUTEX2_SIZE_U32 && word.reserved == 0;
+        match is_valid && word.value <= u32::MAX.into() && word.address.is_multiple_of(4) {
+            true => Ok(memory.futex(word.address, word.flags & linux::FUTEX_PRIVATE_FLAG != 0)),
+            false => Err(EINVAL.because("a futex is not an aligned word of 32 bits")),
+        }
+    };
+    let keys = list.iter().map(key).collect::<Result<Vec<_>>>()?;
+    let check = |index: usize| expect(task, UserPtr::new(list[index].address), list[index].value as u32);
+    FutexKey::wait_for_any(&keys, task, check, deadline)
 }

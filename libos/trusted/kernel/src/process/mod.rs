@@ -125,7 +125,10 @@ pub struct Attributes {
     pub niceness: i32,
     pub dumpable: bool,
     pub no_new_privileges: bool,
-    timer_slack: u64,
+    pub timer_slack: u64,
+    /// What a slack of zero stands for: the parent's at the time of the fork.
+    usual_timer_slack: u64,
+    pub oom_adjustment: oom::Adjustment,
     pub personality: u32,
     confidant: peers::Confidant,
     /// The commands of `membarrier` with which it has registered.
@@ -142,6 +145,8 @@ impl Attributes {
             dumpable: true,
             no_new_privileges: false,
             timer_slack: control::DEFAULT_TIMER_SLACK,
+            usual_timer_slack: control::DEFAULT_TIMER_SLACK,
+            oom_adjustment: oom::Adjustment::default(),
             personality: 0,
             confidant: peers::Confidant::Nobody,
             barriers: 0,

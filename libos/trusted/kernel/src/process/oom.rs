@@ -31,6 +31,27 @@ pub fn register_reporter(report: fn(&Process, &str)) {
     REPORTER.call_once(|| report);
 }
 
+/// `oom_score_adj`: thousandths of the instance's memory that count as the process's when one of its user's must go.
+#[derive(Clone, Copy, Default)]
+pub struct Adjustment {
+    pub value: i16,
+    /// The value that it last got with privilege. Going below that needs privilege again.
+    floor: i16,
+}
+
+impl Adjustment {
+    pub fn set(&mut self, value: i16, is_privileged: bool) -> Result<()> {
+        if !(-1000..=1000).contains(&value) {
+            return Err(EINVAL.because("the adjustment is not between -1000 and 1000"));
+        }
+        if value < self.floor && !is_privileged {
+            return Err(EACCES.because("going that low needs CAP_SYS_RESOURCE"));
+        }
+        *self = Self { value, floor: if is_privileged { value } else { self.floor } };
+        Ok(())
+    }
+}
+
 /// Like [`retry`], for a call that adds about `size` bytes of pages. If that is little, the call does not fail because
 /// another SIP has taken every page: that one is killed, as it would be for a fault.
 pub fn insist<T>(
@@ -164,6 +185,8 @@ struct Claim {
     objects: u64,
     /// All that is charged to the user, also for files and for processes that are gone.
     users_objects: u64,
+    /// What its [`Adjustment`] adds.
+    bias: i64,
 }
 
 impl Claim {
@@ -174,17 +197,20 @@ impl Claim {
             pages: memory.sizes().resident,
             objects: owners.iter().map(objects).sum(),
             users_objects: owners[0].account.held_by_user() as u64,
+            bias: i64::from(owners[0].attributes.lock().oom_adjustment.value) * (pages::limit() / 1000) as i64,
         }
     }
 }
 
 /// The largest SIP of the user who holds most, so that a crowd of small ones cannot get another user's server killed.
+/// An adjustment therefore never moves the choice to another user.
 fn choose_victim(claims: &[Claim]) -> Option<usize> {
     let mut users = BTreeMap::new();
     for claim in claims {
         *users.entry(claim.user).or_insert(claim.users_objects) += claim.pages;
     }
-    (0..claims.len()).max_by_key(|&index| (users[&claims[index].user], claims[index].pages + claims[index].objects))
+    let rank = |claim: &Claim| (users[&claim.user], (claim.pages + claim.objects) as i64 + claim.bias);
+    (0..claims.len()).max_by_key(|&index| rank(&claims[index]))
 }
 
 /// The line for standard error. A production enclave keeps its programs' names to itself.
@@ -193,6 +219,7 @@ fn explain(process: &Process, claim: &Claim) -> String {
         let name = *thread.name.lock();
         format!(" ({})", name.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii())
     });
+    let adjusted = if claim.bias == 0 { "" } else { ", with its oom_score_adj" };
     let (used, limit) = (pages::used(), pages::limit());
     let cause = match pages::host_is_short() {
         true => format!("The host gives no more pages, with {} MiB in use", used >> 20),
@@ -203,7 +230,7 @@ fn explain(process: &Process, claim: &Claim) -> String {
     };
     format!(
         "occlum: out of memory: killed process {}{name} of user {}, with {} KiB of pages and {} KiB in the LibOS: it is \
-         the largest process of the user who holds most. {cause}.\n",
+         the largest process of the user who holds most{adjusted}. {cause}.\n",
         process.id,
         claim.user,
         claim.pages >> 10,

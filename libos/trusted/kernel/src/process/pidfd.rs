@@ -13,6 +13,16 @@ pub struct PidFd {
     _charge: Charge,
 }
 
+/// Looks at the process, unless it has been reaped.
+fn with_node<T>(process: &Weak<Process>, look: impl FnOnce(&Node) -> T) -> Option<T> {
+    let process = process.upgrade()?;
+    TREE.lock().nodes.get(&process.id).filter(|node| Arc::ptr_eq(&node.process, &process)).map(look)
+}
+
+pub fn unreaped(process: &Weak<Process>) -> Result<Arc<Process>> {
+    with_node(process, |node| node.process.clone()).ok_or(NO_SUCH_PROCESS)
+}
+
 impl PidFd {
     pub(super) fn open(task: &Task, process: &Arc<Process>, flags: CreateFlags) -> Result<Arc<OpenFile>> {
         let (ended, _charge) = (process.ended.call_once(Arc::default).clone(), task.charge(PROCESS_SIZE)?);
@@ -23,18 +33,12 @@ impl PidFd {
         file.downcast().ok_or(EBADF.because("the descriptor is not a pidfd"))
     }
 
-    /// Looks at the process, unless it has been reaped.
-    fn with_node<T>(&self, look: impl FnOnce(&Node) -> T) -> Option<T> {
-        let process = self.process.upgrade()?;
-        TREE.lock().nodes.get(&process.id).filter(|node| Arc::ptr_eq(&node.process, &process)).map(look)
-    }
-
     pub fn process(&self) -> Result<Arc<Process>> {
-        self.with_node(|node| node.process.clone()).ok_or(NO_SUCH_PROCESS)
+        unreaped(&self.process)
     }
 
     fn has_ended(&self) -> bool {
-        self.with_node(Node::has_ended).unwrap_or(true)
+        with_node(&self.process, Node::has_ended).unwrap_or(true)
     }
 }
 

@@ -89,6 +89,7 @@ pub struct Layout {
     pub pointer: u64,
     pub args: Range<u64>,
     pub env: Range<u64>,
+    pub auxiliary: Range<u64>,
 }
 
 /// Writes the stack that Linux would give `program`, which was started as `path`.
@@ -139,5 +140,11 @@ pub fn build(
     memory.write(random_at, &top.concat()).map_err(overflow)?;
     memory.write(copy_at, &headers.copy).map_err(overflow)?;
     memory.write(pointer, bytemuck::cast_slice(&words)).map_err(overflow)?;
-    Ok(Layout { pointer, args: args_at..env_at, env: env_at..path_at })
+    let end = pointer + size_of_val(&words[..]) as u64;
+    Ok(Layout {
+        pointer,
+        args: args_at..env_at,
+        env: env_at..path_at,
+        auxiliary: end - 16 * auxiliary.len() as u64..end,
+    })
 }

@@ -9,6 +9,7 @@ use occlum_platform::{Context, fiber};
 use super::Process;
 use super::credentials::FileIds;
 use super::scheduling::Scheduling;
+use super::usage::Transfers;
 use crate::account::Charge;
 use crate::mm::AddressSpace;
 use crate::prelude::*;
@@ -28,6 +29,7 @@ pub struct Thread {
     pub name: SpinLock<[u8; 16]>,
     pub scheduling: SpinLock<Scheduling>,
     pub(super) file_ids: FileIds,
+    pub transfers: Transfers,
 }
 
 impl Thread {
@@ -40,6 +42,7 @@ impl Thread {
             name,
             scheduling: SpinLock::default(),
             file_ids: FileIds::new(),
+            transfers: Transfers::default(),
         })
     }
 

@@ -1,8 +1,11 @@
-//! The CPU time and memory that processes have used. Time in the LibOS counts as the SIP's own.
+//! The CPU time, memory and I/O that processes have used. Time in the LibOS counts as the SIP's own.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{RUSAGE_CHILDREN, RUSAGE_SELF, RUSAGE_THREAD};
 
-use super::Process;
+use super::{Process, Thread};
 use crate::prelude::*;
 use crate::time::{self, Timeval};
 
@@ -13,6 +16,29 @@ pub const CLOCK_TICK: u64 = 10_000_000;
 pub struct Usage {
     pub cpu_time: u64,
     pub peak_memory: u64,
+    /// The bytes read and written, and the numbers of reads and writes.
+    pub transfers: [u64; 4],
+}
+
+/// A thread's own [`Usage::transfers`]. Only that thread changes them.
+#[derive(Default)]
+pub struct Transfers([AtomicU64; 4]);
+
+impl Transfers {
+    #[inline]
+    pub fn count(&self, is_write: bool, bytes: usize) {
+        for (index, amount) in [(0, bytes as u64), (2, 1)] {
+            let counter = &self.0[index + usize::from(is_write)];
+            counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+        }
+    }
+}
+
+impl Thread {
+    pub fn usage(&self) -> Usage {
+        let transfers = self.transfers.0.each_ref().map(|counter| counter.load(Relaxed));
+        Usage { cpu_time: self.strand.cpu_time(), peak_memory: 0, transfers }
+    }
 }
 
 impl Usage {
@@ -23,6 +49,7 @@ impl Usage {
     pub(super) fn add(&mut self, other: Self) {
         self.cpu_time = (self.cpu_time + other.cpu_time).min(time::MAX);
         self.note_memory(other.peak_memory);
+        self.transfers.iter_mut().zip(other.transfers).for_each(|(sum, more)| *sum = sum.wrapping_add(more));
     }
 }
 
@@ -49,7 +76,7 @@ impl Process {
     fn usage(&self) -> Usage {
         let state = self.state.lock();
         let mut usage = state.past_usage;
-        state.threads.iter().for_each(|thread| usage.add(Usage { cpu_time: thread.strand.cpu_time(), peak_memory: 0 }));
+        state.threads.iter().for_each(|thread| usage.add(thread.usage()));
         usage
     }
 
@@ -69,7 +96,7 @@ impl Process {
         self.state.lock().children_usage
     }
 
-    pub(super) fn total_usage(&self) -> Usage {
+    pub fn total_usage(&self) -> Usage {
         let mut usage = self.usage();
         usage.add(self.children_usage());
         usage

@@ -4,7 +4,7 @@ use linux_raw_sys::general::SI_TKILL;
 
 use super::{Info, RawInfo, Signal};
 use crate::prelude::*;
-use crate::process::pidfd::PidFd;
+use crate::process::pidfd::{self, PidFd};
 use crate::process::{self, Credentials, Process, Recipients, Thread};
 use crate::vfs::Fd;
 
@@ -118,7 +118,11 @@ pub fn sys_pidfd_send_signal(task: &Task, pidfd: Fd, number: i32, info: UserPtr<
     if flags != 0 {
         return Err(EINVAL.because("unknown flags"));
     }
-    let process = PidFd::of(&*task.files().get(pidfd)?)?.process()?;
+    let file = task.files().get(pidfd)?;
+    let process = match file.process_of_directory() {
+        Some(process) => pidfd::unreaped(process)?,
+        None => PidFd::of(&file)?.process()?,
+    };
     if info.is_null() {
         return send(task, &process, None, number, |signal| Info::from_process(signal, &task.process));
     }

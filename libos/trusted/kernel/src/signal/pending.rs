@@ -4,6 +4,8 @@ use alloc::collections::{BTreeMap, VecDeque};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use linux_raw_sys::general::{SI_QUEUE, SI_TKILL};
+
 use super::{Info, Signal, SignalSet};
 use crate::account::{Account, Charge};
 use crate::prelude::*;
@@ -49,9 +51,13 @@ impl Queue {
         SignalSet(self.set.load(SeqCst))
     }
 
-    /// Adds a signal, or merges it with one that is there. The first of each kind is never refused. Further real-time
-    /// ones need `room`: the most signals that may be queued, and who pays for them.
+    /// Adds a signal, or merges it with one that is there. The first of each kind is refused only to a program, and
+    /// only if none may be queued. Further real-time ones need `room`: the most signals that may be queued, and who
+    /// pays for them.
     pub fn push(&self, info: Info, room: Option<(u64, &Arc<Account>)>) -> Result<()> {
+        if matches!((room, info.code), (Some((0, _)), SI_QUEUE | SI_TKILL)) {
+            return Err(EAGAIN.because("RLIMIT_SIGPENDING is zero"));
+        }
         let mut infos = self.infos.lock();
         let timer = info.timer().map(|(id, overruns)| ((info.signal.number(), id), overruns));
         if self.set().contains(info.signal) {

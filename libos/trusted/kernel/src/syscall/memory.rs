@@ -77,12 +77,22 @@ fn kind_to_map(task: &Task, rights: Rights, flags: MapFlags, fd: i32, offset: u6
     let shared = match flags.bits() & linux::MAP_TYPE {
         linux::MAP_PRIVATE => false,
         linux::MAP_SHARED => true,
-        linux::MAP_SHARED_VALIDATE if !flags.intersects(MapFlags::MAP_ANONYMOUS | MapFlags::MAP_SYNC) => true,
+        linux::MAP_SHARED_VALIDATE if !flags.contains(MapFlags::MAP_ANONYMOUS) => {
+            let harmless = linux::MAP_DENYWRITE | linux::MAP_EXECUTABLE | linux::MAP_NONBLOCK | linux::MAP_32BIT;
+            if flags.bits() & !((MapFlags::all() - MapFlags::MAP_SYNC).bits() | harmless) != 0 {
+                return Err(EOPNOTSUPP.because("the file does not support those flags"));
+            }
+            true
+        }
         _ => return Err(EINVAL.because("the mapping is neither private nor shared")),
     };
-    let anonymous = || if shared { Kind::SharedAnonymous(View::anonymous()) } else { Kind::Anonymous };
+    let anonymous = |may_write| match (shared, may_write) {
+        (false, _) => Kind::Anonymous,
+        (true, true) => Kind::SharedAnonymous(View::anonymous()),
+        (true, false) => Kind::SharedAnonymous(View::anonymous().read_only()),
+    };
     if flags.contains(MapFlags::MAP_ANONYMOUS) {
-        return Ok(anonymous());
+        return Ok(anonymous(true));
     }
     let file = vfs::backing_for_mmap(task, fd)?;
     let may_write = file.writable.is_ok() || !shared;
@@ -92,7 +102,9 @@ fn kind_to_map(task: &Task, rights: Rights, flags: MapFlags, fd: i32, offset: u6
     if offset > i64::MAX as u64 - WINDOW_SIZE {
         return Err(EOVERFLOW.because("the offset is too large"));
     }
-    Ok(file.backing.map_or_else(anonymous, |backing| Kind::File(View::new(backing, offset, shared, may_write))))
+    Ok(file
+        .backing
+        .map_or_else(|| anonymous(may_write), |backing| Kind::File(View::new(backing, offset, shared, may_write))))
 }
 
 pub fn sys_mmap(
@@ -105,11 +117,11 @@ pub fn sys_mmap(
     offset: u64,
 ) -> Result<usize> {
     let rights = protection.rights()?;
-    let region = Region::new(rights, kind_to_map(task, rights, flags, fd, offset)?)
-        .locked_if(flags.contains(MapFlags::MAP_LOCKED));
-    if length == 0 || !offset.is_multiple_of(PAGE) {
+    let kind = kind_to_map(task, rights, flags, fd, offset);
+    if (length == 0 || !offset.is_multiple_of(PAGE)) && !kind.as_ref().is_err_and(|error| error.errno == EBADF) {
         return Err(EINVAL.because("the length is zero, or the offset is not a multiple of the page size"));
     }
+    let region = Region::new(rights, kind?).locked_if(flags.contains(MapFlags::MAP_LOCKED));
     if flags.contains(MapFlags::MAP_HUGETLB) {
         return Err(ENOMEM.because("an enclave has no huge pages"));
     }
@@ -189,9 +201,28 @@ pub fn sys_mremap(
     task.memory().remap(old, size_of_pages(length)?, destination, &task.memory_limits()).map(|address| address as usize)
 }
 
+pub fn sys_remap_file_pages(
+    task: &Task,
+    address: Hex,
+    length: u64,
+    protection: u64,
+    page: u64,
+    _flags: Hex,
+) -> Result<usize> {
+    let range = pages_at(page_down(address.0), page_down(length)).ok().filter(|range| !range.is_empty());
+    let offset = page.checked_mul(PAGE).filter(|&offset| offset <= i64::MAX as u64 - WINDOW_SIZE);
+    let (Some(range), Some(offset), 0) = (range, offset, protection) else {
+        return Err(EINVAL.because("the range is empty or too far out, or rights are given"));
+    };
+    task.memory().show_offset(range, offset, &task.memory_limits()).and(Ok(0))
+}
+
 pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Result<usize> {
     let range = pages_at(address.0, length).map_err(|error| EINVAL.because(error.reason))?;
     let advice = match advice {
+        linux::MADV_REMOVE => return task.memory().remove_backing(range).and(Ok(0)),
+        linux::MADV_POPULATE_READ => return task.memory().prefault(range, Rights::READ).and(Ok(0)),
+        linux::MADV_POPULATE_WRITE => return task.memory().prefault(range, Rights::WRITE).and(Ok(0)),
         linux::MADV_DONTNEED => Advice::DontNeed,
         linux::MADV_FREE => Advice::Free,
         linux::MADV_DONTFORK => Advice::DontFork,
@@ -199,10 +230,10 @@ pub fn sys_madvise(task: &Task, address: Hex, length: u64, advice: u32) -> Resul
         linux::MADV_WIPEONFORK => Advice::WipeOnFork,
         linux::MADV_KEEPONFORK => Advice::KeepOnFork,
         linux::MADV_NORMAL..=linux::MADV_WILLNEED
-        | linux::MADV_MERGEABLE..=linux::MADV_DODUMP
+        | linux::MADV_HUGEPAGE..=linux::MADV_DODUMP
         | linux::MADV_COLD
         | linux::MADV_PAGEOUT => Advice::Hint,
-        _ => return Err(EINVAL.because("unknown advice")),
+        _ => return Err(EINVAL.because("unknown advice, or advice about merging pages")),
     };
     task.memory().advise(range, advice, &task.process.account).map(|()| 0)
 }
@@ -213,6 +244,9 @@ pub fn sys_msync(task: &Task, address: Hex, length: u64, flags: u32) -> Result<u
         return Err(EINVAL.because("unknown or contradictory flags"));
     }
     let range = pages_at(address.0, length)?;
+    if flags & linux::MS_INVALIDATE != 0 && !range.is_empty() && task.memory().has_locked(range.clone()) {
+        return Err(EBUSY.because("part of the range is locked"));
+    }
     if range.is_empty() { Ok(0) } else { task.memory().sync(range, flags & linux::MS_SYNC != 0).map(|()| 0) }
 }
 

@@ -60,7 +60,7 @@ table! {
     wait4 => process::wait::sys_wait4;
     waitid => process::wait::sys_waitid;
     pidfd_open => process::pidfd::sys_pidfd_open;
-    pidfd_send_signal => signal::kill::sys_pidfd_send_signal, partial "A directory of `/proc` does not stand for a pidfd.";
+    pidfd_send_signal => signal::kill::sys_pidfd_send_signal;
     pidfd_getfd => process::pidfd::sys_pidfd_getfd, partial "Needs the other process's [consent](processes.md#other-processes).";
     kcmp => process::peers::sys_kcmp, partial "Needs the same consent as `pidfd_getfd`, and gives no order.";
     process_vm_readv => process::peers::sys_process_vm_readv, partial "Only within the caller's own SIP.";
@@ -76,9 +76,10 @@ table! {
     getsid => process::ids::sys_getsid;
     setsid => process::ids::sys_setsid;
     set_tid_address => process::control::sys_set_tid_address;
-    arch_prctl => process::control::sys_arch_prctl, partial "Only FS: GS holds the window's base.";
+    arch_prctl => process::control::sys_arch_prctl, partial "Only FS: GS holds the window's base. `cpuid` cannot be turned off.";
     prctl => process::control::sys_prctl, partial "Names, capabilities, the parent-death signal, subreapers, dumpability, `PR_SET_PTRACER`, `no_new_privs` and timer slack.";
     futex => process::futex::sys_futex, partial "No requeueing onto a futex with priority inheritance.";
+    futex_waitv => process::futex::sys_futex_waitv;
     set_robust_list => process::robust::sys_set_robust_list;
     get_robust_list => process::robust::sys_get_robust_list, partial "Only for the calling thread.";
 
@@ -130,7 +131,8 @@ table! {
     munmap => memory::sys_munmap;
     mprotect => memory::sys_mprotect, partial "Never executable, and not on code.";
     mremap => memory::sys_mremap, partial "No `MREMAP_DONTUNMAP`.";
-    madvise => memory::sys_madvise, partial "No `MADV_REMOVE` or `MADV_POPULATE_*`.";
+    remap_file_pages => memory::sys_remap_file_pages, partial "Only on the mapping of a file.";
+    madvise => memory::sys_madvise, partial "Mere hints are ignored. No merging, guard regions or `MADV_COLLAPSE`.";
     msync => memory::sys_msync;
     mincore => memory::sys_mincore;
     mlock => locking::sys_mlock;
@@ -162,6 +164,8 @@ table! {
     clock_gettime => time::sys_clock_gettime;
     clock_getres => time::sys_clock_getres;
     gettimeofday => time::sys_gettimeofday;
+    clock_settime => time::sys_clock_settime, partial "Always refused: the clock is the host's.";
+    settimeofday => time::sys_settimeofday, partial "As `clock_settime`.";
     time => time::sys_time;
     nanosleep => time::sys_nanosleep;
     clock_nanosleep => time::sys_clock_nanosleep;
@@ -193,7 +197,7 @@ table! {
     dup => vfs::syscalls::sys_dup;
     dup2 => vfs::syscalls::sys_dup2;
     dup3 => vfs::syscalls::sys_dup3;
-    fcntl => vfs::syscalls::sys_fcntl, partial "No leases or `F_NOTIFY`.";
+    fcntl => vfs::syscalls::sys_fcntl, partial "`F_NOTIFY` lasts until the description's last `close`. `exec` breaks no lease.";
     ioctl => vfs::syscalls::sys_ioctl, partial "The generic requests, and those of terminals and sockets.";
     flock => vfs::syscalls::sys_flock;
     read => vfs::syscalls::sys_read;
@@ -223,6 +227,8 @@ table! {
     readlinkat => vfs::syscalls::sys_readlinkat;
     statfs => vfs::syscalls::sys_statfs;
     fstatfs => vfs::syscalls::sys_fstatfs;
+    ustat => vfs::syscalls::sys_ustat;
+    sysfs => vfs::syscalls::sys_sysfs;
     mkdir => vfs::syscalls::sys_mkdir;
     mkdirat => vfs::syscalls::sys_mkdirat;
     mknod => vfs::syscalls::sys_mknod;
@@ -269,22 +275,22 @@ table! {
     inotify_init1 => vfs::syscalls::sys_inotify_init1;
     inotify_add_watch => vfs::syscalls::sys_inotify_add_watch, partial "Changes that the host makes to a `hostfs` mount are not reported.";
     inotify_rm_watch => vfs::syscalls::sys_inotify_rm_watch;
-    getxattr => vfs::syscalls::sys_getxattr, partial "Only in a `tmpfs`.";
-    lgetxattr => vfs::syscalls::sys_lgetxattr, partial "Only in a `tmpfs`.";
-    fgetxattr => vfs::syscalls::sys_fgetxattr, partial "Only in a `tmpfs`.";
-    getxattrat => vfs::syscalls::sys_getxattrat, partial "Only in a `tmpfs`.";
-    setxattr => vfs::syscalls::sys_setxattr, partial "Only in a `tmpfs`.";
-    lsetxattr => vfs::syscalls::sys_lsetxattr, partial "Only in a `tmpfs`.";
-    fsetxattr => vfs::syscalls::sys_fsetxattr, partial "Only in a `tmpfs`.";
-    setxattrat => vfs::syscalls::sys_setxattrat, partial "Only in a `tmpfs`.";
-    listxattr => vfs::syscalls::sys_listxattr, partial "Only in a `tmpfs`.";
-    llistxattr => vfs::syscalls::sys_llistxattr, partial "Only in a `tmpfs`.";
-    flistxattr => vfs::syscalls::sys_flistxattr, partial "Only in a `tmpfs`.";
-    listxattrat => vfs::syscalls::sys_listxattrat, partial "Only in a `tmpfs`.";
-    removexattr => vfs::syscalls::sys_removexattr, partial "Only in a `tmpfs`.";
-    lremovexattr => vfs::syscalls::sys_lremovexattr, partial "Only in a `tmpfs`.";
-    fremovexattr => vfs::syscalls::sys_fremovexattr, partial "Only in a `tmpfs`.";
-    removexattrat => vfs::syscalls::sys_removexattrat, partial "Only in a `tmpfs`.";
+    getxattr => vfs::syscalls::sys_getxattr, partial "Not on a `hostfs` mount.";
+    lgetxattr => vfs::syscalls::sys_lgetxattr, partial "Not on a `hostfs` mount.";
+    fgetxattr => vfs::syscalls::sys_fgetxattr, partial "Not on a `hostfs` mount.";
+    getxattrat => vfs::syscalls::sys_getxattrat, partial "Not on a `hostfs` mount.";
+    setxattr => vfs::syscalls::sys_setxattr, partial "Not on a `hostfs` mount.";
+    lsetxattr => vfs::syscalls::sys_lsetxattr, partial "Not on a `hostfs` mount.";
+    fsetxattr => vfs::syscalls::sys_fsetxattr, partial "Not on a `hostfs` mount.";
+    setxattrat => vfs::syscalls::sys_setxattrat, partial "Not on a `hostfs` mount.";
+    listxattr => vfs::syscalls::sys_listxattr, partial "Not on a `hostfs` mount.";
+    llistxattr => vfs::syscalls::sys_llistxattr, partial "Not on a `hostfs` mount.";
+    flistxattr => vfs::syscalls::sys_flistxattr, partial "Not on a `hostfs` mount.";
+    listxattrat => vfs::syscalls::sys_listxattrat, partial "Not on a `hostfs` mount.";
+    removexattr => vfs::syscalls::sys_removexattr, partial "Not on a `hostfs` mount.";
+    lremovexattr => vfs::syscalls::sys_lremovexattr, partial "Not on a `hostfs` mount.";
+    fremovexattr => vfs::syscalls::sys_fremovexattr, partial "Not on a `hostfs` mount.";
+    removexattrat => vfs::syscalls::sys_removexattrat, partial "Not on a `hostfs` mount.";
 
     // Pipes, waiting and events
     pipe => ipc::pipe::sys_pipe;

@@ -6,6 +6,8 @@ use crate::prelude::*;
 use crate::process::Clock;
 use crate::time::{MAX, SECOND, Timespec, Timeval};
 
+const UNSETTABLE: Error = EPERM.because("the clock is the host's, and cannot be set");
+
 pub fn sys_clock_gettime(task: &Task, clock: i32, time: UserPtr<Timespec>) -> Result<usize> {
     time.write(task, &Timespec::from_nanoseconds(Clock::from_id(task, clock)?.now())).map(|()| 0)
 }
@@ -18,6 +20,21 @@ pub fn sys_clock_getres(task: &Task, clock: i32, resolution: UserPtr<Timespec>) 
 pub fn sys_gettimeofday(task: &Task, time: UserPtr<Timeval>, zone: UserPtr<[i32; 2]>) -> Result<usize> {
     time.write_optional(task, &Timeval::from_nanoseconds(crate::time::realtime()))?;
     zone.write_optional(task, &[0, 0]).map(|()| 0)
+}
+
+pub fn sys_clock_settime(task: &Task, clock: i32, time: UserPtr<Timespec>) -> Result<usize> {
+    // As on Linux, a CPU clock that is named by its process or thread is refused rather than unknown.
+    if clock != CLOCK_REALTIME as i32 && (clock >= 0 || Clock::from_id(task, clock).is_err()) {
+        return Err(EINVAL.because("no such clock can ever be set"));
+    }
+    time.read(task)?.to_nanoseconds().and(Err(UNSETTABLE))
+}
+
+pub fn sys_settimeofday(task: &Task, time: UserPtr<[i64; 2]>, zone: UserPtr<[i32; 2]>) -> Result<usize> {
+    match (time.read_optional(task)?, zone.read_optional(task)?) {
+        (Some([..0, _] | [_, ..0 | 1_000_000..]), _) => Err(EINVAL.because("that is not a time")),
+        _ => Err(UNSETTABLE),
+    }
 }
 
 pub fn sys_time(task: &Task, time: UserPtr<u64>) -> Result<usize> {
@@ -56,7 +73,7 @@ pub fn sys_clock_nanosleep(
 ) -> Result<usize> {
     let clock = Clock::from_id(task, id)?;
     match clock {
-        _ if id as u32 == CLOCK_THREAD_CPUTIME_ID => Err(EINVAL.because("a sleeping thread uses no CPU time")),
+        _ if id as u32 == CLOCK_THREAD_CPUTIME_ID => Err(EOPNOTSUPP.because("a sleeping thread uses no CPU time")),
         _ if flags & TIMER_ABSTIME != 0 => sleep_until(task, &clock, time.read(task)?.to_nanoseconds()?),
         Clock::Realtime => sys_nanosleep(task, time, left),
         _ => sleep_for(task, &clock, time, left),
@@ -94,7 +111,7 @@ pub fn sys_clock_adjtime(task: &Task, clock: i32, place: UserPtr<Discipline>) ->
         return Clock::from_id(task, clock).and(Err(EOPNOTSUPP.because("only the real-time clock has a discipline")));
     }
     if ![0, ADJ_OFFSET_SS_READ].contains(&(modes as u32)) {
-        return Err(EPERM.because("the clock cannot be set"));
+        return Err(UNSETTABLE);
     }
     let discipline = Discipline {
         modes,

@@ -135,6 +135,12 @@ impl Terminal {
                 self.await_foreground(task, Signal::TTOU)?;
                 self.device.change_settings(request, UserPtr::new(argument).read(task)?)
             }
+            ioctl::TCGETA => UserPtr::new(argument).write(task, &self.device.settings()?.to_termio()),
+            ioctl::TCSETA | ioctl::TCSETAW | ioctl::TCSETAF => {
+                self.await_foreground(task, Signal::TTOU)?;
+                let new = self.device.settings()?.with_termio(UserPtr::new(argument).read(task)?);
+                self.device.change_settings(request - ioctl::TCSETA + ioctl::TCSETS, new)
+            }
             ioctl::TIOCGWINSZ => UserPtr::new(argument).write(task, &self.device.window_size()?),
             ioctl::TIOCSWINSZ => self.device.resize(UserPtr::new(argument).read(task)?),
             ioctl::TIOCGPGRP => UserPtr::new(argument).write(task, &self.foreground().id),

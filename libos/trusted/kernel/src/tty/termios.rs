@@ -15,6 +15,16 @@ pub struct Termios {
     characters: [u8; 19],
 }
 
+/// The older `struct termio`, which has the low half of each set of flags, and the first characters.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Termio {
+    flags: [u16; 4],
+    discipline: u8,
+    characters: [u8; 8],
+    padding: u8,
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct WindowSize([u16; 4]);
@@ -60,6 +70,22 @@ impl Termios {
     /// Whether `byte` is a later part of a UTF-8 character, and so takes no column of its own.
     pub fn continues_character(&self, byte: u8) -> bool {
         self.input(linux::IUTF8) && byte & 0xC0 == 0x80
+    }
+
+    pub fn to_termio(self) -> Termio {
+        let flags = [self.input, self.output, self.control, self.local].map(|flags| flags as u16);
+        let characters = core::array::from_fn(|index| self.characters[index]);
+        Termio { flags, discipline: self.discipline, characters, padding: 0 }
+    }
+
+    pub fn with_termio(mut self, new: Termio) -> Self {
+        for (flags, low) in
+            [&mut self.input, &mut self.output, &mut self.control, &mut self.local].into_iter().zip(new.flags)
+        {
+            *flags = *flags & !0xFFFF | u32::from(low);
+        }
+        self.characters[..new.characters.len()].copy_from_slice(&new.characters);
+        Self { discipline: new.discipline, ..self }
     }
 
     /// A pseudo-terminal always carries 8 bits without parity.

@@ -123,7 +123,7 @@ impl Inode {
         }
     }
 
-    fn check_unsealed(&self) -> Result<()> {
+    pub(super) fn check_unsealed(&self) -> Result<()> {
         if self.seals.load(Relaxed) & WRITE_SEALS == 0 { Ok(()) } else { Err(EPERM.because("the file is sealed")) }
     }
 }

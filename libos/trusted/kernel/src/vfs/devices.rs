@@ -43,6 +43,9 @@ const MEMORY_DEVICES: [(&str, MemoryDevice); 5] = [
     ("urandom", MemoryDevice::Urandom),
 ];
 
+/// The size of the key from which random bytes come.
+pub const ENTROPY_BITS: u32 = 256;
+
 impl File for MemoryDevice {
     fn read(&self, _io: &Io, sink: &mut dyn Sink) -> Result<usize> {
         match self {
@@ -58,6 +61,15 @@ impl File for MemoryDevice {
     /// What is written to the random devices is dropped too: their generator is keyed by the CPU alone.
     fn write(&self, _io: &Io, source: &mut dyn Source) -> Result<usize> {
         if *self == Self::Full { Err(ENOSPC.because("/dev/full is always full")) } else { Ok(source.remaining()) }
+    }
+
+    fn ioctl(&self, task: &Task, request: u32, argument: u64) -> Result<usize> {
+        match (self, request) {
+            (Self::Random | Self::Urandom, linux_raw_sys::ioctl::RNDGETENTCNT) => {
+                UserPtr::new(argument).write(task, &ENTROPY_BITS).and(Ok(0))
+            }
+            _ => Err(ENOTTY.because("the device has no such request")),
+        }
     }
 
     fn is_seekable(&self) -> bool {

@@ -6,9 +6,11 @@ use super::bounce::Bounce;
 use super::inotify::{self, Mask};
 use super::mount::Medium;
 use super::special::proc;
-use super::{Entry, File, Io, Whence};
+use super::{Entry, File, Io, OpenFile, Whence};
+use crate::account::Charge;
 use crate::arg::Sink;
 use crate::prelude::*;
+use crate::process::Process;
 
 /// The bytes of an entry's inode number, offset and length.
 const HEADER_SIZE: usize = 18;
@@ -25,11 +27,22 @@ pub(super) enum Layout {
 pub(super) struct Directory {
     entry: Arc<Entry>,
     cookie: Mutex<u64>,
+    /// The one that had the id when this was opened as `/proc/PID`, and the charge for the allocation that this keeps.
+    process: Option<(Weak<Process>, Charge)>,
+}
+
+impl OpenFile {
+    pub fn process_of_directory(&self) -> Option<&Weak<Process>> {
+        self.downcast::<Directory>()?.process.as_ref().map(|(process, _)| process)
+    }
 }
 
 impl Directory {
-    pub fn new(entry: Arc<Entry>) -> Self {
-        Self { entry, cookie: Mutex::new(0) }
+    pub fn new(task: &Task, entry: Arc<Entry>) -> Self {
+        let process = (entry.mount().medium == Medium::Proc).then(|| proc().process_of(entry.inode.ino)).flatten();
+        let process =
+            process.map(|process| (Arc::downgrade(&process), task.process.account.record(size_of::<Process>())));
+        Self { entry, cookie: Mutex::new(0), process }
     }
 
     /// Gives `sink` as many of the next entries as fit, as `getdents64` does.

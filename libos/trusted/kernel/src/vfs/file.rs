@@ -12,7 +12,7 @@ use spin::Once;
 use super::inotify::{self, Mask};
 use super::mount::Mount;
 use super::owner::Ownership;
-use super::{Entry, Metadata, locks};
+use super::{Entry, Metadata, lease, locks};
 use crate::account::{Account, Charge};
 use crate::arg::{Sink, Source, flags};
 use crate::prelude::*;
@@ -157,7 +157,7 @@ pub trait File: Any + Send + Sync {
         Err(ENOTTY.because("this kind of file has no such request"))
     }
 
-    /// Any command that is not about descriptors, status flags, the owner or locks.
+    /// Any command that is not about descriptors, status flags, the owner, locks or leases.
     fn fcntl(&self, _task: &Task, _command: u32, _argument: u64) -> Result<usize> {
         Err(EINVAL.because("this kind of file has no such command"))
     }
@@ -273,6 +273,11 @@ impl OpenFile {
         let _ = self.flags.fetch_update(Relaxed, Relaxed, |old| Some(old & !mask.bits() | (flags & mask).bits()));
     }
 
+    /// Whether it is neither a directory, nor a counter, a timer or another source of events.
+    pub fn holds_bytes(&self) -> bool {
+        self.entry().map_or_else(|| !self.file.name().starts_with(b"anon_inode:"), |entry| !entry.inode.is_dir())
+    }
+
     pub fn io<'a>(&self, task: &'a Task) -> Io<'a> {
         Io { task, flags: self.flags(), offset: None }
     }
@@ -281,6 +286,7 @@ impl OpenFile {
         self.check_readable()?;
         let result = self.file.read(io, sink);
         self.after_io(io.task, false);
+        io.task.thread.transfers.count(false, result.unwrap_or(0));
         let count = result?;
         self.report(count, Mask::IN_ACCESS);
         Ok(count)
@@ -290,6 +296,7 @@ impl OpenFile {
         self.check_writable()?;
         let result = self.file.write(io, source);
         self.after_sending(io.task, result, source);
+        io.task.thread.transfers.count(true, result.unwrap_or(0));
         let count = result?;
         self.report(count, Mask::IN_MODIFY);
         Ok(count)
@@ -333,6 +340,7 @@ impl Drop for OpenFile {
         }
         if self.ownership.is_completed() {
             self.stop_signalling();
+            lease::release(self);
         }
         locks::description_closed(self);
         if let Some(entry) = self.entry().filter(|_| !self.flags().contains(OpenFlags::O_PATH)) {

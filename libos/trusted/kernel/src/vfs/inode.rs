@@ -11,7 +11,7 @@ use occlum_fs::{Attr, CacheView, Ino, Kind};
 use spin::Once;
 
 use super::mount::{Locked, Medium, Mount};
-use super::{Metadata, inotify, xattr};
+use super::{Metadata, inotify};
 use crate::mm::MemoryObject;
 use crate::prelude::*;
 
@@ -28,6 +28,8 @@ pub struct Inode {
     version: AtomicU64,
     /// How many descriptions can write it or, if negative, how many programs run from it.
     writers: AtomicI64,
+    /// How many descriptions have it open as a regular file.
+    pub(super) openers: AtomicU32,
     pinned: AtomicBool,
     /// It has no name left, so it ends with this `Inode`.
     pub(super) nameless: AtomicBool,
@@ -51,6 +53,7 @@ impl Inode {
             attr: SpinLock::new((!mount.medium.is_volatile()).then_some(*attr)),
             version: AtomicU64::new(0),
             writers: AtomicI64::new(0),
+            openers: AtomicU32::new(0),
             pinned: AtomicBool::new(false),
             nameless: AtomicBool::new(false),
             linkable: AtomicBool::new(false),
@@ -139,6 +142,10 @@ impl Inode {
         attachment.downcast().expect("a file's kind never changes")
     }
 
+    pub(super) fn has_writers(&self) -> bool {
+        self.writers.load(SeqCst) > 0
+    }
+
     /// Counts a writer, unless a program runs from the file.
     pub(super) fn claim_for_writing(self: &Arc<Self>) -> Result<Claim> {
         self.claim(1).ok_or(ETXTBSY.because("a program is running from the file"))
@@ -159,7 +166,6 @@ impl Drop for Inode {
     fn drop(&mut self) {
         if *self.nameless.get_mut() {
             inotify::file_deleted(self.id());
-            xattr::file_deleted(self);
         }
         self.mount.forget(self.ino, *self.pinned.get_mut());
     }

@@ -1,5 +1,6 @@
 //! Files behind `mmap`.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use occlum_abi::PAGE;
@@ -76,6 +77,14 @@ impl Backing for MappedFile {
 
     fn sync(&self) -> Result<()> {
         self.entry.mount().sync_file(self.entry.inode.ino)
+    }
+
+    fn punch(&self, offsets: Range<u64>) -> Result<()> {
+        let (inode, length) = (&self.entry.inode, offsets.end - offsets.start);
+        let _writing = inode.writing.lock();
+        inode.check_unsealed()?;
+        let punch = || inode.change(|fs| fs.fallocate(inode.ino, offsets.start, length, Fallocate::PunchHole));
+        inode.object.discard(offsets.clone(), punch)
     }
 
     fn is_durable(&self) -> bool {

@@ -20,6 +20,7 @@ mod host_links;
 pub mod host_quota;
 mod inode;
 pub mod inotify;
+pub mod lease;
 mod locks;
 mod mapping;
 mod memfd;
@@ -55,7 +56,7 @@ pub use inode::Inode;
 pub use mapping::backing_for_mmap;
 pub use metadata::{Metadata, device_number};
 pub use names::{create_socket_node, find_socket_node};
-pub use special::{Proc, register_fifos, register_proc};
+pub use special::{Proc, file_system_types, register_fifos, register_proc};
 pub use table::{DirFd, Fd, FileTable, MAX_DESCRIPTORS, descriptor_limit};
 
 /// The longest path, with its terminator.

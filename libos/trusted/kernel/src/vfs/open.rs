@@ -158,8 +158,8 @@ fn check_openable(task: &Task, who: &Identity, entry: &Entry, flags: OpenFlags) 
 pub(super) fn open_entry(task: &Task, entry: Arc<Entry>, flags: OpenFlags) -> Result<Arc<OpenFile>> {
     let file: Box<dyn File> = match entry.kind() {
         Kind::Regular if entry.mount().medium == Medium::Proc => proc().open_file(entry.inode.ino),
-        Kind::Regular => Box::new(RegularFile::open(&entry, flags)?),
-        Kind::Directory => Box::new(Directory::new(entry.clone())),
+        Kind::Regular => Box::new(RegularFile::open(task, &entry, flags)?),
+        Kind::Directory => Box::new(Directory::new(task, entry.clone())),
         Kind::Fifo => super::special::open_fifo(task, &entry.inode, flags)?,
         Kind::CharDevice => devices::open(task, &entry, flags)?,
         Kind::BlockDevice | Kind::Socket | Kind::Symlink => {

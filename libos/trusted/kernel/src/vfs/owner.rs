@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use linux_raw_sys::general as linux;
 use occlum_fs::Kind;
 
-use super::inotify::Inotify;
+use super::inotify::{DirectoryWatch, Inotify};
 use super::{Events, Fd, OpenFile, OpenFlags};
 use crate::arg::Source;
 use crate::prelude::*;
@@ -52,6 +52,16 @@ impl Owner {
         .unwrap_or(0)
     }
 
+    /// Tells the owner of `events` on the descriptor `fd`. `code` is a `POLL_*` value.
+    fn announce(&self, code: u32, events: u32, fd: i32) {
+        let chosen = self.signal.map(|signal| Info::about_file(signal, code, events, fd));
+        // Plain `SIGIO` also tells a program that its queue of signals has overflowed.
+        if chosen.is_none_or(|info| self.send(info).is_err()) {
+            // The owner may be gone, or beyond the sender's reach.
+            let _ = self.send(Info::from_kernel(Signal::IO));
+        }
+    }
+
     fn send(&self, info: Info) -> Result<()> {
         let check = |target: &Process| match self.sender.may_signal(&target.credentials()) {
             true => Ok(()),
@@ -71,6 +81,18 @@ impl Owner {
         process
             .upgrade()
             .map_or(Ok(()), |process| check(&process).and_then(|()| process.send_to(thread.as_deref(), info)))
+    }
+}
+
+/// Tells a description's owner that a lease is being broken, or that a directory has changed.
+#[derive(Clone)]
+pub(super) struct Messenger(Arc<SpinLock<Owner>>, Fd);
+
+impl Messenger {
+    /// It does not sleep.
+    pub fn send(&self) {
+        let owner = self.0.lock().clone();
+        owner.announce(linux::POLL_MSG, Events::READABLE.bits() | linux::POLLMSG, self.1.0);
     }
 }
 
@@ -101,12 +123,7 @@ impl Observer for Listener {
         }
         let owner = self.owner.lock().clone();
         let code = if self.is_for_output { linux::POLL_OUT } else { linux::POLL_IN };
-        let chosen = owner.signal.map(|signal| Info::about_file(signal, code, self.events().bits(), owner.fd));
-        // Plain `SIGIO` also tells a program that its queue of signals has overflowed.
-        if chosen.is_none_or(|info| owner.send(info).is_err()) {
-            // The owner may be gone, or beyond the sender's reach.
-            let _ = owner.send(Info::from_kernel(Signal::IO));
-        }
+        owner.announce(code, self.events().bits(), owner.fd);
     }
 }
 
@@ -128,10 +145,12 @@ pub(super) struct Ownership {
     owner: Arc<SpinLock<Owner>>,
     /// For input and for output, while `O_ASYNC` is set.
     listeners: Mutex<Option<[Arc<Listener>; 2]>>,
+    /// From its first `F_NOTIFY` on.
+    pub directory_watch: Mutex<Option<DirectoryWatch>>,
 }
 
 impl OpenFile {
-    fn ownership(&self) -> &Ownership {
+    pub(super) fn ownership(&self) -> &Ownership {
         self.ownership.call_once(|| {
             let ownership = Box::<Ownership>::default();
             if let Some(queue) = self.file().urgent_queue() {
@@ -156,6 +175,15 @@ impl OpenFile {
         let mut owner = self.ownership().owner.lock();
         (owner.recipient, owner.kind, owner.sender) = (recipient, kind, sender);
         Ok(())
+    }
+
+    /// The caller becomes the owner, unless there is one.
+    pub(super) fn messenger(&self, task: &Task, fd: Fd) -> Result<Messenger> {
+        let owner = self.ownership().owner.clone();
+        if matches!(owner.lock().recipient, Recipient::Nobody) {
+            self.set_owner(task, linux::F_OWNER_PID, task.process.id)?;
+        }
+        Ok(Messenger(owner, fd))
     }
 
     /// `F_SETOWN`, `F_SETSIG` and their relatives. A group is a negative id.
@@ -192,7 +220,7 @@ impl OpenFile {
 
     /// Sets `O_ASYNC` on a file that [can signal](Self::can_signal).
     pub(super) fn start_signalling(&self, task: &Task, fd: Fd) -> Result<()> {
-        let Ownership { owner, listeners } = self.ownership();
+        let Ownership { owner, listeners, .. } = self.ownership();
         let mut listeners = listeners.lock();
         if listeners.is_some() {
             return Ok(());

@@ -1,12 +1,14 @@
 //! An open regular file.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use linux_raw_sys::general::F_GET_SEALS;
 use linux_raw_sys::ioctl::FIONREAD;
 use occlum_fs::Seek;
 
 use super::file::add_offset;
 use super::inode::Claim;
-use super::{Entry, File, Io, OpenFlags, Whence, memfd};
+use super::{Entry, File, Io, OpenFlags, Whence, lease, memfd};
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
 
@@ -18,19 +20,29 @@ pub(super) struct RegularFile {
 }
 
 impl RegularFile {
-    pub fn open(entry: &Arc<Entry>, flags: OpenFlags) -> Result<Self> {
+    pub fn open(task: &Task, entry: &Arc<Entry>, flags: OpenFlags) -> Result<Self> {
         let changes = flags.is_writable() || flags.contains(OpenFlags::O_TRUNC);
         let claim = changes.then(|| entry.inode.claim_for_writing()).transpose()?;
-        Ok(Self { entry: entry.clone(), offset: Mutex::new(0), _writer: claim.filter(|_| flags.is_writable()) })
+        let mut file = Self::unclaimed(entry);
+        lease::make_way(task, &entry.inode, changes, !flags.contains(OpenFlags::O_NONBLOCK))?;
+        file._writer = claim.filter(|_| flags.is_writable());
+        Ok(file)
     }
 
     /// One that programs may run from while it is open for writing, as a `memfd` is.
     pub fn unclaimed(entry: &Arc<Entry>) -> Self {
+        entry.inode.openers.fetch_add(1, SeqCst);
         Self { entry: entry.clone(), offset: Mutex::new(0), _writer: None }
     }
 
     pub fn entry(&self) -> &Arc<Entry> {
         &self.entry
+    }
+}
+
+impl Drop for RegularFile {
+    fn drop(&mut self) {
+        self.entry.inode.openers.fetch_sub(1, SeqCst);
     }
 }
 

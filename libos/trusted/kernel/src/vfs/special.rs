@@ -7,6 +7,7 @@ use super::mount::{Medium, Mount};
 use super::walk::Link;
 use super::{File, Inode, OpenFlags};
 use crate::prelude::*;
+use crate::process::Process;
 
 type OpenFifo = fn(&Task, &Arc<Inode>, OpenFlags) -> Result<Box<dyn File>>;
 
@@ -16,6 +17,9 @@ pub trait Proc: Sync {
     fn check_access(&self, task: &Task, ino: Ino) -> Result<()>;
 
     fn open_file(&self, ino: Ino) -> Box<dyn File>;
+
+    /// The process whose top directory this is.
+    fn process_of(&self, ino: Ino) -> Option<Arc<Process>>;
 
     fn follow_link(&self, task: &Task, ino: Ino) -> Result<Link>;
 
@@ -49,4 +53,10 @@ impl Mount {
             medium => (medium.name(), medium.magic()),
         }
     }
+}
+
+pub fn file_system_types() -> [&'static str; 6] {
+    let [volume, memory, terminals, proc, host] =
+        [Medium::Volume, Medium::Memory, Medium::Terminals, Medium::Proc, Medium::Host].map(Medium::name);
+    [volume, memory, terminals, proc, host, "sysfs"]
 }

@@ -14,6 +14,7 @@ use occlum_fs::Ino;
 use self::node::{Content, Node};
 pub(super) use self::tree::ProcFs;
 use crate::prelude::*;
+use crate::process::Process;
 use crate::vfs::walk::{Link, Target};
 use crate::vfs::{Fd, File, Proc};
 
@@ -44,6 +45,11 @@ impl Proc for ProcFs {
 
     fn open_file(&self, ino: Ino) -> Box<dyn File> {
         text::open(ino)
+    }
+
+    fn process_of(&self, ino: Ino) -> Option<Arc<Process>> {
+        let node = Some(Node::from_ino(ino)).filter(|node| node.path() == node::PROCESS && !node.is_thread)?;
+        node.subject().ok().map(|subject| subject.process)
     }
 
     fn follow_link(&self, task: &Task, ino: Ino) -> Result<Link> {

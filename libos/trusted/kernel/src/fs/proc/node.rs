@@ -26,6 +26,8 @@ pub enum Content {
     System(fn(&Task) -> Result<Vec<u8>>),
     /// Text about a process or a thread.
     Process(fn(&Subject) -> Result<Vec<u8>>),
+    /// The same, and what a write of at most [`MAX_SETTING`] bytes does.
+    Setting(fn(&Subject) -> Result<Vec<u8>>, fn(&Task, &Subject, &[u8]) -> Result<()>),
     /// Text about a CPU, or about one of the reader's descriptors.
     Numbered(fn(&Task, i32) -> Result<Vec<u8>>),
     Fixed(&'static str),
@@ -36,18 +38,28 @@ pub enum Content {
     Descriptor,
 }
 
+pub const MAX_SETTING: usize = 15;
 pub const PROCESS: &str = "/PID";
 pub const THREADS: &str = "/PID/task";
 pub const DESCRIPTORS: &str = "/PID/fd";
 pub const DESCRIPTOR: &str = "/PID/fd/FD";
 pub const DESCRIPTIONS: &str = "/PID/fdinfo";
 pub const DESCRIPTION: &str = "/PID/fdinfo/FD";
-pub const NAME: &str = "/PID/comm";
 /// The root of /sys, which lies in no directory of /proc.
 pub const SYS: &str = "SYS";
 pub const CPUS: &str = "SYS/devices/system/cpu";
 pub const CPU: &str = "SYS/devices/system/cpu/cpuN";
-const PRIVATE: [&str; 6] = ["/PID/environ", "/PID/maps", DESCRIPTORS, DESCRIPTOR, DESCRIPTIONS, DESCRIPTION];
+const PRIVATE: [&str; 9] = [
+    "/PID/auxv",
+    "/PID/environ",
+    "/PID/io",
+    "/PID/maps",
+    "/PID/smaps",
+    DESCRIPTORS,
+    DESCRIPTOR,
+    DESCRIPTIONS,
+    DESCRIPTION,
+];
 
 /// The root comes first. A thread's directory has the same rows as its process's.
 const ROWS: &[(&str, Content)] = &[
@@ -75,6 +87,7 @@ const ROWS: &[(&str, Content)] = &[
     ("/sys/fs/inotify", Content::Directory),
     ("/sys/fs/inotify/max_queued_events", Content::System(|_| line(crate::vfs::inotify::MAX_EVENTS))),
     ("/sys/fs/inotify/max_user_instances", Content::System(|_| line(crate::vfs::inotify::MAX_INSTANCES))),
+    ("/sys/fs/lease-break-time", Content::System(|_| line(crate::vfs::lease::BREAK_TIME))),
     ("/sys/fs/mqueue", Content::Directory),
     ("/sys/fs/mqueue/msg_default", Content::System(|_| line(mqueue::USUAL_SHAPE[0]))),
     ("/sys/fs/mqueue/msg_max", Content::System(|_| line(mqueue::USUAL_SHAPE[0]))),
@@ -95,7 +108,7 @@ const ROWS: &[(&str, Content)] = &[
     ("/sys/kernel/pid_max", Content::System(|_| line(process::IDS_END))),
     ("/sys/kernel/random", Content::Directory),
     ("/sys/kernel/random/boot_id", Content::System(of_system::boot_id)),
-    ("/sys/kernel/random/entropy_avail", Content::Fixed("256\n")),
+    ("/sys/kernel/random/entropy_avail", Content::System(|_| line(crate::vfs::devices::ENTROPY_BITS))),
     ("/sys/kernel/random/uuid", Content::System(|_| line(of_system::uuid()))),
     ("/sys/kernel/sem", Content::System(of_system::semaphore_limits)),
     ("/sys/kernel/shmall", Content::System(|_| line(segments::max_total_pages()))),
@@ -121,9 +134,10 @@ const ROWS: &[(&str, Content)] = &[
     ("/version", Content::System(of_system::version)),
     ("/vmstat", Content::System(of_system::vmstat)),
     (PROCESS, Content::Directory),
+    ("/PID/auxv", Content::Process(of_process::auxv)),
     ("/PID/cgroup", Content::Fixed("0::/\n")),
     ("/PID/cmdline", Content::Process(of_process::cmdline)),
-    (NAME, Content::Process(of_process::comm)),
+    ("/PID/comm", Content::Setting(of_process::comm, of_process::set_comm)),
     ("/PID/cwd", Content::Place(|process| process.directories.current())),
     ("/PID/environ", Content::Process(of_process::environ)),
     ("/PID/exe", Content::Place(|process| Ok(process.executable().ok_or(GONE)?.entry().clone()))),
@@ -131,17 +145,20 @@ const ROWS: &[(&str, Content)] = &[
     (DESCRIPTOR, Content::Descriptor),
     (DESCRIPTIONS, Content::Directory),
     (DESCRIPTION, Content::Numbered(of_process::fdinfo)),
+    ("/PID/io", Content::Process(of_process::io)),
     ("/PID/limits", Content::Process(of_process::limits)),
     ("/PID/maps", Content::Process(of_process::maps)),
     ("/PID/mountinfo", Content::Process(of_process::mountinfo)),
     ("/PID/mounts", Content::Process(of_process::mounts)),
     ("/PID/net", Content::Alias(|_| "/proc/net".into())),
-    ("/PID/oom_score_adj", Content::Fixed("0\n")),
+    ("/PID/oom_score_adj", Content::Setting(of_process::oom_score_adj, of_process::set_oom_score_adj)),
     ("/PID/root", Content::Place(|process| process.directories.root())),
+    ("/PID/smaps", Content::Process(of_process::smaps)),
     ("/PID/stat", Content::Process(of_process::stat)),
     ("/PID/statm", Content::Process(of_process::statm)),
     ("/PID/status", Content::Process(of_process::status)),
     (THREADS, Content::Directory),
+    ("/PID/timerslack_ns", Content::Process(|subject| line(subject.process.attributes.lock().timer_slack))),
     (SYS, Content::Directory),
     ("SYS/class", Content::Directory),
     ("SYS/class/net", Content::Directory),
@@ -233,9 +250,17 @@ impl Node {
     pub fn kind(self) -> Kind {
         match self.content() {
             Content::Directory => Kind::Directory,
-            Content::System(_) | Content::Process(_) | Content::Numbered(_) | Content::Fixed(_) => Kind::Regular,
+            Content::System(_)
+            | Content::Process(_)
+            | Content::Setting(..)
+            | Content::Numbered(_)
+            | Content::Fixed(_) => Kind::Regular,
             Content::Alias(_) | Content::Place(_) | Content::Descriptor => Kind::Symlink,
         }
+    }
+
+    pub fn is_writable(self) -> bool {
+        matches!(self.content(), Content::Setting(..))
     }
 
     pub fn is_private(self) -> bool {

@@ -8,8 +8,8 @@ use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 
 use super::node::{GONE, Subject};
-use super::system_files::cpu_list;
-use crate::mm::{Kind, Sizes};
+use super::system_files::{cpu_list, line};
+use crate::mm::{AddressSpace, Kind, Region, Sizes};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::process::limits::UNLIMITED;
@@ -20,7 +20,7 @@ use crate::sched::{self, charge_caller};
 use crate::signal::{Action, Signal};
 use crate::vfs::metadata::major_and_minor;
 use crate::vfs::mount::{Medium, Mount};
-use crate::vfs::{Fd, Metadata, OpenFlags, Whence, tree};
+use crate::vfs::{Fd, Metadata, OpenFlags, Whence, inotify, tree};
 
 impl Subject {
     fn id(&self) -> Pid {
@@ -69,7 +69,7 @@ impl Subject {
         [pending, self.process.signals.pending().0, blocked, those(Action::is_ignored), those(Action::is_handled)]
     }
 
-    /// What the process now has where `exec` put its arguments or its environment.
+    /// What the process now has where `exec` put its arguments, its environment or its auxiliary vector.
     fn strings(&self, pick: fn(Layout) -> Range<u64>) -> Result<Vec<u8>> {
         let Some(loaded) = self.process.loaded() else { return Ok(Vec::new()) };
         let range = pick(loaded.stack);
@@ -90,6 +90,41 @@ pub fn environ(subject: &Subject) -> Result<Vec<u8>> {
 
 pub fn comm(subject: &Subject) -> Result<Vec<u8>> {
     Ok([&subject.name()[..], b"\n"].concat())
+}
+
+pub fn set_comm(writer: &Task, subject: &Subject, name: &[u8]) -> Result<()> {
+    let thread = writer.process.thread(subject.id()).ok_or(EINVAL.because("only its own process can name a thread"))?;
+    thread.set_name(name);
+    Ok(())
+}
+
+pub fn oom_score_adj(subject: &Subject) -> Result<Vec<u8>> {
+    line(subject.process.attributes.lock().oom_adjustment.value)
+}
+
+pub fn set_oom_score_adj(writer: &Task, subject: &Subject, text: &[u8]) -> Result<()> {
+    let value = str::from_utf8(text.trim_ascii()).ok().and_then(|text| text.parse().ok());
+    let value = value.ok_or(EINVAL.because("the adjustment is not a number between -1000 and 1000"))?;
+    // The description may have been opened before the process became another user's.
+    if !writer.process.credentials().may_signal(&subject.process.credentials()) {
+        return Err(EACCES.because("the process is another user's"));
+    }
+    let is_privileged = writer.can(Capability::SYS_RESOURCE);
+    subject.process.attributes.lock().oom_adjustment.set(value, is_privileged)
+}
+
+pub fn auxv(subject: &Subject) -> Result<Vec<u8>> {
+    subject.strings(|stack| stack.auxiliary)
+}
+
+/// What reaches the disk is not counted for each process.
+pub fn io(subject: &Subject) -> Result<Vec<u8>> {
+    let usage = subject.thread.as_ref().map_or_else(|| subject.process.total_usage(), |thread| thread.usage());
+    let [read, written, reads, writes] = usage.transfers;
+    line(format_args!(
+        "rchar: {read}\nwchar: {written}\nsyscr: {reads}\nsyscw: {writes}\nread_bytes: 0\nwrite_bytes: 0\n\
+         cancelled_write_bytes: 0"
+    ))
 }
 
 /// The fields that are zero are addresses, which Linux also hides, and counts that the LibOS does not keep.
@@ -214,6 +249,12 @@ pub fn fdinfo(reader: &Task, fd: i32) -> Result<Vec<u8>> {
     if let Ok(pidfd) = PidFd::of(&file) {
         text += &format!("Pid:\t{}\n", pidfd.process().map_or(-1, |process| process.id));
     }
+    let watches = inotify::watches_of(&file);
+    let _charge = reader.charge(watches.len() * 256)?;
+    for (descriptor, (device, ino), mask) in watches {
+        sched::give_way()?;
+        text += &format!("inotify wd:{descriptor:x} ino:{ino:x} sdev:{device:x} mask:{mask:x} ignored_mask:0\n");
+    }
     Ok(text.into_bytes())
 }
 
@@ -248,6 +289,37 @@ pub fn limits(subject: &Subject) -> Result<Vec<u8>> {
 }
 
 pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
+    list_regions(subject, |_, _, _| String::new())
+}
+
+/// Whether a page is dirty is not known here, so it counts as that if it can be written. As in `VmRSS`, pages that lie
+/// outside the window because they are shared do not count.
+pub fn smaps(subject: &Subject) -> Result<Vec<u8>> {
+    list_regions(subject, |memory, range, region| {
+        let resident = memory.resident_in(range);
+        let resident_if = |condition: bool| if condition { resident } else { 0 };
+        let (is_shared, is_dirty) = (region.shared_view().is_some(), region.is_writable());
+        let rows = [
+            ("Size:", range.end - range.start),
+            ("KernelPageSize:", PAGE),
+            ("MMUPageSize:", PAGE),
+            ("Rss:", resident),
+            ("Pss:", resident),
+            ("Shared_Clean:", resident_if(is_shared && !is_dirty)),
+            ("Shared_Dirty:", resident_if(is_shared && is_dirty)),
+            ("Private_Clean:", resident_if(!is_shared && !is_dirty)),
+            ("Private_Dirty:", resident_if(!is_shared && is_dirty)),
+            ("Referenced:", resident),
+            ("Anonymous:", resident_if(matches!(region.kind, Kind::Heap | Kind::Stack | Kind::Anonymous))),
+            ("Swap:", 0),
+            ("Locked:", resident_if(region.is_locked)),
+        ];
+        rows.map(|(name, bytes)| format!("{name:<16}{:>8} kB\n", bytes >> 10)).concat()
+    })
+}
+
+/// One line for each region, and then what `details` gives.
+fn list_regions(subject: &Subject, details: impl Fn(&AddressSpace, &Range<u64>, &Region) -> String) -> Result<Vec<u8>> {
     const NAME_COLUMN: usize = 73;
 
     let mut text = Vec::new();
@@ -281,6 +353,7 @@ pub fn maps(subject: &Subject) -> Result<Vec<u8>> {
         let width = if name.is_empty() { 0 } else { NAME_COLUMN };
         charge.resize(listed + 3 * text.capacity())?;
         text.extend([format!("{row:width$}").as_bytes(), &escape(&name, b"\n"), b"\n"].concat());
+        text.extend(details(&loaded.memory, &range, &region).into_bytes());
     }
     Ok(text)
 }

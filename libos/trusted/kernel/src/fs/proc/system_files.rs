@@ -12,8 +12,7 @@ use crate::ipc::sysv::{MAX_OBJECTS, Permissions, messages, segments, semaphores}
 use crate::prelude::*;
 use crate::process::usage::CLOCK_TICK;
 use crate::time::{self, SECOND};
-use crate::vfs::mount::Medium;
-use crate::{net, process, random, sched, system};
+use crate::{net, process, random, sched, system, vfs};
 
 pub fn line(value: impl Display) -> Result<Vec<u8>> {
     Ok(format!("{value}\n").into_bytes())
@@ -54,13 +53,7 @@ pub fn cpuinfo(_reader: &Task) -> Result<Vec<u8>> {
 }
 
 pub fn filesystems(_reader: &Task) -> Result<Vec<u8>> {
-    let media = [Medium::Volume, Medium::Memory, Medium::Terminals, Medium::Proc, Medium::Host];
-    Ok(media
-        .map(Medium::name)
-        .iter()
-        .chain(&["sysfs"])
-        .flat_map(|name| format!("nodev\t{name}\n").into_bytes())
-        .collect())
+    Ok(vfs::file_system_types().map(|name| format!("nodev\t{name}\n")).concat().into_bytes())
 }
 
 /// Whatever the LibOS caches counts as used, and there is no swap.

@@ -3,7 +3,7 @@
 use occlum_fs::Ino;
 
 use super::check_access;
-use super::node::{Content, Node};
+use super::node::{Content, MAX_SETTING, Node, Subject};
 use crate::account::Charge;
 use crate::arg::{Sink, Source};
 use crate::prelude::*;
@@ -31,17 +31,18 @@ pub fn open(ino: Ino) -> Box<dyn File> {
 }
 
 impl Text {
+    fn subject(&self, task: &Task) -> Result<Subject> {
+        let subject = Node::from_ino(self.ino).subject().ok();
+        let subject = subject.filter(|subject| Arc::as_ptr(&subject.process) == self.process.as_ptr());
+        let subject = subject.ok_or(ESRCH.because("the process is gone"))?;
+        check_access(task, self.ino).and(Ok(subject))
+    }
+
     fn generate(&self, task: &Task) -> Result<(Vec<u8>, Charge)> {
         let node = Node::from_ino(self.ino);
         let text = match node.content() {
             Content::System(generate) => generate(task)?,
-            Content::Process(generate) => {
-                let subject =
-                    node.subject().ok().filter(|subject| Arc::as_ptr(&subject.process) == self.process.as_ptr());
-                let subject = subject.ok_or(ESRCH.because("the process is gone"))?;
-                check_access(task, self.ino)?;
-                generate(&subject)?
-            }
+            Content::Process(generate) | Content::Setting(generate, _) => generate(&self.subject(task)?)?,
             Content::Numbered(generate) => check_access(task, self.ino).and_then(|()| generate(task, node.number))?,
             Content::Fixed(text) => text.into(),
             _ => return Err(EINVAL.because("not a regular file")),
@@ -65,14 +66,13 @@ impl File for Text {
         Ok(count)
     }
 
-    /// Only a thread's name can be opened for writing.
     fn write(&self, io: &Io, source: &mut dyn Source) -> Result<usize> {
-        let thread = io.task.process.thread(Node::from_ino(self.ino).id);
-        let thread = thread.ok_or(EINVAL.because("only its own process can name a thread"))?;
-        let (length, mut name) = (source.remaining(), [0; 15]);
-        expect_whole(source.take(&mut name), length.min(name.len()))?;
-        thread.set_name(name.split(|&byte| byte == 0).next().unwrap_or_default());
-        Ok(length)
+        let Content::Setting(_, set) = Node::from_ino(self.ino).content() else {
+            return Err(EINVAL.because("the file is no setting"));
+        };
+        let (length, mut bytes) = (source.remaining(), [0; MAX_SETTING]);
+        expect_whole(source.take(&mut bytes), length.min(MAX_SETTING))?;
+        set(io.task, &self.subject(io.task)?, bytes.split(|&byte| byte == 0).next().unwrap_or_default()).and(Ok(length))
     }
 
     fn is_seekable(&self) -> bool {

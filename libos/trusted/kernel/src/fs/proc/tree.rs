@@ -9,12 +9,12 @@ use occlum_fs::{
     Attr, DirEntry, Error, Fallocate, FileSystem, Ino, Kind, NewNode, ROOT, RenameMode, Result, Seek, SetAttr, StatFs,
 };
 
-use super::node::{CPU, CPUS, DESCRIPTION, DESCRIPTIONS, DESCRIPTOR, DESCRIPTORS, NAME, Node, PROCESS, SYS, THREADS};
+use super::node::{CPU, CPUS, DESCRIPTION, DESCRIPTIONS, DESCRIPTOR, DESCRIPTORS, Node, PROCESS, SYS, THREADS};
 use crate::vfs::{Fd, metadata};
 use crate::{process, sched};
 
 const NOT_FOUND: Error = ENOENT.because("no such file or process");
-const FIXED: Error = EPERM.because("nothing in /proc can be changed but the names of threads");
+const FIXED: Error = EPERM.because("nothing in /proc can be changed but comm and oom_score_adj");
 const NOT_STORED: Error = EINVAL.because("a file in /proc has no stored content");
 /// A listing has `.`, `..` and the named files below this cookie, and each numbered one that far above it.
 const FIRST_NUMBERED: u64 = 256;
@@ -91,7 +91,7 @@ impl FileSystem for ProcFs {
         let (perm, nlink) = match node.kind() {
             Kind::Directory => (0o555, 2),
             Kind::Symlink => (0o777, 1),
-            _ if node.path() == NAME => (0o644, 1),
+            _ if node.is_writable() => (0o644, 1),
             _ => (0o444, 1),
         };
         let perm = if node.is_private() { perm & 0o700 } else { perm };
@@ -140,7 +140,7 @@ impl FileSystem for ProcFs {
     }
 
     fn check_writable(&mut self, ino: Ino) -> Result<()> {
-        if Node::from_ino(ino).path() == NAME { Ok(()) } else { Err(occlum_fs::Errno::EACCES.because(FIXED.reason)) }
+        if Node::from_ino(ino).is_writable() { Ok(()) } else { Err(occlum_fs::Errno::EACCES.because(FIXED.reason)) }
     }
 
     fn read(&mut self, _ino: Ino, _offset: u64, _buffer: &mut [u8]) -> Result<usize> {

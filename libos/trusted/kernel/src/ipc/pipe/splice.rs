@@ -145,6 +145,7 @@ pub fn sys_splice(
     match (pipe_of(&from), pipe_of(&to)) {
         (Some(_), _) if !from_position.is_null() => Err(ESPIPE.because("a pipe has no offset")),
         (_, Some(_)) if !to_position.is_null() => Err(ESPIPE.because("a pipe has no offset")),
+        _ if !from.holds_bytes() || !to.holds_bytes() => Err(EINVAL.because("that kind of file cannot be spliced")),
         (Some(from), Some(to)) => {
             let room = to.wait_for_room(task, blocking)?;
             from.lend(task, blocking, length.min(room), |bytes| to.append(task, bytes))

@@ -9,9 +9,9 @@ use super::AddressSpace;
 use super::calls::NOT_DATA;
 use crate::account::Account;
 use crate::base::*;
-use crate::mm::mappings::Clean;
+use crate::mm::mappings::{Cause, Clean, Fault};
 use crate::mm::region::InChild;
-use crate::mm::{Region, intersect};
+use crate::mm::{Kind, Region, intersect, object, retry};
 use crate::sched;
 
 /// Those of `madvise`.
@@ -59,6 +59,42 @@ impl AddressSpace {
         if range.is_empty() { Ok(()) } else { mappings.require_mapped(&range) }
     }
 
+    /// `MADV_REMOVE`: makes a hole in whatever is shared in `range`.
+    pub fn remove_backing(&self, range: Range<u64>) -> Result<()> {
+        let regions = self.mappings.lock().regions_in(range.clone());
+        for (part, region) in regions {
+            if region.is_locked || !matches!(region.kind, Kind::File(_) | Kind::SharedAnonymous(_)) {
+                return Err(EINVAL.because("the memory is locked, or belongs to no file and is not shared"));
+            }
+            let view = region.shared_view().filter(|view| view.may_write);
+            let view = view.ok_or(EACCES.because("the mapping is private, or could never be written"))?;
+            if view.backing.anonymous_size().is_none() {
+                view.backing.punch(view.offsets_of(&part))?;
+            } else {
+                let _admission = object::admission();
+                view.promote()?;
+                view.backing.object().discard(view.offsets_of(&part), || Ok(()))?;
+            }
+            sched::give_way()?;
+        }
+        if range.is_empty() { Ok(()) } else { self.require_mapped(&range) }
+    }
+
+    /// `MADV_POPULATE_*`: adds the pages as accesses that need these rights would, but kills no process for them.
+    pub fn prefault(&self, range: Range<u64>, needed: Rights) -> Result<()> {
+        for page in range.step_by(PAGE as usize) {
+            retry(|| {
+                self.mappings.lock().resolve(page, needed).map_err(|cause| match cause {
+                    Cause::Unmapped => ENOMEM.because("part of the range is not mapped"),
+                    Cause::Forbidden => EINVAL.because("the mapping does not allow that access"),
+                    cause => Fault { address: page, cause }.into(),
+                })
+            })?;
+            sched::give_way()?;
+        }
+        Ok(())
+    }
+
     /// Hands the stores in `range` to their files, and makes them durable if `waits`.
     pub fn sync(&self, range: Range<u64>, waits: bool) -> Result<()> {
         for (part, view) in self.shared_views(range.clone()) {
@@ -79,6 +115,13 @@ impl AddressSpace {
 
     pub fn require_mapped(&self, range: &Range<u64>) -> Result<()> {
         self.mappings.lock().require_mapped(range)
+    }
+
+    /// The bytes of `range` that exist in the window.
+    pub fn resident_in(&self, range: &Range<u64>) -> u64 {
+        let mappings = self.mappings.lock();
+        let runs = mappings.window().pages().overlapping(range).map(|(run, _)| intersect(run, range));
+        runs.map(|run| run.end - run.start).sum()
     }
 
     /// For each page of `range`, which the caller has bounded, whether it exists.

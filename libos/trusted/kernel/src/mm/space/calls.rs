@@ -175,6 +175,26 @@ impl AddressSpace {
         self.map(to, size, region, limits)
     }
 
+    /// Makes `range`, which shares one file in one way, show that from `offset` on.
+    pub fn show_offset(&self, range: Range<u64>, offset: u64, limits: &Limits) -> Result<()> {
+        const NOT_ONE_FILE: Error = EINVAL.because("the range is not all a shared mapping of one writable file");
+
+        let mappings = self.mappings.lock();
+        mappings.require_mapped(&range).or(Err(NOT_ONE_FILE))?;
+        let parts = mappings.regions_in(range.clone());
+        drop(mappings);
+        let rewound = |(_, mut region): (_, Region)| match &mut region.kind {
+            Kind::File(view) if view.shared && view.may_write => {
+                *view = View::new(view.backing.clone(), offset, true, true);
+                Some(region)
+            }
+            _ => None,
+        };
+        let mut regions = parts.into_iter().map(rewound);
+        let first = regions.next().flatten().filter(|first| regions.all(|other| other.as_ref() == Some(first)));
+        self.map(Address::Replacing(range.start), range.end - range.start, first.ok_or(NOT_ONE_FILE)?, limits).map(drop)
+    }
+
     /// Unmaps what is left of a mapping that started at `address` with offset zero, if its object `is_wanted`.
     pub fn unmap_whole(&self, address: u64, is_wanted: impl FnOnce(&View) -> bool) -> bool {
         let found = self.mappings.lock().whole_mapping_at(address);

@@ -69,6 +69,10 @@ impl AddressSpace {
         Ok(())
     }
 
+    pub fn has_locked(&self, range: Range<u64>) -> bool {
+        self.mappings.lock().regions_in(range).iter().any(|(_, region)| region.is_locked)
+    }
+
     /// Bytes in the locked regions.
     pub fn locked(&self) -> u64 {
         self.mappings.lock().mapped(|region| region.is_locked)

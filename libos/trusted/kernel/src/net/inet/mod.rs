@@ -55,7 +55,9 @@ pub(super) fn open(task: &Task, family: u32, kind: u32, protocol: u32) -> Result
     match (kind, protocol) {
         (linux::SOCK_STREAM, 0 | TCP) => Ok(Box::new(tcp::TcpSocket::new(common(Protocol::Tcp), charge))),
         (linux::SOCK_DGRAM, 0 | UDP) => Ok(Box::new(udp::UdpSocket::new(common(Protocol::Udp), charge))),
-        (linux::SOCK_STREAM | linux::SOCK_DGRAM, _) => Err(EPROTONOSUPPORT.because("the protocols are TCP and UDP")),
+        (linux::SOCK_STREAM | linux::SOCK_DGRAM, _) | (linux::SOCK_RAW, 0) => {
+            Err(EPROTONOSUPPORT.because("the protocols are TCP and UDP"))
+        }
         (linux::SOCK_RAW, _) => Err(EPERM.because("there are no raw sockets")),
         _ => Err(ESOCKTNOSUPPORT.because("the types are SOCK_STREAM and SOCK_DGRAM")),
     }

@@ -212,7 +212,7 @@ impl Common {
 
     /// Reads an option that is not one of [`Options`](crate::net::options::Options).
     pub fn read_option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
-        if ![SOCKET, IP, IPV6, TCP, UDP].contains(&level) {
+        if ![SOCKET, IP, IPV6, if self.protocol == Protocol::Tcp { TCP } else { UDP }].contains(&level) {
             return Err(UNKNOWN_LEVEL);
         }
         let shape = shape_of(level, name)?;

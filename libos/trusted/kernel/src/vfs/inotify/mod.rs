@@ -3,6 +3,7 @@
 //! A watch names its file by number, and does not keep it alive. Reports never sleep, so they can be made under a file
 //! system's lock, which keeps them in the order of the changes.
 
+mod directory;
 mod queue;
 pub mod syscalls;
 
@@ -12,12 +13,13 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use linux_raw_sys::general as linux;
 use occlum_fs::Kind;
 
+pub(super) use self::directory::{DirectoryWatch, notify_owner};
 pub(super) use self::queue::Inotify;
 use self::queue::{Event, Queue};
 pub use self::queue::{MAX_EVENTS, MAX_INSTANCES};
 use super::entry::Place;
 use super::inode::FileId;
-use super::{Entry, Inode};
+use super::{Entry, Inode, OpenFile};
 use crate::account::Charge;
 use crate::arg::flags;
 use crate::prelude::*;
@@ -49,6 +51,9 @@ flags! {
     }
 }
 
+/// Only `F_NOTIFY` can ask for this event.
+const RENAMED_WITHIN: Mask = Mask::from_bits_retain(1 << 12);
+
 impl Mask {
     fn about(self, kind: Kind) -> Self {
         if kind == Kind::Directory { self | Self::IN_ISDIR } else { self }
@@ -69,7 +74,9 @@ impl Watch {
     /// Tells the queue that the watch is gone.
     fn end(&self) {
         self.queue.watched.lock().remove(&self.descriptor);
-        self.queue.push(Event::new(self.descriptor, Mask::IN_IGNORED, 0, b""));
+        if self.queue.messenger.is_none() {
+            self.queue.push(Event::new(self.descriptor, Mask::IN_IGNORED, 0, b""));
+        }
     }
 }
 
@@ -99,7 +106,10 @@ fn watch(task: &Task, queue: &Arc<Queue>, file: FileId, mask: Mask) -> Result<i3
         if mask.contains(Mask::IN_MASK_CREATE) {
             return Err(EEXIST.because("the file is already being watched"));
         }
+        // Once `F_NOTIFY` has been asked to repeat, it does.
+        let repeats = queue.messenger.is_some() && !(watch.mask & mask).contains(Mask::IN_ONESHOT);
         watch.mask = if mask.contains(Mask::IN_MASK_ADD) { watch.mask | mask } else { mask };
+        watch.mask.remove(if repeats { Mask::IN_ONESHOT } else { Mask::empty() });
         return Ok(watch.descriptor);
     }
     let descriptor = queue.next_descriptor()?;
@@ -161,6 +171,9 @@ pub(super) fn report_move(from: (&Inode, &[u8]), to: (&Inode, &[u8]), file: &Ino
     let cookie = COOKIE.fetch_add(1, Relaxed);
     report_name(from.0, from.1, file.kind, Mask::IN_MOVED_FROM, cookie);
     report_name(to.0, to.1, file.kind, Mask::IN_MOVED_TO, cookie);
+    if from.0.id() == to.0.id() {
+        report_on_self(from.0, RENAMED_WITHIN);
+    }
     if let Some(replaced) = replaced {
         report_on_self(replaced, Mask::IN_ATTRIB.about(replaced.kind));
     }
@@ -171,4 +184,20 @@ pub(super) fn report_move(from: (&Inode, &[u8]), to: (&Inode, &[u8]), file: &Ino
 pub(super) fn file_deleted(file: FileId) {
     send(file, Mask::IN_DELETE_SELF, 0, b"", Mask::empty());
     retain(file, |_| false);
+}
+
+/// The descriptor, the file and the mask of each watch that `file` has, if it is an instance.
+pub fn watches_of(file: &OpenFile) -> Vec<(i32, FileId, Mask)> {
+    let Some(Inotify(queue)) = file.downcast() else { return Vec::new() };
+    let watched: Vec<_> = queue.watched.lock().values().copied().collect();
+    let find = |file| {
+        let all = WATCHES.lock();
+        let watch = all.get(&file)?.iter().find(|watch| Arc::ptr_eq(&watch.queue, queue))?;
+        Some((
+            watch.descriptor,
+            file,
+            watch.mask - Mask::IN_ONLYDIR - Mask::IN_DONT_FOLLOW - Mask::IN_MASK_ADD - Mask::IN_MASK_CREATE,
+        ))
+    };
+    watched.into_iter().filter_map(find).collect()
 }

@@ -11,6 +11,7 @@ use crate::arg::Sink;
 use crate::prelude::*;
 use crate::sched;
 use crate::vfs::inode::FileId;
+use crate::vfs::owner::Messenger;
 use crate::vfs::{Events, File, Io, Whence};
 
 /// Linux's default. One more event then says that others were lost.
@@ -41,6 +42,10 @@ impl Event {
 pub(super) struct Queue {
     /// That of the process which made the instance. It pays for the events.
     account: Arc<Account>,
+    /// If the events are not kept, but each gives a signal.
+    pub messenger: Option<Messenger>,
+    /// The user for whom it counts as an instance.
+    user: u32,
     /// The file of each watch descriptor.
     pub watched: SpinLock<BTreeMap<i32, FileId>>,
     last_descriptor: AtomicI32,
@@ -49,6 +54,31 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    pub fn new(task: &Task, messenger: Option<Messenger>) -> Result<Arc<Self>> {
+        let account = task.process.account.clone();
+        let user = account.user();
+        match INSTANCES.lock().entry(user).or_default() {
+            &mut MAX_INSTANCES => return Err(EMFILE.because("the user has 1,024 inotify instances")),
+            count => *count += 1,
+        }
+        let (watched, last_descriptor, events, readers) = Default::default();
+        Ok(Arc::new(Self { account, messenger, user, watched, last_descriptor, events, readers }))
+    }
+
+    /// Ends the instance.
+    pub fn unwatch_all(self: &Arc<Self>) {
+        let descriptors: Vec<i32> = self.watched.lock().keys().copied().collect();
+        for descriptor in descriptors {
+            // Its file may have been deleted meanwhile.
+            let _ = unwatch(self, descriptor);
+            let _ = sched::give_way();
+        }
+        let mut instances = INSTANCES.lock();
+        if let Some(count @ 2..) = instances.remove(&self.user) {
+            instances.insert(self.user, count - 1);
+        }
+    }
+
     pub fn next_descriptor(&self) -> Result<i32> {
         let last = self.last_descriptor.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1));
         last.map(|last| last + 1).map_err(|_| ENOSPC.because("every watch descriptor has been used"))
@@ -56,6 +86,9 @@ impl Queue {
 
     /// Adds `event`, unless it only repeats the last one.
     pub fn push(&self, event: Event) {
+        if let Some(messenger) = &self.messenger {
+            return messenger.send();
+        }
         let mut events = self.events.lock();
         let fits = events.len() < MAX_EVENTS && self.account.afford(event.0.len() + OVERHEAD).is_ok();
         let event = if fits { event } else { Event::new(-1, Mask::IN_Q_OVERFLOW, 0, b"") };
@@ -83,21 +116,7 @@ impl Queue {
     }
 }
 
-/// An instance, and the user for whom it counts.
-pub struct Inotify(pub(super) Arc<Queue>, u32);
-
-impl Inotify {
-    pub(super) fn new(task: &Task) -> Result<Self> {
-        let account = task.process.account.clone();
-        let user = account.user();
-        match INSTANCES.lock().entry(user).or_default() {
-            &mut MAX_INSTANCES => return Err(EMFILE.because("the user has 1,024 inotify instances")),
-            count => *count += 1,
-        }
-        let (watched, last_descriptor, events, readers) = Default::default();
-        Ok(Self(Arc::new(Queue { account, watched, last_descriptor, events, readers }), user))
-    }
-}
+pub struct Inotify(pub(super) Arc<Queue>);
 
 impl File for Inotify {
     fn read(&self, io: &Io, sink: &mut dyn Sink) -> Result<usize> {
@@ -144,15 +163,6 @@ impl File for Inotify {
 
 impl Drop for Inotify {
     fn drop(&mut self) {
-        let descriptors: Vec<i32> = self.0.watched.lock().keys().copied().collect();
-        for descriptor in descriptors {
-            // Its file may have been deleted meanwhile.
-            let _ = unwatch(&self.0, descriptor);
-            let _ = sched::give_way();
-        }
-        let mut instances = INSTANCES.lock();
-        if let Some(count @ 2..) = instances.remove(&self.1) {
-            instances.insert(self.1, count - 1);
-        }
+        self.0.unwatch_all();
     }
 }

@@ -15,7 +15,7 @@ pub fn sys_inotify_init1(task: &Task, flags: OpenFlags) -> Result<usize> {
     if !(OpenFlags::O_NONBLOCK | OpenFlags::O_CLOEXEC).contains(flags) {
         return Err(EINVAL.because("unknown flags"));
     }
-    let file = OpenFile::new(Inotify::new(task)?, flags);
+    let file = OpenFile::new(Inotify(Queue::new(task, None)?), flags);
     Ok(task.files().insert(task, file, flags.contains(OpenFlags::O_CLOEXEC))?.into())
 }
 

@@ -10,7 +10,7 @@ use crate::prelude::*;
 use crate::vfs::permission::Identity;
 use crate::vfs::table::descriptor_limit;
 use crate::vfs::walk::Resolve;
-use crate::vfs::{DirFd, Fd, OpenFile, OpenFlags, locks, memfd, open};
+use crate::vfs::{DirFd, Fd, OpenFile, OpenFlags, inotify, lease, locks, memfd, open};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -122,6 +122,9 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, Hex(argument): Hex) -> Resul
         linux::F_GETLK..=linux::F_SETLKW | linux::F_OFD_GETLK..=linux::F_OFD_SETLKW => {
             locks::syscalls::fcntl(task, fd, &file, command, UserPtr::new(argument)).and(Ok(0))
         }
+        linux::F_SETLEASE => lease::set(task, fd, &file, value).and(Ok(0)),
+        linux::F_GETLEASE => Ok(lease::get(&file) as usize),
+        linux::F_NOTIFY => inotify::notify_owner(task, fd, &file, value).and(Ok(0)),
         linux::F_ADD_SEALS => memfd::add_seals(&file, value).and(Ok(0)),
         _ => file.file().fcntl(task, command, argument),
     }

@@ -11,7 +11,7 @@ use crate::vfs::mount::Medium;
 use crate::vfs::permission::{Access, Identity};
 use crate::vfs::special::proc;
 use crate::vfs::walk::{AtFlags, Target, read_link, resolve, resolve_as};
-use crate::vfs::{DirFd, Fd, Metadata};
+use crate::vfs::{DirFd, Fd, Metadata, file_system_types, tree};
 
 const SYNC_FLAGS: AtFlags = AtFlags::AT_STATX_FORCE_SYNC.union(AtFlags::AT_STATX_DONT_SYNC);
 
@@ -148,4 +148,29 @@ pub fn sys_statfs(task: &Task, path: UserStr, status: UserPtr<RawStatFs>) -> Res
 
 pub fn sys_fstatfs(task: &Task, fd: Fd, status: UserPtr<RawStatFs>) -> Result<usize> {
     status.write(task, &RawStatFs::of(Target::of(task.files().get_any(fd)?))?).and(Ok(0))
+}
+
+/// The forerunner of `statfs`. It gives the free blocks and inodes, and two names that are always empty.
+pub fn sys_ustat(task: &Task, device: u32, result: UserPtr<[u64; 4]>) -> Result<usize> {
+    let mount = tree::mounts().iter().map(|root| root.mount()).find(|mount| mount.device == u64::from(device));
+    let usage = mount.ok_or(EINVAL.because("no such device is mounted"))?.query(|fs| Ok(fs.statfs()?))?;
+    result.write(task, &[usage.free_blocks.min(i32::MAX as u64), usage.free_files, 0, 0]).and(Ok(0))
+}
+
+/// The forerunner of `/proc/filesystems`: the index of a type, the type at an index, or their number.
+pub fn sys_sysfs(task: &Task, option: u32, Hex(argument): Hex, buffer: OutBytes) -> Result<usize> {
+    const UNKNOWN: Error = EINVAL.because("no such option, or no such type of file system");
+    let types = file_system_types();
+    match option {
+        1 => {
+            let name = UserStr(argument).read_path(task)?;
+            types.iter().position(|known| known.as_bytes() == name).ok_or(UNKNOWN)
+        }
+        2 => {
+            let name = types.get(argument as u32 as usize).ok_or(UNKNOWN)?;
+            UserPtr::new(buffer.0).write_slice(task, &[name.as_bytes(), &[0]].concat()).and(Ok(0))
+        }
+        3 => Ok(types.len()),
+        _ => Err(UNKNOWN),
+    }
 }

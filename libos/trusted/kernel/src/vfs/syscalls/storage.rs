@@ -10,7 +10,7 @@ use crate::vfs::mount::Medium;
 use crate::vfs::permission::{Access, Identity};
 use crate::vfs::regular::RegularFile;
 use crate::vfs::walk::AtFlags;
-use crate::vfs::{DirFd, Fd, File, Io, tree};
+use crate::vfs::{DirFd, Fd, File, Io, lease, tree};
 
 const NOT_REGULAR: Error = EINVAL.because("not a regular file");
 
@@ -23,6 +23,7 @@ pub fn sys_truncate(task: &Task, path: UserStr, size: i64) -> Result<usize> {
         _ => return Err(NOT_REGULAR),
     }
     let _writer = entry.inode.claim_for_writing()?;
+    lease::make_way(task, &entry.inode, true, true)?;
     entry.truncate(task, size).and(Ok(0))
 }
 

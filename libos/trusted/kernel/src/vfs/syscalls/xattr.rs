@@ -1,11 +1,11 @@
 //! Calls on extended attributes. Each has four forms, which differ in how they name the file.
 
 use linux_raw_sys::general::{XATTR_CREATE, XATTR_REPLACE};
+use occlum_fs::{NAME_MAX, XATTR_SIZE_MAX};
 
 use crate::arg::{InBytes, OutBytes};
 use crate::prelude::*;
 use crate::vfs::walk::{AtFlags, Target, resolve};
-use crate::vfs::xattr::{MAX_NAME, MAX_SIZE};
 use crate::vfs::{DirFd, Fd};
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Place {
 
 fn read_name(task: &Task, name: UserStr) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    match name.append_to(task, &mut bytes, MAX_NAME + 1)? && !bytes.is_empty() {
+    match name.append_to(task, &mut bytes, NAME_MAX + 1)? && !bytes.is_empty() {
         true => Ok(bytes),
         false => Err(ERANGE.because("the name is empty, or longer than 255 bytes")),
     }
@@ -56,17 +56,19 @@ fn set(task: &Task, place: Place, name: UserStr, value: u64, size: usize, flags:
         return Err(EINVAL.because("unknown flags"));
     }
     let name = read_name(task, name)?;
-    if size > MAX_SIZE {
+    if size > XATTR_SIZE_MAX {
         return Err(E2BIG.because("the value has more than 64 KiB"));
     }
     let target = place.find(task)?;
     let _charge = task.charge(size).map_err(|error| ENOSPC.because(error.reason))?;
-    target.set_attribute(task, &name, Some(UserPtr::new(value).read_vec(task, size)?), flags).and(Ok(0))
+    target.set_attribute(task, &name, Some(&UserPtr::new(value).read_vec(task, size)?), flags).and(Ok(0))
 }
 
 fn get(task: &Task, place: Place, name: UserStr, value: u64, room: usize) -> Result<usize> {
     let name = read_name(task, name)?;
-    give(task, &place.find(task)?.attribute(task, &name)?.bytes, value, room)
+    let bytes = place.find(task)?.attribute(task, &name)?;
+    let _charge = task.process.account.record(bytes.capacity());
+    give(task, &bytes, value, room)
 }
 
 fn list(task: &Task, place: Place, names: u64, room: usize) -> Result<usize> {
