@@ -47,6 +47,7 @@ class Emulator:
 
         self._cpu.hook_add(UC_HOOK_BLOCK, count, self.blocks)
         self._cpu.hook_add(UC_HOOK_INSN, self._system_call, aux1=x86_const.UC_X86_INS_SYSCALL)
+        assert self._program.entry is not None, "a shared object cannot be run"
         self._cpu.emu_start(self._program.entry, 0)
 
     def _store(self, address: int, *words: int) -> None:

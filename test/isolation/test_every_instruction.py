@@ -41,8 +41,11 @@ def test_a_signal_at_each_instruction_of_each_guard(hostile_programs, cc, make_i
 def test_a_signal_at_each_instruction_of_a_stub(hostile_programs, cc, make_instance):
     # The place of the first stub, and the number of its instructions that a patched site runs.
     start, size, count = 0x6000_1000, 176, 16
-    instance = make_instance(hostile_programs["interrupted_stub"], resource_limits={"num_of_cpus": 1})
+    program = hostile_programs["interrupted_stub"]
+    (site,) = re.findall(r"^(\w+) t site$", run("llvm-nm-22", program).check().stdout, re.MULTILINE)
+    instance = make_instance(program, resource_limits={"num_of_cpus": 1})
     stepper = cc(Path(__file__).parent / "stepper.c", native=True)
-    command = [stepper, str(start), str(start + size), OCCLUM, "run", "/bin/interrupted_stub"]
+    # The range holds the whole loop, so that a tick can be stepped round to the start of the stub.
+    command = [stepper, str(int(site, 16) - 16), str(start + size), OCCLUM, "run", "/bin/interrupted_stub"]
     printed = run(*command, cwd=instance.directory, timeout=300).check().stdout
-    assert len(set(re.findall(r"interrupted at (\d+)", printed))) == count
+    assert sum(int(place) >= start for place in re.findall(r"interrupted at (\d+)", printed)) == count

@@ -150,8 +150,8 @@ static void refusals(void) {
 
   CHECK(IN_CHILD(CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){PAGE, PAGE}) == 0);
                  FAILS(map_file(PUBLIC, O_RDONLY), ENOMEM)) == 0);
-  CHECK(IN_CHILD(CHECK(mmap((void *)0x10000000, CODE_END - 0x10000000, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1,
-                            0) != MAP_FAILED);
+  CHECK(IN_CHILD(CHECK(mmap((void *)0x10000000, CODE_END - 0x10000000, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_FIXED,
+                            -1, 0) != MAP_FAILED);
                  FAILS(map_file(PUBLIC, O_RDONLY), ENOMEM)) == 0);
 
   where_t where = load(PUBLIC);

@@ -40,7 +40,8 @@ static void check_kept(long number) {
     CHECK_CASE(i == RSP || after.general[i] == before.general[i], "call %ld, register %d", number, i);
   CHECK_CASE(memcmp(after.vectors, before.vectors, sizeof after.vectors) == 0, "call %ld", number);
   CHECK_CASE(after.flags == before.flags, "call %ld: %#lx became %#lx", number, before.flags, after.flags);
-  CHECK_CASE(memcmp(after.spill, before.spill, sizeof after.spill) == 0 && after.mxcsr == before.mxcsr, "call %ld", number);
+  CHECK_CASE(memcmp(after.spill, before.spill, sizeof after.spill) == 0 && after.mxcsr == before.mxcsr, "call %ld",
+             number);
   CHECK_CASE((uint16_t)after.x87.control == before.x87.control && (uint16_t)after.x87.status == before.x87.status,
              "call %ld", number);
   CHECK_CASE(memcmp(after.x87.stack, before.x87.stack, sizeof after.x87.stack) == 0, "call %ld", number);

@@ -17,7 +17,7 @@ use indicatif::ProgressBar;
 use occlum_fs_tools::atomic::NewFile;
 use occlum_fs_tools::atomic::is_scratch;
 use occlum_fs_tools::{SourceDateEpoch, read_blocks};
-use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, openat, statx};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
@@ -276,11 +276,10 @@ fn have_their_stamps(top: &File, entries: &[(&Vec<u8>, &Entry)]) -> bool {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let Ok(parent) = openat(top, split(siblings[0].0).0, flags, Mode::empty()) else { return false };
         siblings.iter().all(|(name, entry)| {
-            statat(&parent, split(name).1, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|it| {
-                let (modified, changed) =
-                    ((it.st_mtime, it.st_mtime_nsec as i64), (it.st_ctime, it.st_ctime_nsec as i64));
-                let stamp = Stamp { inode: it.st_ino, size: it.st_size as u64, modified, changed };
-                (stamp, it.st_mode & 0o7777) == (entry.stamp.clone(), entry.mode)
+            statx(&parent, split(name).1, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS).is_ok_and(|it| {
+                let [modified, changed] = [it.stx_mtime, it.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec.into()));
+                entry.stamp == Stamp { inode: it.stx_ino, size: it.stx_size, modified, changed }
+                    && entry.mode == u32::from(it.stx_mode & 0o7777)
             })
         })
     })

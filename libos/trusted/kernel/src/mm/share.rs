@@ -3,7 +3,7 @@
 //! A file's pages are kept in step with it as they are in a window. Each is read-only until a store faults, and *dirty*
 //! while it is writable.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use core::ops::Range;
 
 use occlum_abi::PAGE;
@@ -134,13 +134,14 @@ impl Share {
     pub(super) fn extents(&self, offsets: Range<u64>, held: usize) -> Result<Vec<(Range<u64>, Arc<Extent>)>> {
         let (mut pages, mut found) = (self.pages(), Vec::new());
         for start in (offsets.start / Extent::SIZE * Extent::SIZE..offsets.end).step_by(Extent::SIZE as usize) {
-            if !pages.extents.contains_key(&start) {
-                if Extent::spare_count() <= SPARE_FOR_EACH_HELD * (held + found.len()) {
+            let extent = match pages.extents.entry(start) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(_) if Extent::spare_count() <= SPARE_FOR_EACH_HELD * (held + found.len()) => {
                     return Err(ENOMEM.because("the addresses for shared memory that are left are kept for others"));
                 }
-                pages.extents.insert(start, Arc::new(Extent::new()?));
-            }
-            found.push((intersect(&(start..start + Extent::SIZE), &offsets), pages.extents[&start].clone()));
+                Entry::Vacant(place) => place.insert(Arc::new(Extent::new()?)),
+            };
+            found.push((intersect(&(start..start + Extent::SIZE), &offsets), extent.clone()));
         }
         Ok(found)
     }

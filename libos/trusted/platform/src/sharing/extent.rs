@@ -99,12 +99,11 @@ impl Extent {
     /// Gives back the page that the driver has added for an access to `offset`, which is to have none.
     pub fn remove_stray_page(&self, offset: u64) -> Result<(), OutOfMemory> {
         let (pages, page) = (self.pages.write(), offset / PAGE * PAGE);
-        // SAFETY: the page is this extent's, does not exist, and the lock keeps it so.
         if pages.contains_key(&page) {
-            Ok(())
-        } else {
-            unsafe { pages::remove_stray(self.addresses(&(page..page + PAGE)).start) }
+            return Ok(());
         }
+        // SAFETY: the page is this extent's, does not exist, and the lock keeps it so.
+        unsafe { pages::remove_stray(self.addresses(&(page..page + PAGE)).start) }
     }
 
     /// Calls `copy` with the address of `offset` and how many bytes from there have the rights, if any does.

@@ -8,7 +8,7 @@ use occlum_abi::sgx::Rights;
 use super::{AddressSpace, Limits};
 use crate::base::*;
 use crate::mm::mappings::{Cause, Mappings};
-use crate::mm::{EVERYWHERE, Kind, retry};
+use crate::mm::{EVERYWHERE, Kind, Region, retry};
 use crate::sched;
 
 impl Limits<'_> {
@@ -29,14 +29,15 @@ impl AddressSpace {
     pub fn lock(&self, range: Option<Range<u64>>, on_fault: bool, limits: &Limits) -> Result<()> {
         let mut mappings = self.mappings.lock();
         let (parts, is_all) = (mappings.regions_in(range.clone().unwrap_or(EVERYWHERE)), range.is_none());
-        let unlocked = parts.iter().filter(|(_, region)| !region.is_locked && !(is_all && region.kind == Kind::Stack));
+        // As on Linux, all of a stack is only what it has grown to.
+        let counts = |region: &Region| !is_all || region.kind != Kind::Stack;
+        let unlocked = parts.iter().filter(|(_, region)| !region.is_locked && counts(region));
         limits.check_locking(&mappings, unlocked.map(|(part, _)| part.end - part.start).sum())?;
         range.iter().try_for_each(|range| mappings.require_mapped(range))?;
         mappings.require_room_for_regions(limits.account)?;
         mappings.set_locked(range.unwrap_or(EVERYWHERE), true);
         drop(mappings);
-        // As on Linux, all of a stack is only what it has grown to.
-        let wanted = parts.into_iter().filter(|(_, region)| !on_fault && !(is_all && region.kind == Kind::Stack));
+        let wanted = parts.into_iter().filter(|(_, region)| !on_fault && counts(region));
         wanted.map(|(part, _)| part).try_for_each(|part| self.populate(part))
     }
 
