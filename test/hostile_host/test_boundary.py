@@ -5,7 +5,6 @@ Each of them enters with garbage in every register, and ends the run if an exit 
 
 import re
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -129,7 +128,7 @@ def with_changed_image(make_instance, probe, tmp_path_factory):
     ("symbol", "pattern", "symptom"),
     [
         ("occlum_entry", r"pushq \$0x2|popfq", "the LibOS"),
-        ("occlum_entry", r"xrstor64 %fs:.*", f"status {-signal.SIGFPE}"),
+        ("occlum_entry", r"xrstor64 %fs:.*", "x87_control_word() == 0x37F"),
         ("occlum_entry", r"leaq .*\(%rbx\), %rsp", "the LibOS crashed"),
         ("occlum_entry", r"xorl %r8d, %r8d", "the handler leaves a value"),
         ("occlum_host_call", r"xrstor64 .*", "x87 or vector register"),

@@ -158,9 +158,16 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     if task.signal_is_due() {
         return Err(ERESTARTNOINTR.because("a signal that came first must not miss the child"));
     }
+    // A fork is refused before it takes a stack, or the refused forks of a bomb would hold the room that is kept free.
+    let mut room = None;
+    if !flags.contains(CloneFlags::CLONE_VM) {
+        AddressSpace::check_can_fork()?;
+        room = Some(oom::RoomToFork::claim(&task.memory(), task.process.account.user())?);
+    }
     // Whatever can fail comes before anything that would need undoing.
     let fiber = oom::new_fiber(Some(&task.memory()))?;
     let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, flags)?) };
+    drop(room);
 
     let mut pidfd = None;
     if flags.contains(CloneFlags::CLONE_PIDFD) {
@@ -259,8 +266,6 @@ fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
     let mut copy = None;
     if let (Some(loaded), false) = (&mut attributes.loaded, flags.contains(CloneFlags::CLONE_VM)) {
         let memory = task.memory();
-        AddressSpace::check_can_fork()?;
-        oom::check_room_to_fork(&memory, parent.account.user())?;
         loaded.memory = oom::insist(Some(&memory), || memory.sizes().resident, || memory.fork(&parent.account))?;
         copy = Some(loaded.memory.clone());
     }

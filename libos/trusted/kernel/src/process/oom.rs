@@ -3,6 +3,8 @@
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use occlum_platform::fiber::{self, Fiber};
 use occlum_platform::{host, pages};
@@ -80,16 +82,45 @@ pub fn new_fiber(caller: Option<&AddressSpace>) -> Result<Fiber> {
     insist(caller, || fiber::STACK_SIZE, || Ok(Fiber::new()?))
 }
 
-/// Checks that `user` may have another copy of `memory`. The more that user's processes hold, the largest aside, the
-/// more must stay free. So a fork bomb leaves room for the page faults of the others, and gets none of them killed.
-pub(super) fn check_room_to_fork(memory: &AddressSpace, user: u32) -> Result<()> {
-    let most = pages::limit() / 8;
-    ensure_available(most as usize).or_else(|_| {
-        let own = by_memory().into_values().filter(|(_, owners)| owners[0].account.user() == user);
-        let sizes: Vec<_> = own.map(|(memory, _)| memory.sizes().resident).collect();
-        let crowd = sizes.iter().sum::<u64>() - sizes.iter().max().unwrap_or(&0);
-        ensure_available((3 * crowd + memory.sizes().resident).min(most) as usize)
-    })
+/// Room that is set aside for a fork until it has ended. A fork can sleep, and all those of a bomb may be let in before
+/// any has taken its memory.
+pub(super) struct RoomToFork(());
+
+static FORKS_UNDER_WAY: AtomicU64 = AtomicU64::new(0);
+
+impl RoomToFork {
+    /// About what a small process takes.
+    const SIZE: u64 = 2 * fiber::STACK_SIZE;
+
+    /// Checks that `user` may have another copy of `memory`. The more that user's processes hold, the largest aside,
+    /// the more must stay free. So a fork bomb leaves room for the page faults of the others, and gets none killed.
+    pub(super) fn claim(memory: &AddressSpace, user: u32) -> Result<Self> {
+        // A small child loads about a seventh of its memory only once it runs.
+        let most = pages::limit() / 6;
+        let leaving = |free: u64| {
+            let room = Self(());
+            let others = FORKS_UNDER_WAY.fetch_add(1, Relaxed);
+            ensure_available((free + others * Self::SIZE) as usize).map(|()| room)
+        };
+        leaving(most).or_else(|_| {
+            // Each process of a bomb may be in here at once, so this holds little and ends as early as it can.
+            let (mut total, mut largest) = (0, 0);
+            for process in process::all().into_iter().filter(|process| process.account.user() == user) {
+                let size = process.memory().map_or(0, |memory| memory.sizes().resident);
+                (total, largest) = (total + size, largest.max(size));
+                if 3 * (total - largest) >= most {
+                    break;
+                }
+            }
+            leaving((3 * (total - largest) + memory.sizes().resident).min(most))
+        })
+    }
+}
+
+impl Drop for RoomToFork {
+    fn drop(&mut self) {
+        FORKS_UNDER_WAY.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Frees memory for a fault in `memory`, which is not locked. Returns false if its SIP is the one to go, or if it has
