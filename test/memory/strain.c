@@ -137,6 +137,16 @@ static void touch_sparsely(long limit) {
     CHECK(memory[offset] == 1);
 }
 
+/* What it frees in small pieces makes room for the next round, but for the little that the LibOS keeps. */
+static void free_lazily(long limit) {
+  enum { PIECE = 4 * PAGE };
+  for (int round = 0; round < 8; round++) {
+    volatile char *memory = touched(limit / 2);
+    for (long offset = 0; offset < limit / 2; offset += PIECE)
+      CHECK(madvise((char *)memory + offset, PIECE, MADV_FREE) == 0);
+  }
+}
+
 static long memory_used(void) {
   struct sysinfo info;
   CHECK(sysinfo(&info) == 0);
@@ -218,6 +228,8 @@ int main(int argc, char **argv) {
     beside(number, split_until_refused);
   else if (strcmp(argv[1], "touch-sparsely") == 0)
     touch_sparsely(info.totalram * info.mem_unit);
+  else if (strcmp(argv[1], "free-lazily") == 0)
+    free_lazily(info.totalram * info.mem_unit);
   else if (strcmp(argv[1], "stray") == 0)
     stray(info.totalram * info.mem_unit);
   else if (strcmp(argv[1], "churn") == 0)

@@ -140,6 +140,10 @@ def test_pages_that_were_added_ahead_get_nobody_killed(small):
     small.run("/bin/strain", "touch-sparsely").check()
 
 
+def test_pages_that_were_freed_lazily_get_nobody_killed(small):
+    small.run("/bin/strain", "free-lazily").check()
+
+
 def test_the_pages_that_stray_accesses_add_are_counted_and_given_back(small):
     small.run("/bin/strain", "stray").check()
 

@@ -51,6 +51,20 @@ int main(void) {
     CHECK(IN_CHILD(use(pair / 6)) == 0);
   }
 
+  /* A page that is freed lazily has its old contents or zeros, until a store. Only private memory can be. */
+  for (int round = 0; round < 2; round++) {
+    use(2);
+    CHECK(madvise((char *)memory, SIZE, MADV_FREE) == 0);
+    for (int offset = 0; offset < SIZE; offset += PAGE)
+      CHECK(memory[offset] == 0 || memory[offset] == 'm');
+    memset((char *)memory, 'n', SIZE);
+    check_all('n');
+  }
+  CHECK(munmap((char *)memory + PAGE, PAGE) == 0);
+  FAILS(madvise((char *)memory, 2 * PAGE, MADV_FREE), ENOMEM);
+  use(5);
+  FAILS(madvise((char *)memory, SIZE, MADV_FREE), EINVAL);
+
   /* No thread sees a page between its old contents and the file's. */
   pthread_t thread;
   CHECK(mmap((char *)memory, SIZE, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0) == memory);

@@ -8,46 +8,59 @@ use rangemap::RangeMap;
 
 use crate::window::{Inaccessible, Page};
 
-const NO_RUN: (u64, u64, Rights) = (0, 0, Rights::NONE);
+/// The ends and the rights of a run.
+type Run = (u64, u64, Rights);
+
+/// Enough for a stack, constants, data and a heap.
+const NO_RUNS: [Run; 4] = [(0, 0, Rights::NONE); _];
 
 pub(crate) struct PageMap {
     runs: RangeMap<u64, Page>,
-    /// The ends and the rights of the run that was last looked up. Every change to `runs` forgets it.
-    last: Cell<(u64, u64, Rights)>,
+    /// The runs that were last looked up, the latest first. Every change to `runs` forgets them.
+    last: Cell<[Run; NO_RUNS.len()]>,
 }
 
 impl PageMap {
     pub fn with_fixed(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
-        Self { runs: ranges.into_iter().map(|range| (range, Page::Fixed)).collect(), last: Cell::new(NO_RUN) }
+        Self { runs: ranges.into_iter().map(|range| (range, Page::Fixed)).collect(), last: Cell::new(NO_RUNS) }
     }
 
     pub fn insert(&mut self, range: Range<u64>, page: Page) {
-        self.last.set(NO_RUN);
+        self.last.set(NO_RUNS);
         self.runs.insert(range, page);
     }
 
     pub fn remove(&mut self, range: Range<u64>) {
-        self.last.set(NO_RUN);
+        self.last.set(NO_RUNS);
         self.runs.remove(range);
     }
 
     /// Succeeds if each of the `length` bytes at `offset` has the rights.
     #[inline]
     pub fn check(&self, offset: u64, length: usize, needed: Rights) -> Result<(), Inaccessible> {
-        let (start, end, rights) = self.last.get();
-        if (start..end).contains(&offset) && length as u64 <= end - offset && rights.contains(needed) {
-            return Ok(());
-        }
-        self.look_up(offset, length, needed)
+        let allows = |&(start, end, rights): &Run| {
+            (start..end).contains(&offset) && length as u64 <= end - offset && rights.contains(needed)
+        };
+        if allows(&self.last.get()[0]) { Ok(()) } else { self.look_up(offset, length, needed, allows) }
     }
 
-    fn look_up(&self, offset: u64, length: usize, needed: Rights) -> Result<(), Inaccessible> {
+    #[inline(never)]
+    fn look_up(
+        &self,
+        offset: u64,
+        length: usize,
+        needed: Rights,
+        allows: impl Fn(&Run) -> bool,
+    ) -> Result<(), Inaccessible> {
+        if self.last.get().iter().any(allows) {
+            return Ok(());
+        }
         let end = offset.saturating_add(length as u64);
         let mut next = offset;
         while next < end || (length != 0 && next == offset) {
             match self.runs.get_key_value(&next) {
                 Some((run, page)) if page.rights().contains(needed) => {
-                    self.last.set((run.start, run.end, page.rights()));
+                    self.last.update(|[a, b, c, _]| [(run.start, run.end, page.rights()), a, b, c]);
                     next = run.end;
                 }
                 _ => return Err(Inaccessible(next)),

@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context, Result, bail};
 use occlum_abi::Config;
 use occlum_fs_tools::atomic::NewFile;
-use occlum_host::Blueprint;
+use occlum_host::{Blueprint, ImageFile};
 use occlum_sign::SigningKey;
 use serde::{Deserialize, Serialize};
 use sgx_isa::{ErrorCode, Sigstruct};
@@ -37,7 +37,7 @@ impl Checked {
 /// The installed enclave image.
 pub struct Enclave {
     stamp: Stamp,
-    bytes: Vec<u8>,
+    file: ImageFile,
 }
 
 impl Enclave {
@@ -48,11 +48,11 @@ impl Enclave {
 
     pub fn read() -> Result<Self> {
         let path = installation::enclave()?;
-        Ok(Self { stamp: Self::stamp()?, bytes: fs::read(&path).cannot("read", &path)? })
+        Ok(Self { stamp: Self::stamp()?, file: ImageFile::open(&path).cannot("read", &path)? })
     }
 
     pub fn blueprint(&self, config: &Config) -> Result<Blueprint<'_>> {
-        Blueprint::new(&self.bytes, config).context("cannot lay out the enclave")
+        Blueprint::new(self.file.bytes(), config).context("cannot lay out the enclave")
     }
 
     pub fn sign(&self, config: &Config, key: &SigningKey) -> Result<Sigstruct> {

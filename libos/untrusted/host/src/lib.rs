@@ -34,7 +34,7 @@ use std::thread;
 
 use backend::Backend;
 pub use fatal::die_of;
-pub use load::Blueprint;
+pub use load::{Blueprint, ImageFile};
 use machine::Machine;
 use memmap2::MmapOptions;
 use occlum_abi::{Config, Launch, Outcome, Report};

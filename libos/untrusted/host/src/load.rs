@@ -1,8 +1,11 @@
 //! The pages that an enclave is built from, whichever back end builds it.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io;
+use std::path::Path;
 
+use memmap2::{Mmap, MmapOptions};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -10,6 +13,20 @@ use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::sgx::{Rights, secinfo};
 use occlum_abi::{Config, PAGE};
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Tcs};
+
+/// The bytes of an enclave image. It is mapped, since reading it would take a sixth of a short run.
+pub struct ImageFile(Mmap);
+
+impl ImageFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // SAFETY: it is installed beside the host's own program, and like that is replaced, never changed in place.
+        unsafe { MmapOptions::new().populate().map(&File::open(path)?) }.map(Self)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
 
 /// An enclave before it is built: the fields of its `SECS`, and its pages in the order in which they are added.
 pub struct Blueprint<'a> {

@@ -32,15 +32,31 @@ impl Window {
     ) -> Result<()> {
         match self.check(offset, length, needed) {
             Ok(address) => copy(address, length, 0),
-            Err(first) if !self.links.overlaps(&(first.0..first.0.saturating_add(1))) => Err(first),
-            Err(_) => {
-                self.each_shared_piece(offset, length, needed, &mut |_, _, _| Ok(()))?;
-                self.each_shared_piece(offset, length, needed, &mut copy)
-            }
+            Err(first) => self.each_piece_beyond(first, offset, length, needed, &mut copy),
         }
     }
 
+    /// The same where `first` is not the window's own.
     #[inline(never)]
+    fn each_piece_beyond(
+        &self,
+        first: Inaccessible,
+        offset: u64,
+        length: usize,
+        needed: Rights,
+        copy: &mut dyn FnMut(*mut u8, usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        let in_one_piece = |address, size| (length as u64 <= size).then(|| copy(address, length, 0));
+        if let Some(copied) = self.links.with_run(offset, needed, in_one_piece).flatten() {
+            return copied;
+        }
+        if !self.links.overlaps(&(first.0..first.0.saturating_add(1))) {
+            return Err(first);
+        }
+        self.each_shared_piece(offset, length, needed, &mut |_, _, _| Ok(()))?;
+        self.each_shared_piece(offset, length, needed, copy)
+    }
+
     fn each_shared_piece(
         &self,
         offset: u64,

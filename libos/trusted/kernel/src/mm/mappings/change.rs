@@ -165,6 +165,27 @@ impl Mappings {
         })
     }
 
+    /// For `MADV_FREE`: says whether `range` may keep its contents, which then cannot be reclaimed. A server frees the
+    /// same few buffers after each request, and zeroing them costs more than their pages are worth.
+    pub fn keep_freed(&mut self, range: &Range<u64>) -> bool {
+        const MOST: u64 = 1 << 20;
+
+        let is_plain = self.regions.get_key_value(&range.start).is_some_and(|(whole, region)| {
+            range.end <= whole.end && region.is_anonymous() && region.shared_view().is_none() && !region.is_locked
+        });
+        if !is_plain || range.is_empty() {
+            return false;
+        }
+        if self.kept_freed.get(&range.start).is_some_and(|run| range.end <= run.end) {
+            return true;
+        }
+        let fits = self.kept_freed.iter().chain([range]).map(|run| run.end - run.start).sum::<u64>() <= MOST;
+        if fits {
+            self.kept_freed.insert(range.clone());
+        }
+        fits
+    }
+
     pub fn set_in_child(&mut self, range: Range<u64>, change: impl Fn(&Region) -> Result<InChild>) -> Result<()> {
         for (part, region) in self.regions_in(range) {
             self.regions.insert(part, Region { in_child: change(&region)?, ..region });

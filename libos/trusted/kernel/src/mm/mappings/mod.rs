@@ -59,6 +59,8 @@ pub(super) struct Mappings {
     stale: RangeSet<u64>,
     /// What is known to have no spare page to give back.
     checked: RangeSet<u64>,
+    /// What [`Self::keep_freed`] has ever left as it was.
+    kept_freed: RangeSet<u64>,
     /// Whether it is listed for [writing back](crate::mm::write_back).
     may_be_dirty: bool,
     /// Whether `mlockall` has asked for later mappings to be locked.
@@ -80,6 +82,7 @@ impl Mappings {
             mappings_top,
             stale,
             checked,
+            kept_freed: RangeSet::new(),
             may_be_dirty,
             locks_new_mappings,
             charge,

@@ -40,6 +40,7 @@ impl AddressSpace {
         let part = intersect(&range, &mappings.mappable());
         match advice {
             Advice::Hint => {}
+            Advice::Free if mappings.keep_freed(&range) => return Ok(()),
             _ if !part.is_empty() && !mappings.is_changeable(&part) => return Err(EINVAL.because(NOT_DATA)),
             Advice::DontNeed => mappings.discard(part)?,
             Advice::Free => {

@@ -171,8 +171,13 @@ impl Epcm {
 
     fn fill(&mut self, pages: &Range<u64>, contents: &[u8]) -> io::Result<()> {
         self.page_tables.set(pages.clone(), Rights::READ_WRITE)?;
+        let start = (self.base + pages.start) as *mut u8;
+        if contents.len() as u64 > PAGE {
+            // SAFETY: this changes no byte. It only saves a fault for each page of the image, so it may fail.
+            unsafe { libc::madvise(start.cast(), contents.len(), libc::MADV_POPULATE_WRITE) };
+        }
         // SAFETY: the pages are writable now, and the callers give no more bytes than they hold.
-        unsafe { ptr::copy_nonoverlapping(contents.as_ptr(), (self.base + pages.start) as *mut u8, contents.len()) };
+        unsafe { ptr::copy_nonoverlapping(contents.as_ptr(), start, contents.len()) };
         Ok(())
     }
 
