@@ -29,7 +29,7 @@ build/prerequisites.mk: scripts/packages.txt scripts/install-prerequisites
 ifneq ($(wildcard build/prerequisites.mk),)
 
 include verifier/verifier.mk
--include toolchain/toolchain.mk toolchain/runner/runner.mk toolchain/rust/rust.mk
+-include toolchain/toolchain.mk toolchain/runner/runner.mk toolchain/rust/rust.mk toolchain/translate/translate.mk
 -include libos/libos.mk demos/demos.mk packaging/packaging.mk
 
 # pytest tests occlum-quote and occlum-debug, whose many dependencies would otherwise be compiled a second time.

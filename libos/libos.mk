@@ -5,7 +5,7 @@
 
 CARGO_HOSTED_EXCLUDE := --exclude occlum-enclave
 # Always built together, so that their dependencies get one set of features and are compiled once.
-CARGO_COMMANDS := --package occlum-cli --package occlum-quote --package occlum-debug
+CARGO_COMMANDS := --package occlum-cli --package occlum-quote --package occlum-debug --package occlum-translate
 
 .PHONY: libos test-host hardware
 all: libos
@@ -14,7 +14,7 @@ libos: build/lib/occlum/NOTICES
 	MAKEFLAGS= scripts/build-enclave
 	MAKEFLAGS= cargo build --locked --release $(CARGO_COMMANDS)
 	install -C -D -m 644 build/cargo/enclave/occlum-enclave build/lib/occlum/enclave
-	install -C -D -t build/bin build/cargo/release/occlum build/cargo/release/occlum-quote build/cargo/release/occlum-debug
+	install -C -D -t build/bin $(addprefix build/cargo/release/,occlum occlum-quote occlum-debug occlum-translate)
 	ln -sfn occlum build/bin/copy_bom
 
 # The tests' own build of the command, which finds the enclave and the verifier beside itself as the real one does.

@@ -3,13 +3,14 @@
 //! Only names, kinds, permissions, modification times and contents go in, in sorted order, so the same tree gives the
 //! same bytes anywhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use occlum_abi::translation::DIRECTORY;
 use occlum_cryptfs::{BLOCK_SIZE, Digest, ImageBuilder, Ino, Key, Kind, NewNode, ROOT, Timestamp};
 
 use crate::atomic::{NewFile, is_scratch};
@@ -25,8 +26,17 @@ pub struct ImageOptions<'a> {
     /// Files that the source lacks: a path within the source that leads through no link, and the file to read for it.
     /// They and their new directories get the mode 755 and no time.
     pub added: &'a [(&'a Path, PathBuf)],
+    pub translations: &'a [Translation<'a>],
     /// Is told of each amount added, in bytes.
     pub progress: &'a dyn Fn(u64),
+}
+
+/// The signed object that stands in for an ordinary Linux binary.
+pub struct Translation<'a> {
+    /// The binary's path within the source, and its SHA-256.
+    pub original: &'a Path,
+    pub digest: Digest,
+    pub contents: PathBuf,
 }
 
 /// The latest time that an image gives a file, so that trees which were made at different times give the same bytes.
@@ -66,7 +76,8 @@ pub fn build_image(source_dir: &Path, output: &Path, key: &Key, options: ImageOp
 pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOptions) -> Result<Digest> {
     let cannot_write = || "cannot write the image";
     let latest = SourceDateEpoch::from_environment()?;
-    let names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
+    let mut names: Vec<&[u8]> = options.image_only.iter().map(String::as_bytes).collect();
+    names.extend((!options.translations.is_empty()).then_some(DIRECTORY.as_bytes()));
     let mut image = ImageBuilder::new(file_device(file.try_clone()?), key, &names).with_context(cannot_write)?;
 
     let mut directories = HashMap::from([(PathBuf::new(), ROOT)]);
@@ -78,8 +89,9 @@ pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOpti
             directories.insert(name.into(), made.with_context(cannot_write)?);
         }
     }
-    let mut walk = Walk { source_dir, options, image, directories, linked: HashMap::new(), modified: Vec::new() };
+    let mut walk = Walk { source_dir, options, image, directories, linked: HashMap::new(), files: HashMap::new(), modified: Vec::new() };
     walk.add_all()?;
+    walk.add_translations().context("cannot add the translations to the image")?;
     for (relative, contents) in walk.options.added {
         walk.add_new(relative, contents).with_context(|| format!("cannot add /{} to the image", relative.display()))?;
     }
@@ -99,6 +111,8 @@ struct Walk<'a> {
     directories: HashMap<PathBuf, Ino>,
     /// The files with several names, by their device and inode on the host.
     linked: HashMap<(u64, u64), Ino>,
+    /// The regular files, by their paths within the source.
+    files: HashMap<PathBuf, Ino>,
     /// The times are set last, since adding a name changes its directory's.
     modified: Vec<(Ino, (i64, i64))>,
 }
@@ -115,6 +129,30 @@ impl Walk<'_> {
                 if let Some(subdirectory) = added {
                     self.directories.insert(relative.clone(), subdirectory);
                     directories.push((relative, subdirectory));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Only root may enter their directory, since each holds all of its original.
+    fn add_translations(&mut self) -> Result<()> {
+        if self.options.translations.is_empty() {
+            return Ok(());
+        }
+        let dir = self.image.create(ROOT, DIRECTORY.as_bytes(), &NewNode::new(Kind::Directory, 0o700))?;
+        self.directories.insert(DIRECTORY.into(), dir);
+        let (mut written, mut names) = (HashMap::new(), HashSet::new());
+        for Translation { original, digest, contents } in self.options.translations {
+            let ino = self.files.get(*original).with_context(|| format!("{} has gone", original.display()))?;
+            let by_contents = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+            for name in [format!("{ino:x}"), by_contents].into_iter().filter(|name| names.insert(name.clone())) {
+                if let Some(&ino) = written.get(contents) {
+                    self.image.link(ino, dir, name.as_bytes())?;
+                } else {
+                    let ino = self.image.create(dir, name.as_bytes(), &NewNode::new(Kind::Regular, 0o400))?;
+                    self.fill(ino, contents)?;
+                    written.insert(contents, ino);
                 }
             }
         }
@@ -150,12 +188,14 @@ impl Walk<'_> {
             && self.image.can_link(ino, dir, name)
         {
             (self.options.progress)(metadata.len());
+            self.files.insert(relative.to_owned(), ino);
             return Ok(self.image.link(ino, dir, name).map(|()| None)?);
         }
         let target = if metadata.is_symlink() { fs::read_link(&path)? } else { PathBuf::new() };
         let ino = self.image.create(dir, name, &node_like(&metadata, &target)?)?;
         self.modified.push((ino, (metadata.mtime(), metadata.mtime_nsec())));
         if metadata.is_file() {
+            self.files.insert(relative.to_owned(), ino);
             self.fill(ino, &(self.options.contents)(relative).unwrap_or(path))?;
             if metadata.nlink() > 1 && self.image.can_link(ino, dir, name) {
                 self.linked.insert(identity, ino);

@@ -20,7 +20,7 @@ pub mod protected;
 mod salvage;
 mod sparse;
 
-pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, SourceDateEpoch, build_image, write_image};
+pub use build::{DEFAULT_IMAGE_ONLY, ImageOptions, SourceDateEpoch, Translation, build_image, write_image};
 pub use draft::ImageDraft;
 pub use export::{Exported, export};
 pub use host::{SystemRandom, file_device, system_time};

@@ -30,9 +30,9 @@ def test_the_users_program_is_not_changed(app, probe):
     assert app.run("/bin/probe", "get", "/bin/probe").stdout_bytes.endswith(b"OCCLSIG2")
 
 
-def test_every_rejected_program_is_reported_at_once(app, probe):
-    shutil.copy("/bin/true", app.image / "bin/ordinary")
-    shutil.copy("/bin/true", app.image / "lib/same again")
+def test_every_rejected_program_is_reported_at_once(app, probe, bad_program):
+    shutil.copy(bad_program, app.image / "bin/bad")
+    shutil.copy(bad_program, app.image / "lib/same again")
     shutil.copy(probe, app.image / "bin/truncated")
     os.truncate(app.image / "bin/truncated", 100)
     before = products(app)
@@ -40,7 +40,7 @@ def test_every_rejected_program_is_reported_at_once(app, probe):
     assert result.returncode == 1
     *reports, summary = result.stderr.splitlines()
     assert [line.split(": ")[1] for line in reports] == [
-        "image/bin/ordinary",
+        "image/bin/bad",
         "image/bin/truncated",
         "'image/lib/same again'",
     ]

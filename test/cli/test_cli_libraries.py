@@ -152,16 +152,10 @@ def test_a_missing_or_misplaced_library_is_named(app, library):
     assert result.returncode == 127 and "libanswer.so" in result.stderr
 
 
-def test_an_unguarded_library_is_rejected_or_is_data(app, unguarded):
-    path = put(app, unguarded, "lib/libanswer.so", 0o755)
-    result = app.occlum("build")
-    assert result.returncode == 1
-    assert "image/lib/libanswer.so: " in result.stderr and "without guards" in result.stderr
-    assert "rejected 1 shared object" in result.stderr and "chmod -x" in result.stderr
-
-    path.chmod(0o644)
-    general, particular = notes(app)
-    assert "1 shared object without guards, such as image/lib/libanswer.so" in general
+@pytest.mark.parametrize("mode", [0o755, 0o644])
+def test_a_guarded_program_cannot_load_an_ordinary_library(app, unguarded, mode):
+    put(app, unguarded, "lib/libanswer.so", mode)
+    [particular] = notes(app)
     assert particular.startswith("image/bin/ask needs libanswer.so, but image/lib/libanswer.so is not a shared object")
     assert built(app, "/lib/libanswer.so") == unguarded.read_bytes()
     assert app.run("/bin/ask").returncode == 127

@@ -95,10 +95,10 @@ def test_a_move_that_was_cut_off_is_finished(released, name, has_moved):
     assert not (app.directory / "keys/default-image.key").exists()
 
 
-def test_a_refused_build_leaves_the_volume_under_its_key(released):
+def test_a_refused_build_leaves_the_volume_under_its_key(released, bad_program):
     app = released("debug")
     before = app.volume.read_bytes()
-    shutil.copy("/bin/true", app.image / "bin")
+    shutil.copy(bad_program, app.image / "bin")
     assert app.occlum("build").returncode == 1
     assert app.volume.read_bytes() == before
     assert export(app).stdout == "dear diary"

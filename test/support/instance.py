@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from support.tools import DEFAULT_TIMEOUT, OCCLUM, ROOT, Argument, Result, run
 
 # Many instances have the same programs and libraries, each under another key.
 VERDICTS = ROOT / "build/test-verdicts"
+# Stands for the user's own, which keeps translations.
+USER_CACHE = ROOT / "build/test-cache"
 
 # Settings for MPX guards that make an enclave of 256 MiB, which starts and spawns quickly under QEMU.
 SMALL_POOL = {
@@ -63,6 +66,20 @@ class Instance:
         instance.configure({"metadata": {"debuggable": True}, **(settings or {})})
         return instance
 
+    def add_from_system(self, *paths: Argument) -> "Instance":
+        """Copies files of this machine to the same paths in the image, with the libraries that they need."""
+        for path in map(Path, paths):
+            (self.image / path.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, self.image / path.relative_to("/"))
+        return self.add_libraries_of(*paths)
+
+    def add_libraries_of(self, *programs: Argument) -> "Instance":
+        """Copies the system's libraries that these ordinary Linux programs need."""
+        for library in set(re.findall(r"\s/((?:usr/)?lib\S*) \(0x", run("ldd", *programs).stdout)):
+            (self.image / library).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(f"/{library}", self.image / library)
+        return self
+
     def configure(self, settings: Mapping[str, object]) -> None:
         """Replaces top-level keys of Occlum.json."""
         self.settings.write_text(json.dumps({**json.loads(self.settings.read_text()), **settings}, indent=2))
@@ -75,7 +92,7 @@ class Instance:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Result:
         """Runs any `occlum` subcommand in the instance."""
-        env = {"OCCLUM_VERIFY_CACHE": str(VERDICTS), **(env or {})}
+        env = {"OCCLUM_VERIFY_CACHE": str(VERDICTS), "XDG_CACHE_HOME": str(USER_CACHE), **(env or {})}
         return run(OCCLUM, *arguments, cwd=self.directory, stdin=stdin, env=env, timeout=timeout)
 
     def build(self, *options: Argument) -> "Instance":

@@ -17,6 +17,8 @@ import pytest
 from support.instance import Instance
 from support.tools import DEFAULT_TIMEOUT, compile_c, run
 
+UNWINDER = "/lib/x86_64-linux-gnu/libgcc_s.so.1"
+
 
 def _directive(source: Path, name: str) -> str | None:
     found = re.search(rf"^// {name}: (.*)$", source.read_text(), re.MULTILINE)
@@ -52,6 +54,9 @@ class _Suite:
                 source: pool.submit(self.compile, source, instance.image / "bin", native=False) for source in sources
             }
         self._failures = {source: job.exception() for source, job in jobs.items()}
+        if self._guards == "translated":
+            # glibc loads this one by itself, to cancel a thread.
+            instance.add_libraries_of(*(instance.image / "bin").iterdir()).add_from_system(UNWINDER)
         try:
             instance.build()
         except AssertionError as failure:

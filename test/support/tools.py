@@ -24,6 +24,7 @@ OCCLUM = _tool("OCCLUM", "build/bin/occlum")
 OCCLUM_VERIFY = _tool("OCCLUM_VERIFY", "build/bin/occlum-verify")
 TOOLCHAIN = _tool("OCCLUM_TOOLCHAIN", "build/toolchain")
 PROGRAMS = _tool("OCCLUM_PROGRAMS", "build/programs")
+TRANSLATOR = OCCLUM.resolve().with_name("occlum-translate")
 ENCLAVE = OCCLUM.resolve().parent.parent / "lib/occlum/enclave"
 # The same command over a stand-in for the SGX driver, or over a hostile host.
 TEST_HOST = ROOT / "build/test-host/bin/occlum"
@@ -90,10 +91,15 @@ def run(
 def compile_c(
     source: Path, output: Path, flags: Sequence[Argument] = ("-O2",), *, native: bool = False, guards: str = "window"
 ) -> Path:
-    """Builds a C or C++ program with these guards, or if `native` with the same clang and musl and no guards."""
+    """Builds a C or C++ program with these guards, or if `native` with the same clang and musl and no guards.
+
+    The guards "translated" are those that `occlum build` gives it: it is built with the system's GCC and glibc.
+    """
     output.parent.mkdir(parents=True, exist_ok=True)
     guarded, unguarded = (OCCLUM_GXX, NATIVE_GXX) if source.suffix == ".cpp" else (OCCLUM_GCC, NATIVE_GCC)
     compiler: list[Argument] = [unguarded] if native else [guarded, f"--guards={guards}"]
+    if guards == "translated":
+        compiler = ["g++" if source.suffix == ".cpp" else "gcc"]
     run(*compiler, source, *flags, "-o", output, timeout=300).check()
     return output
 

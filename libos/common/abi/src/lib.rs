@@ -20,6 +20,7 @@ pub mod service;
 pub mod sgx;
 pub mod shared;
 pub mod socket;
+pub mod translation;
 
 use alloc::vec::Vec;
 

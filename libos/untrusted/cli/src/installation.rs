@@ -18,6 +18,16 @@ pub fn quote_tool() -> Result<PathBuf> {
     Ok(this_program()?.with_file_name("occlum-quote"))
 }
 
+/// `occlum-translate`, which came with the enclave image.
+pub fn translator() -> Result<PathBuf> {
+    Ok(enclave()?.with_file_name("../../bin/occlum-translate"))
+}
+
+/// The object that starts each translated program.
+pub fn translation_runtime() -> Result<PathBuf> {
+    Ok(enclave()?.with_file_name("translation-runtime"))
+}
+
 /// The enclave image.
 pub fn enclave() -> Result<PathBuf> {
     let program = this_program()?;

@@ -12,7 +12,7 @@ use crate::loader::{self, Object, ObjectFile, Opened};
 use crate::mm::{AddressSpace, Interpreter};
 use crate::prelude::*;
 use crate::signal;
-use crate::vfs::Executable;
+use crate::vfs::{Executable, translation};
 
 /// Linux's limits on a `#!` line, and on scripts whose interpreters are scripts.
 const MAX_LINE: usize = 256;
@@ -66,18 +66,43 @@ fn interpreter(start: &[u8]) -> Result<(&[u8], Option<&[u8]>)> {
     Ok((name, Some(&rest[trim(rest)]).filter(|argument| !argument.is_empty())))
 }
 
+/// What runs for an ELF file.
+struct Program {
+    file: Arc<Executable>,
+    opened: Opened,
+    is_translated: bool,
+}
+
+impl Program {
+    fn of(file: Arc<Executable>) -> Result<Self> {
+        let translated = |opened| Self { file: file.clone(), opened, is_translated: true };
+        if let Some(opened) = translation::of_image_file(&file)? {
+            return Ok(translated(opened));
+        }
+        match loader::load(&*file) {
+            Ok(object) => Ok(Self::signed(file, object)),
+            Err(error) if error.errno == EACCES => translation::of_copy(&file)?.map(translated).ok_or(error),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn signed(file: Arc<Executable>, object: Arc<Object>) -> Self {
+        Self { opened: Opened { object, file: file.clone() }, file, is_translated: false }
+    }
+}
+
 impl Task {
     /// Follows `#!` lines to a program, and adds to `args` what its interpreters get.
-    fn find_program(&self, mut file: Executable, path: &[u8], args: &mut Strings) -> Result<(Executable, Arc<Object>)> {
+    fn find_program(&self, mut file: Executable, path: &[u8], args: &mut Strings) -> Result<Program> {
         let mut script = path.to_vec();
         for _ in 0..=MAX_SCRIPTS {
-            if let Some(program) = loader::cached(&file) {
-                return Ok((file, program));
+            if let Some(object) = loader::cached(&file) {
+                return Ok(Program::signed(Arc::new(file), object));
             }
             let mut start = [0; MAX_LINE];
             let length = file.read_at(0, &mut start)?;
             if start.starts_with(b"\x7fELF") {
-                return loader::load(&file).map(|program| (file, program));
+                return Program::of(Arc::new(file));
             }
             if !start.starts_with(b"#!") {
                 return Err(ENOEXEC.because("the file is neither an ELF program nor a #! script"));
@@ -104,9 +129,12 @@ impl Task {
         if args.size() == 0 {
             args = [&b""[..]].into_iter().collect();
         }
-        let (executable, program) = self.find_program(file, path, &mut args)?;
-        let executable = Arc::new(executable);
-        let interpreter = program.interpreter.as_ref().map(|path| self.open_interpreter(path)).transpose()?;
+        let Program { file: executable, opened, is_translated } = self.find_program(file, path, &mut args)?;
+        let program = &opened.object;
+        let interpreter = match is_translated {
+            true => Some(Interpreter { opened: translation::runtime()?, is_public: true }),
+            false => program.interpreter.as_ref().map(|path| self.open_interpreter(path)).transpose()?,
+        };
         let stack_size = self.process.limit(Resource::STACK);
         if args.size() + env.size() > stack::room(stack_size) {
             return Err(stack::TOO_BIG);
@@ -115,9 +143,8 @@ impl Task {
         let _charge = self.charge(2 * (args.size() + env.size()))?;
         let size = || FIRST_PAGES + (args.size() + env.size()) as u64;
         let (memory, entry, stack) = super::oom::insist(self.process.memory().as_deref(), size, || {
-            let opened = Opened { object: program.clone(), file: executable.clone() };
-            let (memory, start) = AddressSpace::load(opened, interpreter.clone(), stack_size, &self.process.account)?;
-            let stack = stack::build(&memory, (&program, &start), path, &args, env, &self.process.credentials())?;
+            let (memory, start) = AddressSpace::load(opened.clone(), interpreter.clone(), stack_size, &self.process.account)?;
+            let stack = stack::build(&memory, (program, &start), path, &args, env, &self.process.credentials())?;
             Ok((memory, start.point, stack))
         })?;
         let stack_pointer = stack.pointer;

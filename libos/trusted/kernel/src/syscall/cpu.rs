@@ -13,6 +13,9 @@ pub(super) const CALLS: RangeInclusive<u64> = CPUID..=RDTSCP;
 const HASWELL: u32 = 0x3_06C0;
 const SKYLAKE: u32 = 0x5_06E0;
 
+/// The kind, level, ways and sets of each cache: 32 KiB each for data and code, then 1 MiB and 16 MiB for both.
+const CACHES: [(u32, u32, u32, u32); 4] = [(1, 1, 8, 64), (2, 1, 8, 64), (3, 2, 16, 1024), (3, 3, 16, 16384)];
+
 pub(super) fn emulate(number: u64, registers: &mut Registers) {
     if number == CPUID {
         [registers.rax, registers.rbx, registers.rcx, registers.rdx] =
@@ -41,6 +44,12 @@ fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
             // FPU TSC CX8 CMOV MMX FXSR SSE SSE2
             bits(&[0, 4, 8, 15, 23, 24, 25, 26]),
         ],
+        // One round, which says to ask leaf 4. glibc chooses how to copy memory by the sizes of the caches.
+        (2, _) => [0xFF01, 0, 0, 0],
+        (4, 0..=3) => {
+            let (kind, level, ways, sets) = CACHES[subleaf as usize];
+            [kind | level << 5 | 1 << 8, (ways - 1) << 22 | 63, sets - 1, 0]
+        }
         // BMI1 AVX2 BMI2; ADX; SHA
         (7, 0) => [0, bits(&[3, 5, 8]) | u32::from(cpu::has_adx()) << 19 | u32::from(cpu::has_sha()) << 29, 0, 0],
         (0xD, 0) => {

@@ -11,7 +11,7 @@ use crate::arg::{Hex, flags};
 use crate::loader::{self, Opened};
 use crate::mm::{Address, Advice, Destination, Kind, Region, View, page_down, page_up, steps};
 use crate::prelude::*;
-use crate::vfs::{self, Executable, Fd};
+use crate::vfs::{self, Executable, Fd, translation};
 use crate::{sched, signal};
 
 flags! {
@@ -141,10 +141,24 @@ pub fn sys_mmap(
 pub fn sys_map_object(task: &Task, fd: Fd) -> Result<usize> {
     let file = Executable::open_object(task, fd)?;
     let (object, is_public) = (loader::load(&file)?, file.is_public()?);
-    let opened = Opened { object, file: Arc::new(file) };
-    let bias = task.memory().map_object(&opened, is_public, &task.memory_limits())?;
+    map_opened(task, &Opened { object, file: Arc::new(file) }, is_public).map(|bias| bias as usize)
+}
+
+/// Maps the translation of the file that is open as `fd`, and returns the address of that one's program headers.
+pub fn sys_map_translation(task: &Task, fd: Fd) -> Result<usize> {
+    let file = Arc::new(Executable::open_object(task, fd)?);
+    let opened = match translation::of_image_file(&file)? {
+        Some(opened) => opened,
+        None => translation::of_copy(&file)?.ok_or(EACCES.because("occlum build has not translated this file"))?,
+    };
+    let headers = opened.object.headers.address.ok_or(ENOEXEC.because("no segment has the program headers"))?;
+    map_opened(task, &opened, file.is_public()?).map(|bias| (bias + headers) as usize)
+}
+
+fn map_opened(task: &Task, opened: &Opened, is_public: bool) -> Result<u64> {
+    let bias = task.memory().map_object(opened, is_public, &task.memory_limits())?;
     signal::tracer().inspect(|tracer| tracer.announce(task));
-    Ok(bias as usize)
+    Ok(bias)
 }
 
 pub fn sys_munmap(task: &Task, address: Hex, length: u64) -> Result<usize> {

@@ -16,6 +16,8 @@ use crate::{ipc, net, poll, process, signal, system, vfs};
 const RELEASE: u64 = 0x4003;
 /// The ABI's call that loads a shared object.
 pub(super) const MAP_OBJECT: u64 = 0x4004;
+/// The same for an ordinary Linux library.
+pub(super) const MAP_TRANSLATION: u64 = 0x4005;
 
 pub(super) fn identify(number: u64) -> Option<Sysno> {
     if number == RELEASE { Some(Sysno::munmap) } else { Sysno::new(number as usize) }
@@ -27,6 +29,7 @@ macro_rules! table {
             match number {
                 RELEASE => Handler::call(&memory::sys_release, task, registers),
                 MAP_OBJECT => Handler::call(&memory::sys_map_object, task, registers),
+                MAP_TRANSLATION => Handler::call(&memory::sys_map_translation, task, registers),
                 $(_ if number == Sysno::$name as u64 => Handler::call(&$handler, task, registers),)*
                 _ => Err(ENOSYS.because("this system call is not implemented")),
             }
@@ -36,6 +39,7 @@ macro_rules! table {
             match identify(number) {
                 $(Some(Sysno::$name) => Handler::trace(&$handler, line, registers),)*
                 _ if number == MAP_OBJECT => Handler::trace(&memory::sys_map_object, line, registers),
+                _ if number == MAP_TRANSLATION => Handler::trace(&memory::sys_map_translation, line, registers),
                 _ => write!(line, "{:#x}, {:#x}, {:#x}, ...", registers[0], registers[1], registers[2]),
             }
         }

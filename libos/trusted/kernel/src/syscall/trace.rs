@@ -14,6 +14,7 @@ fn describe(task: &Task, number: u64, registers: &[u64; 6], result: Option<usize
     let name = match table::identify(number) {
         Some(call) => call.name().into(),
         None if number == table::MAP_OBJECT => "map_object".into(),
+        None if number == table::MAP_TRANSLATION => "map_translation".into(),
         None => alloc::format!("syscall_{number:#x}"),
     };
     // Writing to a string cannot fail.

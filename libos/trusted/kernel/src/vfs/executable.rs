@@ -43,7 +43,7 @@ impl Executable {
         Self::claim(regular.entry().clone())
     }
 
-    fn claim(entry: Arc<Entry>) -> Result<Self> {
+    pub(super) fn claim(entry: Arc<Entry>) -> Result<Self> {
         let _running = entry.inode.claim_for_running()?;
         // A `memfd` can still be written to, and its later reads cannot wait for its mappings.
         entry.inode.object.before_read(0..u64::MAX)?;

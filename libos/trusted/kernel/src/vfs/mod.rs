@@ -38,6 +38,7 @@ pub mod syscalls;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod translation;
 pub mod tree;
 pub mod walk;
 mod xattr;

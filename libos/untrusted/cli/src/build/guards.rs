@@ -28,7 +28,7 @@ fn is_signed_for_mpx(signed: &Path) -> io::Result<bool> {
 /// Gives `config` the `pool` if the signed objects of `image/` have MPX guards. Fails if only some do.
 pub fn configure(config: Config, pool: Pool, objects: &Objects, signer: &Signer) -> Result<Config> {
     let (mut window, mut mpx) = (Vec::new(), Vec::new());
-    for (path, object) in objects.iter().filter(|(_, object)| object.role != Role::Added) {
+    for (path, object) in objects.iter().filter(|(_, object)| !matches!(object.role, Role::Added | Role::Foreign)) {
         let Some(signed) = signer.signed_copy(object) else { continue };
         if is_signed_for_mpx(&signed).cannot("read", &signed)? { &mut mpx } else { &mut window }.push((path, object));
     }
@@ -40,6 +40,13 @@ pub fn configure(config: Config, pool: Pool, objects: &Objects, signer: &Signer)
                 counted(pool.domains as usize, "domain"),
                 BinaryBytes(pool.data_size)
             );
+            if let Some((path, object)) = objects.iter().find(|(_, object)| object.role == Role::Foreign) {
+                eprintln!(
+                    "occlum: note: ordinary Linux binaries, such as {}, cannot run in an instance with MPX guards; \
+                     rebuild them with occlum-gcc --guards=mpx",
+                    object.shown(path)
+                );
+            }
             Ok(Config { pool: Some(pool), max_threads: config.max_threads.min(pool.threads), ..config })
         }
         ([(window_path, with_window), ..], [(mpx_path, with_mpx), ..]) => bail!(

@@ -20,6 +20,10 @@ const MAX_TABLE_SIZE: u64 = 64 << 10;
 pub struct Headers {
     /// Whether it claims to have guards, of whatever ABI.
     pub has_note: bool,
+    /// Whether it is a program or a shared object for x86-64.
+    pub is_loadable: bool,
+    /// Whether it names Linux's dynamic linker, as a program does.
+    pub has_linux_interpreter: bool,
     /// Whether it is linked at 0, as a shared object is.
     pub is_movable: bool,
     pub interpreter: Option<PathBuf>,
@@ -39,9 +43,12 @@ impl Headers {
     }
 
     fn fill(&mut self, file: &ReadCache<File>) -> Option<()> {
-        let header = FileHeader64::<LE>::parse(file).ok().filter(|header| header.e_type(LE) == elf::ET_DYN)?;
+        let header = FileHeader64::<LE>::parse(file).ok()?;
         let segments = header.program_headers(LE, file).ok()?;
-        self.is_movable = loads(segments).next()?.p_vaddr(LE) == 0;
+        self.is_loadable =
+            header.e_machine(LE) == elf::EM_X86_64 && [elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE));
+        self.has_linux_interpreter = segments.iter().any(|segment| segment.p_type(LE) == elf::PT_INTERP);
+        self.is_movable = header.e_type(LE) == elf::ET_DYN && loads(segments).next()?.p_vaddr(LE) == 0;
         let tables = || segments.iter().filter(|segment| segment.p_filesz(LE) <= MAX_TABLE_SIZE);
         for notes in tables().filter_map(|segment| segment.notes(LE, file).ok()?) {
             for note in notes.map_while(Result::ok).filter(|note| note.name() == NOTE_OWNER) {

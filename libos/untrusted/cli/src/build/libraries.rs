@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::objects::{Object, Objects};
+use super::objects::{Object, Objects, Role};
 use crate::files::PathContext;
 use crate::instance::Instance;
 use crate::manifest::{Contents, Tree, shown_path};
@@ -99,7 +99,7 @@ impl Search<'_> {
     fn provide(&mut self, name: &Path, needing: &Path, added: &mut Vec<PathBuf>) -> Result<Option<Problem>> {
         let mut places = self.places(name, needing).into_iter().filter_map(|place| self.tree.resolve(&place));
         if let Some(found) = places.find(|place| self.tree.get(place).is_some() || self.objects.contains_key(place)) {
-            let is_loadable = self.objects.get(&found).is_some_and(|object| object.headers.is_movable);
+            let is_loadable = self.objects.get(&found).is_some_and(|it| it.headers.is_movable && it.role != Role::Foreign);
             return Ok((!is_loadable).then_some(Problem::Unguarded(found)));
         }
         if let Some((place, library)) = self.in_toolchain(name)? {

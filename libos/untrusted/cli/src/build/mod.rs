@@ -14,6 +14,8 @@ mod policy;
 pub mod progress;
 mod secrets;
 mod sign;
+mod translate;
+mod user_cache;
 
 use std::fs::{self, File};
 use std::io;
@@ -24,7 +26,7 @@ use indicatif::BinaryBytes;
 use occlum_abi::layout::CONFIG_SIZE;
 use occlum_abi::{Config, MountKind, Seal};
 use occlum_fs_tools::atomic::{self, NewFile, Transaction};
-use occlum_fs_tools::{ImageOptions, SourceDateEpoch};
+use occlum_fs_tools::{ImageOptions, SourceDateEpoch, Translation};
 use sha2::{Digest as _, Sha256};
 
 use self::data::Data;
@@ -98,8 +100,9 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
         warn_about(instance, &settings);
     }
     let tree = scan(instance, earlier.as_ref())?;
-    let (mut objects, unguarded) = objects::find(instance, &tree)?;
+    let mut objects = objects::find(instance, &tree)?;
     let unmet = libraries::complete(instance, &tree, &settings.env, &mut objects)?;
+    translate::plan(&tree, &settings, debuggable, &mut objects)?;
     let recipe = recipe(&image_key, &verifier_key, &settings, &objects)?;
     let earlier = earlier.filter(|earlier| earlier.recipe == recipe);
     let has_same_signer =
@@ -108,7 +111,6 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     Secrets::new(instance, &image_key, signing_key.mrsigner(), verifier_key).check(&settings_bytes, &tree, searched)?;
     let signer = Signer::sign_all(instance, verifier_key, &objects, options.force)?;
     let config = guards::configure(config, settings.pool, &objects, &signer)?;
-    objects::note_unguarded(&unguarded);
     unmet.note();
 
     let (image_root, new_image) = match earlier {
@@ -143,7 +145,8 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     rekey::retire_default_key(instance, &image_key)?;
     install(&lock, results).cannot("write to", &instance.build_directory())?;
     signer.prune();
-    let added: Vec<_> = added(&objects).map(|(path, _)| quoted(Path::new("/").join(path))).collect();
+    let libraries = added(&objects).filter(|(path, _)| *path != translate::runtime_path());
+    let added: Vec<_> = libraries.map(|(path, _)| quoted(Path::new("/").join(path))).collect();
     if !added.is_empty() {
         eprintln!("Added from the toolchain: {}", added.join(", "));
     }
@@ -163,8 +166,9 @@ fn install(lock: &File, results: Vec<NewFile>) -> io::Result<()> {
 pub fn image_under(instance: &Instance, config: &Config, key: &Key) -> Result<(Digest, NewFile)> {
     let manifest = Manifest::load(&instance.manifest_file())?.context("build/ is damaged; run `occlum build`")?;
     let settings = Settings::parse(&instance.read_settings()?)?;
-    let (mut objects, _) = objects::find(instance, &manifest.tree)?;
+    let mut objects = objects::find(instance, &manifest.tree)?;
     libraries::complete(instance, &manifest.tree, &settings.env, &mut objects)?;
+    translate::plan(&manifest.tree, &settings, config.debuggable, &mut objects)?;
     let signer = Signer::sign_all(instance, config.verifier_key, &objects, false)?;
     write_image(instance, &manifest.tree, &objects, &signer, key, &settings)
 }
@@ -211,7 +215,8 @@ fn scan(instance: &Instance, earlier: Option<&Manifest>) -> Result<Tree> {
 fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings, objects: &Objects) -> Result<Digest> {
     let versions = (env!("CARGO_PKG_VERSION"), RULES_VERSION);
     let SourceDateEpoch(latest) = SourceDateEpoch::from_environment()?;
-    let added: Vec<_> = added(objects).map(|(path, object)| (path.as_os_str(), object.digest)).collect();
+    let made = objects.iter().filter(|(_, object)| matches!(object.role, Role::Added | Role::Foreign));
+    let added: Vec<_> = made.map(|(path, object)| (path.as_os_str(), object.recipe())).collect();
     let inputs = (versions, image_key.id(), verifier_key, &settings.image_only, latest, added);
     Ok(Sha256::digest(occlum_abi::encode(&inputs)).into())
 }
@@ -231,12 +236,18 @@ fn write_image(
     settings: &Settings,
 ) -> Result<(Digest, NewFile)> {
     let new = NewFile::create(&instance.image_file(), 0o666).cannot("write", &instance.image_file())?;
-    let progress = progress::bytes("Encrypting", tree.size());
+    let foreign = objects.iter().filter(|(_, object)| object.role == Role::Foreign);
+    let translations: Vec<_> = foreign
+        .filter_map(|(original, object)| Some(Translation { original, digest: object.digest, contents: signer.signed_copy(object)? }))
+        .collect();
+    let translated = translations.iter().filter_map(|it| fs::metadata(&it.contents).ok()).map(|status| status.len());
+    let progress = progress::bytes("Encrypting", tree.size() + translated.sum::<u64>());
     let added: Vec<_> = added(objects).filter_map(|(path, object)| Some((path, signer.signed_copy(object)?))).collect();
     let options = ImageOptions {
         image_only: &settings.image_only,
-        contents: &|name| signer.signed_copy(objects.get(name)?),
+        contents: &|name| signer.signed_copy(objects.get(name).filter(|object| object.role != Role::Foreign)?),
         added: &added,
+        translations: &translations,
         progress: &|bytes| progress.inc(bytes),
     };
     let source = instance.image_directory();

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::headers::Headers;
 use super::sign::digest_of;
+use super::translate::Plan;
 use crate::files::PathContext;
 use crate::installation;
 use crate::instance::Instance;
@@ -21,6 +22,8 @@ pub enum Role {
     Library,
     /// A library of the toolchain that the build adds.
     Added,
+    /// An ordinary Linux program or library. Its translation is verified, and it stays data if that does not pass.
+    Foreign,
 }
 
 pub struct Object {
@@ -29,15 +32,26 @@ pub struct Object {
     pub source: PathBuf,
     pub digest: Digest,
     pub headers: Headers,
+    /// For a foreign one.
+    pub plan: Option<Plan>,
 }
 
 impl Object {
     /// The toolchain's shared library of this name, if it has one.
     pub fn of_toolchain(name: &Path) -> Result<Option<Self>> {
         let Some(source) = installation::libraries().map(|directory| directory.join(name)) else { return Ok(None) };
-        let headers = Headers::read(&source).ok().filter(|it| it.has_note && it.is_movable);
-        let Some(headers) = headers else { return Ok(None) };
-        Ok(Some(Self { role: Role::Added, digest: digest_of(&source).cannot("read", &source)?, source, headers }))
+        let is_shared = Headers::read(&source).is_ok_and(|it| it.has_note && it.is_movable);
+        is_shared.then(|| Self::added(source)).transpose()
+    }
+
+    pub fn added(source: PathBuf) -> Result<Self> {
+        let headers = Headers::read(&source).cannot("read", &source)?;
+        Ok(Self { role: Role::Added, digest: digest_of(&source).cannot("read", &source)?, source, headers, plan: None })
+    }
+
+    /// The digest of all that its signed copy is made from.
+    pub fn recipe(&self) -> Digest {
+        self.plan.as_ref().map_or(self.digest, |plan| plan.key)
     }
 
     /// How messages name it, if it is at `path` in the image.
@@ -49,36 +63,28 @@ impl Object {
 /// By path in the image.
 pub type Objects = BTreeMap<PathBuf, Object>;
 
-/// The objects in `image/`, and the shared objects there that have no guards and are taken as data.
-pub fn find<'a>(instance: &Instance, tree: &'a Tree) -> Result<(Objects, Vec<&'a Path>)> {
-    let (mut objects, mut unguarded) = (Objects::new(), Vec::new());
+/// The objects in `image/`.
+pub fn find(instance: &Instance, tree: &Tree) -> Result<Objects> {
+    let mut objects = Objects::new();
     for (path, entry) in tree.entries() {
         let Contents::File { digest, is_elf: true, .. } = entry.contents else { continue };
         let source = instance.image_directory().join(path);
         let headers = Headers::read(&source).cannot("read", &shown_path(path))?;
-        if entry.is_executable() || headers.is_movable && headers.has_note {
-            let role = if entry.is_executable() { Role::Executable } else { Role::Library };
-            objects.insert(path.to_owned(), Object { role, source, digest, headers });
-        } else if headers.is_movable && is_named_like_a_library(path) {
-            unguarded.push(path);
-        }
+        let is_library = headers.is_movable && (!headers.has_linux_interpreter || is_named_like_a_library(path));
+        let role = match headers.has_note {
+            false if headers.is_loadable && (entry.is_executable() || is_library) => Role::Foreign,
+            _ if entry.is_executable() => Role::Executable,
+            true if headers.is_movable => Role::Library,
+            _ => continue,
+        };
+        objects.insert(path.to_owned(), Object { role, source, digest, headers, plan: None });
     }
-    Ok((objects, unguarded))
+    Ok(objects)
 }
 
 /// An ordinary Linux program is linked at 0 too.
 fn is_named_like_a_library(path: &Path) -> bool {
     path.file_name().unwrap_or_default().to_string_lossy().split('.').skip(1).any(|part| part == "so")
-}
-
-pub fn note_unguarded(paths: &[&Path]) {
-    if let [first, ..] = paths {
-        eprintln!(
-            "occlum: note: image/ has {} without guards, such as {}, which no program can load; rebuild with occlum-gcc",
-            counted(paths.len(), "shared object"),
-            quoted(shown_path(first))
-        );
-    }
 }
 
 /// "2 programs", "1 program and 3 shared objects".

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
@@ -20,6 +20,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::objects::{self, Object, Objects, Role};
 use super::progress;
+use super::translate::{self, Job};
+use super::user_cache::UserCache;
 use crate::files::PathContext;
 use crate::installation;
 use crate::instance::Instance;
@@ -34,6 +36,7 @@ pub const RULES_VERSION: u32 = 2;
 const BATCH_SIZE: usize = 256;
 /// A verifier takes about as long to start as to check so many bytes.
 const START_COST: u64 = 256 << 10;
+const VERDICTS_VARIABLE: &str = "OCCLUM_VERIFY_CACHE";
 
 pub struct Signer<'a> {
     instance: &'a Instance,
@@ -81,7 +84,11 @@ impl<'a> Signer<'a> {
         }
         report(rejected)?;
         let signed = signer.copies.keys().map(|name| twins[name][0].1);
-        eprintln!("Verified {} ({unchanged} unchanged)", objects::count(signed));
+        let translated = match signed.clone().filter(|object| object.role == Role::Foreign).count() {
+            0 => String::new(),
+            count => format!("{count} translated, "),
+        };
+        eprintln!("Verified {} ({translated}{unchanged} unchanged)", objects::count(signed));
         Ok(signer)
     }
 
@@ -91,7 +98,7 @@ impl<'a> Signer<'a> {
     }
 
     fn cache_name(&self, object: &Object) -> String {
-        let hasher = Sha256::new().chain_update(object.digest).chain_update(self.public_key);
+        let hasher = Sha256::new().chain_update(object.recipe()).chain_update(self.public_key);
         hex::encode(hasher.chain_update(RULES_VERSION.to_le_bytes()).finalize())
     }
 
@@ -111,7 +118,7 @@ impl<'a> Signer<'a> {
         }
         let cache = self.instance.signed_directory();
         let staging = Scratch::inside(&cache).cannot("write to", &cache)?;
-        let mut files = Vec::new();
+        let (mut files, mut jobs) = (Vec::new(), Vec::new());
         for (name, twins) in twins.iter().filter(|(name, _)| !self.copies.contains_key(*name)) {
             let ((path, object), staged) = (twins[0], staging.path().join(name));
             let copy = || {
@@ -122,13 +129,43 @@ impl<'a> Signer<'a> {
             if digest != object.digest {
                 bail!("{} has changed during the build; run `occlum build` again", object.shown(path));
             }
-            files.push((size, name.as_str()));
+            match &object.plan {
+                Some(plan) => jobs.push(Job { file: staged, size, plan }),
+                None => files.push((size, name.as_str())),
+            }
         }
+        let mut judged = self.verify_staged(staging.path(), files, None)?;
+        judged.extend(self.translate_and_verify(staging.path(), jobs)?);
+        Ok(judged)
+    }
+
+    fn translate_and_verify(&self, staging: &Path, jobs: Vec<Job>) -> Result<Vec<Judged>> {
+        let Some(first) = jobs.first() else { return Ok(Vec::new()) };
+        let cache = if first.plan.is_shared && !self.force { UserCache::open() } else { None };
+        let name_of = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let mut names: BTreeSet<_> = jobs.iter().map(|job| name_of(&job.file)).collect();
+        let mut judged = Vec::new();
+        for (file, reason) in translate::replace_all(jobs, cache.as_ref())? {
+            names.remove(&name_of(&file));
+            judged.push((name_of(&file), Err(reason)));
+        }
+        cache.iter().for_each(UserCache::trim);
+        let size_of = |name| fs::metadata(staging.join(name)).map_or(0, |status| status.len());
+        let files = names.iter().map(|name| (size_of(name), name.as_str())).collect();
+        let verdicts = cache.filter(|_| env::var_os(VERDICTS_VARIABLE).is_none()).map(|cache| cache.verdicts());
+        for (name, verdict) in self.verify_staged(staging, files, verdicts.as_deref())? {
+            judged.push((name, verdict.map_err(|message| format!("its translation is {message}"))));
+        }
+        Ok(judged)
+    }
+
+    /// `files` are sizes and names in `staging`.
+    fn verify_staged(&self, staging: &Path, files: Vec<(u64, &str)>, verdicts: Option<&Path>) -> Result<Vec<Judged>> {
         let progress = progress::count("Verifying", files.len());
         let work = |share: Vec<&str>| -> Result<Vec<Judged>> {
             let mut judged = Vec::new();
             for batch in share.chunks(BATCH_SIZE) {
-                judged.extend(self.run_verifier(staging.path(), batch, &progress)?);
+                judged.extend(self.run_verifier(staging, batch, verdicts, &progress)?);
             }
             Ok(judged)
         };
@@ -139,7 +176,7 @@ impl<'a> Signer<'a> {
         Ok(results?.into_iter().flatten().collect())
     }
 
-    fn run_verifier(&self, staging: &Path, names: &[&str], progress: &ProgressBar) -> Result<Vec<Judged>> {
+    fn run_verifier(&self, staging: &Path, names: &[&str], verdicts: Option<&Path>, progress: &ProgressBar) -> Result<Vec<Judged>> {
         let verifier = installation::verifier()?;
         let mut log = tempfile::tempfile_in(staging).cannot("write to", staging)?;
         let mut child = Command::new(&verifier)
@@ -147,6 +184,7 @@ impl<'a> Signer<'a> {
             .arg(self.instance.verifier_key_file())
             .args(self.force.then_some("--force"))
             .args(names)
+            .envs(verdicts.map(|directory| (VERDICTS_VARIABLE, directory)))
             .current_dir(staging)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -202,6 +240,8 @@ fn report(mut rejected: Vec<(&Path, &Object, String)>) -> Result<()> {
     for (path, object, message) in rejected {
         if object.role == Role::Library {
             eprintln!("occlum: note: {} is taken as data, and no program can load it: {message}", object.shown(path));
+        } else if object.role == Role::Foreign {
+            eprintln!("occlum: note: {} cannot be translated, and is taken as data: {message}", object.shown(path));
         } else {
             eprintln!("occlum: {}: {message}", object.shown(path));
             fatal.push(object);

@@ -5,6 +5,7 @@ mod metadata;
 mod mounts;
 mod network;
 mod pool;
+mod translation;
 
 use anyhow::Result;
 use occlum_abi::layout::{ENCLAVE_SIZE, MAX_CPUS, MAX_STACK, MAX_THREADS};
@@ -63,6 +64,8 @@ pub struct Settings {
     pub mounts: Vec<Mount>,
     /// The names in the root directory that come from the image alone.
     pub image_only: Vec<String>,
+    /// Files in the image, each with addresses that the translator is to take for entries.
+    pub extra_entries: Vec<(String, Vec<u64>)>,
     /// Where the file mounts encrypted file systems of the original Occlum, for which the volume stands in.
     pub on_volume: Vec<String>,
     /// The names of the settings that the file has and that have no effect.
@@ -93,6 +96,7 @@ impl Default for Settings {
             untrusted_env: vec!["TERM".into()],
             mounts: Vec::new(),
             image_only: occlum_fs_tools::DEFAULT_IMAGE_ONLY.iter().map(ToString::to_string).collect(),
+            extra_entries: Vec::new(),
             on_volume: Vec::new(),
             unused: Vec::new(),
             raised: Vec::new(),
@@ -116,6 +120,7 @@ impl Settings {
             "env",
             "mount",
             "image_only",
+            "translation",
         ];
         let top = document.root().object(&[&sections[..], &["feature", "vm"]].concat())?;
         for (section, keys) in [("feature", UNUSED_FEATURES), ("vm", &["user_space_size"])] {
@@ -148,6 +153,9 @@ impl Settings {
         }
         if let Some(node) = top.get("image_only") {
             settings.image_only = node.list(|element| top_level_name(&element))?;
+        }
+        if let Some(node) = top.get("translation") {
+            settings.read_translation(&node)?;
         }
         top.list("mount", |node| settings.read_mount(&node))?;
         Ok(settings)
