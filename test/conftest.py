@@ -13,6 +13,12 @@ CPU_HAS_MPX = "mpx" in Path("/proc/cpuinfo").read_text().split()
 
 
 def pytest_configure():
+    # No test's enclave is to ask this machine's name servers.
+    os.environ["OCCLUM_RESOLV_CONF"] = os.devnull
+    reset_signals()
+
+
+def reset_signals():
     """Programs inherit ignored and blocked signals, which a run in the background or under nohup starts with."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # Python ignores these two itself, and restores them in its children.

@@ -1,7 +1,7 @@
 //! Builds an image from a host directory.
 //!
-//! Only names, kinds, permissions, modification times and contents go in, in sorted order, so the same tree gives the
-//! same bytes anywhere.
+//! Only names, kinds, permissions, modification times and contents come from the host, in sorted order, so the same
+//! tree gives the same bytes anywhere.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
@@ -27,6 +27,10 @@ pub struct ImageOptions<'a> {
     /// They and their new directories get the mode 755 and no time.
     pub added: &'a [(&'a Path, PathBuf)],
     pub translations: &'a [Translation<'a>],
+    /// Symbolic links that the source lacks: such a path, and the link's target.
+    pub links: &'a [(&'a Path, &'a Path)],
+    /// The user and the group of a file of the source, by its path there.
+    pub owner: &'a dyn Fn(&Path) -> (u32, u32),
     /// Is told of each amount added, in bytes.
     pub progress: &'a dyn Fn(u64),
 }
@@ -95,6 +99,10 @@ pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOpti
     for (relative, contents) in walk.options.added {
         walk.add_new(relative, contents).with_context(|| format!("cannot add /{} to the image", relative.display()))?;
     }
+    for (relative, target) in walk.options.links {
+        let link = NewNode::symlink(target.as_os_str().as_bytes());
+        walk.create_new(relative, &link).with_context(|| format!("cannot add /{} to the image", relative.display()))?;
+    }
     for (ino, modified) in walk.modified {
         walk.image.set_time(ino, latest.clamp(modified)).with_context(cannot_write)?;
     }
@@ -160,17 +168,17 @@ impl Walk<'_> {
     }
 
     fn add_new(&mut self, relative: &Path, contents: &Path) -> Result<()> {
-        let ino = self.create_new(relative, Kind::Regular)?;
+        let ino = self.create_new(relative, &NewNode::new(Kind::Regular, 0o755))?;
         self.fill(ino, contents)
     }
 
-    fn create_new(&mut self, relative: &Path, kind: Kind) -> Result<Ino> {
+    fn create_new(&mut self, relative: &Path, node: &NewNode) -> Result<Ino> {
         let (parent, name) = relative.parent().zip(relative.file_name()).context("it has no name")?;
         if !self.directories.contains_key(parent) {
-            let made = self.create_new(parent, Kind::Directory)?;
+            let made = self.create_new(parent, &NewNode::new(Kind::Directory, 0o755))?;
             self.directories.insert(parent.to_owned(), made);
         }
-        Ok(self.image.create(self.directories[parent], name.as_bytes(), &NewNode::new(kind, 0o755))?)
+        Ok(self.image.create(self.directories[parent], name.as_bytes(), node)?)
     }
 
     fn fill(&mut self, ino: Ino, contents: &Path) -> Result<()> {
@@ -192,7 +200,8 @@ impl Walk<'_> {
             return Ok(self.image.link(ino, dir, name).map(|()| None)?);
         }
         let target = if metadata.is_symlink() { fs::read_link(&path)? } else { PathBuf::new() };
-        let ino = self.image.create(dir, name, &node_like(&metadata, &target)?)?;
+        let (uid, gid) = (self.options.owner)(relative);
+        let ino = self.image.create(dir, name, &NewNode { uid, gid, ..node_like(&metadata, &target)? })?;
         self.modified.push((ino, (metadata.mtime(), metadata.mtime_nsec())));
         if metadata.is_file() {
             self.files.insert(relative.to_owned(), ino);

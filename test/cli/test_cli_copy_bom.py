@@ -50,8 +50,7 @@ def test_the_originals_way_of_filling_an_image_works(app, probe, tmp_path):
     shutil.copy(probe, tmp_path)
     write(tmp_path, {"conf/app.conf": "level=1\n", "site/index.html": "hi", "site/.git/HEAD": "", "site/a.o": ""})
     options = ["-f", SAMPLE, "--root", "image", "--include-dir", "/nowhere/etc/template"]
-    result = run(OCCLUM.with_name("copy_bom"), *options, cwd=app.directory, env={"SITE": "site"}).check()
-    assert result.stderr.count("autodep has no effect") == 1
+    run(OCCLUM.with_name("copy_bom"), *options, cwd=app.directory, env={"SITE": "site"}).check()
     assert {"dev", "host", "opt", "proc", "root", "tmp", "var"} <= {path.name for path in app.image.iterdir()}
     assert listing(app.image / "srv") == {"site/index.html": "hi"}
     assert app.build().run("/bin/alias", "get", "/etc/renamed.conf").stdout == "level=1\n"

@@ -17,7 +17,7 @@ from support.service import server_of, started, wait_until
 from support.users import NOBODY, home_directory, run_as_user
 
 KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
-GREETING = b"occlum-service v1\n"
+GREETING = b"occlum-service v2\n"
 
 needs_two_users = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become a second user")
 
@@ -224,9 +224,9 @@ def test_a_client_that_talks_nonsense_is_dropped(app):
     def framed(message):
         return GREETING + struct.pack("<I", len(message)) + message
 
-    an_exec_without_its_descriptors = framed(b"\0\1\x0a/bin/probe\0") + b"\7"
+    an_exec_without_its_descriptors = framed(b"\0\1\x0a/bin/probe\0\0\0") + b"\7"
     with started(app) as service:
-        for sent in (b"occlum-service v2\n", GREETING + b"\xff" * 4, framed(b"\x63"), an_exec_without_its_descriptors):
+        for sent in (b"occlum-service v1\n", GREETING + b"\xff" * 4, framed(b"\x63"), an_exec_without_its_descriptors):
             with on_socket(app, socket.socket.connect) as client:
                 client.sendall(sent)
                 assert client.makefile("rb").read().startswith(GREETING)
@@ -241,5 +241,5 @@ def test_a_server_of_another_version_is_named(app, refused):
         server.listen()
         result = pool.submit(app.occlum, "exec", "/bin/probe")
         with server.accept()[0] as client:
-            client.sendall(b"occlum-service v2\n")
+            client.sendall(b"occlum-service v1\n")
         refused(result.result(), 125, "another version", f"`kill {os.getpid()}`")

@@ -165,6 +165,12 @@ def test_a_new_instance_knows_localhost(instance):
     assert addresses_in(instance.run("/bin/peer", "resolve", "localhost")) == {"localhost": {"127.0.0.1", "::1"}}
 
 
+def test_names_are_resolved_by_the_name_server_of_the_host(instance, name_server, tmp_path):
+    (tmp_path / "resolv.conf").write_text(f"nameserver {name_server}\nsearch test\n")
+    result = instance.run("/bin/peer", "resolve", "service", env={"OCCLUM_RESOLV_CONF": str(tmp_path / "resolv.conf")})
+    assert addresses_in(result) == {"service": {"127.1.2.3", "::1"}}
+
+
 def test_names_are_resolved_by_the_name_server_of_the_image(instance, name_server, io_path):
     (instance.image / "etc/resolv.conf").write_text(f"nameserver {name_server}\nsearch test\n")
     result = instance.build().run("/bin/peer", "resolve", "service", "other.test")

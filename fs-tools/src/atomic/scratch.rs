@@ -2,7 +2,8 @@
 //!
 //! No process can tidy up after its own `SIGKILL`, so each directory has a watcher: a shell in a process group of its
 //! own, which acts when its input ends. If a power cut takes the watcher too, the next scratch directory in the same
-//! place sweeps the old one away. A directory that is in use is locked.
+//! place sweeps the old one away. A directory that is in use is locked. A container may have no shell, and then has
+//! only the sweep; a watcher would die with its first process anyway.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -67,6 +68,8 @@ pub struct Scratch {
     path: PathBuf,
     /// The watcher has the other end and never reads it, so a file that is sent here stays open until it exits.
     held: UnixStream,
+    /// That other end, where there is no watcher.
+    _holder: Option<UnixStream>,
 }
 
 impl Scratch {
@@ -79,13 +82,16 @@ impl Scratch {
             .arg(&path)
             .env("PATH", "/usr/bin:/bin")
             .stdin(Stdio::piped())
-            .stdout(OwnedFd::from(holder))
+            .stdout(OwnedFd::from(holder.try_clone()?))
             .process_group(0)
-            .spawn()
-            .map_err(|error| io::Error::other(format!("cannot start /bin/sh: {error}")))?;
-        let scratch = Self { path, held };
+            .spawn();
+        let watcher = match watcher {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => Some(other.map_err(|error| io::Error::other(format!("cannot start /bin/sh: {error}")))?),
+        };
+        let scratch = Self { path, held, _holder: watcher.is_none().then_some(holder) };
         let mut watchers = watchers();
-        watchers.insert(scratch.path.clone(), watcher);
+        watchers.extend(watcher.map(|watcher| (scratch.path.clone(), watcher)));
         DirBuilder::new().mode(0o700).create(&scratch.path)?;
         drop(watchers);
         let lock = File::open(&scratch.path)?;

@@ -47,6 +47,8 @@ pub struct Config {
     pub sealing: SealingPolicy,
     /// Whether the host may run it as a [service](crate::service), and so start programs side by side.
     pub allow_exec: bool,
+    /// The users as whom the host may start an entry point, each with its name in the settings. `None` allows any.
+    pub users: Option<Vec<(String, User)>>,
     pub loopback: Loopback,
 }
 

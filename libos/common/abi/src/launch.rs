@@ -6,6 +6,11 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::User;
+
+/// The most bytes of the host's `resolv.conf` that the enclave reads.
+pub const MAX_RESOLV_CONF: usize = 64 << 10;
+
 /// What the host asks of a starting enclave. None of it is measured, so the enclave checks it against its `Config`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
@@ -13,8 +18,11 @@ pub struct Launch {
     pub args: Vec<Vec<u8>>,
     /// Values for the variables that the configuration leaves to the host, as `NAME=value`.
     pub env: Vec<Vec<u8>>,
-    /// There is no first program, and [commands](crate::service) follow instead.
+    pub overrides: Overrides,
+    /// [Orders](crate::service) follow, and there need be no first program.
     pub is_service: bool,
+    /// The host's file of that name.
+    pub resolv_conf: Vec<u8>,
     /// Print every system call to the host's standard error.
     pub trace: bool,
     /// At the end, print the ports at which the run has used the host's loopback.
@@ -27,6 +35,20 @@ pub struct Launch {
     pub awaits_key: bool,
     /// Refuse a volume whose root digest is not this one.
     pub pinned_volume_root: Option<[u8; 32]>,
+}
+
+impl Launch {
+    pub fn has_program(&self) -> bool {
+        !(self.is_service && self.args.is_empty())
+    }
+}
+
+/// What the host's user has asked for by name. A command is refused unless the configuration grants all of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Overrides {
+    pub user: Option<User>,
+    /// As `NAME=value`.
+    pub env: Vec<Vec<u8>>,
 }
 
 /// The enclave's last word.

@@ -25,7 +25,7 @@ pub mod translation;
 use alloc::vec::Vec;
 
 pub use config::{Command, Config, Guards, ImageKey, Loopback, Mount, MountKind, Ports, User, names_variable};
-pub use launch::{Launch, Outcome, Report, StartError};
+pub use launch::{Launch, MAX_RESOLV_CONF, Outcome, Overrides, Report, StartError};
 pub use seal::{Derivation, Mismatch, Seal, SealingPolicy};
 
 /// The size of a page, and of a block of the image or volume.

@@ -1,4 +1,4 @@
-//! A service is an enclave that has no first program, and takes *commands* from its host instead.
+//! A service is an enclave that takes *commands* from its host, beside its first program or in place of one.
 //!
 //! The host numbers the commands, upwards from 1. It gives [orders](Order) and gets [notices](Notice).
 
@@ -8,8 +8,8 @@ use alloc::vec::Vec;
 use num_enum::TryFromPrimitive;
 use serde::{Deserialize, Serialize};
 
-use crate::Outcome;
 use crate::descriptor::CONTROLLING_TERMINAL;
+use crate::{Outcome, Overrides};
 
 /// The command of `occlum run`.
 pub const FIRST_COMMAND: u64 = 0;
@@ -39,8 +39,8 @@ pub enum Step {
 /// None of it is measured, so the enclave checks it against its `Config`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// `args` and `env` are as in a [`Launch`](crate::Launch). The answer is [`Notice::Ended`].
-    Start { command: u64, args: Vec<Vec<u8>>, env: Vec<Vec<u8>> },
+    /// `args`, `env` and `overrides` are as in a [`Launch`](crate::Launch). The answer is [`Notice::Ended`].
+    Start { command: u64, args: Vec<Vec<u8>>, env: Vec<Vec<u8>>, overrides: Overrides },
     /// Signals for one command, as [event](crate::shared::event) bits.
     Signal { command: u64, events: u64 },
     /// The command's client is gone.

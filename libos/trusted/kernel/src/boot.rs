@@ -1,6 +1,7 @@
 //! A run from start to end: mount, run the first program or serve commands, end the other processes, and commit.
 
 use alloc::format;
+use core::mem::take;
 
 use occlum_abi::call::Call;
 use occlum_abi::service::FIRST_COMMAND;
@@ -98,26 +99,22 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
     if launch.trace {
         process::trace::turn_on();
     }
-    if launch.is_service && !config.allow_exec {
-        return Err(StartError::Refused(
-            "this enclave does not let the host start programs side by side; use `occlum run`, or set \"allow_exec\" to \
-             true in Occlum.json and run `occlum build`"
-                .into(),
-        ));
-    }
-    let args = core::mem::take(&mut launch.args);
-    let program = (!launch.is_service).then(|| Program::check(config, args, &launch.env)).transpose()?;
+    let program = match launch.has_program() {
+        true => Some(Program::check(config, take(&mut launch.args), &launch.env, take(&mut launch.overrides))?),
+        false => command::service::check_allowed(config).map(|()| None)?,
+    };
+    net::resolver::configure(&take(&mut launch.resolv_conf));
     fs::mount_all(config, &launch).map_err(StartError::Storage)?;
     launch.owner_key = None;
     process::start_init(config.stack_size);
 
     let outcome = commit(match program {
-        Some(program) => {
+        Some(program) if !launch.is_service => {
             let outcome = Command::start(FIRST_COMMAND, config, program)?.wait();
             command::end_all_processes();
             outcome
         }
-        None => command::service::serve(config)?,
+        program => command::service::serve(config, program)?,
     });
     net::finish_sending();
     if launch.reports_loopback {

@@ -1,12 +1,14 @@
 //! An instance: the directory that holds one application's settings, files, keys and data.
 //!
-//! Everything in `build/` follows from `Occlum.json`, `image/` and `keys/`. A build never changes the data in `run/`.
+//! Everything in `build/` follows from `Occlum.json`, `image/` and `keys/`. A build never changes the data in the
+//! state directory, which is `run/` unless the operator names another.
 
 use std::env;
 use std::fs::{self, File, FileType, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use occlum_fs_tools::atomic::Transaction;
@@ -16,6 +18,13 @@ use crate::text::quoted;
 
 pub const SETTINGS_FILE: &str = "Occlum.json";
 pub const IMAGE_DIRECTORY: &str = "image";
+/// In the image.
+pub const RESOLV_CONF: &str = "etc/resolv.conf";
+pub const STATE_VARIABLE: &str = "OCCLUM_STATE_DIR";
+const OWN_STATE: &str = "run";
+
+/// The value of --state-dir.
+pub static STATE_OPTION: OnceLock<PathBuf> = OnceLock::new();
 
 const MAX_SETTINGS: u64 = 1 << 20;
 const SETTINGS_TEMPLATE: &str = include_str!("settings/template.json");
@@ -34,6 +43,7 @@ pub enum Access {
 
 pub struct Instance {
     root: PathBuf,
+    state: PathBuf,
 }
 
 impl Instance {
@@ -41,11 +51,29 @@ impl Instance {
     pub fn current() -> Result<Self> {
         let directory = env::current_dir().context("cannot find the current directory")?;
         match directory.ancestors().find(|ancestor| ancestor.join(SETTINGS_FILE).exists()) {
-            Some(root) => Self { root: root.to_owned() }.checked().inspect(crate::storage::wait_for_mounts),
+            Some(root) => Self::at(root).with_chosen_state()?.checked().inspect(crate::storage::wait_for_mounts),
             None => bail!(
                 "not in an instance (no {SETTINGS_FILE} here or above); cd into one, or make one with `occlum new DIR`"
             ),
         }
+    }
+
+    fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), state: root.join(OWN_STATE) }
+    }
+
+    fn with_chosen_state(self) -> Result<Self> {
+        let variable = || env::var_os(STATE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let Some(chosen) = STATE_OPTION.get().cloned().or_else(variable) else { return Ok(self) };
+        let state = path::absolute(&chosen).cannot("use", &chosen)?;
+        let existing = state.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+        if !existing.is_dir() {
+            bail!("{} is not a directory; choose another state directory", quoted(existing));
+        }
+        if self.image_directory().canonicalize().is_ok_and(|image| existing.starts_with(image)) {
+            bail!("{} lies in {IMAGE_DIRECTORY}/; choose another state directory", quoted(chosen));
+        }
+        Ok(Self { state, ..self })
     }
 
     /// Opening a FIFO would wait for ever, and reading a device might never end.
@@ -59,9 +87,7 @@ impl Instance {
         let is_wrong =
             |path: &Path, kind: FileType| !(kind.is_file() || kind.is_char_device() && path == self.service_log_file());
         match paths.find(|path| path.metadata().is_ok_and(|metadata| is_wrong(path, metadata.file_type()))) {
-            Some(path) => {
-                bail!("{} is not a regular file; replace or remove it", quoted(path.strip_prefix(&self.root)?))
-            }
+            Some(path) => bail!("{} is not a regular file; replace or remove it", self.shown(&path)),
             None => Ok(self),
         }
     }
@@ -76,7 +102,7 @@ impl Instance {
 
     /// Makes a directory an instance, and keeps every file that is already there.
     pub fn initialise(root: &Path) -> Result<Self> {
-        let instance = Self { root: root.to_owned() };
+        let instance = Self::at(root);
         if instance.settings_file().exists() {
             bail!("this is already an instance; edit {SETTINGS_FILE} and {IMAGE_DIRECTORY}/, then run `occlum build`");
         }
@@ -94,7 +120,8 @@ impl Instance {
                 fs::create_dir_all(transaction.stage(&directory)?)?;
             }
         }
-        let own_files = [(".gitignore", "/build/\n/keys/\n/run/\n/*.tar.gz\n"), (SETTINGS_FILE, SETTINGS_TEMPLATE)];
+        let own_files =
+            [(".gitignore", "/build/\n/keys/\n/run/\n/*.tar.gz\n/*.oci.tar\n"), (SETTINGS_FILE, SETTINGS_TEMPLATE)];
         let image_files = IMAGE_FILES.map(|(name, contents)| (image.join(name), contents));
         for (path, contents) in image_files.into_iter().chain(own_files.map(|(name, text)| (root.join(name), text))) {
             if path.symlink_metadata().is_err() {
@@ -106,6 +133,20 @@ impl Instance {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// How messages name one of its files.
+    pub fn shown(&self, path: &Path) -> String {
+        quoted(path.strip_prefix(&self.root).unwrap_or(path))
+    }
+
+    /// Holds all that a run writes.
+    pub fn state_directory(&self) -> &Path {
+        &self.state
+    }
+
+    pub fn has_own_state(&self) -> bool {
+        self.state == self.root.join(OWN_STATE)
     }
 
     pub fn settings_file(&self) -> PathBuf {
@@ -199,7 +240,7 @@ impl Instance {
 
     /// The encrypted, writable volume.
     pub fn volume_file(&self) -> PathBuf {
-        self.root.join("run/volume")
+        self.state.join("volume")
     }
 
     pub fn has_data(&self) -> bool {
@@ -216,11 +257,11 @@ impl Instance {
     }
 
     pub fn service_log_file(&self) -> PathBuf {
-        self.root.join(crate::service::LOG_FILE)
+        self.state.join("service.log")
     }
 
     /// The secret from which the simulator derives the volume's sealing key. It belongs with the volume.
     pub fn simulated_cpu_key_file(&self) -> PathBuf {
-        self.root.join("run/simulated-cpu.key")
+        self.state.join("simulated-cpu.key")
     }
 }

@@ -5,25 +5,32 @@
 #[macro_use]
 extern crate occlum_output;
 
+mod accounts;
 mod backup;
 mod bom;
 mod build;
 mod built;
 mod completions;
+mod debian;
 mod debug;
+mod dependencies;
+mod digest;
 mod doctor;
 mod document;
 mod files;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
+mod import;
 mod installation;
 mod instance;
 mod keys;
 mod manifest;
+mod overrides;
 mod package;
 mod print;
 mod qemu;
 mod record;
+mod rootfs;
 mod run;
 #[cfg(test)]
 mod samples;
@@ -67,6 +74,10 @@ struct Arguments {
     #[arg(short = 'C', value_name = "DIR")]
     directory: Option<PathBuf>,
 
+    /// Keep the volume, the service's socket and its log here [default: $OCCLUM_STATE_DIR, or else run/]
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+
     #[command(subcommand)]
     command: Command,
 }
@@ -86,6 +97,10 @@ enum Command {
 
     CopyBom(bom::Options),
 
+    AddPackage(debian::Options),
+
+    Import(import::Options),
+
     /// Verify and sign the programs in image/, encrypt it, and measure and sign the enclave
     #[command(after_help = "\
 Examples:
@@ -102,6 +117,7 @@ and 125 if occlum itself fails.
 Examples:
   occlum run /bin/hello world
   occlum run                           # the command of Occlum.json
+  occlum run --service                 # the same, and it accepts `occlum exec`
   occlum run --trace /bin/hello 2> trace.txt
   occlum run --crash-report /bin/app
   occlum run /bin/bzip2 < data > data.bz2
@@ -200,7 +216,7 @@ pub fn main(host: run::Host) -> ExitCode {
     cpufeatures::set_sha(is_x86_feature_detected!("sha"));
     let arguments = match env::args_os().next() {
         Some(name) if Path::new(&name).ends_with(bom::OWN_NAME) => {
-            Arguments { directory: None, command: Command::CopyBom(bom::Options::parse()) }
+            Arguments { directory: None, state_dir: None, command: Command::CopyBom(bom::Options::parse()) }
         }
         _ => Arguments::parse(),
     };
@@ -219,6 +235,9 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
     if let Some(directory) = arguments.directory.as_ref().filter(|_| !qemu::is_running()) {
         env::set_current_dir(directory).cannot("enter", directory)?;
     }
+    if let Some(directory) = arguments.state_dir {
+        instance::STATE_OPTION.get_or_init(|| directory);
+    }
     match arguments.command {
         Command::New { directory } => {
             Instance::create(&directory)?;
@@ -232,6 +251,8 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
             eprintln!("Made this directory an instance: copy programs to image/bin, then run `occlum build`");
         }
         Command::CopyBom(options) => bom::copy_bom(&options)?,
+        Command::AddPackage(options) => debian::add_packages(&Instance::current()?, &options)?,
+        Command::Import(options) => import::import(&Instance::current()?, &options)?,
         Command::Build(options) => {
             let instance = Instance::current()?;
             build::build(&instance, &options)?;

@@ -1,6 +1,8 @@
 //! `occlum run`: starts the enclave, and ends as the first program ends.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::net::TcpListener;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,17 +10,18 @@ use std::process::ExitCode;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
-use occlum_abi::{Config, Launch, MountKind, Outcome, StartError};
+use occlum_abi::{Config, Launch, MAX_RESOLV_CONF, MountKind, Outcome, StartError};
+use occlum_host::service::Service;
 use occlum_host::{Finished, Run, SimulatedCpu};
 
 use crate::built::Built;
 use crate::debug::Wanted;
-use crate::installation;
+use crate::files::PathContext;
 use crate::instance::{IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::SIMULATED_CPU_KEY;
 use crate::manifest::{Digest, shown_path};
 use crate::text::{nearest, quoted};
-use crate::{package, qemu};
+use crate::{installation, overrides, package, qemu, service};
 
 // The statuses that `env` and shells use for the same failures.
 pub const OWN_FAILURE: u8 = 125;
@@ -59,6 +62,13 @@ pub struct Options {
     #[command(flatten)]
     enclave: EnclaveOptions,
 
+    #[command(flatten)]
+    overrides: overrides::Options,
+
+    /// Answer `occlum exec`, `status` and `stop` while the program runs
+    #[arg(long)]
+    service: bool,
+
     /// Print the reason and a backtrace to standard error for each SIP that crashes; a production enclave refuses
     #[arg(long)]
     crash_report: bool,
@@ -74,7 +84,7 @@ pub struct Options {
 
 impl Options {
     pub fn plain(enclave: EnclaveOptions, command: Vec<OsString>) -> Self {
-        Self { enclave, crash_report: false, stats: false, command }
+        Self { enclave, overrides: Default::default(), service: false, crash_report: false, stats: false, command }
     }
 }
 
@@ -97,13 +107,19 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
     };
     qemu::start_if_needed(&built.config)?;
     let debuggable = built.config.debuggable;
+    let overrides = options.overrides.resolve(instance, built.config.users.as_deref())?;
+    let (socket, listener) = options.service.then(|| service::listen_alone(instance)).transpose()?.unzip();
     let mut run = prepare(instance, built, &options.enclave)?;
+    run.service = listener.map(|listener| Service { listener, log: None });
+    run.launch.is_service = options.service;
+    run.launch.overrides = overrides;
     run.launch.args = to_bytes(&command);
     run.launch.env = untrusted_env(&run.config.untrusted_env);
     run.launch.reports_loopback = options.stats;
     run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
     let debugger = debugger.map(Wanted::start).transpose()?;
     let finished = host(run).context("cannot run the enclave")?;
+    drop(socket);
     if let Some(debugger) = debugger
         && let Some(status) = debugger.finish(&finished.report.outcome)?
     {
@@ -134,6 +150,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
             owner_key,
             awaits_key: key_listener.is_some(),
             pinned_volume_root: options.volume_root,
+            resolv_conf: resolv_conf()?,
             ..Launch::default()
         },
         key_listener,
@@ -142,6 +159,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         volume,
         volume_log: Some(instance.volume_log_file()),
         key_files: built.key_files.into_iter().chain(options.image_key.clone()).collect(),
+        state_dir: instance.state_directory().to_owned(),
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
     })
@@ -171,6 +189,18 @@ fn listen_for_key(config: &Config, address: &str) -> Result<TcpListener> {
     }
     TcpListener::bind(address)
         .map_err(|error| anyhow!("cannot listen on {address}: {error}; give a free address, such as 0.0.0.0:7433"))
+}
+
+/// A host without a file of its own has no name servers to give.
+fn resolv_conf() -> Result<Vec<u8>> {
+    let read = |path: &Path| {
+        let mut text = Vec::new();
+        File::open(path)?.take(MAX_RESOLV_CONF as u64).read_to_end(&mut text).map(|_| text)
+    };
+    match env::var_os("OCCLUM_RESOLV_CONF").filter(|path| !path.is_empty()).map(PathBuf::from) {
+        Some(path) => read(&path).cannot("read", &path).context("OCCLUM_RESOLV_CONF is wrong"),
+        None => Ok(read(Path::new("/etc/resolv.conf")).unwrap_or_default()),
+    }
 }
 
 fn simulated_cpu(instance: &Instance) -> Result<SimulatedCpu> {

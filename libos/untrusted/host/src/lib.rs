@@ -60,6 +60,8 @@ pub struct Run {
     pub volume_log: Option<PathBuf>,
     /// Where the relative sources of host mounts start.
     pub instance_dir: PathBuf,
+    /// Holds the volume. No host mount may show it.
+    pub state_dir: PathBuf,
     /// The key files that the build or this run was given, which no host mount may show.
     pub key_files: Vec<PathBuf>,
     pub simulated_cpu: SimulatedCpu,
@@ -95,10 +97,11 @@ pub fn run_on(
     let clock = clock::Clock::start();
     // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
     let elf = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
-    let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.key_files)?;
+    let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.state_dir, &run.key_files)?;
     let backend = start(&run, &Blueprint::new(&elf, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
+    let has_program = run.launch.has_program();
     let machine: &Machine = Box::leak(Box::new(Machine {
         backend,
         shared: shared::Shared::new()?,
@@ -110,8 +113,8 @@ pub fn run_on(
         volume_log: run.volume_log,
         attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
         mounts,
-        io: io::HostIo::new(run.service.is_some()),
-        server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config.untrusted_env)),
+        io: io::HostIo::new(has_program),
+        server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config, &run.launch)),
         rings: ring::Rings::new()?,
         listener: Default::default(),
         finished,
@@ -133,9 +136,9 @@ pub fn run_on(
             }
         })?;
     }
-    let take_signals = |events| match &machine.server {
-        Some(server) => server.signalled(machine, events),
-        None => machine.post_event(events),
+    let take_signals = move |events| match &machine.server {
+        Some(server) if !has_program => server.signalled(machine, events),
+        _ => machine.post_event(events),
     };
     thread::Builder::new().name("signals".into()).spawn(move || machine.io.watch(take_signals))?;
     machine.server.iter().try_for_each(|server| server.start(machine))?;

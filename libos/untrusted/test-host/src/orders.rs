@@ -22,19 +22,21 @@ fn lie(tactic: &str, order: Order) -> Option<Vec<u8>> {
             let forged = forged.into_iter().fold(1, |bits, signal| bits | 1 << signal);
             Order::Signal { command, events: events | forged | forged << FOREGROUND_SHIFT }
         }
-        (_, Order::Start { command: command @ VICTIM, args, env }) => match tactic {
-            "environment" => Order::Start { command, args, env: crate::launch::hostile_environment() },
-            "no-arguments" => Order::Start { command, args: Vec::new(), env },
-            "zero-in-path" => Order::Start { command, args: vec![[&args[0][..], b"\0/more"].concat()], env },
-            "number-of-the-run" => Order::Start { command: FIRST_COMMAND, args, env },
-            "number-in-use" => Order::Start { command: command - 1, args, env },
-            "number-too-high" => Order::Start { command: LAST_COMMAND + 1, args, env },
-            "cut-short" => return Some(occlum_abi::encode(&Order::Start { command, args, env })[..6].to_vec()),
+        (_, Order::Start { command: command @ VICTIM, args, env, overrides }) => match tactic {
+            "environment" => Order::Start { command, args, env: crate::launch::hostile_environment(), overrides },
+            "no-arguments" => Order::Start { command, args: Vec::new(), env, overrides },
+            "zero-in-path" => Order::Start { command, args: vec![[&args[0][..], b"\0/more"].concat()], env, overrides },
+            "number-of-the-run" => Order::Start { command: FIRST_COMMAND, args, env, overrides },
+            "number-in-use" => Order::Start { command: command - 1, args, env, overrides },
+            "number-too-high" => Order::Start { command: LAST_COMMAND + 1, args, env, overrides },
+            "cut-short" => {
+                return Some(occlum_abi::encode(&Order::Start { command, args, env, overrides })[..6].to_vec());
+            }
             // A start with 2^60 arguments, and the hundredth kind of order.
             "endless" => return Some(occlum_abi::encode(&(0u32, command, 1u64 << 60))),
             "unknown" => return Some(occlum_abi::encode(&(100u32, command))),
             "too-long" => return Some(vec![0; BUFFER_SIZE + 1]),
-            _ => return None,
+            _ => Order::Start { command, args, env, overrides: crate::launch::forged(tactic, overrides)? },
         },
         _ => return None,
     };

@@ -92,7 +92,11 @@ impl Command {
     }
 
     pub fn wait(&self) -> Outcome {
-        self.ended.wait_uninterruptibly(Deadline::NEVER, || self.outcome.get().cloned()).expect("there is no deadline")
+        self.wait_until(Deadline::NEVER).expect("there is no deadline")
+    }
+
+    fn wait_until(&self, deadline: Deadline) -> Option<Outcome> {
+        self.ended.wait_uninterruptibly(deadline, || self.outcome.get().cloned())
     }
 
     /// Lets go of what tied a command that has ended to its client. What is left of its processes runs on.

@@ -1,4 +1,4 @@
-//! An enclave that takes [orders](Order) from its host, until one says to stop.
+//! An enclave that takes [orders](Order) from its host, until one says to stop or its first program ends.
 //!
 //! One strand carries out the orders, in turn, and each command has another that waits for its end. The host learns of
 //! a command only what `occlum run` would tell it.
@@ -19,6 +19,8 @@ use crate::sched::Strand;
 use crate::signal::Signal;
 use crate::time::SECOND;
 
+const KILLED: Outcome = Outcome::Killed(linux_raw_sys::general::SIGKILL as u8);
+
 /// Those of whose end the host has not been told.
 static COMMANDS: SpinLock<BTreeMap<u64, Arc<Command>>> = SpinLock::new(BTreeMap::new());
 
@@ -30,14 +32,29 @@ static KILL_AT: SpinLock<Option<Deadline>> = SpinLock::new(None);
 static STOPPING: WaitQueue = WaitQueue::new();
 static IS_HOST_BROKEN: AtomicBool = AtomicBool::new(false);
 
-/// Serves until it is told to stop, and returns when no process is left.
-pub fn serve(config: &'static Config) -> core::result::Result<Outcome, StartError> {
+/// Serves until it is told to stop or `program` ends, and returns when no process is left.
+pub fn serve(config: &'static Config, program: Option<Program>) -> core::result::Result<Outcome, StartError> {
+    let main = program.map(|program| Command::start(FIRST_COMMAND, config, program)).transpose()?;
+    if let Some(main) = main.clone() {
+        Strand::spawn(move || {
+            main.wait();
+            stop(0);
+        })
+        .map_err(no_room)?;
+    }
     Strand::spawn(move || take_orders(config)).map_err(no_room)?;
     let kill_at = || *KILL_AT.lock();
     STOPPING.wait_uninterruptibly(Deadline::NEVER, kill_at);
 
-    super::signal_everyone(Signal::TERM);
-    super::signal_everyone(Signal::CONT);
+    match &main {
+        // As in a container, it ends the others in its own order. The host gains no way to signal them.
+        Some(main) if !main.outcome.is_completed() => {
+            main.forward(1 << Signal::TERM.number());
+            main.forward(1 << Signal::CONT.number());
+        }
+        Some(_) => {}
+        None => [Signal::TERM, Signal::CONT].into_iter().for_each(super::signal_everyone),
+    }
     let is_empty = || process::thread_count() == 0 && COMMANDS.lock().is_empty();
     while let Some(deadline) = kill_at().filter(|deadline| !deadline.has_passed() && !is_empty()) {
         // Another order can bring the deadline forward.
@@ -48,11 +65,20 @@ pub fn serve(config: &'static Config) -> core::result::Result<Outcome, StartErro
     left.iter().for_each(|command| command.abandon());
     super::end_all_processes();
     PROCESS_ENDED.wait_uninterruptibly(Deadline::after(EXIT_TIME), || COMMANDS.lock().is_empty().then_some(()));
-    crate::net::hurry();
-    Ok(match IS_HOST_BROKEN.load(SeqCst) {
-        true => Outcome::Failed("the host gave a malformed order".into()),
-        false => Outcome::Exited(0),
+    if main.is_none() {
+        crate::net::hurry();
+    }
+    Ok(match (IS_HOST_BROKEN.load(SeqCst), main) {
+        (true, _) => Outcome::Failed("the host gave a malformed order".into()),
+        (false, Some(main)) => main.wait_until(Deadline::after(EXIT_TIME)).unwrap_or(KILLED),
+        (false, None) => Outcome::Exited(0),
     })
+}
+
+pub fn check_allowed(config: &Config) -> core::result::Result<(), StartError> {
+    const REASON: &str = "this enclave does not let the host start programs side by side; use `occlum run`, or set \
+                          \"allow_exec\" to true in Occlum.json and run `occlum build`";
+    if config.allow_exec { Ok(()) } else { Err(StartError::Refused(REASON.into())) }
 }
 
 /// It does not sleep.
@@ -102,9 +128,10 @@ fn obey_all(config: &'static Config, last_command: &mut u64) -> Option<()> {
         host::get(0, &mut bytes);
         match occlum_abi::decode(&bytes)? {
             Order::Start { command, .. } if command <= *last_command || command > LAST_COMMAND => return None,
-            Order::Start { command, args, env } => {
+            Order::Start { command, args, env, overrides } => {
                 *last_command = command;
-                if let Err(error) = Program::check(config, args, &env).and_then(|it| start(config, command, it)) {
+                let program = check_allowed(config).and_then(|()| Program::check(config, args, &env, overrides));
+                if let Err(error) = program.and_then(|program| start(config, command, program)) {
                     notify(&Notice::Ended { command, outcome: Outcome::NotStarted(error) });
                 }
             }

@@ -6,6 +6,7 @@ pub mod interfaces;
 pub mod message;
 mod netlink;
 pub mod options;
+pub mod resolver;
 pub mod syscalls;
 mod unix;
 

@@ -13,7 +13,6 @@ use crate::manifest::Digest;
 pub struct Bill<'a> {
     pub excludes: Vec<Exclude>,
     pub steps: Vec<Step<'a>>,
-    pub mentions_autodep: bool,
 }
 
 pub struct Step<'a> {
@@ -22,6 +21,8 @@ pub struct Step<'a> {
     /// Relative to the root, with no `..`.
     pub destination: PathBuf,
     pub action: Action,
+    /// Whether the libraries that its files need are copied too.
+    pub autodep: bool,
 }
 
 pub enum Action {
@@ -76,7 +77,7 @@ impl<'a> Bill<'a> {
         if destination.file_name().is_none() && matches!(action, Action::MakeLink { .. } | Action::CopyFile { .. }) {
             return Err(node.error("would replace the root; give it a name"));
         }
-        self.steps.push(Step { node, destination, action });
+        self.steps.push(Step { node, destination, action, autodep: true });
         Ok(())
     }
 
@@ -95,7 +96,17 @@ impl<'a> Bill<'a> {
     }
 
     fn read_copy(&mut self, node: &Node<'a>, target: &Path) -> Result<()> {
-        let copy = node.object(&["files", "dirs", "from"])?;
+        let copy = node.object(&["files", "dirs", "from", "autodep"])?;
+        self.with_autodep(&copy, |bill| bill.read_sources(node, &copy, target))
+    }
+
+    /// Turns `autodep` off for the steps that `read` adds, if `object` says so.
+    fn with_autodep(&mut self, object: &Object, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (first, autodep) = (self.steps.len(), object.get("autodep").map_or(Ok(true), |node| node.boolean())?);
+        read(self).map(|()| self.steps[first..].iter_mut().for_each(|step| step.autodep &= autodep))
+    }
+
+    fn read_sources(&mut self, node: &Node<'a>, copy: &Object<'a>, target: &Path) -> Result<()> {
         if copy.get("dirs").is_none() && copy.get("files").is_none() {
             let from = copy.get("from").ok_or_else(|| node.error("needs \"files\", \"dirs\" or \"from\""))?;
             let action = Action::CopyContents { source: path(&from)? };
@@ -110,13 +121,21 @@ impl<'a> Bill<'a> {
     }
 
     fn read_file(&mut self, node: Node<'a>, from: &Path, target: &Path) -> Result<()> {
-        let (name, rename, digest) = if node.is_object() {
-            let file = node.object(&["name", "hash", "rename", "autodep"])?;
-            self.mentions_autodep |= file.get("autodep").is_some();
-            (file.require("name")?, file.get("rename"), file.get("hash").map(|node| digest(&node)).transpose()?)
-        } else {
-            (node, None, None)
-        };
+        if !node.is_object() {
+            return self.push_file(node, None, None, [from, target]);
+        }
+        let file = node.object(&["name", "hash", "rename", "autodep"])?;
+        let (name, digest) = (file.require("name")?, file.get("hash").map(|node| digest(&node)).transpose()?);
+        self.with_autodep(&file, |bill| bill.push_file(name, file.get("rename"), digest, [from, target]))
+    }
+
+    fn push_file(
+        &mut self,
+        name: Node<'a>,
+        rename: Option<Node>,
+        digest: Option<Digest>,
+        [from, target]: [&Path; 2],
+    ) -> Result<()> {
         let source = from.join(path(&name)?);
         let destination = match rename {
             Some(rename) => destination(target, &rename)?,

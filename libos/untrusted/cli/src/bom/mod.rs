@@ -66,12 +66,6 @@ pub struct Options {
 pub fn copy_bom(options: &Options) -> Result<()> {
     let (documents, includes_base) = read_all(options)?;
     let bills = documents.iter().map(Bill::read).collect::<Result<Vec<_>>>()?;
-    if bills.iter().any(|bill| bill.mentions_autodep) {
-        eprintln!(
-            "occlum: note: autodep has no effect here; `occlum build` adds the toolchain's libraries, and names any \
-             other that is missing"
-        );
-    }
     let mut plan = Plan::new(&options.root)?;
     let mistakes: Vec<_> = bills.iter().flat_map(|bill| plan.add(bill)).collect();
     if !mistakes.is_empty() {
@@ -83,6 +77,7 @@ pub fn copy_bom(options: &Options) -> Result<()> {
     if includes_base {
         plan.add_base()?;
     }
+    plan.add_libraries()?;
     if options.dry_run { apply::list(&plan) } else { apply::apply(&plan) }
 }
 

@@ -3,7 +3,7 @@
 //! A symbolic link in the root, there already or planned, is followed as the enclave would follow it: with the root
 //! as `/`. So no planned path leads through a link, and none leaves the root. No directory is ever replaced.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +14,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::bill::{Action, Bill, Step};
 use super::directory;
+use crate::dependencies::{Dependencies, Placed};
 use crate::files::{PathContext, if_exists};
 use crate::instance::{IMAGE_FILES, IMAGE_SKELETON};
 use crate::manifest::{Digest, MAX_LINKS};
@@ -62,6 +63,9 @@ pub struct Plan {
     root: PathBuf,
     /// By path in the root, so a directory comes before its contents. Directories that exist are left out.
     items: BTreeMap<PathBuf, Item>,
+    /// Whether the current step's files get their libraries, and those that do.
+    autodep: bool,
+    dependent: HashSet<PathBuf>,
 }
 
 impl Plan {
@@ -69,7 +73,7 @@ impl Plan {
         if if_exists(fs::metadata(root)).cannot("use", root)?.is_some_and(|metadata| !metadata.is_dir()) {
             bail!("{} is not a directory; give --root one, such as image", quoted(root));
         }
-        Ok(Self { root: root.to_owned(), items: BTreeMap::new() })
+        Ok(Self { root: root.to_owned(), items: BTreeMap::new(), autodep: false, dependent: HashSet::new() })
     }
 
     pub fn root(&self) -> &Path {
@@ -89,7 +93,8 @@ impl Plan {
         bill.steps.iter().filter_map(mistake).collect()
     }
 
-    fn add_step(&mut self, Step { destination, action, .. }: &Step, bill: &Bill) -> Result<()> {
+    fn add_step(&mut self, Step { destination, action, autodep, .. }: &Step, bill: &Bill) -> Result<()> {
+        self.autodep = *autodep;
         let workspace = self.root.parent().unwrap_or(Path::new(""));
         match action {
             Action::MakeDirectory => self.make_directory(destination, DIRECTORY_MODE).map(drop),
@@ -131,7 +136,37 @@ impl Plan {
             self.check_clash(&path, &item.describe())?;
             bail!("{} is a directory, which is never replaced; remove it first", quoted(self.root.join(path)));
         }
+        if self.autodep {
+            self.dependent.insert(path.clone());
+        } else {
+            self.dependent.remove(&path);
+        }
         self.items.insert(path, item);
+        Ok(())
+    }
+
+    /// Adds the libraries that the files need, where the bill has put nothing else.
+    pub fn add_libraries(&mut self) -> Result<()> {
+        let mut dependencies = Dependencies::default();
+        for (path, item) in self.items.iter().filter(|(path, _)| self.dependent.contains(*path)) {
+            if let Item::File { source, .. } = item {
+                dependencies.add(Placed { source: source.clone(), destination: Path::new("/").join(path) });
+            }
+        }
+        for Placed { source, destination } in dependencies.found {
+            let path = self.make_parent(&destination)?;
+            if !self.items.contains_key(&path) {
+                self.put(&path, Item::file(&source, fs::metadata(&source).cannot("read", &source)?)?)?;
+            }
+        }
+        let planned: HashSet<_> = self.items.keys().map(|path| path.file_name()).collect();
+        for (name, needing) in dependencies.missing.iter().filter(|(name, _)| !planned.contains(&name.file_name())) {
+            eprintln!(
+                "occlum: note: {} needs {}, which is not on this machine; install it, or set LD_LIBRARY_PATH",
+                quoted(needing),
+                quoted(name)
+            );
+        }
         Ok(())
     }
 

@@ -22,8 +22,6 @@ pub struct Headers {
     pub has_note: bool,
     /// Whether it is a program or a shared object for x86-64.
     pub is_loadable: bool,
-    /// Whether it names Linux's dynamic linker, as a program does.
-    pub has_linux_interpreter: bool,
     /// Whether it is linked at 0, as a shared object is.
     pub is_movable: bool,
     pub interpreter: Option<PathBuf>,
@@ -31,6 +29,10 @@ pub struct Headers {
     pub needed: Vec<PathBuf>,
     /// `DT_RUNPATH`, or else `DT_RPATH`.
     pub run_path: OsString,
+    /// Whether that is `DT_RUNPATH`.
+    pub has_run_path: bool,
+    /// `PT_INTERP`.
+    pub linux_interpreter: Option<PathBuf>,
 }
 
 type Segment = ProgramHeader64<LE>;
@@ -43,13 +45,13 @@ impl Headers {
     }
 
     fn fill(&mut self, file: &ReadCache<File>) -> Option<()> {
-        let header = FileHeader64::<LE>::parse(file).ok()?;
+        let header = FileHeader64::<LE>::parse(file).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64)?;
         let segments = header.program_headers(LE, file).ok()?;
-        self.is_loadable =
-            header.e_machine(LE) == elf::EM_X86_64 && [elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE));
-        self.has_linux_interpreter = segments.iter().any(|segment| segment.p_type(LE) == elf::PT_INTERP);
-        self.is_movable = header.e_type(LE) == elf::ET_DYN && loads(segments).next()?.p_vaddr(LE) == 0;
+        self.is_loadable = [elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE));
+        self.is_movable = loads(segments).next()?.p_vaddr(LE) == 0 && header.e_type(LE) == elf::ET_DYN;
         let tables = || segments.iter().filter(|segment| segment.p_filesz(LE) <= MAX_TABLE_SIZE);
+        let interpreter = tables().find_map(|segment| segment.interpreter(LE, file).ok()?);
+        self.linux_interpreter = interpreter.map(|path| OsStr::from_bytes(path).into());
         for notes in tables().filter_map(|segment| segment.notes(LE, file).ok()?) {
             for note in notes.map_while(Result::ok).filter(|note| note.name() == NOTE_OWNER) {
                 self.has_note |= note.n_type(LE) == ABI_NOTE;
@@ -65,6 +67,7 @@ impl Headers {
         let strings = values(elf::DT_STRTAB).next()?;
         let string = |offset: u64| string_at(file, segments, strings.checked_add(offset)?);
         self.needed = values(elf::DT_NEEDED).filter_map(string).map(PathBuf::from).collect();
+        self.has_run_path = values(elf::DT_RUNPATH).next().is_some();
         self.run_path = values(elf::DT_RUNPATH).chain(values(elf::DT_RPATH)).next().and_then(string)?;
         Some(())
     }

@@ -6,10 +6,11 @@
 
 mod data;
 mod guards;
-mod headers;
+pub mod headers;
 mod libraries;
 pub mod mode;
 mod objects;
+pub mod owners;
 mod policy;
 pub mod progress;
 mod secrets;
@@ -32,11 +33,12 @@ use sha2::{Digest as _, Sha256};
 use self::data::Data;
 use self::mode::{Choice, SgxMode};
 use self::objects::{Object, Objects, Role};
+use self::owners::Owners;
 use self::secrets::Secrets;
 use self::sign::{RULES_VERSION, Signer};
 use crate::built::KeyFiles;
 use crate::files::PathContext;
-use crate::instance::{Access, IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
+use crate::instance::{Access, IMAGE_DIRECTORY, Instance, RESOLV_CONF, SETTINGS_FILE};
 use crate::keys::{self, ImageKey, Key, rekey};
 use crate::manifest::{Digest, Manifest, Stamp, Tree, shown_path};
 use crate::record::Record;
@@ -86,6 +88,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
         image_key: occlum_abi::ImageKey::Secret { id: image_key.id() },
         command: policy::command(instance, &settings)?,
         entry_points: policy::entry_points(instance, &settings, debuggable)?,
+        users: policy::users(instance, &settings, debuggable)?,
         ..bare_config(&settings, choice.mode, debuggable)
     };
     check_size(&config)?;
@@ -177,6 +180,13 @@ fn added(objects: &Objects) -> impl Iterator<Item = (&Path, &Object)> {
     objects.iter().filter(|(_, object)| object.role == Role::Added).map(|(path, object)| (path.as_path(), object))
 }
 
+/// Gives an image that names no name servers those of the host on which it runs.
+fn resolver_link(tree: &Tree) -> Option<(&'static Path, &'static Path)> {
+    let path = Path::new(RESOLV_CONF);
+    let is_free = tree.resolve(path).is_some_and(|place| place == path) && tree.get(path).is_none();
+    is_free.then_some((path, Path::new("/proc/net/pnp")))
+}
+
 fn warn_about(instance: &Instance, settings: &Settings) {
     if !settings.unused.is_empty() {
         eprintln!("occlum: note: these settings have no effect here: {}", settings.unused.join(", "));
@@ -213,7 +223,7 @@ fn scan(instance: &Instance, earlier: Option<&Manifest>) -> Result<Tree> {
 
 /// The digest of all that the image depends on apart from the files of `image/`.
 fn recipe(image_key: &ImageKey, verifier_key: &Key, settings: &Settings, objects: &Objects) -> Result<Digest> {
-    let versions = (env!("CARGO_PKG_VERSION"), RULES_VERSION);
+    let versions = (env!("CARGO_PKG_VERSION"), Config::HEADER, RULES_VERSION);
     let SourceDateEpoch(latest) = SourceDateEpoch::from_environment()?;
     let made = objects.iter().filter(|(_, object)| matches!(object.role, Role::Added | Role::Foreign));
     let added: Vec<_> = made.map(|(path, object)| (path.as_os_str(), object.recipe())).collect();
@@ -243,11 +253,14 @@ fn write_image(
     let translated = translations.iter().filter_map(|it| fs::metadata(&it.contents).ok()).map(|status| status.len());
     let progress = progress::bytes("Encrypting", tree.size() + translated.sum::<u64>());
     let added: Vec<_> = added(objects).filter_map(|(path, object)| Some((path, signer.signed_copy(object)?))).collect();
+    let (owners, link) = (Owners::of_build(instance, tree)?, resolver_link(tree));
     let options = ImageOptions {
         image_only: &settings.image_only,
         contents: &|name| signer.signed_copy(objects.get(name).filter(|object| object.role != Role::Foreign)?),
         added: &added,
         translations: &translations,
+        links: link.as_slice(),
+        owner: &|name| owners.of(name),
         progress: &|bytes| progress.inc(bytes),
     };
     let source = instance.image_directory();
@@ -281,6 +294,7 @@ pub fn bare_config(settings: &Settings, mode: SgxMode, debuggable: bool) -> Conf
         debuggable,
         sealing: settings.sealing,
         allow_exec: settings.allow_exec.unwrap_or(debuggable),
+        users: Some(Vec::new()),
         loopback: settings.loopback(debuggable),
     }
 }

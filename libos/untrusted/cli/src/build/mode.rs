@@ -69,6 +69,10 @@ fn choices_of_host(config: &Config) -> String {
     let programs = (!config.entry_points.is_empty())
         .then(|| format!("any program under {} with any arguments", list(&config.entry_points, ", ")));
     let mut text = format!("The host may run {}", command.chain(programs).collect::<Vec<_>>().join(", or "));
+    if let Some(users) = config.users.as_ref().filter(|users| !users.is_empty() && !config.entry_points.is_empty()) {
+        let names: Vec<_> = users.iter().map(|(name, _)| name.clone()).collect();
+        text += &format!(", also as {}", list(&names, " or "));
+    }
     if config.allow_exec {
         text += ", side by side";
     }

@@ -70,7 +70,7 @@ pub fn find(instance: &Instance, tree: &Tree) -> Result<Objects> {
         let Contents::File { digest, is_elf: true, .. } = entry.contents else { continue };
         let source = instance.image_directory().join(path);
         let headers = Headers::read(&source).cannot("read", &shown_path(path))?;
-        let is_library = headers.is_movable && (!headers.has_linux_interpreter || is_named_like_a_library(path));
+        let is_library = headers.is_movable && (headers.linux_interpreter.is_none() || is_named_like_a_library(path));
         let role = match headers.has_note {
             false if headers.is_loadable && (entry.is_executable() || is_library) => Role::Foreign,
             _ if entry.is_executable() => Role::Executable,

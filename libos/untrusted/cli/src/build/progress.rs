@@ -16,6 +16,10 @@ pub fn bytes_without_total(action: &'static str) -> ProgressBar {
     start(ProgressBar::no_length(), action, "{spinner} {msg} {bytes}")
 }
 
+pub fn spinner(action: &'static str) -> ProgressBar {
+    start(ProgressBar::no_length(), action, "{spinner} {msg} ({elapsed})")
+}
+
 fn start(bar: ProgressBar, action: &'static str, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
     let bar = bar.with_style(style).with_message(action).with_finish(ProgressFinish::AndClear);

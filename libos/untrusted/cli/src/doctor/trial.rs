@@ -39,6 +39,7 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
         volume_log: None,
         key_files: Vec::new(),
         instance_dir: env::temp_dir(),
+        state_dir: env::temp_dir(),
         key_listener: None,
         service: None,
         simulated_cpu: SimulatedCpu { secret: Default::default(), version: 0 },

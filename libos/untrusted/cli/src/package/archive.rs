@@ -19,9 +19,9 @@ use crate::files::PathContext;
 use crate::text::quoted;
 
 pub struct Member {
-    name: PathBuf,
-    header: tar::Header,
-    contents: Box<dyn Read>,
+    pub name: PathBuf,
+    pub header: tar::Header,
+    pub contents: Box<dyn Read>,
 }
 
 impl Member {
@@ -47,6 +47,10 @@ impl Member {
         let mut bytes = fs::read(source).cannot("read", source)?;
         strip(&mut bytes).with_context(|| format!("{} is not a program; install Occlum again", quoted(source)))?;
         Ok(Self::file(name, 0o755, source)?.holding(bytes))
+    }
+
+    pub fn inside(self, directory: &Path) -> Self {
+        Self { name: directory.join(&self.name), ..self }
     }
 
     /// The same member with other contents.

@@ -28,7 +28,7 @@ pub fn copy(instance: &Instance, built: &Built, key_file: Option<&Path>) -> Resu
     if key.is_none() {
         eprintln!("occlum: note: without --image-key, the volume's unused blocks are packed too");
     }
-    let new = NewFile::create(&instance.packaged_data_file(), 0o600).cannot("copy", &volume)?;
+    let new = NewFile::create(&volume.with_extension("copy"), 0o600).cannot("copy", &volume)?;
     let bar = progress::bytes_without_total("Backing up");
     back_up(&volume, key.as_deref(), new.file(), &|bytes| bar.inc(bytes)).context("cannot copy the volume")?;
     Ok(new.file().try_clone()?)
@@ -41,13 +41,16 @@ pub fn unpack(instance: &Instance) -> Result<()> {
         let bar = progress::bytes("Unpacking the data", packaged.metadata().cannot("read", &packaged)?.len());
         restore(&packaged, &instance.volume_file(), None, &|bytes| bar.inc(bytes))
             .context("cannot unpack run/packaged-data")?;
-        fs::remove_file(&packaged).cannot("remove", &packaged)?;
+        // Another state directory may want it too, and the package may be read-only.
+        if instance.has_own_state() {
+            fs::remove_file(&packaged).cannot("remove", &packaged)?;
+        }
     }
     Ok(())
 }
 
 pub fn note_if_unused(instance: &Instance) {
-    if instance.packaged_data_file().exists() {
+    if instance.has_own_state() && instance.packaged_data_file().exists() {
         eprintln!(
             "occlum: note: run/volume is kept, and the package's data is unused; delete run/packaged-data, or replace \
              the volume with `occlum restore run/packaged-data`"

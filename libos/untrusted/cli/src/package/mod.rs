@@ -4,6 +4,7 @@
 
 mod archive;
 pub mod data;
+mod oci;
 mod public;
 
 use std::ffi::{OsStr, OsString};
@@ -23,6 +24,7 @@ use crate::record::Record;
 use crate::text::quoted;
 
 const EXTENSION: &str = ".tar.gz";
+const OCI_EXTENSION: &str = ".oci.tar";
 /// What some commands start, and no plain run needs.
 const OPTIONAL_PROGRAMS: [&str; 2] = ["occlum-quote", "occlum-debug"];
 
@@ -33,6 +35,7 @@ Examples:
   occlum package
   occlum package ~/app-1.2.tar.gz
   occlum package --public
+  occlum package --oci --tag app:1.2 && docker load < app.oci.tar
 
 Then, on the other machine:
   tar xf app.tar.gz && cd app && bin/occlum run --await-key 0.0.0.0:7433")]
@@ -40,6 +43,14 @@ pub struct Options {
     /// The archive to write, whose one directory has the same name [default: the instance's name, in the instance]
     #[arg(value_name = "NAME.tar.gz")]
     archive: Option<PathBuf>,
+
+    /// Write a container image, NAME.oci.tar, which Docker, Podman and containerd load
+    #[arg(long)]
+    oci: bool,
+
+    /// The container image's name [default: the archive's, with the tag latest]
+    #[arg(long, value_name = "NAME[:TAG]", requires = "oci")]
+    tag: Option<String>,
 
     /// Include the volume, with all that programs have written
     #[arg(long)]
@@ -65,22 +76,27 @@ pub struct Options {
 pub fn package(instance: &Instance, options: &Options) -> Result<()> {
     let _build = instance.lock_build(Access::Read)?;
     let mut built = Built::open(instance)?;
-    let (archive, name) = destination(instance, options.archive.as_deref())?;
+    let (archive, name) = destination(instance, options.archive.as_deref(), options.oci)?;
+    let reference = oci::reference(options.tag.as_deref(), &name.to_string_lossy())?;
+    if options.oci && built.config.command.is_none() && !built.config.allow_exec {
+        bail!("a container would have nothing to start; set \"command\" in Occlum.json, and run `occlum build`");
+    }
     if options.public {
         built = public::build(instance, built, options.image_key.as_deref(), options.sign_key.as_deref())?;
     }
-    let mut members = members(instance, &built)?;
+    let (runtime, mut members) = (runtime()?, members(instance, &built)?);
     if options.with_data {
         let copy = data::copy(instance, &built, options.image_key.as_deref())?;
         members.push(Member::open_file(instance.packaged_data_file().strip_prefix(instance.root())?, 0o600, copy)?);
     }
-    let size = archive::write(&archive, &name, members).cannot("write", &archive)?;
-    eprintln!(
-        "Wrote {} ({}). Unpack it, and use `bin/occlum run` in {}.",
-        quoted(&archive),
-        BinaryBytes(size),
-        quoted(name)
-    );
+    let (size, usage) = if options.oci {
+        let size = oci::write(&archive, &reference, &built, [runtime, members])?;
+        (size, format!("It loads as {reference}, and keeps its data in {}.", oci::STATE))
+    } else {
+        let size = archive::write(&archive, &name, runtime.into_iter().chain(members).collect());
+        (size.cannot("write", &archive)?, format!("Unpack it, and use `bin/occlum run` in {}.", quoted(name)))
+    };
+    eprintln!("Wrote {} ({}). {usage}", quoted(&archive), BinaryBytes(size));
     describe(instance, &built.config, options.with_data);
     if options.public {
         println!("{}", hex::encode(built.signature.enclavehash));
@@ -88,8 +104,8 @@ pub fn package(instance: &Instance, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The programs lie as in an installation, and the rest as in an instance.
-fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
+/// They lie as in an installation.
+fn runtime() -> Result<Vec<Member>> {
     let occlum = installation::this_program()?;
     let enclave = installation::enclave()?;
     let mut members = vec![
@@ -100,18 +116,22 @@ fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
     for name in OPTIONAL_PROGRAMS.iter().filter(|name| occlum.with_file_name(name).exists()) {
         members.push(Member::program(&Path::new("bin").join(name), &occlum.with_file_name(name))?);
     }
+    Ok(members)
+}
+
+/// They lie as in an instance.
+fn members(instance: &Instance, built: &Built) -> Result<Vec<Member>> {
     let of_instance = |path: PathBuf| Member::file(path.strip_prefix(instance.root())?, 0o644, &path);
-    members.extend([
+    Ok(vec![
         of_instance(instance.settings_file())?,
         of_instance(instance.config_file())?.holding(built.config.to_bytes()),
         of_instance(instance.signature_file())?.holding(AsRef::<[u8]>::as_ref(&*built.signature).to_vec()),
         Member::open_file(instance.image_file().strip_prefix(instance.root())?, 0o644, built.image.try_clone()?)?,
-    ]);
-    Ok(members)
+    ])
 }
 
 /// The archive's path, and the name of the directory in it.
-fn destination(instance: &Instance, given: Option<&Path>) -> Result<(PathBuf, OsString)> {
+fn destination(instance: &Instance, given: Option<&Path>, is_oci: bool) -> Result<(PathBuf, OsString)> {
     let own_name = instance.root().file_name().unwrap_or(OsStr::new("instance"));
     let is_directory = |path: &Path| path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.file_name().is_none();
     let mut path = match given {
@@ -120,15 +140,18 @@ fn destination(instance: &Instance, given: Option<&Path>) -> Result<(PathBuf, Os
         Some(directory) if is_directory(directory) => directory.join(own_name),
         Some(path) => path.to_owned(),
     };
-    if !path.as_os_str().as_encoded_bytes().ends_with(EXTENSION.as_bytes()) {
-        path.as_mut_os_string().push(EXTENSION);
+    let (ending, extension) = if is_oci { (".tar", OCI_EXTENSION) } else { (EXTENSION, EXTENSION) };
+    if !path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()) {
+        path.as_mut_os_string().push(extension);
     }
     let directory = path::absolute(&path)?.with_file_name("");
     if fs::canonicalize(&directory).cannot("write to", &directory)?.starts_with(instance.image_directory()) {
         bail!("{} would lie in {IMAGE_DIRECTORY}/, and become part of the next build; put it elsewhere", quoted(path));
     }
+    let stem = path.with_extension("");
     let name =
-        path.with_extension("").file_stem().filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(Into::into);
+        if is_oci && stem.extension().is_none_or(|it| it != "oci") { stem.file_name() } else { stem.file_stem() };
+    let name = name.filter(|name| !name.as_encoded_bytes().starts_with(b".")).map(Into::into);
     Ok((path, name.unwrap_or_else(|| own_name.to_owned())))
 }
 

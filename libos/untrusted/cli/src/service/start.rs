@@ -12,10 +12,10 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail};
 use occlum_host::service::{Client, Directory, Phase, Service};
 
-use super::{LOG_FILE, RESTART, cannot_reach};
+use super::{RESTART, Socket, cannot_reach};
 use crate::built::Built;
 use crate::files::PathContext;
-use crate::instance::Instance;
+use crate::instance::{Instance, STATE_VARIABLE};
 use crate::run::{self, EnclaveOptions, Host};
 use crate::{installation, qemu};
 
@@ -40,29 +40,33 @@ pub struct Options {
 pub fn start(instance: &Instance, options: &Options, host: Host) -> Result<ExitCode> {
     match options.foreground || options.detach_when_ready {
         true => serve(instance, options, host).map(|()| ExitCode::SUCCESS),
-        false => spawn_server(),
+        false => spawn_server(instance),
     }
 }
 
-/// This process's arguments from `start` on. Before that there can only be -C, which has had its effect.
+/// This process's arguments from `start` on. Before that there can only be -C and --state-dir.
 fn own_arguments() -> impl Iterator<Item = OsString> {
     let mut arguments = env::args_os().skip(1).peekable();
-    if arguments.next_if(|argument| argument != "start").is_some_and(|option| option == "-C") {
-        arguments.next();
+    while let Some(option) = arguments.next_if(|argument| argument != "start") {
+        if option == "-C" || option == "--state-dir" {
+            arguments.next();
+        }
     }
     arguments
 }
 
 /// The server has this process's standard input and error until it is ready, and reports its own failures there.
-fn spawn_server() -> Result<ExitCode> {
+fn spawn_server(instance: &Instance) -> Result<ExitCode> {
     let program = installation::this_program()?;
     let mut command = Command::new(&program);
     command.arg("start").arg("--detach-when-ready").args(own_arguments().skip(1)).stdout(Stdio::piped());
+    command.env(STATE_VARIABLE, instance.state_directory());
     let mut server = command.spawn().cannot("run", &program)?;
     let mut line = String::new();
     BufReader::new(server.stdout.take().expect("it is a pipe")).read_line(&mut line)?;
     if line == "ready\n" {
-        eprintln!("The enclave is running, in process {}; its log is {LOG_FILE}", server.id());
+        let log = instance.shown(&instance.service_log_file());
+        eprintln!("The enclave is running, in process {}; its log is {log}", server.id());
         return Ok(ExitCode::SUCCESS);
     }
     let status = server.wait()?;
@@ -73,16 +77,13 @@ fn spawn_server() -> Result<ExitCode> {
 fn serve(instance: &Instance, options: &Options, host: Host) -> Result<()> {
     let built = Built::open(instance)?;
     qemu::start_if_needed(&built.config)?;
-    let directory = Directory::create(&super::directory(instance)).map_err(cannot_reach)?;
+    let directory = Directory::create(&super::directory(instance)).map_err(|error| cannot_reach(instance, error))?;
     let listener = match take_turn(instance, &directory)? {
         Turn::Ours(listener) => listener,
         Turn::Taken(client) => return accept_running(instance, options, &built, &client),
     };
-    let result = run_enclave(instance, options, built, listener, host);
-    directory.remove_socket();
-    // The lock lasts as long as the volume's, until the process exits.
-    std::mem::forget(directory);
-    result
+    let _socket = Socket::new(directory);
+    run_enclave(instance, options, built, listener, host)
 }
 
 fn run_enclave(instance: &Instance, options: &Options, built: Built, listener: UnixListener, host: Host) -> Result<()> {
@@ -104,7 +105,7 @@ enum Turn {
 fn take_turn(instance: &Instance, directory: &Directory) -> Result<Turn> {
     let mut announce_at = Some(Instant::now() + SILENT_TIME);
     loop {
-        if let Some(listener) = directory.listen().map_err(cannot_reach)? {
+        if let Some(listener) = directory.listen().map_err(|error| cannot_reach(instance, error))? {
             return Ok(Turn::Ours(listener));
         }
         if let Some(client) = super::connect(instance)?.filter(|client| client.welcome.phase == Phase::Running) {

@@ -32,7 +32,6 @@ impl Command {
             return Err(node.expected(r#"an object such as {"program": "/bin/app", "arguments": ["-v"]}"#));
         }
         let command = node.object(&["program", "arguments", "user", "directory", "allow_arguments"])?;
-        let user = |node: Node| node.whole_number(0, u32::MAX - 1).map(|id| id.to_string()).or_else(|_| text(node));
         Ok(Self {
             args: [vec![absolute_path(&command.require("program")?)?], command.list("arguments", text)?].concat(),
             allow_arguments: command.flag("allow_arguments")?,
@@ -40,6 +39,10 @@ impl Command {
             directory: command.get("directory").as_ref().map(absolute_path).transpose()?,
         })
     }
+}
+
+pub(super) fn user(node: Node) -> Result<String> {
+    node.whole_number(0, u32::MAX - 1).map(|id| id.to_string()).or_else(|_| text(node))
 }
 
 fn text(node: Node) -> Result<String> {

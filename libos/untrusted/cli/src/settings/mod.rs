@@ -21,7 +21,7 @@ const MIN_STACK: u64 = 64 << 10;
 /// The LibOS makes no smaller one, since a program's arguments alone may take this much.
 pub const LEAST_STACK: u64 = 128 << 10;
 pub const DEFAULT_HOME: &str = "HOME=/root";
-const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", DEFAULT_HOME, "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
+pub const DEFAULT_ENV: [&str; 3] = ["OCCLUM=yes", DEFAULT_HOME, "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"];
 
 // Keys of the original Occlum that mean nothing here, mostly since memory grows on demand.
 const UNUSED_FEATURES: &[&str] = &["amx", "pkru", "io_uring", "enable_edmm", "enable_posix_shm"];
@@ -57,6 +57,8 @@ pub struct Settings {
     pub entry_points: Vec<String>,
     /// Whether the host may start programs side by side. `None` leaves it to `debuggable`.
     pub allow_exec: Option<bool>,
+    /// As whom the host may start an entry point. `None` is anyone in a debug enclave, and no one in production.
+    pub allow_users: Option<Vec<String>>,
     accept_host: Option<Ports>,
     reach_host: Option<Ports>,
     pub env: Vec<String>,
@@ -90,6 +92,7 @@ impl Default for Settings {
             command: None,
             entry_points: vec!["/".into()],
             allow_exec: None,
+            allow_users: None,
             accept_host: None,
             reach_host: None,
             env: DEFAULT_ENV.map(String::from).into(),
@@ -116,6 +119,7 @@ impl Settings {
             "command",
             "entry_points",
             "allow_exec",
+            "allow_users",
             "network",
             "env",
             "mount",
@@ -145,6 +149,7 @@ impl Settings {
             settings.read_entry_points(&node)?;
         }
         settings.allow_exec = top.get("allow_exec").map(|node| node.boolean()).transpose()?;
+        settings.allow_users = top.get("allow_users").map(|node| node.list(command::user)).transpose()?;
         if let Some(node) = top.get("network") {
             settings.read_network(&node)?;
         }
@@ -243,7 +248,7 @@ impl Settings {
     }
 }
 
-fn is_variable_name(name: &str) -> bool {
+pub fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic() && c != '=')
 }
 

@@ -11,8 +11,14 @@ use crate::files::PathContext;
 use crate::instance::{Access, IMAGE_DIRECTORY, Instance};
 use crate::text::quoted;
 
-const VOLUME_MARKER: &str = "run/mounted";
-const IMAGE_MARKER: &str = "run/image-mounted";
+fn volume_marker(instance: &Instance) -> PathBuf {
+    instance.state_directory().join("mounted")
+}
+
+/// All state directories have one `image/`.
+fn image_marker(instance: &Instance) -> PathBuf {
+    instance.root().join("run/image-mounted")
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,13 +41,12 @@ pub struct MountOptions {
 
 /// Waits until what was written through any mount that has ended is in the volume, or in `image/`.
 pub fn wait_for_mounts(instance: &Instance) {
-    for marker in [VOLUME_MARKER, IMAGE_MARKER] {
-        occlum_fs_tools::wait_for_unmount(&instance.root().join(marker));
+    for marker in [volume_marker(instance), image_marker(instance)] {
+        occlum_fs_tools::wait_for_unmount(&marker);
     }
 }
 
-fn mark(instance: &Instance, marker: &str) -> Result<Marker> {
-    let path = instance.root().join(marker);
+fn mark(path: PathBuf) -> Result<Marker> {
     Marker::lock(&path).cannot("write", &path)?.context("another `occlum mount` shows these files; end it first")
 }
 
@@ -54,11 +59,11 @@ pub fn mount(instance: &Instance, options: &MountOptions) -> Result<()> {
     }
     let mount = if options.image {
         wait_for_mounts(instance);
-        let (marker, bar) = (mark(instance, IMAGE_MARKER)?, progress::bytes_without_total("Loading"));
+        let (marker, bar) = (mark(image_marker(instance))?, progress::bytes_without_total("Loading"));
         Mount::new(ImageDraft::load(&source, &|bytes| bar.inc(bytes))?, directory, marker)?
     } else {
         let storage = Storage::find(instance, options.image_key.as_deref(), Access::Write)?;
-        Mount::new(storage.view(storage.volume()?)?, directory, mark(instance, VOLUME_MARKER)?)?
+        Mount::new(storage.view(storage.volume()?)?, directory, mark(volume_marker(instance))?)?
     };
     eprintln!("Mounted on {0}; end with Ctrl-C or `fusermount3 -u {0}`", quoted(directory));
     mount.serve()?;

@@ -35,18 +35,18 @@ struct HostMount {
 
 impl HostMounts {
     /// A relative source starts at `instance`.
-    pub fn open(mounts: &[Mount], instance: &Path, key_files: &[PathBuf]) -> io::Result<Self> {
+    pub fn open(mounts: &[Mount], instance: &Path, state: &Path, key_files: &[PathBuf]) -> io::Result<Self> {
         let instance = std::path::absolute(instance)?;
         let mut private = None;
         let serve = |mount: &Mount| {
             let MountKind::Hostfs { source } = &mount.kind else { return Ok(None) };
             allow_many_descriptors();
             let (path, private) =
-                (instance.join(source), private.get_or_insert_with(|| Private::new(&instance, key_files)));
+                (instance.join(source), private.get_or_insert_with(|| Private::new(&instance, state, key_files)));
             if private.covers(&path) {
                 return Err(io::Error::other(format!(
                     "Occlum.json mounts {source} at {}, but programs are never shown the instance's own files; move \
-                     that directory out of keys/, run/, build/ and image/",
+                     that directory out of keys/, run/, build/, image/ and the state directory",
                     mount.target
                 )));
             }

@@ -40,14 +40,15 @@ struct Contents {
 }
 
 impl Private {
-    pub fn new(instance: &Path, key_files: &[PathBuf]) -> Self {
+    pub fn new(instance: &Path, state: &Path, key_files: &[PathBuf]) -> Self {
         let mut private = Self::default();
         let keys = children(&instance.join("keys"));
         // A link can put the volume, say, on another disk.
-        let links = children(&instance.join("run")).chain(children(&instance.join("build")));
+        let links = children(&instance.join("run")).chain(children(state)).chain(children(&instance.join("build")));
         let links = links.filter(|path| path.is_symlink());
         let own = OWN_NAMES.map(|name| instance.join(name));
-        for path in own.into_iter().chain(keys).chain(links).chain(key_files.iter().cloned()) {
+        for path in own.into_iter().chain([state.to_owned()]).chain(keys).chain(links).chain(key_files.iter().cloned())
+        {
             private.hide(&path);
         }
         private

@@ -47,12 +47,12 @@ pub fn own_streams() -> [Option<Descriptor>; STREAMS as usize] {
 }
 
 impl HostIo {
-    /// Takes over the signals that are passed on. The caller must not have started any other thread yet. A service's
-    /// enclave gets none of this process's streams.
-    pub fn new(is_service: bool) -> Self {
+    /// Takes over the signals that are passed on. The caller must not have started any other thread yet. Only a first
+    /// program gets this process's streams.
+    pub fn new(has_program: bool) -> Self {
         let (streams, escape, is_any_interrupted) = Default::default();
         let io = Self { streams, signals: Signals::catch(), escape, is_any_interrupted };
-        if !is_service {
+        if has_program {
             io.insert(FIRST_COMMAND, own_streams(), &io.escape);
         }
         io

@@ -112,6 +112,10 @@ impl Signals {
             ..=0 => 0,
             _ if IS_PASSING_ON.load(Relaxed) => event_of(signal, info.si_code),
             _ => {
+                // The first process of a container is spared a signal's own action, and must end all the same.
+                if std::process::id() == 1 && [libc::SIGHUP, SIGINT, SIGQUIT, libc::SIGTERM].contains(&signal) {
+                    crate::die_of(signal as u8);
+                }
                 suffer(signal);
                 0
             }

@@ -10,7 +10,7 @@ use occlum_abi::Outcome;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::protocol::{self, Progress, Request, Status, Update, Welcome};
+use super::protocol::{self, Invocation, Progress, Request, Status, Update, Welcome};
 use super::{Directory, socket};
 use crate::io::{self as host_io, SignalFile, uninterrupted};
 
@@ -81,11 +81,11 @@ impl Client {
 
     /// Runs a command on this process's standard streams and terminal, and stands in for it until it ends. The caller
     /// must have no other thread.
-    pub fn exec(&self, args: Vec<Vec<u8>>, env: Vec<Vec<u8>>) -> io::Result<Outcome> {
+    pub fn exec(&self, invocation: Invocation) -> io::Result<Outcome> {
         let signals = SignalFile::catch()?;
         let streams = host_io::own_streams();
         let fds = streams.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
-        self.request(&Request::Exec { args, env })?;
+        self.request(&Request::Exec(invocation))?;
         socket::send_streams(&self.stream, fds)?;
         // The other ends see a close when the command makes it. Standard error stays, for this process's messages.
         let null = File::options().read(true).write(true).open("/dev/null")?;

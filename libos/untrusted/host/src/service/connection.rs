@@ -13,15 +13,13 @@ use occlum_abi::service::Order;
 use occlum_abi::{Outcome, StartError};
 
 use super::detach::log;
-use super::protocol::{self, Progress, Request, RunningCommand, Update};
+use super::protocol::{self, Invocation, Progress, Request, RunningCommand, Update};
 use super::{Server, socket};
 use crate::io::{Escape, errno};
 use crate::machine::Machine;
 
 /// How long a client may take over a message, or to make room for one.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// The most arguments, and bytes of each, that a status shows.
-const SHOWN: (usize, usize) = (16, 80);
 
 const CONTINUE: u64 = 1 << libc::SIGCONT;
 
@@ -63,7 +61,7 @@ fn converse(server: &Server, machine: &Machine, stream: UnixStream) -> io::Resul
             server.stop(machine, grace, Some(stream));
             Ok(())
         }
-        Request::Exec { args, env } => exec(server, machine, (Arc::new(stream), peer.pid()), [args, env]),
+        Request::Exec(invocation) => exec(server, machine, (Arc::new(stream), peer.pid()), invocation),
     }
 }
 
@@ -71,7 +69,7 @@ fn exec(
     server: &Server,
     machine: &Machine,
     (stream, client): (Arc<UnixStream>, i32),
-    [args, env]: [Vec<Vec<u8>>; 2],
+    invocation: Invocation,
 ) -> io::Result<()> {
     let streams = match socket::receive_streams(&stream) {
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
@@ -80,10 +78,9 @@ fn exec(
         }
         streams => streams?,
     };
-    let shown = args.iter().take(SHOWN.0).map(|argument| argument[..argument.len().min(SHOWN.1)].to_vec());
-    let summary = RunningCommand { client, args: shown.collect() };
+    let summary = RunningCommand::new(client, &invocation.args);
     let escape = Arc::new(Escape::default());
-    let command = server.add_command(machine, [args, env], |number| {
+    let command = server.add_command(machine, invocation, |number| {
         machine.io.add_streams(number, streams, &escape);
         let (is_stopping, cannot_stop) = Default::default();
         Command { number, summary, client: Mutex::new(stream.clone()), is_stopping, cannot_stop }

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::os::unix::net::UnixListener;
 
 pub use client::Client;
-pub use protocol::{Phase, RunningCommand, Status, Welcome};
+pub use protocol::{Invocation, Phase, RunningCommand, Status, Welcome};
 pub(crate) use server::Server;
 pub use socket::{Directory, is_absent};
 

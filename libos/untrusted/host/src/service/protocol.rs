@@ -6,17 +6,19 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 
-use occlum_abi::Outcome;
 use occlum_abi::service::ProcessSummary;
 use occlum_abi::shared::BUFFER_SIZE;
+use occlum_abi::{Outcome, Overrides, User};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Its version changes whenever one side could misread the other.
-pub const GREETING: &[u8; 18] = b"occlum-service v1\n";
+pub const GREETING: &[u8; 18] = b"occlum-service v2\n";
 
 /// An `Exec` becomes an order, which is a few bytes longer and must fit the buffer of a host call.
 const MAX_MESSAGE: usize = BUFFER_SIZE - 16;
+/// The most arguments, and bytes of each, that a status shows.
+const SHOWN: (usize, usize) = (16, 80);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
@@ -32,12 +34,21 @@ pub struct Welcome {
     pub measurement: [u8; 32],
     /// The variables whose values an `Exec` should bring.
     pub untrusted_env: Vec<String>,
+    /// As in the configuration.
+    pub users: Option<Vec<(String, User)>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Invocation {
+    pub args: Vec<Vec<u8>>,
+    pub env: Vec<Vec<u8>>,
+    pub overrides: Overrides,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// The client's descriptors follow, and then any number of [`Update`]s. The replies are [`Progress`].
-    Exec { args: Vec<Vec<u8>>, env: Vec<Vec<u8>> },
+    Exec(Invocation),
     /// The reply is a [`Status`].
     Status,
     /// The reply is the [`Outcome`] of the whole run.
@@ -73,10 +84,17 @@ pub struct Status {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunningCommand {
-    /// The process id of its `occlum exec`.
+    /// The process id of its `occlum exec` or `occlum run`.
     pub client: i32,
     /// The start of its arguments.
     pub args: Vec<Vec<u8>>,
+}
+
+impl RunningCommand {
+    pub(super) fn new(client: i32, args: &[Vec<u8>]) -> Self {
+        let shown = args.iter().take(SHOWN.0).map(|argument| argument[..argument.len().min(SHOWN.1)].to_vec());
+        Self { client, args: shown.collect() }
+    }
 }
 
 /// Whether the other side speaks this version.

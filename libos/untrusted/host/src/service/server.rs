@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{fmt, io, process, thread};
 
 use occlum_abi::service::{FIRST_COMMAND, Notice, Order, ProcessSummary, Step};
 use occlum_abi::shared::event;
-use occlum_abi::{Outcome, StartError};
+use occlum_abi::{Config, Launch, Outcome, StartError};
 
 use super::connection::{self, Command};
 use super::detach::{self, log};
-use super::protocol::{self, Phase, Status, Welcome};
+use super::protocol::{self, Invocation, Phase, RunningCommand, Status, Welcome};
 use super::{DEFAULT_GRACE, Service};
 use crate::io::errno;
 use crate::machine::Machine;
@@ -35,6 +35,8 @@ struct State {
 
 pub struct Server {
     service: Service,
+    /// The first program, if there is one.
+    main: Option<RunningCommand>,
     started: Instant,
     state: Mutex<State>,
     /// Whether the enclave has said that it is ready.
@@ -42,15 +44,24 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(service: Service, measurement: [u8; 32], untrusted_env: Vec<String>) -> Self {
-        let welcome = Welcome { phase: Phase::Starting, measurement, untrusted_env };
+    pub fn new(service: Service, measurement: [u8; 32], config: Config, launch: &Launch) -> Self {
+        let Config { untrusted_env, users, .. } = config;
+        let welcome = Welcome { phase: Phase::Starting, measurement, untrusted_env, users };
+        let main = launch.has_program().then(|| RunningCommand::new(process::id() as i32, &launch.args));
         let (orders, commands, listers, stoppers) = Default::default();
         let state = State { welcome, orders, last_command: FIRST_COMMAND, commands, listers, stoppers };
-        Self { service, started: Instant::now(), state: Mutex::new(state), is_ready: Default::default() }
+        Self { service, main, started: Instant::now(), state: Mutex::new(state), is_ready: Default::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("a panic ends the process")
+    }
+
+    /// Standard error is the first program's, if there is one.
+    fn log(&self, message: fmt::Arguments) {
+        if self.main.is_none() {
+            log(message);
+        }
     }
 
     /// Starts the threads that accept clients and that wait for the enclave to be ready.
@@ -74,7 +85,7 @@ impl Server {
         let mut state = self.state();
         log_file.map_or(Ok(()), detach::detach)?;
         state.welcome.phase = Phase::Running;
-        log(format_args!("the enclave is ready, in process {}", process::id()));
+        self.log(format_args!("the enclave is ready, in process {}", process::id()));
         Ok(())
     }
 
@@ -102,7 +113,7 @@ impl Server {
     pub(super) fn add_command(
         &self,
         machine: &Machine,
-        [args, env]: [Vec<Vec<u8>>; 2],
+        Invocation { args, env, overrides }: Invocation,
         make: impl FnOnce(u64) -> Command,
     ) -> Arc<Command> {
         let mut state = self.state();
@@ -110,7 +121,7 @@ impl Server {
         let number = state.last_command;
         let command = Arc::new(make(number));
         state.commands.insert(number, command.clone());
-        state.orders.push_back(occlum_abi::encode(&Order::Start { command: number, args, env }));
+        state.orders.push_back(occlum_abi::encode(&Order::Start { command: number, args, env, overrides }));
         drop(state);
         machine.post_event(event::ORDERS);
         command
@@ -125,7 +136,8 @@ impl Server {
             drop(sender);
         }
         let processes = list.recv_timeout(LIST_TIME).ok().flatten();
-        let commands = self.state().commands.values().map(|command| command.summary.clone()).collect();
+        let state = self.state();
+        let commands = self.main.iter().chain(state.commands.values().map(|it| &it.summary)).cloned().collect();
         Status { seconds_up: self.started.elapsed().as_secs(), commands, processes }
     }
 
@@ -140,7 +152,7 @@ impl Server {
         }
         state.welcome.phase = Phase::Stopping;
         drop(state);
-        log(format_args!("stopping; programs have {grace} s to end"));
+        self.log(format_args!("stopping; programs have {grace} s to end"));
         self.order(machine, &Order::Stop { grace });
     }
 
@@ -208,7 +220,7 @@ impl Server {
         state.commands.values().for_each(|command| command.end(machine, Outcome::Failed(reason.into())));
         state.stoppers.iter().for_each(|stopper| drop(protocol::send(stopper, outcome)));
         if state.welcome.phase != Phase::Starting {
-            log(format_args!("the enclave has stopped"));
+            self.log(format_args!("the enclave has stopped"));
         }
     }
 }

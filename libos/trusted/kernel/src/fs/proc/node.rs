@@ -74,6 +74,7 @@ const ROWS: &[(&str, Content)] = &[
     ("/net", Content::Directory),
     ("/net/dev", Content::Fixed(of_system::NETWORK_DEVICES)),
     ("/net/if_inet6", Content::Fixed("00000000000000000000000000000001 01 80 10 80       lo\n")),
+    ("/net/pnp", Content::System(|_| Ok(net::resolver::settings().into()))),
     (
         "/net/route",
         Content::Fixed("Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n"),
