@@ -1,7 +1,7 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
 .PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis demo-fish demo-gcc test-large
-.PHONY: demo-python demo-rust demo-postgresql demo-nginx
+.PHONY: demo-python demo-rust demo-postgresql demo-nginx demo-debian
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -99,6 +99,9 @@ demo-gcc: all $(call guarded,busybox gcc binutils) $(call native,gcc binutils)
 
 demo-python: all $(call guarded,python)
 	@demos/python/run
+
+demo-debian: all
+	@demos/debian/run
 
 # These take an hour of one core to build.
 LARGE := fish gcc binutils python postgresql

@@ -9,8 +9,8 @@ cd source || exit
 ./configure CC="$GUEST_CC" CFLAGS=-O2 --prefix=$prefix --without-readline --without-zlib --disable-rpath \
     LDFLAGS='-Wl,-rpath,\$$ORIGIN/../lib'
 
-# Its makefile generates headers only if it is the first one.
-unset MAKELEVEL
+# Its `install` would compile without waiting for them.
+make -C src/backend generated-headers
 for directory in src/{backend,backend/snowball,backend/utils/mb/conversion_procs,backend/replication/libpqwalreceiver} \
     src/{timezone,interfaces/libpq,pl/plpgsql,bin/{initdb,pg_ctl,psql,pgbench}} contrib/{hstore,pg_trgm}; do
     make -C "$directory" install DESTDIR="$top/postgresql"

@@ -93,7 +93,15 @@ pub fn write_image(source_dir: &Path, file: &File, key: &Key, options: ImageOpti
             directories.insert(name.into(), made.with_context(cannot_write)?);
         }
     }
-    let mut walk = Walk { source_dir, options, image, directories, linked: HashMap::new(), files: HashMap::new(), modified: Vec::new() };
+    let mut walk = Walk {
+        source_dir,
+        options,
+        image,
+        directories,
+        linked: HashMap::new(),
+        files: HashMap::new(),
+        modified: Vec::new(),
+    };
     walk.add_all()?;
     walk.add_translations().context("cannot add the translations to the image")?;
     for (relative, contents) in walk.options.added {

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import ROOT, compile_c, run, third_party
+from support import ROOT, Instance, compile_c, run, third_party
 
 WORKLOADS = Path(__file__).parent / "workloads"
 MIB = 1 << 20
@@ -54,6 +54,17 @@ class ThirdParty:
             shutil.copy(built, root / "bin")
 
 
+def installed(path: str) -> Part:
+    """bin/NAME, a copy of one of this machine's own programs. The LibOS gets the libraries that it finds on Linux."""
+
+    def add(root: Path, native: bool) -> None:
+        shutil.copy(path, root / "bin")
+        if not native:
+            Instance(root.parent).add_libraries_of(path)
+
+    return add
+
+
 def _busybox_links(root: Path, native: bool) -> None:
     for link in (third_party("busybox-tree", native=native) / "busybox.links").read_text().split():
         (root / "bin" / Path(link).name).symlink_to("busybox")
@@ -72,6 +83,11 @@ FISH = (ThirdParty("fish"), _fish_directory)
 def c_files(root: Path, _native: bool) -> None:
     """The GCC demo's sources, in data/."""
     run(ROOT / "demos/gcc/make-sources", root / "data", timeout=600).check()
+
+
+def preprocessed(root: Path, _native: bool) -> None:
+    """data/medium.i, which needs no headers."""
+    run("gcc", "-E", "-P", "-w", "medium.c", "-o", "medium.i", cwd=root / "data").check()
 
 
 def data(source: Path | str) -> Part:

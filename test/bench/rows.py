@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 
 from support import ROOT
 
-from bench.images import BUSYBOX, FISH, Image, Part, ThirdParty, c_files, compiled, data, text
+from bench.images import BUSYBOX, FISH, Image, Part, ThirdParty, c_files, compiled, data, installed, preprocessed, text
 
 # For rows whose samples vary by more than the distance to their targets.
 NOISY_ROUNDS = 11
@@ -130,6 +131,20 @@ def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
     return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0, rounds=3)
 
 
+def _translated_row(row: CommandRow, program: str, *parts: Part, arguments: str = "") -> CommandRow:
+    """A guards' row with Debian's binary of its program, which is given the row's arguments unless it has its own."""
+    name = f"debian-{row.name}"
+    return replace(
+        row,
+        name=name,
+        title=f"Debian's {row.title.removeprefix('BusyBox ')}",
+        section="translated",
+        target=1 / 2,
+        image=Image(name, (installed(program), *(parts or row.image.parts[1:]))),
+        command=(f"bin/{Path(program).name}", *(arguments.split() or row.command[1:])),
+    )
+
+
 def _openssl_row(name: str, title: str, algorithm: str) -> CommandRow:
     return CommandRow(
         name=name,
@@ -169,12 +184,71 @@ _PYTHON = "usr/local/cpython/bin/python3"
 _LUA = _guard_row(
     "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", ThirdParty("lua"), data("mix.lua")
 )
+_GUARDED = (
+    _LUA,
+    replace(
+        _guard_row(
+            "cc1",
+            "cc1 -O2, 5,000 lines",
+            "usr/libexec/gcc/x86_64-linux-musl/12.2.0/cc1 -quiet -O2 -w -nostdinc -isystem {root}/usr/include "
+            "{root}/data/medium.c -o -",
+        ),
+        image=GCC,
+    ),
+    _guard_row(
+        "sqlite",
+        "SQLite, queries in memory",
+        "bin/sqlite3 -bail -init {root}/data/orders.sql :memory: .quit",
+        ThirdParty("sqlite3"),
+        data("orders.sql"),
+    ),
+    _guard_row("bzip2", "bzip2 -9, 8 MiB of text", "bin/bzip2 -9c {root}/data/text", ThirdParty("bzip2"), text(8)),
+    _guard_row("xz", "xz -6, 2 MiB of text", "bin/xz -6c -T1 {root}/data/text", ThirdParty("xz"), text(2)),
+    _guard_row(
+        "mawk",
+        "mawk, words of 16 MiB of text",
+        "bin/mawk -f {root}/data/words.awk {root}/data/text",
+        ThirdParty("mawk"),
+        data("words.awk"),
+        text(16),
+    ),
+    _guard_row(
+        "sed",
+        "BusyBox sed, 16 MiB of text",
+        r"bin/busybox sed -E s/([a-z]+)(th|sh)([a-z]*)/\3\2\1/g {root}/data/text",
+        ThirdParty("busybox"),
+        text(16),
+    ),
+    _guard_row(
+        "bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", ThirdParty("bash"), data("mix.bash")
+    ),
+    _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", ThirdParty("dc"), data("numbers.dc")),
+)
+_GUARD_ROWS = {row.name: row for row in _GUARDED}
+_TRANSLATED_ROWS = (
+    _translated_row(_LUA, "/usr/bin/lua5.4"),
+    _translated_row(
+        _GUARD_ROWS["cc1"],
+        "/usr/lib/gcc/x86_64-linux-gnu/12/cc1",
+        c_files,
+        preprocessed,
+        arguments="-quiet -O2 -w -fpreprocessed {root}/data/medium.i -o -",
+    ),
+    _translated_row(_GUARD_ROWS["sqlite"], "/usr/bin/sqlite3"),
+    *(_translated_row(_GUARD_ROWS[name], f"/usr/bin/{name}") for name in ("xz", "mawk", "dc")),
+    *(_translated_row(_GUARD_ROWS[name], f"/bin/{name}") for name in ("bzip2", "bash")),
+    _translated_row(_GUARD_ROWS["sed"], "/bin/sed", arguments=" ".join(_GUARD_ROWS["sed"].command[2:])),
+)
 
 COMMAND_ROWS = (
     _process_row("getppid", "getppid", "getppid", (500_000, 5000), 10),
     _process_row("spawn", "posix_spawn + wait", _SPAWN_EMPTY, (1000, 10), 10),
     *_sized_spawn_rows("400k", "400 KB"),
     *_sized_spawn_rows("14m", "14 MB"),
+    replace(
+        _process_row("spawn-true", "posix_spawn + wait, Debian's /bin/true", "spawn {root}/bin/true", (500, 10), 1),
+        image=Image("true", (compiled("processes"), installed("/bin/true"))),
+    ),
     _process_row("fork", "fork + exit + wait", "fork 0", (1000, 10), 5),
     _process_row("fork-1m", "fork + exit + wait, 1 MiB heap", "fork 1", (500, 10), None),
     _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), None),
@@ -230,44 +304,8 @@ COMMAND_ROWS = (
         target=None,
         command=(*_LUA.command[:-1], "1"),
     ),
-    _LUA,
-    replace(
-        _guard_row(
-            "cc1",
-            "cc1 -O2, 5,000 lines",
-            "usr/libexec/gcc/x86_64-linux-musl/12.2.0/cc1 -quiet -O2 -w -nostdinc -isystem {root}/usr/include "
-            "{root}/data/medium.c -o -",
-        ),
-        image=GCC,
-    ),
-    _guard_row(
-        "sqlite",
-        "SQLite, queries in memory",
-        "bin/sqlite3 -bail -init {root}/data/orders.sql :memory: .quit",
-        ThirdParty("sqlite3"),
-        data("orders.sql"),
-    ),
-    _guard_row("bzip2", "bzip2 -9, 8 MiB of text", "bin/bzip2 -9c {root}/data/text", ThirdParty("bzip2"), text(8)),
-    _guard_row("xz", "xz -6, 2 MiB of text", "bin/xz -6c -T1 {root}/data/text", ThirdParty("xz"), text(2)),
-    _guard_row(
-        "mawk",
-        "mawk, words of 16 MiB of text",
-        "bin/mawk -f {root}/data/words.awk {root}/data/text",
-        ThirdParty("mawk"),
-        data("words.awk"),
-        text(16),
-    ),
-    _guard_row(
-        "sed",
-        "BusyBox sed, 16 MiB of text",
-        r"bin/busybox sed -E s/([a-z]+)(th|sh)([a-z]*)/\3\2\1/g {root}/data/text",
-        ThirdParty("busybox"),
-        text(16),
-    ),
-    _guard_row(
-        "bash", "bash, built-in commands", "bin/bash {root}/data/mix.bash", ThirdParty("bash"), data("mix.bash")
-    ),
-    _guard_row("dc", "GNU dc, long numbers", "bin/dc {root}/data/numbers.dc", ThirdParty("dc"), data("numbers.dc")),
+    *_GUARDED,
+    *_TRANSLATED_ROWS,
     _openssl_row("aes-gcm", "AES-128-GCM, 16 KiB blocks", "-bytes 16384 -evp aes-128-gcm"),
     _openssl_row("sha-256", "SHA-256, 16 KiB blocks", "-bytes 16384 -evp sha256"),
     _openssl_row("rsa-2048", "RSA-2048 signature", "rsa2048"),

@@ -31,24 +31,32 @@ class Figure:
 
 
 def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
-    programs = [measurement for measurement in measurements if measurement.row.section == "guards"]
-    return [*_guard_figures(programs), *_scaling_figures({each.row.name: each for each in measurements})]
+    def section(name: str) -> list[Measurement]:
+        return [measurement for measurement in measurements if measurement.row.section == name]
+
+    return [
+        *_program_figures(section("guards"), "with guards", 1.1, 1.25),
+        *_program_figures(section("translated"), "in translation", 1.4, 2),
+        *_scaling_figures({each.row.name: each for each in measurements}),
+    ]
 
 
-def _guard_figures(programs: Sequence[Measurement]) -> Iterator[Figure]:
+def _program_figures(
+    programs: Sequence[Measurement], how: str, mean_limit: float, worst_limit: float
+) -> Iterator[Figure]:
     if not programs:
         return
 
     def figure(name: str, title: str, value: float, limit: float) -> Figure:
         return Figure(name, title, value, at_most=limit if len(programs) >= ENOUGH_PROGRAMS else None)
 
-    mean = f"geometric mean of {len(programs)} program{'s' * (len(programs) > 1)}"
+    section, mean = programs[0].row.section, f"geometric mean of {len(programs)} program{'s' * (len(programs) > 1)}"
     times = {program.row.name: 1 / program.speed for program in programs}
     worst = max(times, key=lambda name: times[name])
-    sizes = [program.code_size.ratio for program in programs if program.code_size]
-    yield figure("guards-mean", f"time with guards, {mean}", statistics.geometric_mean(times.values()), 1.1)
-    yield figure("guards-worst", f"time with guards, the worst ({worst})", times[worst], 1.25)
-    yield figure("code-size", f"code size with guards, {mean}", statistics.geometric_mean(sizes), 1.3)
+    yield figure(f"{section}-mean", f"time {how}, {mean}", statistics.geometric_mean(times.values()), mean_limit)
+    yield figure(f"{section}-worst", f"time {how}, the worst ({worst})", times[worst], worst_limit)
+    if sizes := [program.code_size.ratio for program in programs if program.code_size]:
+        yield figure("code-size", f"code size {how}, {mean}", statistics.geometric_mean(sizes), 1.3)
 
 
 def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:

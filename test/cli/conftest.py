@@ -21,7 +21,9 @@ def bad_program(probe, tmp_path_factory):
     """One that the verifier rejects, since it has a `syscall` at each label."""
     label = bytes.fromhex("0F 1F 84 1B 4F 43 43 4C")
     path = tmp_path_factory.mktemp("bad") / "bad"
-    path.write_bytes(re.sub(re.escape(label) + b"..", lambda _: label + b"\x0f\x05", probe.read_bytes(), flags=re.DOTALL))
+    path.write_bytes(
+        re.sub(re.escape(label) + b"..", lambda _: label + b"\x0f\x05", probe.read_bytes(), flags=re.DOTALL)
+    )
     path.chmod(0o755)
     return path
 

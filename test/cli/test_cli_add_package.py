@@ -188,7 +188,7 @@ print(ssl.create_default_context().cert_store_stats()["x509_ca"] > 100)'""",
         "one\n",
     ),
     "tls": (
-        """openssl req -x509 -newkey ec -pkeyopt group:P-256 -nodes -subj /CN=localhost -keyout /key -out /crt 2>/dev/null
+        """openssl req -x509 -newkey ec -pkeyopt group:P-256 -nodes -subj /CN=localhost -keyout /key -out /crt
            openssl s_server -quiet -www -key /key -cert /crt -accept 127.0.0.1:4433 >/dev/null 2>&1 &
            until curl -sko /dev/null https://localhost:4433; do sleep 0.1; done
            curl -so /dev/null https://localhost:4433; echo $?

@@ -9,7 +9,11 @@ from support.trees import run_in, snapshot
 MAIN = '#include <stdio.h>\nint outer(void);\nint main(void) { printf("%d\\n", outer()); }'
 OUTER = "int inner(void);\nint outer(void) { return inner() + 1; }"
 # It would leave this file behind if it were loaded.
-INNER = '#include <fcntl.h>\n__attribute__((constructor)) void mark(void) { creat("loaded", 0600); }\nint inner(void) { return 41; }'
+INNER = """
+    #include <fcntl.h>
+    __attribute__((constructor)) void mark(void) { creat("loaded", 0600); }
+    int inner(void) { return 41; }
+"""
 
 
 @pytest.fixture
@@ -71,6 +75,9 @@ def test_the_libraries_are_those_that_ldd_lists(copy, tmp_path):
 
 def test_it_can_be_turned_off_and_leaves_the_toolchains_libraries_to_the_build(copy, tmp_path, cc):
     guarded = cc("#include <dlfcn.h>\nint main(void) { return !dlopen(0, RTLD_NOW); }")
-    entries = [{"files": [{"name": "/bin/ls", "autodep": False}, str(guarded)]}, {"files": ["/bin/cp"], "autodep": False}]
+    entries = [
+        {"files": [{"name": "/bin/ls", "autodep": False}, str(guarded)]},
+        {"files": ["/bin/cp"], "autodep": False},
+    ]
     assert "note" not in copy(*entries)
     assert [path.name for path in (tmp_path / "image").iterdir()] == ["opt"]

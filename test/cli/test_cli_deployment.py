@@ -37,7 +37,9 @@ def test_the_main_program_has_the_streams_and_ends_the_enclave(app, refused):
     with serving(app, "/bin/probe", "cat") as main:
         app.occlum("exec", "/bin/probe", "put", "/root/note", stdin="kept").check()
         refused(app.run("/bin/probe", options=["--service"]), 125, "already running")
-        with subprocess.Popen([OCCLUM, "exec", "/bin/probe", "wait"], cwd=app.directory, stdout=subprocess.PIPE) as other:
+        with subprocess.Popen(
+            [OCCLUM, "exec", "/bin/probe", "wait"], cwd=app.directory, stdout=subprocess.PIPE
+        ) as other:
             assert other.stdout.readline() == b"ready\n"
             assert main.communicate("echo", timeout=60) == ("echo", "")
             assert (main.returncode, other.wait(60)) == (0, -signal.SIGKILL)

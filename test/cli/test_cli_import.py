@@ -38,7 +38,13 @@ def test_an_image_runs_with_its_command_user_directory_and_environment(new, prob
         entry("home/web/a b\\é", b"mine", uid=1000, gid=1001, mode=0o600),
         entry("home/web/root's", b"secret", mode=0o600),
     )
-    process = {"Entrypoint": ["probe"], "Cmd": ["user"], "User": "web", "WorkingDir": "/srv/app", "Volumes": {"/data": {}}}
+    process = {
+        "Entrypoint": ["probe"],
+        "Cmd": ["user"],
+        "User": "web",
+        "WorkingDir": "/srv/app",
+        "Volumes": {"/data": {}},
+    }
     new.settings.write_text('// Mine.\n{"env": {"default": ["OWN=1", "A=old"]}, "process": {} /* too */}')
     printed = imported(new, image(base, Env=["PATH=/opt:/bin", 'A="é" $x'], **process)).check().stderr
     assert "starts /bin/probe user" in printed
@@ -90,7 +96,9 @@ def test_layers_give_what_umoci_unpacks(new, tmp_path):
 
 
 def test_a_whiteout_spares_its_own_layer(new):
-    lower = tar(entry("a/old"), entry("a/sub/old"), entry("b/old"), entry("c"), entry("usr/lib/old"), link("lib", "usr/lib"))
+    lower = tar(
+        entry("a/old"), entry("a/sub/old"), entry("b/old"), entry("c"), entry("usr/lib/old"), link("lib", "usr/lib")
+    )
     upper = [entry("a/sub/new"), entry("a/.wh..wh..opq"), entry("b/new"), entry(".wh.b"), entry("lib/.wh.old")]
     special = entry("c", type=tarfile.CHRTYPE)
     assert "1 device" in imported(new, image(lower, tar(*upper, special))).check().stderr
@@ -176,7 +184,10 @@ def escapes(outside):
         yield [tar(link("a", way)), tar(directory("a", mode=0o777), entry("a/victim"))], None
         yield [tar(directory("a"), entry("a/victim"), link("a", way), directory("a/.", mode=0o777))], None
         yield [tar(*(link(name, way) for name in ("etc", "root", "tmp", "work")), entry("own", uid=1))], None
-        yield [tar(*(link(f"etc/{name}", f"{way}/victim") for name in ("hosts", "occlum-owners")), entry("a", uid=1))], None
+        yield (
+            [tar(*(link(f"etc/{name}", f"{way}/victim") for name in ("hosts", "occlum-owners")), entry("a", uid=1))],
+            None,
+        )
     yield [tar(entry("a/.wh..."))], "whiteout of no file"
     yield [tar(link("a", "b"), link("b", "a"), entry("a/c"))], "loop"
     yield [tar(entry("a"), entry("a/b"))], "not a directory"
@@ -221,7 +232,9 @@ def test_an_ordinary_user_can_import_and_gives_no_other_user_rights():
         (home / "image.tar").write_bytes(image(layer).archive())
         run_as_user("./occlum", "init", cwd=home).check()
         run_as_user("./occlum", "import", "image.tar", cwd=home).check()
-        modes = {name: (home / "image" / name).stat().st_mode & 0o7777 for name in ("", "closed/shadow", "su", "var/tmp")}
+        modes = {
+            name: (home / "image" / name).stat().st_mode & 0o7777 for name in ("", "closed/shadow", "su", "var/tmp")
+        }
         assert modes == {"": 0o700, "closed/shadow": 0o400, "su": 0o755, "var/tmp": 0o1777}
         assert (home / "image/etc/occlum-owners").read_text().splitlines()[1:] == ["5:0 /closed/shadow"]
 

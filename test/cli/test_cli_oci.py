@@ -6,7 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support import run
+import pytest
+from support import Instance, run
 from support.service import wait_until
 from support.trees import entering
 from test_cli_package import key_files, spellings
@@ -83,3 +84,29 @@ def test_an_image_that_could_not_be_used_is_refused(app, refused):
     refused(app.occlum("package", "--oci", "--tag", "My App"), 1, "not the name of an image")
     app.configure({"allow_exec": False})
     refused(app.build().occlum("package", "--oci"), 1, "nothing to start", '"command"')
+
+
+@pytest.mark.slow
+def test_an_image_of_debians_packages_comes_in_runs_and_goes_out(tmp_path):
+    source, image = Instance.new(tmp_path / "source"), f"{tmp_path}/layout:debian"
+    source.occlum("add-package", "coreutils", "jq", timeout=900).check()
+    script = 'echo $(id -un) $PWD $(jq -n "$SUM")'
+    process = ["--config.user=nobody", "--config.workingdir=/var", "--config.env=SUM=40+2", "--config.env=PATH=/bin"]
+    process += ["--config.entrypoint=sh", "--config.entrypoint=-c", f"--config.cmd={script}"]
+    run("umoci", "init", "--layout", tmp_path / "layout").check()
+    run("umoci", "new", "--image", image).check()
+    run("umoci", "insert", "--rootless", "--image", image, source.image, "/", timeout=900).check()
+    run("umoci", "config", "--image", image, *process).check()
+    run("skopeo", "--insecure-policy", "copy", f"oci:{image}", f"docker-archive:{tmp_path}/saved.tar:debian:12").check()
+
+    app = Instance.new(tmp_path / "app")
+    app.occlum("import", tmp_path / "saved.tar", timeout=900).check()
+    app.occlum("build", timeout=900).check()
+    assert app.occlum("run").check().stdout == "nobody /var 42\n"
+
+    app.occlum("package", "--oci", tmp_path / "out", timeout=900).check()
+    (tmp_path / "engine").mkdir()
+    root, started = unpacked(tmp_path / "out.oci.tar", tmp_path / "engine")
+    (root / "key").write_bytes(app.image_key.read_bytes())
+    with container(root, started, "--image-key", "/key") as engine:
+        assert (engine.communicate(timeout=60)[0], engine.returncode) == ("nobody /var 42\n", 0)

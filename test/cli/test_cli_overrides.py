@@ -38,7 +38,10 @@ def test_a_debug_enclave_takes_any_user_and_variable(app, refused):
         assert printed.split("\0") == expected
         refused(service.exec("-e", "=1", "/bin/probe"), 125, "NAME=value")
         assert service.exec("/bin/probe", "arguments", "-e", "--user").stdout == "/bin/probe\0arguments\0-e\0--user\0"
-    assert app.run("/bin/probe", "user", options=["-u", "www", "-e", "HOME=/tmp"]).stdout == "33:34,50 /srv /tmp confined\n"
+    assert (
+        app.run("/bin/probe", "user", options=["-u", "www", "-e", "HOME=/tmp"]).stdout
+        == "33:34,50 /srv /tmp confined\n"
+    )
 
 
 def test_production_grants_no_user_by_default(app, refused):

@@ -1,14 +1,17 @@
 """Each demo runs as a user would run it. The scripts check their own claims; these tests check that they got there."""
 
+import os
+
 import pytest
 from support import ROOT, run
+from support.trees import run_in
 
 
 @pytest.fixture
 def demo(tmp_path):
     def run_demo(name, *arguments, stdin=""):
         environment = {"OCCLUM_DEMOS": str(tmp_path / "my démos")}
-        return run(ROOT / "demos" / name / "run", *arguments, env=environment, stdin=stdin, timeout=900).check().stdout
+        return run(ROOT / "demos" / name / "run", *arguments, env=environment, stdin=stdin, timeout=1800).check().stdout
 
     return run_demo
 
@@ -105,3 +108,16 @@ def test_python(demo):
     assert "two threads talked over TLSv1.3" in printed
     assert "this is visit 1 in a database" in printed
     assert "The C extension ran in the enclave." in printed
+
+
+@pytest.mark.large
+def test_debian(demo, tmp_path):
+    assert "The saved model reads 97% of 450 new images correctly." in demo("debian")
+    instance = tmp_path / "my démos/debian"
+    in_libos = {log.stem: log.read_text() for log in instance.glob("*.log")}
+    assert len(in_libos) == 11
+    if os.geteuid() != 0:
+        pytest.skip("only root can run the servers on Linux as their own users")
+    (instance / "image").chmod(0o755)
+    on_linux = {part: run_in(instance / "image", "/usr/share/demo/tour", part).check().stdout for part in in_libos}
+    assert in_libos == on_linux

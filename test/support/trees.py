@@ -36,10 +36,17 @@ def in_namespaces() -> tuple[str, ...]:
 def entering(root: Path, directory: str = "/") -> list[Argument]:
     """What to put before a command to run it as a container engine would, with no environment."""
     script = """
-        ip link set lo up && mkdir -p "$1/proc" "$1/dev" && mount -t proc proc "$1/proc" && mount -t tmpfs dev "$1/dev" &&
-        mkdir -m 1777 "$1/dev/shm" && ln -s /proc/self/fd "$1/dev/fd" || exit
-        for name in null random urandom; do touch "$1/dev/$name" && mount --bind "/dev/$name" "$1/dev/$name" || exit; done
-        root=$1 directory=$2 && shift 2 && exec env -i $VARIABLES unshare --root "$root" --wd "$directory" "$@"
+        set -e
+        root=$1 directory=$2
+        shift 2
+        ip link set lo up
+        mkdir -p "$root/proc" "$root/dev"
+        mount -t proc proc "$root/proc"
+        mount -t tmpfs dev "$root/dev"
+        mkdir -m 1777 "$root/dev/shm"
+        ln -s /proc/self/fd "$root/dev/fd"
+        for name in null random urandom; do touch "$root/dev/$name"; mount --bind "/dev/$name" "$root/dev/$name"; done
+        exec env -i $VARIABLES /usr/bin/unshare --root "$root" --wd "$directory" "$@"
     """
     return [*in_namespaces(), "sh", "-c", script, "sh", root, directory]
 

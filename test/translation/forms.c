@@ -67,7 +67,7 @@ int main(void) {
   CHECK(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate}, NULL) == 0);
   for (const int *number = (int[]){SIGSEGV, SIGBUS, SIGILL, SIGFPE, 0}; *number; number++)
     CHECK(!sigaction(*number, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK}, 0));
-  uintptr_t own_block = (uintptr_t)__builtin_thread_pointer();
+  volatile uintptr_t own_block = (uintptr_t)__builtin_thread_pointer();
 
   for (uint64_t number = 0; number < case_count; number++) {
     const struct test_case *test = &cases[number];
@@ -94,8 +94,8 @@ int main(void) {
       printf("signal %d\n", signal_number);
     else
       printf("registers %lx flags %lx vectors %lx x87 %lx operand %lx stack %lx\n",
-             digest(state.registers, sizeof state.registers), state.flags,
-             digest(state.vectors, sizeof state.vectors), digest(state.x87, sizeof state.x87) + state.mxcsr,
-             digest((char *)OPERAND - REACH, 2 * REACH), digest((char *)STACK - 128, 128 + REACH));
+             digest(state.registers, sizeof state.registers), state.flags, digest(state.vectors, sizeof state.vectors),
+             digest(state.x87, sizeof state.x87) + state.mxcsr, digest((char *)OPERAND - REACH, 2 * REACH),
+             digest((char *)STACK - 128, 128 + REACH));
   }
 }

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from iced_x86 import CpuidFeature, Decoder, FlowControl, Mnemonic, OpKind, Register, RegisterExt, RflagsBits
+from iced_x86 import Code, CpuidFeature, Decoder, FlowControl, Mnemonic, OpKind, Register, RegisterExt, RflagsBits
 
 ARENA = 0x7000_0000
 OPERAND = ARENA + 0x8000
@@ -36,8 +36,11 @@ NOT_COMPARABLE = _all(Mnemonic, "CPUID FNSTENV FNSAVE PUSHF PUSHFQ POPF POPFQ")
 # docs/internals/translation.md lists these, which become ud2.
 UNAVAILABLE = _all(
     Mnemonic,
-    "SGDT SIDT SLDT SMSW STR LAR LSL VERR VERW LFS LGS LSS MASKMOVQ MASKMOVDQU VMASKMOVDQU FSTPNCE FNENI FNDISI FNSETPM",
+    """SGDT SIDT SLDT SMSW STR LAR LSL VERR VERW LFS LGS LSS MASKMOVQ MASKMOVDQU VMASKMOVDQU FSTPNCE FNENI FNDISI
+    FNSETPM""",
 )
+# A prefetch of a register, which Intel's CPUs pass over and AMD's refuse.
+BY_VENDOR = _all(Code, "RESERVEDNOP_RM16_R16_0F0D RESERVEDNOP_RM32_R32_0F0D RESERVEDNOP_RM64_R64_0F0D")
 BIT_TESTS = _all(Mnemonic, "BT BTS BTR BTC")
 
 
@@ -60,9 +63,8 @@ def _is_tested(instruction) -> bool:
     kinds = [instruction.op_kind(index) for index in range(instruction.op_count)]
     registers = [instruction.op_register(index) for index, kind in enumerate(kinds) if kind == OpKind.REGISTER]
     mnemonic = instruction.mnemonic
-    is_narrow = (
-        abs(instruction.stack_pointer_increment) == 2
-        or instruction.op_code().operand_size == 16
+    is_narrow = abs(instruction.stack_pointer_increment) == 2 or (
+        instruction.op_code().operand_size == 16
         and mnemonic in _all(Mnemonic, "LEAVE ENTER BSWAP MOVSXD FLDENV FRSTOR")
     )
     return (
@@ -71,11 +73,15 @@ def _is_tested(instruction) -> bool:
         and set(instruction.cpuid_features()) <= EXTENSIONS
         and mnemonic not in NOT_COMPARABLE | UNAVAILABLE
         and not is_narrow
+        and instruction.code not in BY_VENDOR
         and not (mnemonic == Mnemonic.ENTER and instruction.immediate8_2nd)
         and not any(map(RegisterExt.is_segment_register, registers))
         and not {OpKind.MEMORY_SEG_ESI, OpKind.MEMORY_ESEDI} & set(kinds)
         and instruction.segment_prefix != Register.GS
-        and not (instruction.segment_prefix == Register.FS and (instruction.is_ip_rel_memory_operand or instruction.is_string_instruction))
+        and not (
+            instruction.segment_prefix == Register.FS
+            and (instruction.is_ip_rel_memory_operand or instruction.is_string_instruction)
+        )
     )
 
 

@@ -18,13 +18,14 @@ pytestmark = pytest.mark.large
 SURVEY = Path(__file__).parent / "survey"
 SAMPLE_SIZE = 278
 # Debian's essential packages, and common tools. The sample is drawn from their programs.
-PACKAGES = """
-    base-files bash bsdutils coreutils dash debianutils diffutils dpkg findutils grep gzip hostname libc-bin login
-    ncurses-bin perl-base sed sysvinit-utils tar util-linux
-    bc binutils-x86-64-linux-gnu bison bsdextrautils bzip2 cpio cpp-12 curl dc ed file flex g++-12 gawk gcc-12 gettext
-    gettext-base git groff-base jq less lz4 m4 make mawk openssl patch procps python3.11-minimal ripgrep sqlite3 unzip
-    xz-utils zip zstd
-""".split()
+PACKAGES = [
+    *("base-files", "bash", "bsdutils", "coreutils", "dash", "debianutils", "diffutils", "dpkg", "findutils", "grep"),
+    *("gzip", "hostname", "libc-bin", "login", "ncurses-bin", "perl-base", "sed", "sysvinit-utils", "tar"),
+    *("util-linux", "bc", "binutils-x86-64-linux-gnu", "bison", "bsdextrautils", "bzip2", "cpio", "cpp-12", "curl"),
+    *("dc", "ed", "file", "flex", "g++-12", "gawk", "gcc-12", "gettext", "gettext-base", "git", "groff-base", "jq"),
+    *("less", "lz4", "m4", "make", "mawk", "openssl", "patch", "procps", "python3.11-minimal", "ripgrep", "sqlite3"),
+    *("unzip", "xz-utils", "zip", "zstd"),
+]
 DATA_PACKAGES = ["ncurses-base", "locales", "libpython3.11-stdlib"]
 # What the packages' scripts would have made.
 ETC = {
@@ -96,9 +97,9 @@ def programs_in(package):
     with tarfile.open(fileobj=io.BytesIO(contents)) as archive:
         for member in archive:
             directory, _, name = member.name.rpartition("/")
-            if member.isfile() and directory in ("./bin", "./usr/bin"):
-                if archive.extractfile(member).read(4) == b"\x7fELF":
-                    yield name
+            is_command = member.isfile() and directory in ("./bin", "./usr/bin")
+            if is_command and archive.extractfile(member).read(4) == b"\x7fELF":
+                yield name
 
 
 def test_the_sample_follows_the_rule():

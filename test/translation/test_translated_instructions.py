@@ -6,9 +6,9 @@ import re
 import pytest
 from support import OCCLUM_VERIFY, Instance, compile_c, run
 from support.tools import ROOT, TRANSLATOR
-from verifier import generator
-
 from translation import forms
+
+from verifier import generator
 
 # The translator expands these, or treats them specially: each gets more variants.
 INTEGER_TABLES = (0, 1)
@@ -58,7 +58,8 @@ def test_any_bytes_give_code_that_the_verifier_accepts(seed, share, tmp_path):
     rng = random.Random(seed)
     pieces = [*encodings(rng, share, 1), *(rng.randbytes(64) for _ in range(int(30000 * share)))]
     functions = (
-        f".type f{number}, @function; f{number}: .byte {','.join(map(str, piece))}" for number, piece in enumerate(pieces)
+        f".type f{number}, @function; f{number}: .byte {','.join(map(str, piece))}"
+        for number, piece in enumerate(pieces)
     )
     (tmp_path / "bytes.s").write_text("\n".join(functions) + "\n")
     run("gcc", "-shared", "-nostdlib", "bytes.s", "-o", "bytes.so", cwd=tmp_path, timeout=300).check()

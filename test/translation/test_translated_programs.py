@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
-from support import ROOT, Instance, compile_c, run
+from support import ROOT, Instance, compile_c, debian, run
 from support.self_checking import self_checking_tests
+from support.trees import in_namespaces
 
 PROGRAMS = Path(__file__).parent / "programs"
 FLAGS = ["-O2", "-std=gnu2x"]
@@ -46,3 +47,14 @@ def test_a_random_program_prints_what_it_prints_on_linux(seed, tmp_path):
     for program, output in expected.items():
         assert "checksum = " in output
         assert instance.run(f"/bin/{program.name}", "1").check().stdout == output, program.name
+
+
+@pytest.mark.slow
+def test_a_go_program_serves_collects_and_recovers(tmp_path):
+    debian.unpack(["golang-1.19-go"], tmp_path)
+    go, program = tmp_path / "usr/lib/go-1.19", tmp_path / "server"
+    env = {"GOROOT": str(go), "GOCACHE": str(tmp_path / "cache"), "CGO_ENABLED": "0"}
+    run(go / "bin/go", "build", "-o", program, PROGRAMS.parent / "go/main.go", env=env, timeout=600).check()
+    expected = run(*in_namespaces(), "sh", "-c", 'ip link set lo up && "$0"', program).check().stdout
+    assert "nil pointer dereference" in expected and expected.endswith("child ran\n")
+    assert Instance.new(tmp_path / "app", [program]).build().run("/bin/server").check().stdout == expected

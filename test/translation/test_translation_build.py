@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from support import OCCLUM, OCCLUM_VERIFY, Instance, compile_c, run
-from support.tools import NATIVE_GCC, TOOLCHAIN
 
 HERE = Path(__file__).parent
 COUNTER = """
@@ -61,10 +60,9 @@ def test_the_dynamic_linker_can_be_the_program(pristine):
 def test_musl_programs_load_libraries(tmp_path):
     app = Instance.new(tmp_path / "app")
     (tmp_path / "counter.c").write_text(COUNTER)
-    run(NATIVE_GCC, "-shared", "-fPIC", tmp_path / "counter.c", "-o", app.image / "lib/counter.so").check()
-    linker = "-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1"
-    run(NATIVE_GCC, "-std=gnu23", HERE / "limits.c", linker, "-o", app.image / "bin/limits").check()
-    shutil.copy(TOOLCHAIN / "sysroot/native/usr/lib/libc.so", app.image / "lib/ld-musl-x86_64.so.1")
+    run("musl-gcc", "-shared", "-fPIC", tmp_path / "counter.c", "-o", app.image / "lib/counter.so").check()
+    run("musl-gcc", "-std=gnu2x", HERE / "limits.c", "-o", app.image / "bin/limits").check()
+    shutil.copy("/lib/ld-musl-x86_64.so.1", app.image / "lib")
     # musl never unloads a library.
     assert app.build().run("/bin/limits", "/lib/counter.so").check().stdout == "691215"
 
@@ -109,6 +107,12 @@ def test_a_missing_dynamic_linker_is_named(app):
     assert "/bin/true needs /lib64/ld-linux-x86-64.so.2, which is not in the image" in result.stderr
 
 
+def test_a_missing_library_is_named_by_the_build(app):
+    gcc("int main(void) {}", app.image / "bin/needy", "-Wl,--no-as-needed", "-lresolv")
+    [note] = notes(app)
+    assert "image/bin/needy needs libresolv.so.2, which is nowhere in image/" in note and "add-package" in note
+
+
 def test_a_file_that_cannot_be_translated_stays_as_data(app):
     gcc("char large[1 << 30]; int main(void) { return large[5]; }", app.image / "bin/large")
     gcc("int x; long f(void) { return (long)&x; }", app.image / "lib/old.so", "-shared", "-fno-pic", "-mcmodel=large")
@@ -123,7 +127,7 @@ def test_a_translation_runs_only_if_the_verifier_accepts_it(app, tmp_path):
     """The translator is not trusted. This one leaves the code as it was."""
     tools = tmp_path / "tools"
     (tools / "bin").mkdir(parents=True)
-    (tools / "lib").symlink_to(OCCLUM.parent.parent / "lib")
+    shutil.copytree(OCCLUM.parent.parent / "lib/occlum", tools / "lib/occlum")
     shutil.copy(OCCLUM, tools / "bin")
     (tools / "bin/occlum-translate").write_text("#!/bin/sh\n")
     (tools / "bin/occlum-translate").chmod(0o755)

@@ -4,13 +4,14 @@ Each job goes through the suite's own unmodified runner.
 """
 
 import re
+import shutil
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import Result, third_party
+from support import Result, debian, run, third_party
 
 PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
@@ -43,6 +44,12 @@ class Suite(ABC):
 
     def jobs(self) -> list[str]:
         return sorted(set(self._find_jobs(self.tree() / self.directory)))
+
+    def add_program(self, top: Path) -> None:
+        """Puts the program under test, and `other_files`, into the copy of the build tree."""
+        (top / self.program).symlink_to(f"/bin/{self.program}")
+        for name in self.other_files:
+            shutil.copy(self.tree() / name, top)
 
     @abstractmethod
     def _find_jobs(self, directory: Path) -> Iterable[str]: ...
@@ -80,6 +87,20 @@ class Applets(Suite):
             seen[name] += 1
             outcomes[name if seen[name] == 1 else f"{name} #{seen[name]}"] = Outcome(verdicts[word], details)
         return outcomes
+
+
+class DebianApplets(Applets):
+    """The same tests for Debian's own static binary, which the LibOS runs in translation."""
+
+    name = "debian-busybox"
+
+    def add_program(self, top: Path) -> None:
+        run("dpkg-deb", "--extract", debian.download(["busybox-static"])["busybox-static"], top).check()
+        (top / "bin/busybox").rename(top / "busybox")
+        shutil.copy(self.tree() / ".config", top)
+
+    def command(self, job: str) -> list[str]:
+        return ["env", "SKIP_INTERNET_TESTS=1", "../busybox", "sh", "./runtest", "-v", job]
 
 
 class BusyBoxShell(Suite):
@@ -133,5 +154,11 @@ class Bash(Suite):
 
 SUITES = {
     suite.name: suite
-    for suite in (Bash(), BusyBoxShell("ash", ["printenv", "recho", "zecho"]), BusyBoxShell("hush"), Applets())
+    for suite in (
+        Bash(),
+        BusyBoxShell("ash", ["printenv", "recho", "zecho"]),
+        BusyBoxShell("hush"),
+        Applets(),
+        DebianApplets(),
+    )
 }

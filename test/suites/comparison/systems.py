@@ -40,9 +40,7 @@ def _fill_image(image: Path, suites: Iterable[Suite], *, native: bool) -> None:
     for suite in suites:
         tree, top = suite.tree(), image / suite.top.lstrip("/")
         shutil.copytree(tree / suite.directory, top / suite.directory, symlinks=True)
-        (top / suite.program).symlink_to(f"/bin/{suite.program}")
-        for name in suite.other_files:
-            shutil.copy(tree / name, top)
+        suite.add_program(top)
         flags = ["-O2", "-std=gnu17", "-w", "-DHAVE_CONFIG_H", f"-I{tree}"]
         for source in suite.helper_sources:
             compile_c(tree / source, top / suite.directory / Path(source).stem, flags, native=native)

@@ -69,7 +69,12 @@ int main(int argc, char **argv) {
   CHECK(traps() == 6);
   handle(SIGSEGV, on_wild_jump);
   if (sigsetjmp(recovery, 1) == 0) {
-    ((void (*volatile)(void))&three)();
+    ((void (*)(void))&three)();
+    CHECK(0);
+  }
+  if (sigsetjmp(recovery, 1) == 0) {
+    void (*volatile pointer)(void) = (void (*)(void))&three;
+    pointer();
     CHECK(0);
   }
   FAILS(syscall(SYS_rt_sigaction, SIGUSR1, 8, 0, 8), EFAULT);

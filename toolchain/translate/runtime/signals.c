@@ -31,8 +31,8 @@ long set_action(long number, const struct action *new, struct action *old, long 
   struct action wrapped;
   if (new && is_readable((uintptr_t)&new->handler) && is_readable((uintptr_t)&new->mask) &&
       new->handler > (uintptr_t)SIG_IGN) {
-    wrapped = (struct action){(uintptr_t)signal_entry, new->flags, new->handler << 32 | (uint32_t)new->restorer,
-                              new->mask};
+    wrapped =
+        (struct action){(uintptr_t)signal_entry, new->flags, new->handler << 32 | (uint32_t)new->restorer, new->mask};
     new = &wrapped;
   }
   long result = call6(__NR_rt_sigaction, number, (long)new, (long)old, mask_size, 0, 0);

@@ -48,11 +48,21 @@ pub struct Place {
 #[derive(Clone, Copy)]
 enum Mark {
     Bind(Label),
-    Branch { condition: ConditionCode, target: Label, is_long: bool },
+    Branch {
+        condition: ConditionCode,
+        target: Label,
+        is_long: bool,
+    },
     Align,
     /// The end of an instruction that has a distance from there, so many bytes back.
-    Distance { target: Target, back: u8 },
-    Place { guest: u32, dirty: Set },
+    Distance {
+        target: Target,
+        back: u8,
+    },
+    Place {
+        guest: u32,
+        dirty: Set,
+    },
 }
 
 pub struct Assembler {

@@ -113,7 +113,16 @@ pub fn does_nothing(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     matches!(
         instruction.mnemonic(),
-        Nop | Reservednop | Endbr32 | Endbr64 | Rdsspd | Rdsspq | Cldemote | Prefetch | Prefetchwt1 | Prefetchit0 | Prefetchit1
+        Nop | Reservednop
+            | Endbr32
+            | Endbr64
+            | Rdsspd
+            | Rdsspq
+            | Cldemote
+            | Prefetch
+            | Prefetchwt1
+            | Prefetchit0
+            | Prefetchit1
     )
 }
 
@@ -150,7 +159,9 @@ fn is_available(instruction: &Instruction) -> bool {
         Mov | Movzx | Movsx | Movsxd | Movbe | Lea | Xchg | Xadd | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap | Xlatb
         | Cbw | Cwd | Cwde | Cdq | Cdqe | Cqo | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | Mul | Imul | Div
         | Idiv | And | Or | Xor | Not | Test | Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd | Bt
-        | Bts | Btr | Btc | Bsf | Bsr | Clc | Stc | Cmc | Cld | Std | Lahf | Sahf | Pushfq | Popfq | Wait | Pause => true,
+        | Bts | Btr | Btc | Bsf | Bsr | Clc | Stc | Cmc | Cld | Std | Lahf | Sahf | Pushfq | Popfq | Wait | Pause => {
+            true
+        }
         Seto | Setno | Setb | Setae | Sete | Setne | Setbe | Seta | Sets | Setns | Setp | Setnp | Setl | Setge
         | Setle | Setg => true,
         Cpuid | Rdtsc | Rdtscp | Xgetbv => true,
@@ -164,8 +175,32 @@ fn only_computes(extension: CpuidFeature) -> bool {
     use CpuidFeature::*;
     matches!(
         extension,
-        FPU | FPU287 | FPU387 | CMOV | MMX | SSE | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | AVX | AVX2 | FMA | F16C
-            | BMI1 | BMI2 | ADX | POPCNT | LZCNT | AES | PCLMULQDQ | SHA | RDRAND | RDSEED | PREFETCHW | CLFSH
+        FPU | FPU287
+            | FPU387
+            | CMOV
+            | MMX
+            | SSE
+            | SSE2
+            | SSE3
+            | SSSE3
+            | SSE4_1
+            | SSE4_2
+            | AVX
+            | AVX2
+            | FMA
+            | F16C
+            | BMI1
+            | BMI2
+            | ADX
+            | POPCNT
+            | LZCNT
+            | AES
+            | PCLMULQDQ
+            | SHA
+            | RDRAND
+            | RDSEED
+            | PREFETCHW
+            | CLFSH
             | CLFLUSHOPT
     )
 }

@@ -133,7 +133,9 @@ fn sweep(text: &Text, has_absolute_addresses: bool, found: &mut Entries) -> Swee
             match (flow, text.find(instruction.near_branch_target()).filter(|_| flow.has_target())) {
                 (Flow::Call, Some(target)) => sweep.called.push(target),
                 (_, Some(target)) => [target, next].into_iter().for_each(|leader| found.mark(leader, LEADER)),
-                (Flow::IndirectJump, _) if !instruction.is_ip_rel_memory_operand() => sweep.computed_jumps.push(address),
+                (Flow::IndirectJump, _) if !instruction.is_ip_rel_memory_operand() => {
+                    sweep.computed_jumps.push(address)
+                }
                 (Flow::Next, _) => sweep.note_addresses(&instruction, has_absolute_addresses, text),
                 _ => {}
             }
@@ -150,7 +152,9 @@ impl Sweep {
             self.named.push((instruction.ip32(), instruction.ip_rel_memory_address()));
         } else if has_absolute_addresses {
             let constant = |index| match instruction.op_kind(index) {
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => Some(instruction.immediate(index)),
+                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+                    Some(instruction.immediate(index))
+                }
                 OpKind::Memory if is_lea => Some(instruction.memory_displacement64()),
                 _ => None,
             };

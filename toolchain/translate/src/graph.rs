@@ -169,7 +169,9 @@ fn effects(instruction: &Instruction, flow: Flow, factory: &mut InstructionInfoF
     for used in factory.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers() {
         let set = set_of(used.register());
         match used.access() {
-            OpAccess::Write if used.register().size() >= 4 && !may_keep => (kills, writes) = (kills | set, writes | set),
+            OpAccess::Write if used.register().size() >= 4 && !may_keep => {
+                (kills, writes) = (kills | set, writes | set)
+            }
             OpAccess::Read | OpAccess::CondRead => reads |= set,
             _ => (reads, writes) = (reads | set, writes | set),
         }

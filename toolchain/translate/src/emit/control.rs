@@ -16,8 +16,9 @@ use crate::graph::FLAGS;
 
 const CALL: &[u8] = &[0xE8];
 const JUMP: &[u8] = &[0xE9];
-/// `leal distance(%rip)`, into `%r10d` and into `%ecx`.
+/// `leal distance(%rip)`, into each of these.
 const LEA_R10D: &[u8] = &[0x44, 0x8D, 0x15];
+const LEA_R11D: &[u8] = &[0x44, 0x8D, 0x1D];
 const LEA_ECX: &[u8] = &[0x8D, 0x0D];
 
 /// The code that all of an object's transfers share.
@@ -58,7 +59,11 @@ impl Emitter<'_> {
     pub(super) fn call(&mut self, guest: &Instruction) {
         self.save(self.node.dirty);
         match self.node.target() {
-            None => self.write_call(self.routines.trap, guest),
+            // It is outside the code, and so faults with that address.
+            None => {
+                self.asm.relative(LEA_R11D, Target::Guest(guest.near_branch_target() as u32));
+                self.write_call(self.routines.call, guest);
+            }
             Some(target) => match self.slot_of_stub(target) {
                 Some(slot) => {
                     op!(self, Mov_r32_rm32, R11D, confined(slot));

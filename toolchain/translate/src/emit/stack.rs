@@ -29,7 +29,9 @@ impl Emitter<'_> {
             return self.set_stack_pointer(narrow);
         }
         let writes = writes_stack_pointer(&instruction);
-        if !writes && matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64) && !has_address(&instruction)
+        if !writes
+            && matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64)
+            && !has_address(&instruction)
         {
             return op!(self, Mov_r32_rm32, low(instruction.op0_register()), ESP);
         }

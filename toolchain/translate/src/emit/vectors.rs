@@ -82,7 +82,8 @@ impl Emitter<'_> {
 
     /// Loads one element at a time, through copies of the operands on the stack.
     pub(super) fn gather(&mut self, instruction: Instruction) {
-        let (result, mask, address) = (instruction.op0_register(), instruction.op2_register(), address_of(&instruction));
+        let (result, mask, address) =
+            (instruction.op0_register(), instruction.op2_register(), address_of(&instruction));
         let (size, index_size) = (instruction.memory_size().size(), if instruction.is_vsib64() { 8 } else { 4 });
         let count = (result.size() / size).min(address.index.size() / index_size);
         let whole = |register: Register| YMM0 + register.number() as u32;
@@ -98,7 +99,13 @@ impl Emitter<'_> {
                     let (skip, offset) = (out.asm.label(), (element * size) as i64);
                     op!(out, Cmp_rm8_imm8, at(RSP, MASK + offset + size as i64 - 1), 0);
                     out.asm.jump_if(ConditionCode::ns, skip);
-                    op!(out, Imul_r32_rm32_imm8, low(scratch), at(RSP, INDICES + (element * index_size) as i64), address.scale);
+                    op!(
+                        out,
+                        Imul_r32_rm32_imm8,
+                        low(scratch),
+                        at(RSP, INDICES + (element * index_size) as i64),
+                        address.scale
+                    );
                     if address.segment_prefix == Register::FS {
                         op!(out, Add_r64_rm64, scratch, thread_word(THREAD_POINTER));
                     }

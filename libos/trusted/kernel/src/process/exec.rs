@@ -143,7 +143,8 @@ impl Task {
         let _charge = self.charge(2 * (args.size() + env.size()))?;
         let size = || FIRST_PAGES + (args.size() + env.size()) as u64;
         let (memory, entry, stack) = super::oom::insist(self.process.memory().as_deref(), size, || {
-            let (memory, start) = AddressSpace::load(opened.clone(), interpreter.clone(), stack_size, &self.process.account)?;
+            let (memory, start) =
+                AddressSpace::load(opened.clone(), interpreter.clone(), stack_size, &self.process.account)?;
             let stack = stack::build(&memory, (program, &start), path, &args, env, &self.process.credentials())?;
             Ok((memory, start.point, stack))
         })?;

@@ -55,9 +55,11 @@ fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
         (0xD, 0) => {
             [occlum_abi::sgx::XFRM as u32, occlum_abi::sgx::XSAVE_SIZE as u32, occlum_abi::sgx::XSAVE_SIZE as u32, 0]
         }
-        (0x8000_0000, _) => [0x8000_0001, 0, 0, 0],
+        (0x8000_0000, _) => [0x8000_0006, 0, 0, 0],
         // LAHF LZCNT; SYSCALL NX RDTSCP LM
         (0x8000_0001, _) => [0, 0, bits(&[0, 5]), bits(&[11, 20, 27, 29])],
+        // The second cache again, where OpenBLAS looks for it: its KiB, the code for 16 ways, and its line.
+        (0x8000_0006, _) => [0, 0, 1024 << 16 | 8 << 12 | 64, 0],
         _ => [0; 4],
     }
 }

@@ -1,4 +1,5 @@
-//! Looks for each library that an object needs as musl's linker will, and adds those of the toolchain.
+//! Looks for each library that an object needs as musl's linker will, and adds those of the toolchain. An ordinary Linux
+//! binary brings its own linker, so for that any file of the right name will do.
 //!
 //! A library that is not found only gets a note: it may come from a mount, or be needed by a plug-in that nothing
 //! loads.
@@ -30,6 +31,8 @@ const MAX_PATH_FILE_SIZE: u64 = 64 << 10;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Problem {
     Missing,
+    /// An ordinary Linux binary needs it.
+    MissingForeign,
     /// It is in this file, which is not signed.
     Unguarded(PathBuf),
     /// It is in this file, where the linker does not look.
@@ -49,6 +52,9 @@ impl Unmet {
             };
             let what = match problem {
                 Problem::Missing => "which is nowhere in image/; build it with occlum-gcc and copy it there".into(),
+                Problem::MissingForeign => {
+                    "which is nowhere in image/; copy it there, or add its package with `occlum add-package`".into()
+                }
                 Problem::Unguarded(path) => format!(
                     "but {} is not a shared object with guards; rebuild it with occlum-gcc",
                     quoted(shown_path(path))
@@ -71,9 +77,14 @@ pub fn complete(instance: &Instance, tree: &Tree, env: &[String], objects: &mut 
     let system_path = system_path(instance, tree)?;
     let mut search = Search { tree, objects, env_path: directories(env_path.as_bytes()), system_path };
     let mut unmet = Unmet::default();
+    let file_names: BTreeSet<_> = tree.entries().filter_map(|(path, _)| path.file_name()).collect();
     while let Some(path) = pending.pop() {
-        let headers = &search.objects[&path].headers;
+        let object @ Object { headers, .. } = &search.objects[&path];
         if !headers.has_note {
+            let needed = headers.linux_interpreter.iter().chain(&headers.needed);
+            for name in needed.filter(|name| name.file_name().is_some_and(|name| !file_names.contains(name))) {
+                unmet.0.entry((name.clone(), Problem::MissingForeign)).or_default().push(object.shown(&path));
+            }
             continue;
         }
         let needed = headers.needed.iter().filter(|name| !is_part_of_libc(name));
@@ -99,7 +110,8 @@ impl Search<'_> {
     fn provide(&mut self, name: &Path, needing: &Path, added: &mut Vec<PathBuf>) -> Result<Option<Problem>> {
         let mut places = self.places(name, needing).into_iter().filter_map(|place| self.tree.resolve(&place));
         if let Some(found) = places.find(|place| self.tree.get(place).is_some() || self.objects.contains_key(place)) {
-            let is_loadable = self.objects.get(&found).is_some_and(|it| it.headers.is_movable && it.role != Role::Foreign);
+            let is_loadable =
+                self.objects.get(&found).is_some_and(|it| it.headers.is_movable && it.role != Role::Foreign);
             return Ok((!is_loadable).then_some(Problem::Unguarded(found)));
         }
         if let Some((place, library)) = self.in_toolchain(name)? {

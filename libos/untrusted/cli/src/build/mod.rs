@@ -103,6 +103,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
         warn_about(instance, &settings);
     }
     let tree = scan(instance, earlier.as_ref())?;
+    let owners = Owners::of_build(instance, &tree)?;
     let mut objects = objects::find(instance, &tree)?;
     let unmet = libraries::complete(instance, &tree, &settings.env, &mut objects)?;
     translate::plan(&tree, &settings, debuggable, &mut objects)?;
@@ -119,7 +120,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     let (image_root, new_image) = match earlier {
         Some(earlier) if earlier.tree.is(&tree) && image_is_intact(instance, &earlier) => (earlier.image_root, None),
         _ => {
-            let (root, new) = write_image(instance, &tree, &objects, &signer, &image_key.key, &settings)?;
+            let (root, new) = write_image(instance, &tree, &owners, &objects, &signer, &image_key.key, &settings)?;
             (root, Some(new))
         }
     };
@@ -173,7 +174,15 @@ pub fn image_under(instance: &Instance, config: &Config, key: &Key) -> Result<(D
     libraries::complete(instance, &manifest.tree, &settings.env, &mut objects)?;
     translate::plan(&manifest.tree, &settings, config.debuggable, &mut objects)?;
     let signer = Signer::sign_all(instance, config.verifier_key, &objects, false)?;
-    write_image(instance, &manifest.tree, &objects, &signer, key, &settings)
+    write_image(
+        instance,
+        &manifest.tree,
+        &Owners::of_build(instance, &manifest.tree)?,
+        &objects,
+        &signer,
+        key,
+        &settings,
+    )
 }
 
 fn added(objects: &Objects) -> impl Iterator<Item = (&Path, &Object)> {
@@ -240,6 +249,7 @@ fn image_is_intact(instance: &Instance, manifest: &Manifest) -> bool {
 fn write_image(
     instance: &Instance,
     tree: &Tree,
+    owners: &Owners,
     objects: &Objects,
     signer: &Signer,
     key: &Key,
@@ -248,12 +258,14 @@ fn write_image(
     let new = NewFile::create(&instance.image_file(), 0o666).cannot("write", &instance.image_file())?;
     let foreign = objects.iter().filter(|(_, object)| object.role == Role::Foreign);
     let translations: Vec<_> = foreign
-        .filter_map(|(original, object)| Some(Translation { original, digest: object.digest, contents: signer.signed_copy(object)? }))
+        .filter_map(|(original, object)| {
+            Some(Translation { original, digest: object.digest, contents: signer.signed_copy(object)? })
+        })
         .collect();
     let translated = translations.iter().filter_map(|it| fs::metadata(&it.contents).ok()).map(|status| status.len());
     let progress = progress::bytes("Encrypting", tree.size() + translated.sum::<u64>());
     let added: Vec<_> = added(objects).filter_map(|(path, object)| Some((path, signer.signed_copy(object)?))).collect();
-    let (owners, link) = (Owners::of_build(instance, tree)?, resolver_link(tree));
+    let link = resolver_link(tree);
     let options = ImageOptions {
         image_only: &settings.image_only,
         contents: &|name| signer.signed_copy(objects.get(name).filter(|object| object.role != Role::Foreign)?),

@@ -176,7 +176,13 @@ impl<'a> Signer<'a> {
         Ok(results?.into_iter().flatten().collect())
     }
 
-    fn run_verifier(&self, staging: &Path, names: &[&str], verdicts: Option<&Path>, progress: &ProgressBar) -> Result<Vec<Judged>> {
+    fn run_verifier(
+        &self,
+        staging: &Path,
+        names: &[&str],
+        verdicts: Option<&Path>,
+        progress: &ProgressBar,
+    ) -> Result<Vec<Judged>> {
         let verifier = installation::verifier()?;
         let mut log = tempfile::tempfile_in(staging).cannot("write to", staging)?;
         let mut child = Command::new(&verifier)

@@ -38,7 +38,8 @@ pub struct Plan {
 pub fn plan(tree: &Tree, settings: &Settings, debuggable: bool, objects: &mut Objects) -> Result<()> {
     let mut extra = Vec::new();
     for (file, addresses) in &settings.extra_entries {
-        match tree.resolve(Path::new(file)).filter(|path| objects.get(path).is_some_and(|it| it.role == Role::Foreign)) {
+        match tree.resolve(Path::new(file)).filter(|path| objects.get(path).is_some_and(|it| it.role == Role::Foreign))
+        {
             Some(path) => extra.extend(addresses.iter().map(|&address| (path.clone(), address))),
             None => bail!(
                 "translation.entries names {}, which is no ordinary Linux binary in image/; correct or remove it",
@@ -55,7 +56,8 @@ pub fn plan(tree: &Tree, settings: &Settings, debuggable: bool, objects: &mut Ob
     let translator = installation::translator()?;
     let version = digest_of(&translator).cannot("read", &translator)?;
     for (path, object) in objects.iter_mut().filter(|(_, object)| object.role == Role::Foreign) {
-        let extra_entries: Vec<_> = extra.iter().filter(|(file, _)| file == path).map(|&(_, address)| address).collect();
+        let extra_entries: Vec<_> =
+            extra.iter().filter(|(file, _)| file == path).map(|&(_, address)| address).collect();
         let key = Sha256::digest(occlum_abi::encode(&(version, object.digest, &extra_entries, debuggable))).into();
         object.plan = Some(Plan { key, is_shared: debuggable, extra_entries });
     }

@@ -3,12 +3,12 @@
 //! Whoever can write to it can have any code signed. So it must be the user's alone, and only debug builds use it. It
 //! only saves time: whatever goes wrong with it is a miss.
 
+use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::env;
 
 use sha2::{Digest as _, Sha256};
 
@@ -56,7 +56,8 @@ impl UserCache {
 
     pub fn trim(&self) {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let described = entries.filter_map(|entry| Some((entry.metadata().ok().filter(|it| it.is_file())?, entry.path())));
+        let described =
+            entries.filter_map(|entry| Some((entry.metadata().ok().filter(|it| it.is_file())?, entry.path())));
         let mut files: Vec<_> = described.collect();
         files.sort_by_key(|(status, _)| status.mtime());
         let mut total = 0;
