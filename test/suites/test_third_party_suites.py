@@ -52,4 +52,5 @@ def test_the_lists_name_real_jobs():
 
 def test_the_manual_has_every_listed_name():
     manual = (ROOT / "docs/reference/compatibility.md").read_text()
-    assert [name for name in (*expectations.NOT_RUN, *LISTED_TESTS) if f"`{name}`" not in manual] == []
+    names = {name.removeprefix("debian-") for name in (*expectations.NOT_RUN, *LISTED_TESTS)}
+    assert [name for name in names if f"`{name}`" not in manual] == []

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/personality.h>
 #include <sys/timex.h>
+#include <sys/utsname.h>
 
 enum { GLOBAL = 1, GLOBAL_EXPEDITED = 2, PRIVATE_EXPEDITED = 8, REGISTER_PRIVATE_EXPEDITED = 16 };
 
@@ -111,7 +112,9 @@ static void barriers(void) {
 static void small_settings(void) {
   enum { PROCESS = 1, REAL_TIME = 1 << 13, BEST_EFFORT = 2 << 13 };
   CHECK(syscall(SYS_ioprio_set, PROCESS, 0, BEST_EFFORT | 6) == 0);
-  CHECK(personality(ADDR_NO_RANDOMIZE) >= 0);
+  struct utsname names;
+  CHECK(personality(PER_LINUX32) >= 0 && uname(&names) == 0 && strcmp(names.machine, "i686") == 0);
+  CHECK(personality(ADDR_NO_RANDOMIZE) >= 0 && uname(&names) == 0 && strcmp(names.machine, "x86_64") == 0);
   FAILS(syscall(SYS_ioprio_set, PROCESS, 0, 5 << 13), EINVAL);
   FAILS(syscall(SYS_ioprio_get, 4, 0), EINVAL);
   struct timex clock = {0};

@@ -9,14 +9,22 @@ from comparison.suites import SUITES
 FILE = Path(__file__).resolve().parents[1] / "expectations.toml"
 
 _tables = tomllib.loads(FILE.read_text())
-NOT_RUN: dict[str, str] = _tables["not-run"]
+
+
+def _with_debians(table: dict[str, str]) -> dict[str, str]:
+    """What is listed for BusyBox's applets holds for Debian's binary too, unless the cause is in musl."""
+    names = [name for name, cause in table.items() if name.startswith("busybox/") and "musl" not in cause]
+    return table | {f"debian-{name}": table[name] for name in names}
+
+
+NOT_RUN = _with_debians(_tables["not-run"])
 DIFFERENCES: dict[str, str] = _tables["differences"]
 RACES = {
     name: Race(race["cause"], race.get("changes", ()), race.get("unordered", ()))
     for race in _tables["races"]
     for name in race["tests"]
 }
-FAIL_ON_BOTH: dict[str, str] = _tables["fail-on-both"]
+FAIL_ON_BOTH = _with_debians(_tables["fail-on-both"])
 
 
 def all_jobs() -> list[str]:

@@ -93,11 +93,14 @@ class DebianApplets(Applets):
     """The same tests for Debian's own static binary, which the LibOS runs in translation."""
 
     name = "debian-busybox"
+    left_out = ("UNICODE_SUPPORT", "FEATURE_(AWK_LIBM|CPIO_P|PIDOF_OMIT|PIDOF_SINGLE|TAR_FROM|TAR_AUTODETECT)")
+    """What the default configuration has and Debian's lacks. The suite skips the tests of those."""
 
     def add_program(self, top: Path) -> None:
         run("dpkg-deb", "--extract", debian.download(["busybox-static"])["busybox-static"], top).check()
         (top / "bin/busybox").rename(top / "busybox")
-        shutil.copy(self.tree() / ".config", top)
+        config = (self.tree() / ".config").read_text()
+        (top / ".config").write_text(re.sub(rf"(?m)^CONFIG_({'|'.join(self.left_out)})=y\n", "", config))
 
     def command(self, job: str) -> list[str]:
         return ["env", "SKIP_INTERNET_TESTS=1", "../busybox", "sh", "./runtest", "-v", job]

@@ -26,7 +26,10 @@ pub fn domain_name() -> Vec<u8> {
 }
 
 pub fn sys_uname(task: &Task, result: UserPtr<[[u8; MAX_NAME + 1]; 6]>) -> Result<usize> {
-    let names = [b"Linux", &host_name()[..], RELEASE.as_bytes(), VERSION.as_bytes(), b"x86_64", &domain_name()];
+    const PER_LINUX32: u8 = 8;
+    let machine = if task.process.attributes.lock().personality as u8 == PER_LINUX32 { "i686" } else { "x86_64" };
+    let names =
+        [b"Linux", &host_name()[..], RELEASE.as_bytes(), VERSION.as_bytes(), machine.as_bytes(), &domain_name()];
     let padded = names.map(|name| core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)));
     result.write(task, &padded).map(|()| 0)
 }

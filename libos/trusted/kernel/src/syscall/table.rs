@@ -70,7 +70,7 @@ table! {
     process_vm_readv => process::peers::sys_process_vm_readv, partial "Only within the caller's own SIP.";
     process_vm_writev => process::peers::sys_process_vm_writev, partial "Only within the caller's own SIP.";
     membarrier => process::barrier::sys_membarrier, partial "No `SYNC_CORE` or `RSEQ` commands.";
-    personality => process::control::sys_personality, partial "The value is kept and inherited, and changes nothing.";
+    personality => process::control::sys_personality, partial "The value is kept and inherited. It changes only what `uname` calls the machine.";
     getpid => process::ids::sys_getpid;
     getppid => process::ids::sys_getppid;
     gettid => process::ids::sys_gettid;
