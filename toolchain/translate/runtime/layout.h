@@ -18,17 +18,17 @@
 #define CODE_BASE 48
 
 // The runtime's area, at the top of the mappings.
-#define AREA 0xEFFA0000
+#define AREA 0xEFEA0000
 #define AREA_SIZE 0x50000
-#define JUMP_CACHE 0xEFFA0000
+#define JUMP_CACHE 0xEFEA0000
 #define JUMP_CACHE_BITS 13
-#define RETURN_CACHE 0xEFFB0000
+#define RETURN_CACHE 0xEFEB0000
 #define RETURN_CACHE_BITS 14
 #define HASH_FACTOR 0x9E3779B1
 // The addresses of jump_miss, return_miss and system_call.
-#define SLOTS 0xEFFD0000
+#define SLOTS 0xEFED0000
 // For each granule of the addresses that objects can have, the address of its object's descriptor.
-#define DIRECTORY 0xEFFD0010
+#define DIRECTORY 0xEFED0010
 #define GRANULE_BITS 16
 #define GRANULES 0x6000
 

@@ -44,13 +44,13 @@ pub struct Cache {
 }
 
 // The runtime's area, which is at the same place in every window.
-pub const JUMP_CACHE: Cache = Cache { address: 0xEFFA_0000, index_bits: 13 };
-pub const RETURN_CACHE: Cache = Cache { address: 0xEFFB_0000, index_bits: 14 };
+pub const JUMP_CACHE: Cache = Cache { address: 0xEFEA_0000, index_bits: 13 };
+pub const RETURN_CACHE: Cache = Cache { address: 0xEFEB_0000, index_bits: 14 };
 /// An address's index in a cache is the top bits of its product with this.
 pub const HASH_FACTOR: u32 = 0x9E37_79B1;
-pub const JUMP_MISS: u32 = 0xEFFD_0000;
-pub const RETURN_MISS: u32 = 0xEFFD_0004;
-pub const SYSTEM_CALL: u32 = 0xEFFD_0008;
+pub const JUMP_MISS: u32 = 0xEFED_0000;
+pub const RETURN_MISS: u32 = 0xEFED_0004;
+pub const SYSTEM_CALL: u32 = 0xEFED_0008;
 /// The system calls that go through the runtime: from `mmap` to `rt_sigreturn`.
 pub const RUNTIME_CALLS: std::ops::RangeInclusive<u32> = 9..=15;
 /// The runtime finds an object by the bits of an address above these, so objects lie at least this far apart.
