@@ -62,6 +62,8 @@ def assembly(count):
     saved = ["rbx", "rbp", "r12", "r13", "r14", "r15"]
     lines = [".text", ".globl run_form, forms, form_count", ".type run_form, @function", "run_form:"]
     lines += [*(f"push %{name}" for name in saved), "push %rdi", "fninit", "fld1", "fldpi", "ldmxcsr mxcsr(%rip)"]
+    # AMD's CPUs forget the addresses of the last instruction at each interruption, so they start as zeros.
+    lines += ["fnstenv out+648(%rip)", "movq $0, out+660(%rip)", "movq $0, out+668(%rip)", "fldenv out+648(%rip)"]
     lines += [f"vmovdqu vectors+{7 * number}(%rip), %ymm{number}" for number in range(16)]
     lines += [*(f"movabs ${VALUES[number]}, %{NAMES[number]}" for number in USABLE), "call *(%rsp)"]
     lines += [f"mov %{NAMES[number]}, out+{8 * number}(%rip)" for number in USABLE]

@@ -100,6 +100,11 @@ def _aim(instruction, offsets, code: bytearray, registers: list[int], rng: rando
             target -= registers[_number(index)] * instruction.memory_index_scale
         if base == Register.NONE:
             code[at : at + size] = (target % 2 ** (8 * size)).to_bytes(size, "little")
+        elif _number(base) == RSP and instruction.is_vsib:
+            # Its indices would reach below the red zone.
+            if size < 4:
+                return None
+            code[at : at + size] = (256).to_bytes(size, "little")
         elif _number(base) == RSP:
             code[at : at + size] = (rng.randrange(-3, 4) * 32).to_bytes(size or 1, "little", signed=True)[:size]
         elif RegisterExt.is_gpr(index) and _number(base) == _number(index):
@@ -119,6 +124,9 @@ def make(encoding: bytes, rng: random.Random) -> Case | None:
     if instruction.is_invalid or not _is_tested(instruction):
         return None
     code, mnemonic = bytearray(encoding[: instruction.len]), instruction.mnemonic
+    # After REX.B, AMD's CPUs take it for an exchange.
+    if mnemonic == Mnemonic.PAUSE and code[-2] & 0xF1 == 0x41:
+        return None
     registers = [rng.getrandbits(rng.choice((1, 6, 31, 32, 64, 64, 64))) for _ in NAMES]
     registers[RSP] = STACK
     if instruction.is_string_instruction:

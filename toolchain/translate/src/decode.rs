@@ -111,19 +111,20 @@ pub fn is_padding(instruction: &Instruction) -> bool {
 /// Whether it is left out: a no-op, or a hint that a CPU without its extension takes for one.
 pub fn does_nothing(instruction: &Instruction) -> bool {
     use Mnemonic::*;
-    matches!(
-        instruction.mnemonic(),
-        Nop | Reservednop
-            | Endbr32
-            | Endbr64
-            | Rdsspd
-            | Rdsspq
-            | Cldemote
-            | Prefetch
-            | Prefetchwt1
-            | Prefetchit0
-            | Prefetchit1
-    )
+    instruction.code() == Code::Prefetchreserved3_m8
+        || matches!(
+            instruction.mnemonic(),
+            Nop | Reservednop
+                | Endbr32
+                | Endbr64
+                | Rdsspd
+                | Rdsspq
+                | Cldemote
+                | Prefetch
+                | Prefetchwt1
+                | Prefetchit0
+                | Prefetchit1
+        )
 }
 
 fn has_plain_operands(instruction: &Instruction) -> bool {
