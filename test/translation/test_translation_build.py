@@ -53,6 +53,15 @@ def test_a_library_starts_afresh_when_it_is_loaded_again(pristine, library):
     assert pristine.run("/bin/limits", f"/{library}").check().stdout == expected == "6969"
 
 
+def test_a_librarys_own_function_can_be_replaced(app):
+    library = "int part(void) { return 1; } int other(void) { return 20; } int whole(void) { return part() + other(); }"
+    gcc(library, app.image / "lib/libwhole.so", "-shared", "-fPIC")
+    main = "int whole(void); int part(void) { return 3; } int main(void) { return whole() + whole(); }"
+    gcc(main, app.image / "bin/replaces", f"-L{app.image}/lib", "-lwhole")
+    assert run(app.image / "bin/replaces", env={"LD_LIBRARY_PATH": str(app.image / "lib")}).returncode == 46
+    assert app.build().run("/bin/replaces").returncode == 46
+
+
 def test_the_dynamic_linker_can_be_the_program(pristine):
     assert pristine.run("/lib64/ld-linux-x86-64.so.2", "/bin/cat", stdin="text").check().stdout == "text"
 

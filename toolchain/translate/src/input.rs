@@ -1,11 +1,12 @@
 //! Reads the file to be translated. Only its program headers must be sound: sections and symbols are hints.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
 
 use crate::abi::{FIXED_END, FIXED_START, MAX_CODE_SIZE, MAX_FILE_SIZE, MOVABLE_END, PAGE};
 
@@ -55,6 +56,8 @@ pub struct Input<'a> {
     pub is_go: bool,
     /// The functions that symbols name.
     pub functions: Vec<u64>,
+    /// By the address of a slot of the PLT, the object's own function that it holds unless another object's takes over.
+    pub own_slots: HashMap<u64, u64>,
     /// The address of `.eh_frame`, or else of its index.
     pub frames: Option<Frames>,
 }
@@ -107,6 +110,7 @@ impl<'a> Input<'a> {
             wants_executable_stack: first(elf::PT_GNU_STACK).is_none_or(|it| it.p_flags(LE).contains(elf::PF_X)),
             is_go: section(".go.buildinfo").or(section(".gopclntab")).is_some(),
             functions: functions(file, &sections),
+            own_slots: own_slots(file, &sections).unwrap_or_default(),
             frames: section(".eh_frame")
                 .map(|section| Frames::Section(section.sh_addr(LE)))
                 .or(first(elf::PT_GNU_EH_FRAME).map(|header| Frames::Index(header.p_vaddr(LE)))),
@@ -202,4 +206,15 @@ fn functions(file: &[u8], sections: &Sections) -> Vec<u64> {
     let symbols = tables.iter().flat_map(|table| table.iter());
     let functions = symbols.filter(|symbol| [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type()));
     functions.map(|symbol| symbol.st_value(LE)).collect()
+}
+
+fn own_slots(file: &[u8], sections: &Sections) -> Option<HashMap<u64, u64>> {
+    let (relocations, table) = sections.section_by_name(LE, b".rela.plt")?.1.rela(LE, file).ok()??;
+    let symbols = sections.symbol_table_by_index(LE, file, table).ok()?;
+    let own = relocations.iter().filter_map(|relocation| {
+        let symbol = symbols.symbol(relocation.symbol(LE, false)?).ok()?;
+        let is_own = symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE);
+        is_own.then(|| (relocation.r_offset(LE), symbol.st_value(LE)))
+    });
+    Some(own.collect())
 }

@@ -26,7 +26,7 @@ pub fn translate(file: &[u8], extra_entries: &[u64]) -> Result<Vec<u8>> {
     let found = entries::find(&input, extra_entries)?;
     let mut graph = graph::Graph::build(&input.text, &found);
     liveness::solve(&mut graph, &found);
-    let code = emit::emit(&input.text, &graph, input.end());
+    let code = emit::emit(&input, &graph);
     ensure!(
         code.bytes.len() <= abi::MAX_CODE_SIZE,
         "its translation has {} MiB of code, and the limit is {} MiB",

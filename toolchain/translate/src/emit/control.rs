@@ -81,8 +81,16 @@ impl Emitter<'_> {
             node = &self.graph.nodes[node.next()?];
         }
         let jump = self.reader.at(node.address);
-        (node.flow == Flow::IndirectJump && !node.carries_flags && jump.is_ip_rel_memory_operand())
-            .then(|| address_of(&jump))
+        let is_stub = node.flow == Flow::IndirectJump && !node.carries_flags && jump.is_ip_rel_memory_operand();
+        (is_stub && self.likely_target(&jump).is_none()).then(|| address_of(&jump))
+    }
+
+    /// A library calls the functions that it exports through its PLT too.
+    fn likely_target(&self, jump: &Instruction) -> Option<usize> {
+        let function = self.own_slots.get(&jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?)?;
+        let index = self.graph.find(u32::try_from(*function).ok()?)?;
+        let node = &self.graph.nodes[index];
+        (node.is_entry && node.live & FLAGS == 0).then_some(index)
     }
 
     pub(super) fn call_through(&mut self, guest: &Instruction) {
@@ -114,6 +122,14 @@ impl Emitter<'_> {
         self.load_target(guest);
         if self.node.carries_flags {
             self.save_flags(R10);
+        }
+        if let Some(index) = self.likely_target(guest) {
+            let target = self.graph.nodes[index];
+            self.asm.relative(LEA_R10D, Target::Guest(target.address));
+            op!(self, Cmp_r32_rm32, R10D, R11D);
+            self.asm.jump_if(ConditionCode::ne, self.routines.jump);
+            self.reload(target.live);
+            return self.asm.jump(body(index));
         }
         // The predictor does best with a jump for each site, but the PLT's are seldom run.
         if guest.is_ip_rel_memory_operand() { self.asm.jump(self.routines.jump) } else { self.look_up_and_jump() }

@@ -27,6 +27,8 @@ mod scratch;
 mod stack;
 mod vectors;
 
+use std::collections::HashMap;
+
 use iced_x86::{Instruction, Mnemonic, Register};
 
 use self::control::Routines;
@@ -34,7 +36,7 @@ use crate::abi::LABEL;
 use crate::assembler::{Assembler, Label, Place};
 use crate::decode::{self, Flow, Reader};
 use crate::graph::{FLAGS, Graph, Node};
-use crate::input::Text;
+use crate::input::Input;
 
 /// Its addresses are those in the file.
 pub struct Code {
@@ -53,6 +55,7 @@ struct Emitter<'a> {
     asm: Assembler,
     graph: &'a Graph,
     reader: Reader<'a>,
+    own_slots: &'a HashMap<u64, u64>,
     routines: Routines,
     /// The node that is being translated, and its instruction.
     node: &'a Node,
@@ -75,13 +78,14 @@ fn callee(index: usize) -> Label {
     Label::numbered(2 * index + 1)
 }
 
-pub fn emit(text: &Text, graph: &Graph, start: u32) -> Code {
+pub fn emit(input: &Input, graph: &Graph) -> Code {
     let mut asm = Assembler::new(2 * graph.nodes.len());
     let routines = Routines::new(&mut asm);
     let mut out = Emitter {
         asm,
         graph,
-        reader: Reader::new(text),
+        reader: Reader::new(&input.text),
+        own_slots: &input.own_slots,
         routines,
         node: &Node::NONE,
         guest: Instruction::default(),
@@ -102,7 +106,7 @@ pub fn emit(text: &Text, graph: &Graph, start: u32) -> Code {
         out.asm.jump(body(index));
     }
 
-    let code = out.asm.finish(start);
+    let code = out.asm.finish(input.end());
     let [labels, return_labels] = [out.labels, out.return_labels].map(|labels| {
         let mut pairs: Vec<_> = labels.into_iter().map(|(guest, label)| (guest, code.address_of(label))).collect();
         pairs.sort();
