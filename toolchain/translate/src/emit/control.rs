@@ -191,19 +191,19 @@ impl Emitter<'_> {
         self.asm.raw(LABEL);
     }
 
-    /// Replaces the hashed address in `%r10d` with the cache's word for it.
-    fn read_cache(&mut self, cache: Cache) {
+    /// Puts the translation of the guest's address in `%r11d` into `%r10d`.
+    fn look_up(&mut self, cache: Cache, miss: Label) {
+        op!(self, Imul_r32_rm32_imm32, R10D, R11D, abi::HASH_FACTOR);
         op!(self, Shr_rm32_imm8, R10D, 32 - cache.index_bits);
         let word = MemoryOperand::with_index_scale_displ_size(R10, 8, cache.address.into(), 8);
         op!(self, Mov_r64_rm64, R10, confined(word));
+        op!(self, Cmp_r32_rm32, R10D, R11D);
+        self.asm.jump_if(ConditionCode::ne, miss);
+        op!(self, Shr_rm64_imm8, R10, 32);
     }
 
     fn look_up_and_jump(&mut self) {
-        op!(self, Imul_r32_rm32_imm32, R10D, R11D, abi::HASH_FACTOR);
-        self.read_cache(abi::JUMP_CACHE);
-        op!(self, Cmp_r32_rm32, R10D, R11D);
-        self.asm.jump_if(ConditionCode::ne, self.routines.jump_miss);
-        op!(self, Shr_rm64_imm8, R10, 32);
+        self.look_up(abi::JUMP_CACHE, self.routines.jump_miss);
         op!(self, Mov_r32_rm32, R11D, R10D);
         self.guarded_jump();
     }
@@ -231,11 +231,8 @@ impl Emitter<'_> {
         let (routines, return_miss, top) = (self.routines, self.asm.label(), at(RSP, 0));
         self.asm.align();
         self.asm.bind(routines.return_);
-        op!(self, Imul_r32_rm32_imm32, R10D, top, abi::HASH_FACTOR);
-        self.read_cache(abi::RETURN_CACHE);
-        op!(self, Cmp_r32_rm32, R10D, top);
-        self.asm.jump_if(ConditionCode::ne, return_miss);
-        op!(self, Shr_rm64_imm8, R10, 32);
+        op!(self, Mov_r64_rm64, R11, top);
+        self.look_up(abi::RETURN_CACHE, return_miss);
         op!(self, Mov_rm32_r32, top, R10D);
         op!(self, Mov_r32_rm32, R11D, top);
         self.check_label(abi::RETURN_LABEL_VALUE);

@@ -125,7 +125,11 @@ impl Emitter<'_> {
         let node = self.node;
 
         self.asm.place(node.address, node.dirty);
-        let is_likely = node.is_called || node.starts_function || (node.is_taken && !is_fallen_into);
+        // Direct calls need not step over the label of a function whose address nothing holds.
+        let is_likely = match node.is_called {
+            true => node.is_taken,
+            false => node.starts_function || (node.is_taken && !is_fallen_into),
+        };
         let has_label_in_line = node.is_entry && is_likely && node.live & FLAGS == 0;
         if node.is_called || has_label_in_line {
             if is_fallen_into {
