@@ -74,4 +74,7 @@ int main(void) {
   void (*changes[])(void) = {map_again, discard, unmap, protect, punch, resize, write_back, synchronize, move};
   for (size_t index = 0; index < sizeof changes / sizeof *changes; index++)
     race(changes[index]);
+  // A page of the fixed pool is open for only a moment before it is filled.
+  for (int round = 0; round < 5; round++)
+    race(unmap);
 }

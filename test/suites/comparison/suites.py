@@ -100,7 +100,9 @@ class DebianApplets(Applets):
         run("dpkg-deb", "--extract", debian.download(["busybox-static"])["busybox-static"], top).check()
         (top / "bin/busybox").rename(top / "busybox")
         config = (self.tree() / ".config").read_text()
-        (top / ".config").write_text(re.sub(rf"(?m)^CONFIG_({'|'.join(self.left_out)})=y\n", "", config))
+        (top / ".config").write_text(
+            re.sub(rf"(?m)^(CONFIG_({'|'.join(self.left_out)}))=y", r"# \1 is not set", config)
+        )
 
     def command(self, job: str) -> list[str]:
         return ["env", "SKIP_INTERNET_TESTS=1", "../busybox", "sh", "./runtest", "-v", job]

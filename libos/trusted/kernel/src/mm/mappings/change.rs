@@ -25,9 +25,10 @@ impl Mappings {
     /// Replaces whatever is at `range`, which must be changeable. If that fails, the range is left unmapped.
     pub fn map(&mut self, range: Range<u64>, region: Region) -> Result<()> {
         // Other threads must find either the old mapping or the new one. A hidden page is writable for a moment as it
-        // is parked, and a store to it then would never reach the file.
-        let parks_pages = region.shared_view().is_some() && self.window.pages().overlaps(&range);
-        let _pause = (parks_pages || self.regions.overlaps(&range)).then(|| self.threads.pause());
+        // is parked, as a page of the pool is before it is filled, and a store to it then would never reach the file.
+        let opens_pages =
+            region.shared_view().is_some() && (!has_demand_paging() || self.window.pages().overlaps(&range));
+        let _pause = (opens_pages || self.regions.overlaps(&range)).then(|| self.threads.pause());
         self.replace(range.clone(), region);
         self.populate(range)
     }
