@@ -119,5 +119,6 @@ def test_debian(demo, tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can run the servers on Linux as their own users")
     (instance / "image").chmod(0o755)
+    (instance / "image/tmp").chmod(0o1777)
     on_linux = {part: run_in(instance / "image", "/usr/share/demo/tour", part).check().stdout for part in in_libos}
     assert in_libos == on_linux
