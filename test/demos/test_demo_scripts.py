@@ -114,7 +114,7 @@ def test_python(demo):
 def test_debian(demo, tmp_path):
     assert "The saved model reads 97% of 450 new images correctly." in demo("debian")
     instance = tmp_path / "my démos/debian"
-    in_libos = {log.stem: log.read_text() for log in instance.glob("*.log")}
+    in_libos = {log.stem: log.read_bytes().decode() for log in instance.glob("*.log")}
     assert len(in_libos) == 11
     if os.geteuid() != 0:
         pytest.skip("only root can run the servers on Linux as their own users")
