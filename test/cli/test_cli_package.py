@@ -120,7 +120,9 @@ def test_it_runs_in_a_root_that_has_only_the_c_library(app, tmp_path):
     run("cp", "--parents", "--dereference", "/lib64/ld-linux-x86-64.so.2", *libraries, root).check()
     script = 'mount -t proc proc proc && exec chroot --userspec="$0:$0" . app/bin/occlum -C app run "$@"'
     command = "--image-key", "/image.key", "/bin/probe", "get", "/etc/group"
-    result = run("unshare", "--mount", "sh", "-c", script, str(NOBODY), *command, cwd=root)
+    result = run(
+        "unshare", "--mount", "sh", "-c", script, str(NOBODY), *command, cwd=root, env={"OCCLUM_RESOLV_CONF": ""}
+    )
     assert result.check().stdout.startswith("root:x:0:\n")
 
 

@@ -128,7 +128,6 @@ static void small_settings(void) {
     FAILS(setdomainname("example", 7), EPERM);
   });
   // On Linux the name is the machine's.
-  struct utsname names;
   if (is_libos() || unshare(CLONE_NEWUTS) == 0)
     CHECK(setdomainname("example", 7) == 0 && uname(&names) == 0 && strcmp(names.domainname, "example") == 0);
 }
