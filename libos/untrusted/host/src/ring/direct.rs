@@ -18,14 +18,19 @@ use occlum_abi::ring::{
 };
 use occlum_abi::shared;
 use rustix::event::{Timespec, epoll};
+use smallvec::SmallVec;
 
 use super::operation::Operation;
 use super::{Engine, RingMemory, checked};
 use crate::shared::{self as memory, Shared};
 
+/// A socket's receive and send lie in the table itself. As blocks of their own, the last few of a crowd would each keep
+/// a page of `malloc`'s.
+type Waiting = SmallVec<[Operation; 2]>;
+
 #[derive(Default)]
 struct State {
-    waiting: HashMap<RawFd, Vec<Operation>>,
+    waiting: HashMap<RawFd, Waiting>,
     /// The descriptor that each waiting operation is on, by token.
     descriptors: HashMap<u64, RawFd>,
     /// Completions for which the ring has had no room.
@@ -41,8 +46,6 @@ impl State {
             self.waiting.shrink_to_fit();
             self.descriptors.shrink_to_fit();
             self.overflow.shrink_to_fit();
-            // SAFETY: this only returns pages that `malloc` has free.
-            unsafe { libc::malloc_trim(0) };
         }
     }
 }
@@ -58,10 +61,10 @@ pub struct Direct {
 impl Direct {
     pub fn new(shared: &Shared) -> io::Result<Self> {
         const COMPLETIONS_AT: u32 = 64;
-        // glibc raises this limit whenever a large table is freed, unless it has been set. Each thread's arena would
-        // then keep a megabyte at its top, where `malloc_trim` does not reach.
+        // glibc raises this limit whenever a large table is freed, unless it has been set. The next such table would
+        // then come from a thread's arena, which keeps its pages.
         // SAFETY: this only tunes `malloc`, and to its first value.
-        unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10) };
+        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
         let control_size = COMPLETIONS_AT + COMPLETIONS * COMPLETION_SIZE as u32;
         let layout = Layout {
             exit_per_call: true,
@@ -124,7 +127,7 @@ impl Direct {
         self.complete(state, operation.token, result, buffer);
     }
 
-    fn take_waiting(state: &mut State, fd: RawFd) -> Vec<Operation> {
+    fn take_waiting(state: &mut State, fd: RawFd) -> Waiting {
         let operations = state.waiting.remove(&fd).unwrap_or_default();
         for operation in &operations {
             state.descriptors.remove(&operation.token);
