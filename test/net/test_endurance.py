@@ -27,7 +27,7 @@ CLIENTS_PER_SECOND = 50
 SLACK_KIB = 2048
 # What stays after the first load: the host's receive buffers, the heap's first pages, and tables that have grown.
 RETAINED_KIB = 12 << 10
-# Two of the LibOS's sweeps, in seconds.
+# Two of the LibOS's first sweeps, in seconds.
 SWEEP_TIME = 12
 
 
@@ -62,11 +62,14 @@ class Subject:
     def memory(self):
         return anonymous_memory(self.server.pid)
 
-    def settled_memory(self, at_start):
-        """Waits until the memory of the load has gone back. lighttpd frees its own only every 64 s, on Linux too."""
+    def settled_memory(self, limit):
+        """Waits until the memory of the load has gone back.
+
+        lighttpd frees its own only every 64 s, on Linux too, and the LibOS sweeps less often as the waves repeat.
+        """
         deadline = time.monotonic() + 150
-        while (retained := self.memory() - at_start) > RETAINED_KIB:
-            assert time.monotonic() < deadline, f"{retained} KiB more than at the start"
+        while (memory := self.memory()) > limit:
+            assert time.monotonic() < deadline, f"{memory} KiB, where the limit is {limit}"
             time.sleep(1)
         time.sleep(SWEEP_TIME)
         return self.memory()
@@ -145,16 +148,17 @@ def running(kind, directory):
 
 @pytest.mark.parametrize("kind", [Lighttpd, Redis])
 def test_ten_thousand_connections(tmp_path, kind, io_path):
-    _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if limit < CONNECTIONS + 1000:
-        pytest.skip(f"a process may open only {limit} descriptors")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most < CONNECTIONS + 1000:
+        pytest.skip(f"a process may open only {most} descriptors")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with running(kind, tmp_path / "instance") as subject:
         idle, at_start = subject.descriptors(), subject.memory()
-        peaks, settled = [], []
+        peaks, settled, limit = [], [], at_start + RETAINED_KIB
         for _ in range(WAVES):
             peaks.append(max(crowd_in(subject, idle) for _ in range(ROUNDS_PER_WAVE)))
-            settled.append(subject.settled_memory(at_start))
+            settled.append(subject.settled_memory(limit))
+            limit = min(limit, settled[0] + SLACK_KIB)
         print(f"{kind.__name__}: KiB at the start: {at_start}, in each wave: {peaks}, after it: {settled}")
         assert max(settled) <= settled[0] + SLACK_KIB
 
