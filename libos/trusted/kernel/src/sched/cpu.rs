@@ -33,6 +33,9 @@ pub(super) struct Cpu {
     pub busy: AtomicU64,
     /// Ticks since a strand last had to give way.
     ticks: AtomicU32,
+    /// Whether it is inside [`with_wakes_deferred`], and a bit for each virtual CPU that it must wake afterwards.
+    defers_wakes: AtomicBool,
+    owed_wakes: AtomicU64,
 }
 
 impl Cpu {
@@ -56,6 +59,8 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
         hands_off: AtomicBool::new(true),
         busy: AtomicU64::new(0),
         ticks: AtomicU32::new(0),
+        defers_wakes: AtomicBool::new(false),
+        owed_wakes: AtomicU64::new(0),
     }
 }; MAX_CPUS as usize];
 
@@ -107,9 +112,34 @@ pub fn all_cpus() -> u64 {
 
 /// Makes sure that one of `cpus` looks for work, unless all are busy.
 pub(super) fn wake_one_of(cpus: u64) {
-    if let Some(index) = IDLE.choose(cpus & !(1 << cpu::index())) {
+    let Some(index) = IDLE.choose(cpus & !(1 << cpu::index())) else { return };
+    let cpu = this_cpu();
+    if cpu.defers_wakes.load(Relaxed) {
+        cpu.owed_wakes.fetch_or(1 << index, Relaxed);
+    } else {
+        wake(1 << index);
+    }
+}
+
+fn wake(mut cpus: u64) {
+    while cpus != 0 {
         // If the host ignores this, the work only waits for another virtual CPU.
-        let _ = host::call(Call::Wake, [index.into(), 0, 0, 0], 0);
+        let _ = host::call(Call::Wake, [cpus.trailing_zeros().into(), 0, 0, 0], 0);
+        cpus &= cpus - 1;
+    }
+}
+
+/// Runs `locked`, which must not sleep, and only then wakes the virtual CPUs that it has asked for. The host may give
+/// a woken one the caller's own CPU, where it would spin on the caller's lock for a whole time slice.
+#[inline]
+pub(super) fn with_wakes_deferred(locked: impl FnOnce()) {
+    let cpu = this_cpu();
+    let is_nested = cpu.defers_wakes.load(Relaxed);
+    cpu.defers_wakes.store(true, Relaxed);
+    locked();
+    cpu.defers_wakes.store(is_nested, Relaxed);
+    if !is_nested && cpu.owed_wakes.load(Relaxed) != 0 {
+        wake(cpu.owed_wakes.swap(0, Relaxed));
     }
 }
 

@@ -93,7 +93,7 @@ impl WaitQueue {
 
     #[inline(never)]
     fn notify_observers(&self) {
-        self.observers.lock().iter().for_each(|observer| observer.clone().notify());
+        super::cpu::with_wakes_deferred(|| self.observers.lock().iter().for_each(|observer| observer.clone().notify()));
     }
 
     /// Sleeps until `condition` gives a value, looking again after each notification. Fails with `ETIMEDOUT` at the
