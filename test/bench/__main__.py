@@ -100,8 +100,8 @@ def measure(arguments: argparse.Namespace) -> tuple[Results, bool]:
     for number, group in enumerate(groups, 1):
         names = ", ".join(row.name for row in group)
         minutes, seconds = divmod(round(time.monotonic() - start), 60)
-        print(f"[{number}/{len(groups)} at {minutes}:{seconds:02}] {names}: ", end="", file=sys.stderr, flush=True)
         try:
+            print(f"[{number}/{len(groups)} at {minutes}:{seconds:02}] {names}: ", end="", file=sys.stderr, flush=True)
             rows = [replace(row, rounds=arguments.rounds or row.rounds) for row in group]
             measurements = measure_group(bench, rows, arguments.scale)
             results.measurements += measurements
