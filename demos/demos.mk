@@ -43,7 +43,7 @@ test test-slow: programs
 
 test-slow: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-server)
 
-test-slow: $(call guarded,nginx lua-dynamic) $(call native,openssl lua-dynamic)
+test-slow: $(call guarded,nginx lua-dynamic) $(call native,nginx lua-dynamic)
 
 test-slow: $(call guarded,libffi gmp zstd lmdb) $(call native,lmdb)
 

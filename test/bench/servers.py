@@ -53,12 +53,14 @@ def _pinned(cpus: Sequence[int]) -> list[str]:
 
 def _wrk(scheme: str, port: int, threads: int, scale: float) -> Client:
     def count(printed: str) -> int:
-        found = re.search(r"(\d+) requests in ", printed)
+        found = re.search(r"\b([1-9]\d*) requests in ", printed)
         if not found or re.search("Socket errors|Non-2xx", printed):
             raise AssertionError(f"not every request was answered:\n{printed}")
         return int(found[1])
 
-    options = [f"-t{threads}", f"-c{CONNECTIONS}", f"-d{math.ceil(WRK_SECONDS * scale)}s"]
+    # On a busy machine, a shorter load can end before the handshakes do.
+    seconds = math.ceil(WRK_SECONDS * (max(scale, 1) if scheme == "https" else scale))
+    options = [f"-t{threads}", f"-c{CONNECTIONS}", f"-d{seconds}s"]
     return Client(["wrk", *options, f"{scheme}://{servers.LOOPBACK}:{port}/index.html"], count)
 
 

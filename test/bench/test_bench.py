@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -24,6 +25,7 @@ from bench.summary import summarize
 SAMPLE = Path(__file__).parent / "samples/results-v2.json"
 BENCH = [sys.executable, "-m", "bench"]
 LARGE_ROWS = ["python", "fish", "gcc", "cc1", "aes-gcm", "sha-256", "rsa-2048", "rsa-3072", "ecdsa"]
+LARGE_ROWS += ["pgbench-read", "pgbench-write"]
 
 
 def bench(*arguments, env=None):
@@ -211,6 +213,9 @@ def test_an_interrupted_run_keeps_what_it_has(tmp_path):
         pytest.param(LARGE_ROWS, marks=pytest.mark.large, id="large"),
     ],
 )
-def test_every_row_runs(tmp_path, names):
-    bench(*briefly(tmp_path), *names).check()
-    assert saved_names(tmp_path) == names
+def test_every_row_runs(names):
+    # On Linux, nginx's workers and PostgreSQL run as other users, who cannot enter pytest's directories.
+    with tempfile.TemporaryDirectory() as name:
+        (directory := Path(name)).chmod(0o755)
+        bench(*briefly(directory), *names).check()
+        assert saved_names(directory) == names
