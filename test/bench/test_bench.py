@@ -5,13 +5,13 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from support import ROOT, compile_c, run
+from support.users import public_directory
 
 from bench import chart, report
 from bench.__main__ import ROWS, choose
@@ -214,8 +214,7 @@ def test_an_interrupted_run_keeps_what_it_has(tmp_path):
     ],
 )
 def test_every_row_runs(names):
-    # On Linux, nginx's workers and PostgreSQL run as other users, who cannot enter pytest's directories.
-    with tempfile.TemporaryDirectory() as name:
-        (directory := Path(name)).chmod(0o755)
+    # On Linux, nginx's workers and PostgreSQL run as other users.
+    with public_directory() as directory:
         bench(*briefly(directory), *names).check()
         assert saved_names(directory) == names

@@ -1,14 +1,13 @@
 """PostgreSQL's regression suite gives the same results here as on Linux."""
 
-import os
 import re
 import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support import Instance, run, third_party
+from support.users import public_directory
 
 pytestmark = pytest.mark.large
 
@@ -35,10 +34,8 @@ def fill(root, *, native):
 
 
 def on_linux():
-    # pytest's own directories are closed to other users.
-    with tempfile.TemporaryDirectory() as root:
-        os.chmod(root, 0o755)
-        fill(Path(root), native=True)
+    with public_directory() as root:
+        fill(root, native=True)
         return run(f"{root}/bin/sh", "-c", SCRIPT, "sh", root, timeout=3000).check().stdout
 
 

@@ -13,11 +13,18 @@ NOBODY = 65534
 
 
 @contextlib.contextmanager
+def public_directory() -> Iterator[Path]:
+    """A temporary directory that other users can enter. pytest's own are private."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@contextlib.contextmanager
 def home_directory() -> Iterator[Path]:
-    """A directory that the user owns, whose name has spaces, a quote and accents. pytest's own are private."""
-    with tempfile.TemporaryDirectory() as parent:
-        Path(parent).chmod(0o755)
-        home = Path(parent, "Zoë's déjà vu")
+    """A directory that the user owns, whose name has spaces, a quote and accents."""
+    with public_directory() as parent:
+        home = parent / "Zoë's déjà vu"
         home.mkdir()
         if os.geteuid() == 0:
             os.chown(home, NOBODY, NOBODY)
