@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from support import ROOT, run, servers, third_party
@@ -45,6 +45,8 @@ class ServerRow(Row):
     client: Callable[[int, int, float], Client]
     # Takes the port of a server that has just started. It is not timed.
     warm_up: Callable[[int], None] = lambda _port: None
+    # The LibOS runs as it does in a container that refuses io_uring.
+    without_io_uring: bool = False
 
 
 def _pinned(cpus: Sequence[int]) -> list[str]:
@@ -70,7 +72,7 @@ def _redis_benchmark(
     requests = max(10 * CONNECTIONS, round(requests * scale))
 
     def count(printed: str) -> int:
-        if re.findall(r'^"([GS]ET)","[\d.]+"', printed, re.MULTILINE) != list(commands):
+        if re.findall(r'^"([A-Z_]+)","[\d.]+"', printed, re.MULTILINE) != list(commands):
             raise AssertionError(f"redis-benchmark did not run each command:\n{printed}")
         return len(commands) * requests
 
@@ -133,17 +135,36 @@ def _page(root: Path, _native: bool) -> None:
 
 
 _REDIS = Image("redis", (ThirdParty("redis-server"),))
+_LIGHTTPD = ServerRow(
+    name="lighttpd",
+    title="lighttpd, 1 KiB page",
+    section="servers",
+    target=0.9,
+    image=Image("lighttpd", (ThirdParty("lighttpd"), _page)),
+    recipe=lambda root, cpus: servers.lighttpd(f"{root}/data", cpus),
+    client=functools.partial(_wrk, "http"),
+)
+
+
+def _redis_row(connections: int, requests: int, target: float) -> ServerRow:
+    return ServerRow(
+        name=f"redis-{connections}",
+        title=f"Redis, {connections} connection{'s' * (connections > 1)}",
+        section="servers",
+        target=target,
+        image=_REDIS,
+        recipe=lambda *_: servers.redis(),
+        client=functools.partial(_redis_benchmark, ("PING_MBULK", "SET", "GET"), connections, requests),
+    )
+
+
+def _without_io_uring(row: ServerRow) -> ServerRow:
+    return replace(row, name=f"{row.name}-exits", title=f"{row.title}, no io_uring", target=0.85, without_io_uring=True)
+
 
 SERVER_ROWS = (
-    ServerRow(
-        name="lighttpd",
-        title="lighttpd, 1 KiB page",
-        section="servers",
-        target=0.9,
-        image=Image("lighttpd", (ThirdParty("lighttpd"), _page)),
-        recipe=lambda root, cpus: servers.lighttpd(f"{root}/data", cpus),
-        client=functools.partial(_wrk, "http"),
-    ),
+    _LIGHTTPD,
+    _without_io_uring(_LIGHTTPD),
     ServerRow(
         name="nginx",
         title="nginx, TLS, 1 KiB page",
@@ -162,6 +183,10 @@ SERVER_ROWS = (
         recipe=lambda *_: servers.redis(),
         client=functools.partial(_redis_benchmark, ("SET", "GET"), CONNECTIONS, REDIS_REQUESTS),
     ),
+    _redis_row(1, 15_000, 0.85),
+    _redis_row(8, 40_000, 1),
+    _redis_row(50, 40_000, 1),
+    _without_io_uring(_redis_row(50, 40_000, 1)),
     ServerRow(
         name="redis-log",
         title="Redis, logging each SET",
@@ -211,7 +236,8 @@ class ServerBench:
         system = self._systems.linux if native else self._systems.libos
         system.remove_files()
         recipe = self._row.recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
-        command_line = [*_pinned(self._server_cpus), *recipe.command_line(native=native)]
+        variables = ["env", "OCCLUM_IO=exits"] * self._row.without_io_uring
+        command_line = [*variables, *_pinned(self._server_cpus), *recipe.command_line(native=native)]
         with servers.serving(recipe, command_line, system.work) as server:
             self._row.warm_up(server.port)
             yield server

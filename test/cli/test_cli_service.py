@@ -143,7 +143,7 @@ def test_other_commands_while_it_is_up(app, refused, tmp_path):
 
 
 def test_a_start_that_fails_says_why_and_leaves_nothing(app, refused, start):
-    refused(app.occlum("start", env={"OCCLUM_IO": "fast"}), 1, "set it to io_uring or exits")
+    refused(app.occlum("start", env={"OCCLUM_IO": "fast"}), 1, "set it to io_uring, exits or thread")
     running = start("/bin/probe", "wait")
     refused(app.occlum("start"), 1, "in use")
     running.terminate()

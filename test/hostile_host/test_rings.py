@@ -87,6 +87,8 @@ def test_an_operation_that_the_host_puts_off_is_made_again(instance, lie, action
         ("submissions-overlap-end", "inside the enclave"),
         ("index-outside", "an index lies outside"),
         ("index-unaligned", "an index lies outside"),
+        ("view-inside", "inside the enclave"),
+        ("view-index-outside", "an index lies outside"),
         ("completions-outside", "does not fit"),
     ],
 )

@@ -49,7 +49,7 @@ def test_stats_name_the_path_and_count_its_exits(libos, io_path):
     causes = re.findall(r"^occlum:   \w+: (\d+)$", result.stderr, re.MULTILINE)
     assert count(result, "exits") == sum(map(int, causes))
     assert count(result, "Write") == 0
-    assert f"occlum: host I/O: {'io_uring' if io_path == 'io_uring' else 'exit per call'}\n" in result.stderr
+    assert f"occlum: host I/O: {'io_uring' if io_path == 'io_uring' else 'system calls'}\n" in result.stderr
     assert 19000 < count(result, "Submit") < 30000
 
 
@@ -85,7 +85,7 @@ def test_devices_and_reads_at_an_offset_use_the_rings(counting, tmp_path):
 def test_the_other_path_takes_over_where_io_uring_is_refused(libos, cc):
     wrapper = cc(WITHOUT_IO_URING, native=True)
     result = with_stats(libos, "copy", wrapper, stdin="text", env={"OCCLUM_IO": ""}).check()
-    assert result.stdout == "text" and "host I/O: exit per call" in result.stderr
+    assert result.stdout == "text" and "host I/O: system calls" in result.stderr
 
     result = with_stats(libos, "copy", wrapper, env={"OCCLUM_IO": "io_uring"})
     assert result.returncode == 125 and "no usable io_uring" in result.stderr
@@ -93,7 +93,7 @@ def test_the_other_path_takes_over_where_io_uring_is_refused(libos, cc):
 
 def test_an_unknown_path_is_refused(libos):
     result = with_stats(libos, "copy", env={"OCCLUM_IO": "fast"})
-    assert result.returncode == 125 and "set it to io_uring or exits" in result.stderr
+    assert result.returncode == 125 and "set it to io_uring, exits or thread" in result.stderr
 
 
 @pytest.mark.parametrize("action", ["interrupted_read", "nonblocking"])

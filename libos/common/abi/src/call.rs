@@ -19,7 +19,8 @@ pub enum Call {
 
     /// `()`: makes the [rings](crate::ring), puts their encoded `Layout` in the buffer, and returns its length.
     OpenRings,
-    /// `()`: starts the operations in the rings, and posts the completions that need no waiting.
+    /// `(is_busy)`: starts the operations in the rings, and posts the completions that need no waiting. A virtual CPU
+    /// that goes on to compute says so, and the host then sees to it that the next arrival is noticed.
     Submit,
     /// `(deadline)`: does as `Submit`, then sleeps until that monotonic time, a `Wake`, an event or a completion.
     Idle,

@@ -25,12 +25,14 @@ pub const fn buffer(cpu: u32) -> u64 {
     PAGE + cpu as u64 * BUFFER_SIZE as u64
 }
 
-/// The ring of offers, and the receive buffers that it offers.
-pub const OFFERS: u64 = buffer(crate::layout::MAX_CPUS);
-pub const RECEIVE_BUFFERS: u64 = OFFERS + (ring::OFFERS as u64 * ring::OFFER_SIZE).next_multiple_of(PAGE);
+pub const RECEIVE_BUFFERS: u64 = buffer(crate::layout::MAX_CPUS);
+
+pub const fn receive_buffer(number: u16) -> u64 {
+    RECEIVE_BUFFERS + number as u64 * ring::RECEIVE_STRIDE
+}
 
 /// The memory from which the enclave allocates all other buffers. Only the pages that it touches cost anything.
-pub const BUFFER_HEAP: u64 = (RECEIVE_BUFFERS + ring::OFFERS as u64 * ring::RECEIVE_STRIDE).next_multiple_of(PAGE);
+pub const BUFFER_HEAP: u64 = receive_buffer(ring::RECEIVE_BUFFERS).next_multiple_of(PAGE);
 pub const BUFFER_HEAP_SIZE: u64 = 2 << 30;
 
 /// Where the volume's log is mapped, as far as it is [reserved](crate::call::Call::ReserveLog).

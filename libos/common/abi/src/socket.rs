@@ -30,9 +30,6 @@ pub enum Request {
     CountUnread,
     /// `(descriptor)`: returns how many bytes the peer has yet to acknowledge.
     CountUnsent,
-    /// `(descriptor)`: returns a new descriptor that is readable while the socket is writable. io_uring ends any poll
-    /// of the socket itself at once if the peer has shut its side down.
-    WatchForRoom,
     /// `(descriptor, count)`: makes room for that many more bytes, if the host's limits allow it.
     EnlargeSendBuffer,
     /// `()`: returns how many descriptors the host can spare for sockets.

@@ -46,6 +46,14 @@ impl EventSource for HostEvents {
         hostio::has_news_for_host()
     }
 
+    fn is_worth_staying(&self) -> bool {
+        hostio::is_polled()
+    }
+
+    fn leave_to_host(&self) {
+        hostio::leave_to_host();
+    }
+
     fn idle(&self, deadline: u64) {
         hostio::idle(deadline);
     }

@@ -4,7 +4,7 @@
 //! - the indices that the enclave owns are never read back, and the host's must stay within a ring's length of them;
 //! - a request completes at most once, only after it was handed over, and with a count no greater than its limit;
 //! - a request that the host has merely put off is submitted again, and its owner hears nothing of that;
-//! - nothing is written but the requests, their tokens, the offers and the indices.
+//! - nothing is written but the requests, their tokens and the indices.
 //!
 //! A result that is out of range fails its own request. Anything else is a [`Violation`], after which the caller stops.
 
@@ -13,15 +13,14 @@
 
 extern crate alloc;
 
+mod gauge;
 mod index;
-mod offers;
 mod requests;
 
 use alloc::collections::VecDeque;
 
-use index::Index;
-use occlum_abi::ring::{COMPLETION_SIZE, HELD_BACK, Layout, Opcode, Reply, SUBMISSION_SIZE, Submission};
-pub use offers::Offers;
+pub use gauge::{Gauge, KernelGauge};
+use occlum_abi::ring::{COMPLETION_SIZE, Layout, Opcode, RECEIVE_BUFFERS, Reply, SUBMISSION_SIZE, Submission};
 pub use requests::Token;
 use requests::{Request, Requests};
 
@@ -60,32 +59,8 @@ pub struct Completed<T> {
     pub owner: T,
     /// A count within the request's limit, or an errno.
     pub result: Result<u32, u16>,
-    /// The offered buffer that holds the data. The caller copies that in, then calls [`Ring::offer`].
+    /// The receive buffer that holds the data. The caller copies that in, then calls [`Ring::release`].
     pub buffer: Option<u16>,
-}
-
-/// Tells whether the rings are worth a look, without access to the [`Ring`]. The answers are only hints.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Gauge<M> {
-    control: M,
-    submission_head: Index,
-    submission_tail: Index,
-    completion_head: Index,
-    completion_tail: Index,
-    flags: Index,
-}
-
-impl<M: Memory> Gauge<M> {
-    #[inline]
-    pub fn has_completions(&self) -> bool {
-        self.completion_head.read(&self.control) != self.completion_tail.read(&self.control)
-    }
-
-    /// Whether an exit would bring more completions.
-    #[inline]
-    pub fn holds_back(&self) -> bool {
-        self.flags.read(&self.control) & HELD_BACK != 0
-    }
 }
 
 /// The rings, and the requests in flight, each with an owner of type `T`.
@@ -95,11 +70,12 @@ pub struct Ring<M, T> {
     submissions: M,
     completions: u64,
     lengths: Lengths,
-    offers: Offers<M>,
     /// The enclave's own indices, and the host's as they last were.
     submitted: u32,
     taken: u32,
     reaped: u32,
+    /// The head of the completions, which stays behind `reaped` while a buffer is being read.
+    released: u32,
     posted: u32,
     requests: Requests<T>,
     /// Requests for which the ring has had no room yet, in order.
@@ -111,7 +87,6 @@ impl<M: Memory, T> Ring<M, T> {
     pub fn new(
         layout: &Layout,
         [control, submissions]: [M; 2],
-        offers: Offers<M>,
         lengths: Lengths,
         start: u32,
     ) -> Result<Self, Violation> {
@@ -123,23 +98,15 @@ impl<M: Memory, T> Ring<M, T> {
         {
             return Err(Violation("a ring does not fit its memory"));
         }
-        let gauge = Gauge {
-            submission_head: Index::new(layout.submission_head, &control)?,
-            submission_tail: Index::new(layout.submission_tail, &control)?,
-            completion_head: Index::new(layout.completion_head, &control)?,
-            completion_tail: Index::new(layout.completion_tail, &control)?,
-            flags: Index::new(layout.flags, &control)?,
-            control,
-        };
         Ok(Self {
-            gauge,
+            gauge: Gauge::new(layout, control)?,
             submissions,
             completions,
             lengths,
-            offers,
             submitted: start,
             taken: start,
             reaped: start,
+            released: start,
             posted: start,
             requests: Requests::default(),
             backlog: VecDeque::new(),
@@ -164,7 +131,7 @@ impl<M: Memory, T> Ring<M, T> {
     pub fn cancel(&mut self, token: Token) {
         if let Some(request) = self.requests.get(token).filter(|request| !request.is_cancelled) {
             request.is_cancelled = true;
-            let submission = Submission { address: token.0, ..Submission::new(Opcode::Cancel, 0) };
+            let submission = Submission { offset: token.0, ..Submission::new(Opcode::Cancel, request.submission.fd) };
             self.queue(Request::new(submission, 0, None));
         }
     }
@@ -208,16 +175,21 @@ impl<M: Memory, T> Ring<M, T> {
     pub fn reap(&mut self) -> Result<Option<Completed<T>>, Violation> {
         // Each turn ends a request or takes one back from the host, so this loop ends too.
         while let Some(reply) = self.next_reply()? {
-            if let Some(completed) = self.settle(reply)? {
-                return Ok(Some(completed));
+            let completed = self.settle(reply)?;
+            if reply.buffer.is_none() {
+                self.release();
+            }
+            if completed.is_some() {
+                return Ok(completed);
             }
         }
         Ok(None)
     }
 
-    /// Offers a receive buffer again.
-    pub fn offer(&mut self, buffer: u16) {
-        self.offers.offer(buffer);
+    /// Gives the host back the completions that were reaped, and their buffers.
+    pub fn release(&mut self) {
+        self.gauge.completion_head.advance(&self.gauge.control, self.released, self.reaped);
+        self.released = self.reaped;
     }
 
     fn next_reply(&mut self) -> Result<Option<Reply>, Violation> {
@@ -234,7 +206,6 @@ impl<M: Memory, T> Ring<M, T> {
         }
         let entry = self.completions + u64::from(self.reaped % self.lengths.completions) * COMPLETION_SIZE;
         let reply = Reply::decode([control.load(entry), control.load(entry + 8)]);
-        self.gauge.completion_head.advance(control, self.reaped, self.reaped.wrapping_add(1));
         self.reaped = self.reaped.wrapping_add(1);
         Ok(Some(reply))
     }
@@ -244,24 +215,24 @@ impl<M: Memory, T> Ring<M, T> {
         let token = Token(token);
         let request = self.requests.get(token).filter(|request| request.is_published);
         let request = request.ok_or(Violation("a completion matches no request in flight"))?;
-        let takes_offer = request.submission.flags & Submission::TAKES_OFFER != 0;
-        if buffer.is_some_and(|number| !takes_offer || !self.offers.contains(number)) {
+        let takes_buffer = request.submission.opcode.takes_buffer();
+        if buffer.is_some_and(|number| !takes_buffer || number >= RECEIVE_BUFFERS) {
             return Err(Violation("a completion names a buffer that was not offered"));
         }
         let result = match u32::try_from(result) {
             Ok(count) if count > request.limit => Err(EIO),
-            Ok(1..) if takes_offer && buffer.is_none() => Err(EIO),
+            Ok(1..) if takes_buffer && buffer.is_none() => Err(EIO),
             Ok(count) => Ok(count),
             Err(_) if result.unsigned_abs() > LAST_ERRNO => Err(EIO),
             Err(_) => Err(result.unsigned_abs() as u16),
         };
         let must_repeat = match result {
             _ if buffer.is_some() || matches!(request.submission.opcode, Opcode::Close | Opcode::Cancel) => false,
-            // More sockets were ready at once than there are buffers, which are on offer again by the next exit.
-            Err(ENOBUFS) => takes_offer,
+            // More sockets were ready at once than there are buffers, which the host has back by the next exit.
+            Err(ENOBUFS) => takes_buffer,
             // Unlike a system call, an operation is not restarted after a signal has reached the host's thread.
             Err(EINTR) => true,
-            // io_uring gives up on an operation that has been woken too often in vain.
+            // io_uring can give up on a file's operation too.
             Err(EAGAIN) => !request.submission.may_give_up(),
             _ => false,
         };
@@ -270,8 +241,7 @@ impl<M: Memory, T> Ring<M, T> {
             self.backlog.push_back(token);
             return Ok(None);
         }
-        // A caller that cancels in order to try only once must hear that the attempt was not made.
-        let result = if must_repeat && result != Err(EINTR) { Err(ECANCELED) } else { result };
+        let result = if must_repeat { Err(ECANCELED) } else { result };
         Ok(self.requests.remove(token).owner.map(|owner| Completed { owner, result, buffer }))
     }
 }

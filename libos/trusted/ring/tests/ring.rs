@@ -4,10 +4,10 @@ mod model;
 
 use std::collections::HashSet;
 
-use model::host::{BUFFERS, HOST, Host, LAYOUT, Region};
+use model::host::{HOST, Host, LAYOUT, Region};
 use model::{World, choices};
 use occlum_abi::ring::Layout;
-use occlum_ring::{Lengths, Offers, Ring};
+use occlum_ring::{Lengths, Ring};
 
 /// The indices wrap around after their first step.
 const START: u32 = u32::MAX;
@@ -85,8 +85,8 @@ fn a_layout_must_fit_its_memory() {
         HOST.set(Host::new(true, 2, 0));
         let mut layout = LAYOUT;
         change(&mut layout);
-        let (areas, offers) = ([Region::Control, Region::Submissions], Offers::new(Region::Offers, 2, BUFFERS));
-        Ring::<_, ()>::new(&layout, areas, offers, Lengths { submissions: length, completions: 2 }, 0).is_ok()
+        let areas = [Region::Control, Region::Submissions];
+        Ring::<_, ()>::new(&layout, areas, Lengths { submissions: length, completions: 2 }, 0).is_ok()
     };
     assert!(is_accepted(|layout| layout.flags = 52, 2));
     assert!(!is_accepted(|_| {}, 4));

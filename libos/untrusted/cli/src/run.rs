@@ -242,9 +242,7 @@ fn print_stats(finished: &Finished, debuggable: bool) {
     for (cause, count) in &finished.exits {
         eprintln!("occlum:   {cause}: {count}");
     }
-    if let Some(path) = finished.io_path {
-        eprintln!("occlum: host I/O: {path}");
-    }
+    eprintln!("occlum: host I/O: {}", finished.io_path);
     if debuggable {
         eprintln!("occlum: peak memory: {} KiB", finished.report.peak_memory >> 10);
     }

@@ -6,7 +6,6 @@ use occlum_abi::call::{Call, Disk};
 use occlum_abi::sgx::Rights;
 
 use crate::disk;
-use crate::ring::IoPath;
 use crate::vcpu::Running;
 
 fn invalid() -> io::Error {
@@ -35,13 +34,11 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         Call::Log => io::stderr().write_all(buffer.get(..a as usize).ok_or_else(invalid)?)?,
 
         Call::OpenRings => {
-            let layout = machine.rings.open(&machine.shared);
-            let layout = layout.inspect_err(|error| machine.abandon(occlum_abi::Outcome::Failed(error.to_string())))?;
-            let encoded = occlum_abi::encode(&layout);
+            let encoded = occlum_abi::encode(&machine.broker.memory.layout);
             buffer[..encoded.len()].copy_from_slice(&encoded);
             return Ok(encoded.len() as u64);
         }
-        Call::Submit => drop(crate::idle::submit(machine)),
+        Call::Submit => crate::idle::submit(machine, running.index, a != 0),
         Call::Idle => running.idle(a),
         Call::Wake => cpu()?.wake(),
         Call::Interrupt => cpu()?.interrupt(),
@@ -52,7 +49,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         Call::ProtectPages => machine.backend.protect(pages, Rights::from_bits(c))?,
 
         // One read at a time is slow unless the kernel reads ahead, which it does only into its cache.
-        Call::OpenUncached if machine.rings.path() != Some(IoPath::Uring) => return Err(invalid()),
+        Call::OpenUncached if !machine.broker.has_io_uring() => return Err(invalid()),
         Call::OpenBlocks
         | Call::OpenUncached
         | Call::IsBlockCached
@@ -60,13 +57,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         | Call::ReserveBlocks
         | Call::AvailableBlocks
         | Call::TruncateBlocks
-        | Call::HasReaders => {
-            let file = match Disk::try_from(a).map_err(|_| invalid())? {
-                Disk::Image => &machine.image,
-                Disk::Volume => &machine.volume,
-            };
-            return disk::serve(call, file, [b, c]);
-        }
+        | Call::HasReaders => return disk::serve(machine, call, Disk::try_from(a).map_err(|_| invalid())?, [b, c]),
         Call::ReadLog | Call::ReserveLog | Call::RemoveLog => {
             return disk::log::serve(call, machine.volume_log.as_deref(), [a, b], &machine.shared, buffer);
         }
@@ -75,7 +66,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         Call::DebugSend => crate::debug::send(a, buffer)?,
         Call::DebugReceive => return crate::debug::receive(a != 0, buffer),
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
-        Call::Socket => return crate::socket::serve([a, b, c, d], buffer),
+        Call::Socket => return crate::socket::serve(machine, [a, b, c, d], buffer),
 
         Call::Describe
         | Call::Read
@@ -84,7 +75,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         | Call::Poll
         | Call::Control
         | Call::Close
-        | Call::Suspend => return machine.io.serve(call, [a, b, c], buffer),
+        | Call::Suspend => return machine.io.serve(machine, call, [a, b, c], buffer),
     }
     Ok(0)
 }

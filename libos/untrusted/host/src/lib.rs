@@ -10,6 +10,7 @@ mod clock;
 pub mod debug;
 mod disk;
 mod fatal;
+mod grants;
 mod hostfs;
 mod idle;
 mod io;
@@ -17,6 +18,7 @@ pub mod load;
 mod machine;
 mod measure;
 pub mod ring;
+mod rule;
 pub mod service;
 pub mod sgx;
 mod shared;
@@ -29,7 +31,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use backend::Backend;
@@ -72,8 +74,7 @@ pub struct Finished {
     pub report: Report,
     /// How often a virtual CPU left the enclave, by cause. Causes that never occurred are left out.
     pub exits: Vec<(String, u64)>,
-    /// Unless the enclave did no I/O.
-    pub io_path: Option<ring::IoPath>,
+    pub io_path: ring::IoPath,
 }
 
 /// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should
@@ -102,11 +103,13 @@ pub fn run_on(
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
     let has_program = run.launch.has_program();
+    let (shared, grants) = (shared::Shared::new()?, Arc::<grants::Grants>::default());
+    let (broker, io_path) = ring::open(shared, grants.clone())?;
     let machine: &Machine = Box::leak(Box::new(Machine {
         backend,
-        shared: shared::Shared::new()?,
+        shared,
         clock,
-        cpus: (0..cpus).map(|_| Default::default()).collect(),
+        cpus: (0..cpus).map(|_| vcpu::VirtualCpu::new()).collect::<Result<_, _>>()?,
         launch: Mutex::new(occlum_abi::encode(&run.launch).into()),
         image: run.image,
         volume: run.volume,
@@ -115,8 +118,9 @@ pub fn run_on(
         mounts,
         io: io::HostIo::new(has_program),
         server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config, &run.launch)),
-        rings: ring::Rings::new()?,
-        listener: Default::default(),
+        grants,
+        broker,
+        idling: idle::Idling::new(io_path.has_thread)?,
         finished,
     }));
     // This wipes the key, which `run` would otherwise hold for as long as the enclave runs.
@@ -125,6 +129,7 @@ pub fn run_on(
     machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory().min(backend.memory()), Relaxed);
     machine.clock.publish(&machine.shared);
 
+    idle::poller::start(machine)?;
     for index in 0..cpus {
         thread::Builder::new().name(format!("vcpu {index}")).spawn(move || {
             if let Err(error) = vcpu::run(machine, index) {
@@ -145,7 +150,7 @@ pub fn run_on(
     let report: Report = report.recv().expect("the machine holds the sender");
     machine.server.iter().for_each(|server| server.finish(machine, &report.outcome));
     machine.io.finish();
-    Ok(Finished { report, exits: machine.exits(), io_path: machine.rings.path() })
+    Ok(Finished { report, exits: machine.exits(), io_path })
 }
 
 fn usable_cpus() -> u32 {

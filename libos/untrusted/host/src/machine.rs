@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Mutex;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
 
 use occlum_abi::{Outcome, Report, shared};
 use zeroize::Zeroizing;
@@ -12,10 +13,11 @@ use zeroize::Zeroizing;
 use crate::attestation::Attestation;
 use crate::backend::Backend;
 use crate::clock::Clock;
+use crate::grants::Grants;
 use crate::hostfs::HostMounts;
-use crate::idle::Listener;
+use crate::idle::Idling;
 use crate::io::HostIo;
-use crate::ring::Rings;
+use crate::ring::Broker;
 use crate::service::Server;
 use crate::shared::Shared;
 use crate::vcpu::VirtualCpu;
@@ -36,8 +38,9 @@ pub struct Machine {
     pub io: HostIo,
     /// If the enclave takes commands.
     pub server: Option<Server>,
-    pub rings: Rings,
-    pub listener: Listener,
+    pub grants: Arc<Grants>,
+    pub broker: Broker,
+    pub idling: Idling,
     pub finished: Sender<Report>,
 }
 
@@ -45,10 +48,39 @@ impl Machine {
     /// Posts [event](shared::event) bits, and gets some virtual CPU to look at them.
     pub fn post_event(&self, bits: u64) {
         self.shared.word(shared::EVENTS).fetch_or(bits, SeqCst);
+        self.call_a_cpu();
+    }
+
+    pub fn call_a_cpu(&self) {
         match self.cpus.iter().find(|cpu| cpu.is_idle()) {
             Some(idle) => idle.wake(),
             None => self.cpus[0].interrupt(),
         }
+    }
+
+    /// Whether the enclave has left the host anything to do.
+    pub fn has_submissions(&self) -> bool {
+        self.broker.memory.untaken() > 0
+    }
+
+    /// Whether the host has left the enclave anything to take.
+    pub fn has_news(&self) -> bool {
+        self.broker.memory.unreaped() > 0
+    }
+
+    /// A number that changes whenever the enclave takes news.
+    pub fn progress(&self) -> u32 {
+        self.broker.memory.reaped()
+    }
+
+    /// One of these is readable when there is news to be had.
+    pub fn news_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.broker.fds()
+    }
+
+    /// The same, without the files.
+    pub fn arrival_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.broker.fds().take(1)
     }
 
     /// Ends the run. The first report stands.

@@ -2,20 +2,28 @@
 //!
 //! Addresses and options are the enclave's raw bytes, and it checks the answers, so they go to `libc` as they are.
 
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Once;
 use std::{fs, io};
 
 use occlum_abi::socket::Request;
-use rustix::event::epoll;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::grants::Kind;
 use crate::io::system_call;
+use crate::machine::Machine;
+use crate::rule::require;
 
-pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> io::Result<u64> {
+pub fn serve(machine: &Machine, [request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> io::Result<u64> {
     let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
     let request = Request::try_from(request).map_err(|_| invalid())?;
-    let descriptor = first as i32;
+    let grant = match request {
+        Request::Open => return Ok(machine.grants.give(open(first as i32, second as i32)?, Kind::Socket)),
+        Request::CountDescriptors => return Ok(spare_descriptors()),
+        _ => machine.grants.get(first)?,
+    };
+    require(grant.kind == Kind::Socket, "it made a socket's request on another descriptor")?;
+    let descriptor = grant.raw();
     let (level, name) = ((option >> 32) as i32, option as i32);
     let mut length = match request {
         Request::LocalAddress => size_of::<libc::sockaddr_storage>() as u32,
@@ -23,11 +31,9 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
     };
     let bytes = buffer.get_mut(..length as usize).ok_or_else(invalid)?.as_mut_ptr();
     let mut count = 0i32;
-    // SAFETY: `bytes` points at `length` bytes, and each of the two ioctls stores one `int`. The descriptor is one
-    // that the enclave got from `Open` or from an accept, and that nothing else here owns.
+    // SAFETY: `bytes` points at `length` bytes, and each of the two ioctls stores one `int`.
     let status = unsafe {
         match request {
-            Request::Open => libc::socket(first as i32, second as i32 | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC, 0),
             Request::Bind => libc::bind(descriptor, bytes.cast(), length),
             Request::Listen => libc::listen(descriptor, second as i32),
             Request::Connect => libc::connect(descriptor, bytes.cast(), length),
@@ -37,9 +43,8 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
             Request::GetOption => libc::getsockopt(descriptor, level, name, bytes.cast(), &mut length),
             Request::CountUnread => libc::ioctl(descriptor, libc::FIONREAD, &mut count),
             Request::CountUnsent => libc::ioctl(descriptor, libc::TIOCOUTQ, &mut count),
-            Request::WatchForRoom => return watch_for_room(descriptor),
             Request::EnlargeSendBuffer => return enlarge_send_buffer(descriptor, second as i32),
-            Request::CountDescriptors => return Ok(spare_descriptors()),
+            Request::Open | Request::CountDescriptors => unreachable!("these name no socket"),
         }
     };
     let status = u64::try_from(status).map_err(|_| io::Error::last_os_error())?;
@@ -50,12 +55,15 @@ pub fn serve([request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> i
     })
 }
 
-fn watch_for_room(socket: i32) -> io::Result<u64> {
-    let mut event = libc::epoll_event { events: libc::EPOLLOUT as u32, u64: 0 };
-    let watch = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    // SAFETY: the event outlives the call.
-    system_call(|| unsafe { libc::epoll_ctl(watch.as_raw_fd(), libc::EPOLL_CTL_ADD, socket, &raw mut event) })?;
-    Ok(watch.into_raw_fd() as u64)
+fn open(family: i32, kind: i32) -> io::Result<OwnedFd> {
+    let is_allowed =
+        [libc::AF_INET, libc::AF_INET6].contains(&family) && [libc::SOCK_STREAM, libc::SOCK_DGRAM].contains(&kind);
+    require(is_allowed, "it asked for a socket that is neither TCP nor UDP")?;
+    // SAFETY: the call touches no memory, and the descriptor is new.
+    unsafe {
+        let fd = system_call(|| libc::socket(family, kind | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC, 0))?;
+        Ok(OwnedFd::from_raw_fd(fd as i32))
+    }
 }
 
 /// The kernel doubles the size that it is given, after cutting it to a limit that may be far below what it has itself

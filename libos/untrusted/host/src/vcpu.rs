@@ -10,6 +10,7 @@ use occlum_abi::call::{Call, handler};
 
 use crate::backend::{Entry, Exit, Fault, Registers};
 use crate::machine::Machine;
+use crate::rule::is_broken_rule;
 use crate::tick::{self, Ticker};
 use crate::{calls, idle};
 
@@ -34,7 +35,6 @@ impl fmt::Display for Cause {
     }
 }
 
-#[derive(Default)]
 pub struct VirtualCpu {
     thread: OnceLock<(thread::Thread, Pthread)>,
     pub sleeper: idle::Sleeper,
@@ -42,13 +42,18 @@ pub struct VirtualCpu {
 }
 
 impl VirtualCpu {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { thread: OnceLock::new(), sleeper: idle::Sleeper::new()?, exits: Mutex::default() })
+    }
+
     pub fn is_idle(&self) -> bool {
         self.sleeper.is_idle.load(SeqCst)
     }
 
     pub fn wake(&self) {
-        self.sleeper.is_woken.store(true, SeqCst);
-        if self.sleeper.is_in_rings.load(SeqCst) { self.interrupt() } else { self.nudge() }
+        if self.sleeper.wake() {
+            self.nudge();
+        }
     }
 
     /// Makes an idle virtual CPU look again at how it should sleep.
@@ -103,7 +108,7 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
                 let result = calls::serve(&running, call, arguments);
                 // The enclave cannot go on without a change of pages, and only the host knows why one has failed.
                 let is_vital = matches!(call, Call::RestrictPages | Call::TrimPages | Call::RemovePages);
-                if call == Call::Finish || (is_vital && result.is_err()) {
+                if call == Call::Finish || result.as_ref().is_err_and(|error| is_vital || is_broken_rule(error)) {
                     return result.map(drop);
                 }
                 let result =
@@ -132,7 +137,7 @@ impl Running {
         self.cpu().count(cause);
         clock.publish(shared);
         if cause == Cause::Interruption {
-            idle::attend(self.machine);
+            idle::attend(self.machine, self.index);
         }
         let mut entry = Entry::Enter(registers);
         loop {

@@ -71,20 +71,6 @@ impl Pending {
         })
     }
 
-    /// Lets the host try the operation, and gives `EAGAIN` if it would have to wait. The descriptor must have
-    /// `O_NONBLOCK`: io_uring then makes the attempt on the submitting thread, before it comes to the cancellation.
-    pub fn try_once(self) -> Completion {
-        super::reap();
-        if self.mailbox.completion.lock().is_none() {
-            super::cancel(self.ticket);
-        }
-        let mut completion = self.wait();
-        if let Err(Error { errno: Errno(occlum_ring::ECANCELED), .. }) = completion.result {
-            completion.result = Err(EAGAIN.because("the host's descriptor is not ready"));
-        }
-        completion
-    }
-
     /// Fails as [`WaitQueue::wait_until`] does, and then the operation has had no effect.
     pub fn wait_interruptibly(self, task: &impl Interruptible, deadline: Deadline) -> Result<Completion> {
         self.hurry();

@@ -5,21 +5,23 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use occlum_abi::call::Call;
-use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, OFFER_SIZE, OFFERS, SUBMISSION_SIZE, SUBMISSIONS};
-use occlum_abi::{Outcome, shared};
+use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, SUBMISSION_SIZE, SUBMISSIONS};
+use occlum_abi::{Outcome, PAGE};
 use occlum_platform::area::Area;
 use occlum_platform::clock;
 use occlum_platform::host::{self, HostError};
-use occlum_ring::{Completed, Gauge, Lengths, Memory, Offers, Ring, Token, Violation};
+use occlum_ring::{Completed, Gauge, KernelGauge, Lengths, Memory, Ring, Token, Violation};
 use spin::Once;
 
 use super::op::Held;
 use super::{Completion, Op};
 use crate::base::*;
-use crate::instance;
+use crate::{instance, sched};
 
 /// Nanoseconds for which operations gather while their virtual CPU has other work.
 const BATCH_TIME: u64 = 2_000_000;
+/// Nanoseconds after which a virtual CPU gives up on the host's thread, and makes an exit.
+const PATIENCE: u64 = 200_000;
 
 #[derive(Clone)]
 struct HostMemory(Area);
@@ -49,7 +51,7 @@ type Callback = Box<dyn FnOnce(Completion) + Send>;
 struct Rings {
     ring: SpinLock<Ring<HostMemory, (Held, Callback)>>,
     gauge: Gauge<HostMemory>,
-    exit_per_call: bool,
+    kernel: Option<KernelGauge<HostMemory>>,
 }
 
 static RINGS: Once<Rings> = Once::new();
@@ -89,11 +91,10 @@ fn open() -> core::result::Result<Rings, Violation> {
     };
     let control = area(layout.control, layout.control_size.into())?;
     let submissions = area(layout.submissions, u64::from(SUBMISSIONS) * SUBMISSION_SIZE)?;
-    let offers = HostMemory(Area::shared(shared::OFFERS, u64::from(OFFERS) * OFFER_SIZE));
-    let offers = Offers::new(offers, OFFERS as u16, Area::shared(shared::RECEIVE_BUFFERS, 0).address());
+    let kernel = layout.kernel.map(|view| KernelGauge::new(&view, area(view.address, PAGE)?)).transpose()?;
     let lengths = Lengths { submissions: SUBMISSIONS, completions: COMPLETIONS };
-    let ring = Ring::new(&layout, [control, submissions], offers, lengths, 0)?;
-    Ok(Rings { gauge: ring.gauge(), ring: SpinLock::new(ring), exit_per_call: layout.exit_per_call })
+    let ring = Ring::new(&layout, [control, submissions], lengths, 0)?;
+    Ok(Rings { gauge: ring.gauge(), ring: SpinLock::new(ring), kernel })
 }
 
 fn want_exit() {
@@ -112,30 +113,63 @@ impl Rings {
             ring.publish().unwrap_or_else(stop);
             let is_last = !ring.has_backlog();
             drop(ring);
-            // If the host does nothing, the operations only wait.
-            let _ = host::call(if is_last { last } else { Call::Submit }, [argument, 0, 0, 0], 0);
+            let (call, argument) = if is_last { (last, argument) } else { (Call::Submit, 0) };
+            if (call, argument) != (Call::Submit, 0) || !self.is_taken_without_exit() {
+                // If the host does nothing, the operations only wait.
+                let _ = host::call(call, [argument, 0, 0, 0], 0);
+            }
             if is_last {
                 return;
             }
         }
     }
 
+    /// Waits for the host's thread, if it is awake, to try all that is published.
+    fn is_taken_without_exit(&self) -> bool {
+        let mut start = None;
+        while self.gauge.is_polled() {
+            if !self.gauge.has_untaken() {
+                return true;
+            }
+            let now = clock::rough();
+            if now.abs_diff(*start.get_or_insert(now)) > PATIENCE {
+                break;
+            }
+            core::hint::spin_loop();
+        }
+        false
+    }
+
+    /// Sees to it that the host gets the ring's backlog.
+    fn announce(&self, ring: &mut Ring<HostMemory, (Held, Callback)>) {
+        if self.gauge.is_polled() {
+            ring.publish().unwrap_or_else(stop);
+        }
+        // The thread clears its flag and then takes a last look, so the flag is read again.
+        if ring.has_backlog() || !self.gauge.is_polled() {
+            want_exit();
+        }
+    }
+
     fn queue<T>(&self, queue: impl FnOnce(&mut Ring<HostMemory, (Held, Callback)>) -> T) -> T {
         let mut ring = self.ring.lock();
         let result = queue(&mut ring);
-        want_exit();
-        drop(ring);
-        if self.exit_per_call {
-            self.hand_over(Call::Submit, 0);
-        }
+        self.announce(&mut ring);
         result
+    }
+
+    /// Whether an exit would bring more completions.
+    #[inline]
+    fn holds_back(&self) -> bool {
+        let has_some = self.gauge.has_overflowed() || self.kernel.as_ref().is_some_and(KernelGauge::has_completions);
+        has_some && !self.gauge.is_polled()
     }
 
     fn next_completion(&self) -> Option<(Callback, Completion)> {
         let mut ring = self.ring.lock();
         let completed = ring.reap().unwrap_or_else(stop);
         if ring.has_backlog() {
-            want_exit();
+            self.announce(&mut ring);
         }
         drop(ring);
         let Completed { owner: (held, callback), result, buffer } = completed?;
@@ -144,8 +178,8 @@ impl Rings {
         }
         let completion =
             held.complete(result.map(|count| count as usize).map_err(|errno| HostError(errno).into()), buffer);
-        if let Some(buffer) = buffer {
-            self.ring.lock().offer(buffer);
+        if buffer.is_some() {
+            self.ring.lock().release();
         }
         Some((callback, completion))
     }
@@ -163,7 +197,7 @@ impl Rings {
         }
         // Callbacks can keep the rings busy for ever, and other work must get its turn.
         let completions = core::iter::from_fn(|| self.next_completion()).take(COMPLETIONS as usize);
-        completions.for_each(|(callback, completion)| callback(completion));
+        sched::waking_for_io(|| completions.for_each(|(callback, completion)| callback(completion)));
     }
 }
 
@@ -227,7 +261,7 @@ pub fn flush_sends() {
 }
 
 pub(super) fn flush_if_queued() {
-    if has_news_for_host() {
+    if has_news_for_host() || RINGS.get().is_some_and(|rings| rings.gauge.has_untaken()) {
         flush();
     }
 }
@@ -246,7 +280,7 @@ pub fn keep_moving() {
         reap();
     }
     match WANTED_SINCE.load(Relaxed) {
-        0 if rings.gauge.holds_back() => want_exit(),
+        0 if rings.holds_back() => want_exit(),
         0 => {}
         since if clock::rough().abs_diff(since) > BATCH_TIME => flush(),
         _ => {}
@@ -255,7 +289,21 @@ pub fn keep_moving() {
 
 /// Whether a virtual CPU without work should go to the host at once.
 pub fn has_news_for_host() -> bool {
-    WANTED_SINCE.load(Relaxed) != 0 || RINGS.get().is_some_and(|rings| rings.gauge.holds_back())
+    WANTED_SINCE.load(Relaxed) != 0 || RINGS.get().is_some_and(Rings::holds_back)
+}
+
+/// Whether completions can come without an exit, so that a virtual CPU without work does well to stay.
+pub fn is_polled() -> bool {
+    RINGS.get().is_some_and(|rings| rings.gauge.is_polled())
+}
+
+/// For a virtual CPU that turns from I/O to computing: hands everything over, and has the host interrupt it for the
+/// next arrival. The host's thread does that unasked.
+pub fn leave_to_host() {
+    if let Some(rings) = RINGS.get() {
+        rings.hand_over(Call::Submit, (!rings.gauge.is_polled()).into());
+        reap();
+    }
 }
 
 /// Hands everything to the host, and sleeps there until `deadline`, a wake-up or a completion.

@@ -7,12 +7,15 @@ use occlum_abi::call::Call;
 use occlum_abi::layout::MAX_CPUS;
 use occlum_platform::{clock, cpu, host, lock};
 
+use super::urgency::Urgency;
 use super::wakeup::{IdleCpus, Idler};
 use super::{Strand, queue, timer};
 use crate::base::*;
 
 /// Nanoseconds for which an idle virtual CPU looks for work: about what it costs to sleep and be woken.
 const SEARCH_TIME: u64 = 60_000;
+/// For how long one of them looks, if I/O can complete without it leaving the enclave.
+const LONG_SEARCH_TIME: u64 = 1_000_000;
 
 #[repr(align(128))]
 pub(super) struct Cpu {
@@ -36,6 +39,7 @@ pub(super) struct Cpu {
     /// Whether it is inside [`with_wakes_deferred`], and a bit for each virtual CPU that it must wake afterwards.
     defers_wakes: AtomicBool,
     owed_wakes: AtomicU64,
+    pub urgency: Urgency,
 }
 
 impl Cpu {
@@ -61,6 +65,7 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
         ticks: AtomicU32::new(0),
         defers_wakes: AtomicBool::new(false),
         owed_wakes: AtomicU64::new(0),
+        urgency: Urgency::new(),
     }
 }; MAX_CPUS as usize];
 
@@ -78,6 +83,12 @@ pub trait EventSource: Sync {
 
     /// Whether a virtual CPU without work should go to the host at once.
     fn wants_exit(&self) -> bool;
+
+    /// Whether events can come while it stays inside.
+    fn is_worth_staying(&self) -> bool;
+
+    /// Called before a virtual CPU turns from a strand that I/O woke to one that computes.
+    fn leave_to_host(&self);
 
     /// Sleeps in the host until that time, a wake-up or an event.
     fn idle(&self, deadline: u64);
@@ -169,7 +180,8 @@ pub fn tick(strand: &Strand, turn: u32) {
     // Two strands that hand off to each other would otherwise keep those in the queue waiting for ever.
     queue::share_work();
     let is_over = cpu.ticks.fetch_add(1, Relaxed) + 1 >= turn;
-    if is_over || has_woken_one || !strand.may_run_here() {
+    let is_protected = strand.standing.note_tick(strand.turn_so_far());
+    if (is_over || has_woken_one || queue::has_urgent()) && !is_protected || !strand.may_run_here() {
         cpu.ticks.store(0, Relaxed);
         super::yield_now(strand);
     }
@@ -197,13 +209,20 @@ pub fn run(count: u32, events: &'static dyn EventSource, first: impl FnOnce() + 
                 queue::share_work();
             }
         }
-        now = match queue::pop(now) {
-            Some(strand) => strand.run(now),
-            None => {
-                let strand = IDLE.wait_for_work(cpu::index(), &ThisCpu);
-                strand.run(clock::rough())
+        let strand = queue::pop(now).unwrap_or_else(|| {
+            let strand = IDLE.wait_for_work(cpu::index(), &ThisCpu);
+            now = clock::rough();
+            strand
+        });
+        if this_cpu().urgency.turns_to_computing(&strand.standing) {
+            events.leave_to_host();
+            // What the host has just brought goes first, and the strand keeps its place.
+            if queue::has_woken_for_io() {
+                queue::push_front(strand);
+                continue;
             }
-        };
+        }
+        now = strand.run(now);
     }
 }
 
@@ -215,7 +234,8 @@ impl Idler for ThisCpu {
     fn search(&self) -> Option<Arc<Strand>> {
         let start = clock::rough();
         let mut now = start;
-        while now.abs_diff(start) < SEARCH_TIME {
+        let stays = || events().is_worth_staying() && IDLE.is_first_searcher(cpu::index());
+        while now.abs_diff(start) < if stays() { LONG_SEARCH_TIME } else { SEARCH_TIME } {
             poll(now);
             if let Some(strand) = queue::pop(now).or_else(|| queue::steal(now)) {
                 return Some(strand);
@@ -241,6 +261,7 @@ impl Idler for ThisCpu {
     }
 
     fn sleep(&self) {
+        this_cpu().urgency.note_idle();
         events().tidy();
         events().idle(timer::next_timer());
     }

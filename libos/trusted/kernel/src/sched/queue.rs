@@ -18,14 +18,21 @@ use crate::base::*;
 const STEAL_AFTER: u64 = 8_000;
 /// Nanoseconds in a slot after which it is worth an exit to find a strand another virtual CPU.
 const RELEASE_AFTER: u64 = 40_000;
+/// How far into the queue an urgent strand looks for one to overtake.
+const LOOKOUT: usize = 64;
 
 static QUEUE: SpinLock<VecDeque<Arc<Strand>>> = SpinLock::new(VecDeque::new());
 /// The queue's length, for reading without the lock.
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 
+/// An urgent strand goes before the first that computes.
 pub(super) fn push_back(strand: Arc<Strand>) {
     let mut queue = QUEUE.lock();
-    queue.push_back(strand.clone());
+    let lookout = if strand.standing.is_urgent() { LOOKOUT } else { 0 };
+    match queue.iter().take(lookout).position(|other| other.standing.is_computing()) {
+        Some(place) => queue.insert(place, strand.clone()),
+        None => queue.push_back(strand.clone()),
+    }
     LENGTH.store(queue.len(), SeqCst);
     drop(queue);
     // Between two strands, this virtual CPU is about to take one from the queue itself.
@@ -35,15 +42,26 @@ pub(super) fn push_back(strand: Arc<Strand>) {
     }
 }
 
+/// Puts back a strand that was taken and has not run.
+pub(super) fn push_front(strand: Arc<Strand>) {
+    let mut queue = QUEUE.lock();
+    let place = queue.iter().take(LOOKOUT).take_while(|other| other.standing.is_urgent()).count();
+    queue.insert(place, strand.clone());
+    LENGTH.store(queue.len(), SeqCst);
+    drop(queue);
+    wake_cpus_for(&strand);
+}
+
 pub(super) fn wake_cpus_for(strand: &Strand) {
     cpu::wake_one_of(strand.affinity());
 }
 
 pub(super) fn push_woken(strand: Arc<Strand>) {
+    let cpu = this_cpu();
+    cpu.urgency.note_woken(&strand.standing);
     if !strand.may_run_here() {
         return push_back(strand);
     }
-    let cpu = this_cpu();
     let mut slot = cpu.slot.lock();
     let displaced = slot.replace(strand);
     let now = match cpu.brief_turn_since.load(Relaxed) {
@@ -114,6 +132,14 @@ pub fn release_waiting() {
 
 pub(super) fn has_waiting() -> bool {
     LENGTH.load(SeqCst) != 0 || this_cpu().slot_filled_at.load(Relaxed) != 0
+}
+
+pub(super) fn has_urgent() -> bool {
+    !is_empty() && QUEUE.lock().front().is_some_and(|first| first.standing.is_urgent())
+}
+
+pub(super) fn has_woken_for_io() -> bool {
+    this_cpu().slot.lock().as_ref().is_some_and(|strand| strand.standing.is_urgent())
 }
 
 pub(super) fn is_empty() -> bool {

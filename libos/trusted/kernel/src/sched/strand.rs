@@ -9,6 +9,7 @@ use occlum_platform::lock::{self, BareLock};
 use occlum_platform::{clock, cpu, host};
 
 use super::cpu::this_cpu;
+use super::urgency::Standing;
 use super::wakeup::Parking;
 use super::{Observer, queue};
 use crate::account::{Account, Charge};
@@ -25,6 +26,7 @@ pub struct Strand {
     fiber: BareLock<Option<Fiber>>,
     is_started: AtomicBool,
     parking: Parking,
+    pub(super) standing: Standing,
     on_cpu: AtomicU32,
     /// One bit for each virtual CPU on which it may run.
     affinity: AtomicU64,
@@ -45,6 +47,7 @@ impl Strand {
             fiber: BareLock::new(None),
             is_started: AtomicBool::new(false),
             parking: Parking::new(),
+            standing: Standing::default(),
             on_cpu: AtomicU32::new(NO_CPU),
             affinity: AtomicU64::new(super::all_cpus()),
             cpu_time: AtomicU64::new(0),
@@ -131,6 +134,11 @@ impl Strand {
         counted + if running { clock::rough().saturating_sub(self.counted_until.load(SeqCst)) } else { 0 }
     }
 
+    /// For the running strand: nanoseconds since it was resumed.
+    pub(super) fn turn_so_far(&self) -> u64 {
+        clock::rough().saturating_sub(self.counted_until.load(Relaxed))
+    }
+
     /// Runs the strand on this virtual CPU from `now` until it gives that up, and returns the time then.
     pub(super) fn run(self: Arc<Self>, now: u64) -> u64 {
         let cpu = this_cpu();
@@ -139,6 +147,7 @@ impl Strand {
         cpu.brief_turn_since.store(if self.last_turn_was_brief.load(Relaxed) { now } else { 0 }, Relaxed);
         self.on_cpu.store(cpu::index(), SeqCst);
 
+        let was_urgent = self.standing.is_urgent();
         let mut fiber = self.fiber.lock();
         let finished = fiber.as_mut().is_none_or(|fiber| {
             fiber.resume();
@@ -154,6 +163,7 @@ impl Strand {
         self.on_cpu.store(NO_CPU, Relaxed);
         self.cpu_time.store((self.cpu_time.load(Relaxed) + turn).min(clock::MAX), Relaxed);
         cpu.busy.store((cpu.busy.load(Relaxed) + turn).min(clock::MAX), Relaxed);
+        cpu.urgency.note_turn(&self.standing, was_urgent, turn);
         self.last_turn_was_brief.store(turn < BRIEF_TURN, Relaxed);
         cpu.brief_turn_since.store(0, Relaxed);
         *cpu.current.lock() = None;

@@ -79,6 +79,10 @@ impl IdleCpus {
         self.searching.load(Relaxed) | self.sleeping.load(Relaxed) == 0
     }
 
+    pub fn is_first_searcher(&self, index: u32) -> bool {
+        self.searching.load(Relaxed).trailing_zeros() == index
+    }
+
     /// For a caller that has just queued work: which of `cpus` it must wake, if any.
     #[inline]
     pub fn choose(&self, cpus: u64) -> Option<u32> {

@@ -1,24 +1,23 @@
 //! The host of the model, and its memory, which judges every access that the enclave makes.
 //!
-//! An honest host follows io_uring's rules, in any order. A hostile one answers each load afresh, so that no word need
+//! An honest host follows the rules, in any order. A hostile one answers each load afresh, so that no word need
 //! hold the same value twice.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use occlum_abi::ring::{Layout, Opcode, RECEIVE_SIZE, RECEIVE_STRIDE, Reply, Submission};
+use occlum_abi::ring::{Layout, Opcode, RECEIVE_BUFFERS, Reply, Submission};
 use occlum_ring::{EAGAIN, ECANCELED, EINTR, ENOBUFS, Memory};
 
 use super::choices::{choose, pick, word};
 
 /// The limit of every request.
 pub const LIMIT: u32 = 7;
-pub const BUFFERS: u64 = 0x10_0000;
 const COMPLETIONS_AT: u64 = 24;
 
-/// As in Linux, each word of indices holds one of the host's and one of the enclave's.
+/// Each word of indices holds one of the host's and one of the enclave's.
 pub const LAYOUT: Layout = Layout {
-    exit_per_call: false,
+    kernel: None,
     submissions: 0,
     control: 0,
     control_size: 0,
@@ -33,16 +32,14 @@ pub const LAYOUT: Layout = Layout {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Host {
     pub is_hostile: bool,
-    /// The entries in each of the three rings.
+    /// The entries in each ring.
     pub length: u32,
     /// The two ends of each ring. A hostile host's are the last that it gave and that were possible.
     pub taken: u32,
     pub submitted: u32,
     pub reaped: u32,
     pub posted: u32,
-    pub offers_taken: u16,
     entries: BTreeMap<u64, u64>,
-    offers: BTreeMap<u64, u64>,
     /// The requests that the enclave has published and has not been told the end of, by token.
     pub published: BTreeMap<u64, Submission>,
     /// Every token that has been published, and those that a host would guess come next.
@@ -50,8 +47,10 @@ pub struct Host {
     /// What an honest host has taken and not completed, and what it has completed and the enclave has not read.
     working: Vec<(u64, Submission)>,
     replies: VecDeque<[u64; 2]>,
-    /// The words of a completion that the enclave has read, until it moves the head.
+    /// The first word of a completion, between the enclave's two loads.
     reading: Vec<u64>,
+    /// The head of the completions.
+    pub released: u32,
     /// The last completion that the enclave has taken, and the request that it named.
     pub last: Option<([u64; 2], Submission)>,
     /// The host has done something that the enclave must refuse.
@@ -81,6 +80,7 @@ impl Host {
             taken: start,
             submitted: start,
             reaped: start,
+            released: start,
             posted: start,
             tokens,
             ..Self::default()
@@ -112,7 +112,7 @@ impl Host {
         }
         match offset {
             0 => halves(self.taken, self.submitted ^ distortion),
-            8 => halves(self.reaped ^ distortion, self.posted),
+            8 => halves(self.released ^ distortion, self.posted),
             _ => 0,
         }
     }
@@ -131,7 +131,21 @@ impl Host {
             [token, ..] => self.any_result(token),
         };
         self.reading.push(value);
+        if let [token, rest] = self.reading[..] {
+            self.note_reaped([token, rest]);
+        }
         value
+    }
+
+    fn note_reaped(&mut self, words: [u64; 2]) {
+        assert_eq!(self.released, self.reaped, "the head lags by one completion at most");
+        self.reaped = self.reaped.wrapping_add(1);
+        self.reading.clear();
+        self.replies.pop_front();
+        self.last = self.published.remove(&words[0]).map(|request| (words, request));
+        let fits = |request: Submission, number| request.opcode == Opcode::Recv && number < RECEIVE_BUFFERS;
+        let buffer = Reply::decode(words).buffer;
+        self.has_cheated |= !self.last.is_some_and(|(_, request)| buffer.is_none_or(|it| fits(request, it)));
     }
 
     fn any_result(&self, token: u64) -> u64 {
@@ -141,8 +155,8 @@ impl Host {
         let limit = LIMIT as i32;
         let results = [0, limit, limit + 1, i32::MAX, -i32::from(ENOBUFS), -133, -134, i32::MIN];
         let without = results.map(|result| encode(result, None));
-        let with = results.map(|result| encode(result, Some(self.length as u16 - 1)));
-        let outside = [self.length as u16, u16::MAX].map(|number| encode(limit, Some(number)));
+        let with = results.map(|result| encode(result, Some(RECEIVE_BUFFERS - 1)));
+        let outside = [RECEIVE_BUFFERS, u16::MAX].map(|number| encode(limit, Some(number)));
         match request.opcode {
             Opcode::Recv => word(&[without, with].concat(), &outside),
             _ => word(&without, &[with[1], outside[0]]),
@@ -154,15 +168,8 @@ impl Host {
         match (offset, bits as u32, (bits >> 32) as u32) {
             (0, 0, tail) => self.publish_until(self.submitted ^ tail),
             (8, head, 0) => {
-                assert_eq!(self.reaped ^ head, self.reaped.wrapping_add(1));
-                self.reaped ^= head;
-                self.replies.pop_front();
-                let words: [u64; 2] = std::mem::take(&mut self.reading).try_into().expect("both words were read");
-                self.last = self.published.remove(&words[0]).map(|request| (words, request));
-                let fits =
-                    |request: Submission, number| request.opcode == Opcode::Recv && u32::from(number) < self.length;
-                let buffer = Reply::decode(words).buffer;
-                self.has_cheated |= !self.last.is_some_and(|(_, request)| buffer.is_none_or(|it| fits(request, it)));
+                self.released ^= head;
+                assert_eq!(self.released, self.reaped);
             }
             _ => panic!("the enclave changed an index of the host's"),
         }
@@ -187,7 +194,7 @@ impl Host {
 
     /// What an honest host can do now: take a submission, or finish one of those that it has taken.
     pub fn moves(&self) -> usize {
-        let has_room = self.posted.wrapping_sub(self.reaped) < self.length;
+        let has_room = self.posted.wrapping_sub(self.released) < self.length;
         usize::from(self.taken != self.submitted) + if has_room { self.working.len() } else { 0 }
     }
 
@@ -200,34 +207,16 @@ impl Host {
         }
         let (token, request) = self.working.remove(index);
         let is_cancelled =
-            self.working.iter().any(|(_, other)| other.opcode == Opcode::Cancel && other.address == token);
+            self.working.iter().any(|(_, other)| other.opcode == Opcode::Cancel && other.offset == token);
         let (result, buffer) = match request.opcode {
             Opcode::Cancel => (0, None),
             _ if is_cancelled && pick(&[true, false]) => (-i32::from(ECANCELED), None),
             Opcode::Send if pick(&[false, true]) => (-i32::from(pick(&[EAGAIN, EINTR])), None),
-            Opcode::Recv => self.take_offer().map_or((-i32::from(ENOBUFS), None), |it| (LIMIT as i32, Some(it))),
+            Opcode::Recv => pick(&[(LIMIT as i32, Some(0)), (-i32::from(ENOBUFS), None)]),
             _ => (LIMIT as i32, None),
         };
         self.replies.push_back(Reply { token, result, buffer }.encode());
         self.posted = self.posted.wrapping_add(1);
-    }
-
-    /// May find none at any time, as if other receives had taken them.
-    fn take_offer(&mut self) -> Option<u16> {
-        if self.offered() == 0 || pick(&[false, true]) {
-            return None;
-        }
-        let entry = u64::from(self.offers_taken) % u64::from(self.length) * 16;
-        let (address, description) = (self.offers[&entry], self.offers[&(entry + 8)]);
-        let number = (description >> 32) as u16;
-        assert_eq!((address, description as u32), (BUFFERS + u64::from(number) * RECEIVE_STRIDE, RECEIVE_SIZE));
-        assert!(self.replies.iter().all(|&reply| Reply::decode(reply).buffer != Some(number)), "the buffer is free");
-        self.offers_taken = self.offers_taken.wrapping_add(1);
-        Some(number)
-    }
-
-    pub fn offered(&self) -> u16 {
-        ((self.offers[&8] >> 48) as u16).wrapping_sub(self.offers_taken)
     }
 }
 
@@ -235,7 +224,6 @@ impl Host {
 pub enum Region {
     Control,
     Submissions,
-    Offers,
 }
 
 impl Region {
@@ -251,7 +239,6 @@ impl Memory for Region {
         match self {
             Self::Control => COMPLETIONS_AT + length * 16,
             Self::Submissions => length * 64,
-            Self::Offers => length * 16,
         }
     }
 
@@ -264,7 +251,6 @@ impl Memory for Region {
         self.access(offset, |host| match self {
             Self::Control => panic!("a store would undo the host's change to the word's other half"),
             Self::Submissions => host.store_entry(offset, value),
-            Self::Offers => drop(host.offers.insert(offset, value)),
         });
     }
 

@@ -6,9 +6,9 @@ pub mod host;
 use std::collections::BTreeMap;
 
 use choices::{choose, pick};
-use host::{BUFFERS, HOST, Host, LAYOUT, LIMIT, Region};
+use host::{HOST, Host, LAYOUT, LIMIT, Region};
 use occlum_abi::ring::{Opcode, Reply, Submission};
-use occlum_ring::{Completed, EAGAIN, ECANCELED, EINTR, EIO, ENOBUFS, Lengths, Offers, Ring, Token, Violation};
+use occlum_ring::{Completed, EAGAIN, ECANCELED, EINTR, EIO, ENOBUFS, Lengths, Ring, Token, Violation};
 
 /// A request's owner is its number, which is also its descriptor.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -33,9 +33,8 @@ enum Step {
 impl World {
     pub fn new(is_hostile: bool, length: u32, start: u32) -> Self {
         HOST.set(Host::new(is_hostile, length, start));
-        let offers = Offers::new(Region::Offers, length as u16, BUFFERS);
         let lengths = Lengths { submissions: length, completions: length };
-        let ring = Ring::new(&LAYOUT, [Region::Control, Region::Submissions], offers, lengths, start);
+        let ring = Ring::new(&LAYOUT, [Region::Control, Region::Submissions], lengths, start);
         Self { ring: ring.expect("the layout is valid"), host: HOST.take(), tokens: Vec::new(), open: BTreeMap::new() }
     }
 
@@ -71,8 +70,7 @@ impl World {
 
     fn submit(&mut self, opcode: Opcode) {
         let number = self.tokens.len() as u32;
-        let flags = if opcode == Opcode::Recv { Submission::TAKES_OFFER } else { 0 };
-        let submission = Submission { flags, length: LIMIT, ..Submission::new(opcode, number) };
+        let submission = Submission { length: LIMIT, ..Submission::new(opcode, number) };
         let token = self.ring.submit(submission, LIMIT, number);
         assert!(!self.tokens.contains(&token), "no token is given twice");
         self.tokens.push(token);
@@ -98,7 +96,7 @@ impl World {
             }
             error if [EAGAIN, EINTR].map(|it| -i64::from(it)).contains(&error) && buffer.is_none() => {
                 assert!(is_cancelled, "a request that the host has put off is made again");
-                Err(if error == -i64::from(EINTR) { EINTR } else { ECANCELED })
+                Err(ECANCELED)
             }
             error @ -133..0 => Err(-error as u16),
             0 => Ok(0),
@@ -106,10 +104,12 @@ impl World {
             _ => Err(EIO),
         };
         assert_eq!(result, expected);
-        buffer.into_iter().for_each(|number| self.ring.offer(number));
+        let is_held = HOST.with_borrow(|host| host.released != host.reaped);
+        assert_eq!(is_held, buffer.is_some(), "the host does not have a buffer back before it is read");
+        self.ring.release();
     }
 
-    /// With an honest host: from here every request completes, and every buffer is on offer again.
+    /// With an honest host: from here every request completes, and the host has every buffer back.
     pub fn check_that_it_drains(mut self) {
         // With no bytes left, each choice is the first, which is to succeed.
         choices::use_bytes(&[]);
@@ -120,7 +120,7 @@ impl World {
             }
         }
         assert!(self.open.is_empty() && self.ring.in_flight() == 0, "no request is lost");
-        assert_eq!(u32::from(self.host.offered()), self.host.length, "no buffer is lost");
+        assert_eq!(self.host.released, self.host.posted, "no buffer is lost");
     }
 }
 

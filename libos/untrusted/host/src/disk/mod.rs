@@ -3,14 +3,16 @@
 pub mod log;
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::{io, ptr};
 
 use occlum_abi::PAGE;
-use occlum_abi::call::Call;
+use occlum_abi::call::{Call, Disk};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
+use crate::grants::Kind;
+use crate::machine::Machine;
 use crate::tick;
 
 fn invalid() -> io::Error {
@@ -71,13 +73,18 @@ fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
     }
 }
 
-pub fn serve(call: Call, file: &File, [a, b]: [u64; 2]) -> io::Result<u64> {
+pub fn serve(machine: &'static Machine, call: Call, disk: Disk, [a, b]: [u64; 2]) -> io::Result<u64> {
+    let (file, kind) = match disk {
+        Disk::Image => (&machine.image, Kind::ReadOnlyDisk),
+        Disk::Volume => (&machine.volume, Kind::Disk),
+    };
     match call {
-        Call::OpenBlocks => Ok(file.as_raw_fd() as u64),
+        Call::OpenBlocks => Ok(machine.grants.lend(file.as_raw_fd(), kind, file)),
         Call::OpenUncached => {
+            machine.shared.span(a, b)?;
             let uncached = open_uncached(file)?;
             make_contiguous(a, b);
-            Ok(uncached.into_raw_fd() as u64)
+            Ok(machine.grants.give(uncached.into(), Kind::ReadOnlyDisk))
         }
         Call::IsBlockCached => is_cached(file, a).map(u64::from),
         Call::CountBlocks => Ok(file.metadata()?.len() / PAGE),

@@ -18,6 +18,7 @@ use rustix::net::{RecvFlags, SendFlags};
 use rustix::stdio;
 
 use super::{errno, system_call, terminal, uninterrupted};
+use crate::grants::Kind;
 
 /// One bit for each standard descriptor that was closed when the process started.
 static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
@@ -121,6 +122,19 @@ impl Descriptor {
             Method::Direct(kind) if kind.is_file() || kind.is_block_device() => Transport::File(fd),
             Method::Direct(_) | Method::PollFirst => Transport::Calls,
         }
+    }
+
+    /// The numbers that the enclave may name in the rings.
+    pub fn granted(&self) -> impl Iterator<Item = (RawFd, Kind)> {
+        let carrier = match self.transport() {
+            Transport::Calls => None,
+            Transport::Pipe(fd) | Transport::Terminal(fd) => Some((fd as RawFd, Kind::Pipe)),
+            Transport::Socket(fd) => Some((fd as RawFd, Kind::StreamSocket)),
+            Transport::File(fd) => Some((fd as RawFd, Kind::File)),
+            Transport::Device(fd) => Some((fd as RawFd, Kind::Device)),
+        };
+        let own = carrier.is_none_or(|(fd, _)| fd != self.raw()).then_some((self.raw(), Kind::Polled));
+        own.into_iter().chain(carrier)
     }
 
     fn choose_method(&self) -> io::Result<Method> {

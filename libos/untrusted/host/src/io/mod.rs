@@ -23,6 +23,8 @@ use signals::Signals;
 pub use signals::{SignalFile, pass_signals_on};
 pub use terminal::is_in_background;
 
+use crate::machine::Machine;
+
 struct Stream {
     descriptor: Descriptor,
     /// Its command's.
@@ -116,7 +118,13 @@ impl HostIo {
     }
 
     /// Serves one of the calls from `Describe` to `Suspend`.
-    pub fn serve(&self, call: Call, [number, first, second]: [u64; 3], buffer: &mut [u8]) -> io::Result<u64> {
+    pub fn serve(
+        &self,
+        machine: &Machine,
+        call: Call,
+        [number, first, second]: [u64; 3],
+        buffer: &mut [u8],
+    ) -> io::Result<u64> {
         if call == Call::Suspend {
             return signals::suspend(number as i32).map(|()| 0);
         }
@@ -124,14 +132,17 @@ impl HostIo {
             Call::Close => self.streams().remove(&number),
             _ => self.streams().get(&number).cloned(),
         };
-        let Stream { descriptor, escape, is_described } = stream.as_deref().ok_or(errno(libc::EBADF))?;
+        let stream = stream.ok_or(errno(libc::EBADF))?;
+        let Stream { descriptor, escape, is_described } = &*stream;
         if descriptor.is_terminal() && matches!(call, Call::Read | Call::Poll) {
             escape.note_input();
         }
         match call {
             Call::Describe => {
                 let encoded = occlum_abi::encode(&descriptor.describe()?);
-                is_described.store(true, SeqCst);
+                if !is_described.swap(true, SeqCst) {
+                    descriptor.granted().for_each(|(fd, kind)| _ = machine.grants.lend(fd, kind, stream.clone()));
+                }
                 buffer[..encoded.len()].copy_from_slice(&encoded);
                 Ok(encoded.len() as u64)
             }
@@ -143,7 +154,12 @@ impl HostIo {
             Call::Seek => descriptor.seek(first as i64, second as i32),
             Call::Poll => descriptor.poll(first as i16).map(|found| (found as u16).into()),
             Call::Control => terminal::control(descriptor.as_fd(), first, second, buffer),
-            Call::Close => descriptor.close().map(|()| 0),
+            Call::Close => {
+                if is_described.load(SeqCst) {
+                    descriptor.granted().for_each(|(fd, _)| machine.broker.revoke(fd));
+                }
+                descriptor.close().map(|()| 0)
+            }
             _ => Err(errno(libc::ENOSYS)),
         }
     }

@@ -1,17 +1,40 @@
 //! The rings' memory, as the host sees it.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use occlum_abi::ring::{
-    COMPLETION_SIZE, COMPLETIONS, HELD_BACK, Layout, Reply, SUBMISSION_SIZE, SUBMISSIONS, Submission,
+    COMPLETION_SIZE, COMPLETIONS, KernelView, Layout, Reply, SUBMISSION_SIZE, SUBMISSIONS, Submission,
 };
+
+use crate::shared;
 
 pub struct RingMemory {
     pub layout: Layout,
 }
 
 impl RingMemory {
+    /// New rings. Each side's indices have a cache line of their own.
+    pub(super) fn map(kernel: Option<KernelView>) -> io::Result<Self> {
+        const COMPLETIONS_AT: u32 = 128;
+        let control_size = COMPLETIONS_AT + COMPLETIONS * COMPLETION_SIZE as u32;
+        let control = shared::map(u64::from(control_size) + u64::from(SUBMISSIONS) * SUBMISSION_SIZE)?;
+        let layout = Layout {
+            submissions: control + u64::from(control_size),
+            control,
+            control_size,
+            submission_tail: 0,
+            completion_head: 4,
+            submission_head: 64,
+            completion_tail: 68,
+            flags: 72,
+            completions: COMPLETIONS_AT,
+            kernel,
+        };
+        Ok(Self { layout })
+    }
+
     /// # Safety
     ///
     /// The layout must describe memory that stays mapped, and that all its users treat as atomics.
@@ -61,8 +84,13 @@ impl RingMemory {
         }
     }
 
-    pub fn holds_back(&self) -> bool {
-        self.word(self.layout.flags).load(Acquire) & HELD_BACK != 0
+    pub fn set_flag(&self, flag: u32, is_on: bool) {
+        let flags = self.word(self.layout.flags);
+        match (flags.load(Relaxed) & flag != 0, is_on) {
+            (false, true) => _ = flags.fetch_or(flag, SeqCst),
+            (true, false) => _ = flags.fetch_and(!flag, SeqCst),
+            _ => {}
+        }
     }
 
     /// The words of the submission that is `skip` after the head.
@@ -78,11 +106,11 @@ impl RingMemory {
         (0..self.untaken().min(SUBMISSIONS)).filter_map(|skip| Submission::decode(self.peek(skip)))
     }
 
-    /// Takes the next submission. Only one thread at a time may call this.
-    pub fn take(&self) -> Option<[u64; 5]> {
-        let words = (self.untaken() > 0).then(|| self.peek(0))?;
-        self.word(self.layout.submission_head).fetch_add(1, Release);
-        Some(words)
+    /// Moves the head past submissions that were peeked at. Only one thread at a time may call this.
+    pub fn take(&self, count: u32) {
+        if count > 0 {
+            self.word(self.layout.submission_head).fetch_add(count, Release);
+        }
     }
 
     /// Posts a completion, if there is room. Only one thread at a time may call this.

@@ -1,86 +1,92 @@
-//! One operation of the rings, done with ordinary system calls that do not wait for a peer.
-//!
-//! The descriptors, addresses and flags are the enclave's raw numbers, so they go to `libc` as they are.
+//! A submission, copied out of the rings and checked. It names only what the enclave has been given.
 
-use std::ffi::c_void;
-use std::io;
+use std::sync::Arc;
 
 use occlum_abi::descriptor::CURRENT_OFFSET;
-use occlum_abi::ring::{Opcode, Submission};
+use occlum_abi::ring::{Opcode, RECEIVE_SIZE, Submission, envelope};
 
-use super::checked;
+use super::message::Message;
+use crate::grants::{Grant, Grants, Kind};
+use crate::rule::{BrokenRule, require};
+use crate::shared::{Shared, Span};
+
+const POLL_EVENTS: u32 = 0x3FF | libc::POLLRDHUP as u32;
 
 pub struct Operation {
     pub token: u64,
-    pub submission: Submission,
+    pub grant: Arc<Grant>,
+    pub opcode: Opcode,
+    pub flags: u32,
+    /// In a file.
+    pub offset: u64,
+    pub length: u32,
+    /// Empty unless it is read or written. A receive gets its buffer when it is tried.
+    pub data: Span,
+    /// Where the peer of an accept or a receive goes.
+    pub envelope: Span,
+    /// The copy of a `SendMsg`'s envelope.
+    pub message: Option<Box<Message>>,
+}
+
+/// The flags that an opcode may have on a kind of descriptor, if it is allowed there at all.
+fn allowed_flags(opcode: Opcode, kind: Kind) -> Option<u32> {
+    use Kind::*;
+    use Opcode::*;
+    Some(match (opcode, kind) {
+        (Read, ReadOnlyDisk) | (Read | Write, Disk) => Submission::BACKGROUND,
+        (Sync | WriteBack, Disk) | (Accept | Close, Socket) => 0,
+        (Read, File) | (Read | Write, Pipe | Device) => Submission::ONCE,
+        (Send | Recv, Socket | StreamSocket) | (SendMsg | RecvMsg, Socket) => Submission::ONCE,
+        (Shutdown, Socket) => libc::SHUT_WR as u32,
+        (Poll, Socket | Pipe | StreamSocket | File | Device | Polled) => POLL_EVENTS,
+        _ => return None,
+    })
 }
 
 impl Operation {
-    pub fn fd(&self) -> i32 {
-        self.submission.fd as i32
+    pub fn check(token: u64, submission: Submission, grants: &Grants, shared: &Shared) -> Result<Self, BrokenRule> {
+        let Submission { opcode, fd, offset, address, length, flags } = submission;
+        let grant = grants.get(fd.into())?;
+        let allowed =
+            allowed_flags(opcode, grant.kind).ok_or(BrokenRule("an operation does not suit its descriptor"))?;
+        require(flags & !allowed == 0, "an operation has flags that it may not have")?;
+        require(!opcode.takes_buffer() || length <= RECEIVE_SIZE, "a receive is larger than a buffer")?;
+        let data = match opcode {
+            Opcode::Read | Opcode::Write | Opcode::Send | Opcode::SendMsg => shared.span(address, length.into())?,
+            _ => Span::default(),
+        };
+        let envelope = match opcode {
+            Opcode::Accept | Opcode::SendMsg | Opcode::RecvMsg => shared.span(offset, envelope::SIZE as u64)?,
+            _ => Span::default(),
+        };
+        require(envelope.is_aligned(), "an envelope is unaligned")?;
+        let message = (opcode == Opcode::SendMsg).then(|| Message::copy_from(envelope).map(Box::new)).transpose()?;
+        Ok(Self { token, grant, opcode, flags, offset, length, data, envelope, message })
     }
 
-    /// Whether it takes as long as a disk does.
+    /// Whether it can take as long as a disk does.
     pub fn is_slow(&self) -> bool {
-        matches!(self.submission.opcode, Opcode::Read | Opcode::Write | Opcode::Sync | Opcode::WriteBack)
+        matches!(self.opcode, Opcode::Read | Opcode::Write | Opcode::Sync | Opcode::WriteBack)
+            && self.grant.kind != Kind::Pipe
     }
 
-    /// The `poll` events after which an attempt that gave `EAGAIN` is made again, unless that is its result.
+    pub fn position(&self) -> Option<u64> {
+        Some(self.offset).filter(|&offset| offset != CURRENT_OFFSET)
+    }
+
+    /// The events after which an attempt that gave `EAGAIN` is made again, unless that is its result.
     pub fn awaits(&self) -> Option<u32> {
-        let Submission { opcode, op_flags, .. } = self.submission;
-        let may_wait = op_flags & libc::MSG_DONTWAIT as u32 == 0;
-        match opcode {
-            // As with io_uring.
-            Opcode::Poll => Some(op_flags | libc::POLLRDHUP as u32),
-            Opcode::Accept => Some(libc::POLLIN as u32),
-            Opcode::Recv | Opcode::RecvMsg if may_wait => Some((libc::POLLIN | libc::POLLPRI) as u32),
-            Opcode::Send | Opcode::SendMsg if may_wait => Some(libc::POLLOUT as u32),
+        match self.opcode {
+            Opcode::Poll => Some(self.flags),
+            _ if self.flags & Submission::ONCE != 0 => None,
+            Opcode::Accept | Opcode::Recv | Opcode::RecvMsg | Opcode::Read => Some(libc::POLLIN as u32),
+            Opcode::Send | Opcode::SendMsg | Opcode::Write => Some(libc::POLLOUT as u32),
             _ => None,
         }
     }
 
-    /// Tries the operation once. A receive goes into the offered buffer at `room`.
-    ///
-    /// # Safety
-    ///
-    /// The submission's addresses, and `room`, must be those of memory that is shared with the enclave.
-    pub unsafe fn attempt(&self, room: u64) -> io::Result<u64> {
-        let Submission { opcode, offset, address, length, op_flags, .. } = self.submission;
-        let (fd, start, size) = (self.fd(), address as *mut c_void, length as usize);
-        let flags = op_flags as i32 | libc::MSG_DONTWAIT;
-        // SAFETY: by this function's contract.
-        unsafe {
-            match opcode {
-                Opcode::Accept => checked(libc::accept4(fd, start.cast(), offset as *mut _, op_flags as i32)),
-                Opcode::Send => checked(libc::send(fd, start, size, flags)),
-                Opcode::SendMsg => checked(libc::sendmsg(fd, start.cast(), flags)),
-                Opcode::Recv => checked(libc::recv(fd, room as *mut c_void, size, flags)),
-                Opcode::RecvMsg => {
-                    let header = start.cast::<libc::msghdr>();
-                    (*(*header).msg_iov).iov_base = room as *mut c_void;
-                    checked(libc::recvmsg(fd, header, flags))
-                }
-                Opcode::Poll => self.poll(),
-                Opcode::Shutdown => checked(libc::shutdown(fd, length as i32)),
-                Opcode::Close => checked(libc::close(fd)),
-                Opcode::Read if offset == CURRENT_OFFSET => checked(libc::read(fd, start, size)),
-                Opcode::Read => checked(libc::pread(fd, start, size, offset as i64)),
-                Opcode::Write if offset == CURRENT_OFFSET => checked(libc::write(fd, start, size)),
-                Opcode::Write => checked(libc::pwrite(fd, start, size, offset as i64)),
-                Opcode::Sync => checked(libc::fdatasync(fd)),
-                Opcode::WriteBack => checked(libc::sync_file_range(fd, offset as i64, length.into(), op_flags)),
-                Opcode::Cancel => Err(io::Error::from_raw_os_error(libc::EINVAL)),
-            }
-        }
-    }
-
-    fn poll(&self) -> io::Result<u64> {
-        let mut entry = libc::pollfd { fd: self.fd(), events: self.awaits().unwrap_or(0) as i16, revents: 0 };
-        // SAFETY: the list has one entry.
-        match checked(unsafe { libc::poll(&raw mut entry, 1, 0) })? {
-            0 => Err(io::Error::from_raw_os_error(libc::EAGAIN)),
-            _ if entry.revents & libc::POLLNVAL != 0 => Err(io::Error::from_raw_os_error(libc::EBADF)),
-            _ => Ok((entry.revents as u16).into()),
-        }
+    /// These mostly follow one that has just emptied the socket, so an attempt would be wasted.
+    pub fn waits_first(&self) -> bool {
+        matches!(self.opcode, Opcode::Accept | Opcode::Recv | Opcode::RecvMsg) && self.awaits().is_some()
     }
 }

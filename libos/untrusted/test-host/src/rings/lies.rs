@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use occlum_abi::PAGE;
-use occlum_abi::ring::{COMPLETIONS, Layout, OFFERS, Opcode, RECEIVE_SIZE, Reply, SUBMISSIONS};
+use occlum_abi::ring::envelope::{ADDRESS_LENGTH, CONTROL_LENGTH};
+use occlum_abi::ring::{COMPLETIONS, KernelView, Layout, RECEIVE_BUFFERS, RECEIVE_SIZE, Reply, SUBMISSIONS};
 use occlum_abi::shared::{CLOCK_EPOCH, CLOCK_SCALE, CLOCK_TICKS, CLOCK_TIME};
 
 use super::mirror::{Answer, Mirror};
@@ -20,10 +21,6 @@ pub enum Lie {
     /// Told at each entry. It is given the shared memory's address, and the number of earlier lies.
     Clock(fn(u64, u64)),
 }
-
-/// Offsets in a `msghdr`.
-const ADDRESS_LENGTH: u64 = 8;
-const CONTROL_LENGTH: u64 = 40;
 
 impl Lie {
     pub fn named(name: &str) -> Option<Self> {
@@ -44,6 +41,8 @@ impl Lie {
             "submissions-overlap-end" => |layout, enclave| layout.submissions = enclave.end - 8,
             "index-outside" => |layout, _| layout.submission_tail = layout.control_size,
             "index-unaligned" => |layout, _| layout.completion_head += 2,
+            "view-inside" => |layout, enclave| layout.kernel = Some(view(enclave.start + PAGE, 0)),
+            "view-index-outside" => |layout, _| layout.kernel = Some(view(layout.control, PAGE as u32)),
             "completions-outside" => |layout, _| layout.completions = u32::MAX - 7,
             _ => return None,
         })
@@ -60,7 +59,7 @@ impl Lie {
             "duplicate" => |mirror, answer| mirror.post(answer),
             "invented" => |mirror, answer| _ = mirror.shown.post(&Reply { token: u64::MAX, ..answer.reply }),
             "next-token" => |_, answer| answer.reply.token += 1 << 32,
-            "buffer-outside" => |_, answer| answer.reply.buffer = Some(OFFERS as u16),
+            "buffer-outside" => |_, answer| answer.reply.buffer = Some(RECEIVE_BUFFERS),
             "no-buffer" => |_, answer| answer.reply.buffer = None,
             "long" => |_, answer| answer.reply.result = answer.request.length.max(RECEIVE_SIZE) as i32 + 1,
             "one-too-long" => |_, answer| answer.reply.result = answer.request.length as i32 + 1,
@@ -71,7 +70,7 @@ impl Lie {
             "internal-error" => |_, answer| answer.reply.result = -512,
             "lowest-error" => |_, answer| answer.reply.result = i32::MIN,
             "long-address" => |_, answer| word(address_length(answer)).store(129, SeqCst),
-            "long-control" => |_, answer| word(answer.request.address + CONTROL_LENGTH).store(1 << 20, SeqCst),
+            "long-control" => |_, answer| word(answer.request.offset + CONTROL_LENGTH as u64).store(1 << 20, SeqCst),
             "wrong-data" => |_, answer| _ = word(answer.data).fetch_xor(1, SeqCst),
             "changing-result" => |mirror, _| keep_flipping(mirror.next_result(), 1 << 24),
             "changing-address" => |_, answer| keep_flipping(address_length(answer), 1 << 24),
@@ -79,6 +78,10 @@ impl Lie {
             _ => return None,
         })
     }
+}
+
+fn view(address: u64, flags: u32) -> KernelView {
+    KernelView { address, completion_head: 0, completion_tail: 0, flags }
 }
 
 fn word(address: u64) -> &'static AtomicU64 {
@@ -94,7 +97,7 @@ fn fail_every_other(answer: &mut Answer, errno: i32) {
 }
 
 fn address_length(Answer { request, .. }: &Answer) -> u64 {
-    if request.opcode == Opcode::Accept { request.offset } else { request.address + ADDRESS_LENGTH }
+    request.offset + ADDRESS_LENGTH as u64
 }
 
 /// Has another thread turn these bits of a word on and off, as fast as it can, until it is given another word.

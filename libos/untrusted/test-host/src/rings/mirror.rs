@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-use occlum_abi::ring::{Layout, RECEIVE_STRIDE, Reply, Submission};
-use occlum_abi::shared::RECEIVE_BUFFERS;
+use occlum_abi::ring::{Layout, Reply, Submission};
+use occlum_abi::shared::receive_buffer;
 use occlum_host::ring::RingMemory;
 
 /// A completion on its way to the enclave.
@@ -20,6 +20,8 @@ pub struct Mirror {
     real: RingMemory,
     pub shown: RingMemory,
     requests: HashMap<u64, Submission>,
+    /// How many real completions have been passed on.
+    passed: u32,
     /// What is added to the true head of the submissions, and to the tail after the next completion.
     pub head_error: u32,
     pub tail_error: u32,
@@ -30,12 +32,16 @@ impl Mirror {
         let control = Vec::leak(vec![0u64; layout.control_size as usize / 8]).as_mut_ptr() as u64;
         // SAFETY: the real host's layout is true, and the copy has the same size and is never freed.
         let (real, shown) = unsafe { (RingMemory::new(layout), RingMemory::new(Layout { control, ..layout })) };
-        Self { real, shown, requests: HashMap::new(), head_error: 0, tail_error: 0 }
+        Self { real, shown, requests: HashMap::new(), passed: 0, head_error: 0, tail_error: 0 }
     }
 
     pub fn pass_on_submissions(&mut self, enclave: &Range<u64>) {
         let tail = self.real.layout.submission_tail;
         self.real.word(tail).store(self.shown.word(tail).load(SeqCst), SeqCst);
+        // The real host lends a buffer until its head has passed the reply.
+        if self.shown.unreaped() == 0 {
+            self.real.word(self.real.layout.completion_head).store(self.passed, SeqCst);
+        }
         for words @ [.., token] in (0..self.real.untaken()).map(|skip| self.real.peek(skip)) {
             assert!(!words.iter().any(|word| enclave.contains(word)), "a submission has an address in the enclave");
             self.requests.insert(token, Submission::decode(words).expect("the enclave's opcodes are known"));
@@ -44,15 +50,16 @@ impl Mirror {
 
     /// Takes the next real completion, and brings the rest of the copy up to date.
     pub fn next_answer(&mut self, shared: u64) -> Option<Answer> {
-        let Layout { submission_head, completion_head, flags, .. } = self.real.layout;
+        let Layout { submission_head, flags, .. } = self.real.layout;
         let head = self.real.word(submission_head).load(SeqCst);
         self.shown.word(submission_head).store(head.wrapping_add(self.head_error), SeqCst);
         self.shown.word(flags).store(self.real.word(flags).load(SeqCst), SeqCst);
 
-        let reply = (self.real.unreaped() > 0).then(|| self.real.completion(self.real.reaped()))?;
-        self.real.word(completion_head).fetch_add(1, SeqCst);
+        let is_due = self.real.reaped().wrapping_add(self.real.unreaped()) != self.passed;
+        let reply = is_due.then(|| self.real.completion(self.passed))?;
+        self.passed = self.passed.wrapping_add(1);
         let request = self.requests.remove(&reply.token).expect("the real host is honest");
-        let offered = |number| shared + RECEIVE_BUFFERS + u64::from(number) * RECEIVE_STRIDE;
+        let offered = |number| shared + receive_buffer(number);
         Some(Answer { request, reply, data: reply.buffer.map_or(request.address, offered) })
     }
 

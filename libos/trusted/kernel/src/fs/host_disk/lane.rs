@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use occlum_abi::ring::Submission;
 use occlum_cryptfs::{self as cryptfs, BLOCK_SIZE, Block, Cipher, Direction, LibraryCipher, Run, Transfer};
 use occlum_platform::gcm::WideGcm;
 
@@ -94,10 +95,11 @@ struct Part {
 
 impl Part {
     fn start(&self, fd: Fd, buffer: &Buffer) -> Pending {
-        let (data, range, offset, background) = (buffer.clone(), self.in_buffer.clone(), self.offset, self.is_large);
+        let (data, range, offset) = (buffer.clone(), self.in_buffer.clone(), self.offset);
+        let flags = if self.is_large { Submission::BACKGROUND } else { 0 };
         hostio::start(match self.direction {
-            Direction::Read => Op::Read { fd, data, range, offset, background },
-            Direction::Write => Op::Write { fd, data, range, offset, background },
+            Direction::Read => Op::Read { fd, data, range, offset, flags },
+            Direction::Write => Op::Write { fd, data, range, offset, flags },
         })
     }
 

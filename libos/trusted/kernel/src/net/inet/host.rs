@@ -93,12 +93,6 @@ impl HostSocket {
         }
     }
 
-    /// Opens a descriptor that is good only for polling, and is readable while this socket has room to send.
-    pub fn watch_for_room(&self, owner: &Owner) -> Result<Arc<Self>> {
-        let unit = reserve_descriptor(owner)?;
-        Self::adopt(call(Request::WatchForRoom, [self.number.into(), 0, 0], i32::MAX as usize)?, self.family, unit)
-    }
-
     pub fn fd(&self) -> Fd {
         Fd(self.number)
     }

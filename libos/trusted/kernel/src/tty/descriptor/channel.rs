@@ -1,9 +1,9 @@
 //! One read or write of a host descriptor: through the rings wherever they do as Linux's own calls would, and otherwise
 //! by a host call. Each gives `EAGAIN` if it would have to wait for the other end, and cannot or may not.
 
-use linux_raw_sys::net::MSG_DONTWAIT;
 use occlum_abi::call::Call;
 use occlum_abi::descriptor::{CURRENT_OFFSET, Transport};
+use occlum_abi::ring::Submission;
 use occlum_platform::host;
 
 use crate::hostio::{self, Buffer, Completion, Fd, Op};
@@ -17,10 +17,6 @@ pub struct Channel {
 /// Who waits for the other end, if anyone does.
 type Waiter<'a> = Option<&'a Task>;
 
-fn socket_flags(waiter: Waiter) -> u32 {
-    if waiter.is_some() { 0 } else { MSG_DONTWAIT }
-}
-
 impl Channel {
     pub fn read(&self, waiter: Waiter, length: usize, offset: Option<u64>) -> Result<Vec<u8>> {
         let offset = offset.unwrap_or(CURRENT_OFFSET);
@@ -32,11 +28,11 @@ impl Channel {
             return Ok(bytes);
         };
         if let Transport::Socket(_) = self.transport {
-            let done = self.run(waiter, || Op::Recv { fd, max: length, flags: socket_flags(waiter) });
+            let done = self.run(waiter, Op::Recv { fd, max: length, flags: self.flags(waiter) });
             return done.map(|(_, bytes)| bytes);
         }
         let data = Buffer::new(length)?;
-        let read = || Op::Read { fd, data: data.clone(), range: 0..length, offset, background: false };
+        let read = Op::Read { fd, data: data.clone(), range: 0..length, offset, flags: self.flags(waiter) };
         let mut bytes = vec![0; self.run(waiter, read)?.0];
         data.get(0, &mut bytes);
         Ok(bytes)
@@ -50,31 +46,28 @@ impl Channel {
             return Ok(host::call(Call::Write, [self.number, length as u64, offset, 0], length as u64)? as usize);
         };
         let data = Buffer::from_bytes(bytes)?;
-        let write = || match self.transport {
-            Transport::Socket(_) => Op::Send { fd, data: data.clone(), range: 0..length, flags: socket_flags(waiter) },
-            _ => Op::Write { fd, data: data.clone(), range: 0..length, offset, background: false },
+        let write = match self.transport {
+            Transport::Socket(_) => Op::Send { fd, data, range: 0..length, flags: self.flags(waiter) },
+            _ => Op::Write { fd, data, range: 0..length, offset, flags: self.flags(waiter) },
         };
         self.run(waiter, write).map(|(count, _)| count)
     }
 
-    /// Gives the count, and what a socket has received.
-    fn run(&self, waiter: Waiter, op: impl Fn() -> Op) -> Result<(usize, Vec<u8>)> {
-        loop {
-            let pending = hostio::start(op());
-            let Completion { result, data, .. } = match (self.transport, waiter) {
-                (Transport::Pipe(_) | Transport::Socket(_), Some(task)) => {
-                    pending.wait_interruptibly(task, Deadline::NEVER)?
-                }
-                // `RWF_NOWAIT` is refused for a terminal, and for a pipe that was opened by name.
-                (Transport::Pipe(_) | Transport::Terminal(_), _) => pending.try_once(),
-                _ => pending.wait(),
-            };
-            match result {
-                // The host's thread had a tick, or its terminal has stopped it for being in the background. Unlike a
-                // system call, an operation is not restarted afterwards.
-                Err(Error { errno: EINTR, .. }) => {}
-                result => return Ok((result?, data)),
-            }
+    /// No transfer waits on a terminal, since job control acts only when one is tried.
+    fn flags(&self, waiter: Waiter) -> u32 {
+        match (self.transport, waiter) {
+            (Transport::Pipe(_) | Transport::Socket(_), Some(_)) => 0,
+            _ => Submission::ONCE,
         }
+    }
+
+    /// Gives the count, and what a socket has received.
+    fn run(&self, waiter: Waiter, op: Op) -> Result<(usize, Vec<u8>)> {
+        let pending = hostio::start(op);
+        let Completion { result, data, .. } = match waiter.filter(|_| self.flags(waiter) == 0) {
+            Some(task) => pending.wait_interruptibly(task, Deadline::NEVER)?,
+            None => pending.wait(),
+        };
+        Ok((result?, data))
     }
 }

@@ -9,7 +9,7 @@ use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
 use crate::vfs::{Events, Queues};
 
-/// For a descriptor that the host cannot poll. io_uring also ends every poll of a socket that its peer has shut down.
+/// For a descriptor that the host cannot poll.
 const LOOK_AGAIN_AFTER: u64 = SECOND / 100;
 
 /// Operations in flight keep it alive. When the last user drops it, the host's descriptor is closed.

@@ -9,14 +9,14 @@ use linux_raw_sys::net::{MSG_DONTWAIT, SHUT_WR};
 use super::send::MAX_BEHIND;
 use super::{Endpoint, Phase, State};
 use crate::hostio::{self, Buffer, Completion, Op, Ticket};
-use crate::net::inet::host::{self, HostSocket};
+use crate::net::inet::host;
 use crate::net::inet::linger::Linger;
 use crate::prelude::*;
 use crate::sched::{Observer, Timer};
 use crate::time::SECOND;
 use crate::vfs::Events;
 
-/// How soon a send is tried again if there was no shared memory for it, or no descriptor to wait with.
+/// How soon a send is tried again if there was no shared memory for it, or the host could not wait for room.
 const RETRY_TIME: u64 = SECOND / 100;
 
 #[derive(Default)]
@@ -26,8 +26,6 @@ pub struct Transmission {
     retry: Option<Timer>,
     /// The host's buffer is full.
     pub is_stalled: bool,
-    /// What is polled instead of the socket, once the peer has shut its side down.
-    watch: Option<Arc<HostSocket>>,
     resets_on_close: bool,
     /// Held from the socket's closing until the outbox is empty.
     linger: Option<Linger>,
@@ -43,7 +41,7 @@ impl Transmission {
 
     pub fn abandon(&mut self) {
         self.in_flight.take().into_iter().for_each(hostio::cancel);
-        (self.retry, self.watch, self.linger) = Default::default();
+        (self.retry, self.linger) = Default::default();
     }
 }
 
@@ -75,10 +73,8 @@ impl Endpoint {
         }
         let endpoint = self.clone();
         if outbox.host.is_stalled {
-            let watch = outbox.host.watch.clone();
-            let (fd, events) = watch.as_ref().map_or((socket.fd(), Events::OUT), |watch| (watch.fd(), Events::IN));
-            let op = Op::Poll { fd, events: events.bits() };
-            outbox.host.in_flight = Some(host::submit(op, move |done| endpoint.polled(watch, &done)));
+            let op = Op::Poll { fd: socket.fd(), events: Events::OUT.bits() };
+            outbox.host.in_flight = Some(host::submit(op, move |done| endpoint.polled(&done)));
         } else if outbox.has_bytes_due() {
             let length = outbox.len().min(MAX_BEHIND);
             let Ok(data) = Buffer::new(length) else { return self.retry_later(&mut outbox.host) };
@@ -89,7 +85,7 @@ impl Endpoint {
             let op = Op::Send { fd: socket.fd(), data, range: 0..length, flags: MSG_DONTWAIT };
             outbox.host.in_flight = Some(host::submit(op, move |done| endpoint.sent(length, &done)));
         } else if outbox.bytes.is_empty() {
-            (outbox.host.watch, outbox.host.linger) = (None, None);
+            outbox.host.linger = None;
             if outbox.is_shut && !core::mem::replace(&mut outbox.has_finished, true) {
                 // It fails only if the connection has ended already.
                 host::submit(Op::Shutdown { fd: socket.fd(), how: SHUT_WR }, move |_| drop(endpoint));
@@ -101,16 +97,12 @@ impl Endpoint {
         transmission.retry = Some(Timer::start(Deadline::after(RETRY_TIME), Arc::new(Retry(self.clone()))));
     }
 
-    fn polled(self: &Arc<Self>, watch: Option<Arc<HostSocket>>, done: &Completion) {
+    fn polled(self: &Arc<Self>, done: &Completion) {
         self.change(|state| {
             let transmission = &mut state.outbox.host;
             transmission.in_flight = None;
-            match done.result.map(|events| Events::from_bits_truncate(events as u32)) {
+            match done.result {
                 _ if !matches!(state.phase, Phase::Connected) => {}
-                Ok(Events::RDHUP) if watch.is_none() => match self.host().watch_for_room(&self.common.owner) {
-                    Ok(watch) => transmission.watch = Some(watch),
-                    Err(_) => self.retry_later(transmission),
-                },
                 Ok(_) => transmission.is_stalled = false,
                 Err(Error { errno: Errno(occlum_ring::ECANCELED), .. }) => {}
                 Err(_) => self.retry_later(transmission),

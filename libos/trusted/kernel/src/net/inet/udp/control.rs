@@ -3,6 +3,7 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use linux_raw_sys::net as linux;
+use occlum_abi::ring::envelope::MAX_CONTROL;
 
 use crate::net::control::{self, Message};
 use crate::net::inet::Common;
@@ -11,9 +12,6 @@ use crate::net::interfaces::INDEX;
 use crate::net::options::{bytes_of, parse};
 use crate::prelude::*;
 use crate::time::{self, Timespec, Timeval};
-
-/// Room for one of each kind.
-pub const MAX_LENGTH: usize = 256;
 
 /// The sizes of `in_pktinfo`, `in6_pktinfo`, and `timeval` or `timespec`.
 const IP_INFO: usize = 12;
@@ -39,7 +37,7 @@ pub fn for_host(messages: &[Message]) -> Result<Vec<u8>> {
     for message in messages.iter().filter(|message| [IP, IPV6].contains(&message.level)) {
         bytes.extend(control::encode(message.level, message.kind, &message.body));
         bytes.resize(bytes.len().next_multiple_of(8), 0);
-        if !is_allowed(message) || bytes.len() > MAX_LENGTH {
+        if !is_allowed(message) || bytes.len() > MAX_CONTROL {
             return Err(EINVAL.because("UDP has no such control message, or not so many"));
         }
     }

@@ -1,5 +1,4 @@
 //! Receiving datagrams. Those from the host come in rounds: several receives that do not wait, and one that does.
-//! io_uring would wake every waiting receive for each datagram, and hand the losers to threads of its own in the end.
 
 use core::net::SocketAddr;
 
@@ -16,7 +15,6 @@ use crate::prelude::*;
 use crate::vfs::expect_whole;
 
 const MAX_ROUND: usize = 32;
-const MAX_SIZE: usize = 64 << 10;
 /// The most memory that reading ahead takes, and what each datagram takes beside its bytes.
 const MAX_AHEAD: usize = 256 << 10;
 pub const OVERHEAD: usize = 512;
@@ -51,7 +49,7 @@ impl Endpoint {
         let Some(host) = self.common.bound_host() else { return };
         let receive = |waits: bool| {
             let (endpoint, flags) = (self.clone(), if waits { 0 } else { MSG_DONTWAIT });
-            let op = Op::RecvMsg { fd: host.fd(), max: MAX_SIZE, max_control: control::MAX_LENGTH, flags };
+            let op = Op::RecvMsg { fd: host.fd(), flags };
             host::submit(op, move |done| endpoint.received(waits, done))
         };
         // A socket whose datagrams come one by one only now and then looks whether they have begun to pile up.

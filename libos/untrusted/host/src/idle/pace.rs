@@ -2,7 +2,7 @@
 //!
 //! A client that has been sent a reply tends to send its next request soon. So the virtual CPU waits, briefly, for
 //! requests from a little over half of the connections that have lately brought one. The rest keep the clients busy
-//! while the server works. With one client the first request ends the wait. Connections need not be independent, since
+//! while the server works. With few clients the first request ends the wait. Connections need not be independent, since
 //! one client may use several in turn, so the batch grows only while it fills in time.
 
 use std::collections::BTreeSet;
@@ -10,8 +10,10 @@ use std::sync::{Mutex, MutexGuard};
 
 use occlum_abi::ring::{COMPLETIONS, Opcode, Submission};
 
-use super::RingMemory;
+use crate::ring::RingMemory;
 
+/// With fewer connections, server and client would take turns instead of working at once.
+const MIN_CONNECTIONS: u32 = 16;
 /// The most requests to wait for.
 const MAX_BATCH: u32 = 48;
 /// A larger send is part of a stream, whose sender is waiting for the completion.
@@ -64,14 +66,14 @@ impl Pace {
         }
         let mut has_replies = false;
         for Submission { opcode, fd, length, .. } in submissions {
-            has_replies |= opcode == Opcode::Send && length <= MAX_REPLY;
+            has_replies |= matches!(opcode, Opcode::Send | Opcode::SendMsg) && length <= MAX_REPLY;
             // The enclave submits a receive whenever the last has brought something.
             if opcode == Opcode::Recv && state.connections.len() < 2 * MAX_BATCH as usize {
                 state.connections.insert(fd);
             }
         }
         let connections = state.connections.len().max(state.earlier_connections) as u32;
-        let requests = (connections * 5 / 8).min(state.trusted).max(1);
+        let requests = if connections < MIN_CONNECTIONS { 1 } else { (connections * 5 / 8).min(state.trusted).max(1) };
         has_replies.then_some(Batch { requests, time: u64::from(requests) * TIME_PER_REQUEST })
     }
 
@@ -107,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_batch_leaves_the_clients_some_work() {
-        assert_eq!([1, 8, 50, 10_000].map(|count| settled_batch(count, count)), [1, 5, 31, MAX_BATCH]);
+        assert_eq!([1, 8, 50, 10_000].map(|count| settled_batch(count, count)), [1, 1, 31, MAX_BATCH]);
     }
 
     #[test]
