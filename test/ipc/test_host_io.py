@@ -3,12 +3,11 @@
 import os
 import re
 import subprocess
-import time
 from dataclasses import replace
 
 import pytest
 from support import run
-from support.host_process import times_run
+from support.host_process import falls_asleep
 
 # Runs a command as a container does: io_uring_setup fails.
 WITHOUT_IO_URING = """
@@ -100,11 +99,4 @@ def test_an_unknown_path_is_refused(libos):
 def test_an_idle_instance_uses_no_cpu(libos, io_path, action):
     with libos.start(action) as process:
         process.stderr.readline()
-        for _ in range(10):
-            time.sleep(0.1)
-            before = times_run(process.pid)
-            time.sleep(0.5)
-            if times_run(process.pid) == before:
-                break
-        else:
-            pytest.fail("some thread ran in each half second")
+        assert falls_asleep(process.pid)

@@ -29,9 +29,9 @@ def download(names: Iterable[str]) -> dict[str, Path]:
     return {unquote(file.name).split("_")[0]: file for file in files}
 
 
-def unpack(names: Iterable[str], root: Path) -> None:
+def unpack(names: Iterable[str], root: Path, without: Iterable[str] = ()) -> None:
     """Puts the packages and their dependencies under `root`, without their documentation."""
     leave_out = [f"--exclude=./usr/share/{name}" for name in ("doc", "man", "info", "locale")]
     script = 'file=$1; shift; dpkg-deb --fsys-tarfile "$file" | tar -x --no-same-owner --keep-directory-symlink "$@"'
-    for file in download(names).values():
+    for file in (file for name, file in download(names).items() if name not in without):
         run("bash", "-o", "pipefail", "-c", script, "-", file, *leave_out, cwd=root, timeout=TIMEOUT).check()

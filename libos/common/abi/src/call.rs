@@ -17,12 +17,13 @@ pub enum Call {
     /// `()`: returns the monotonic time, for an enclave that cannot read the time-stamp counter.
     Clock,
 
-    /// `()`: makes the [rings](crate::ring), puts their encoded `Layout` in the buffer, and returns its length.
+    /// `()`: puts the encoded `Layout` of the [rings](crate::ring) in the buffer, and returns its length.
     OpenRings,
     /// `(is_busy)`: starts the operations in the rings, and posts the completions that need no waiting. A virtual CPU
     /// that goes on to compute says so, and the host then sees to it that the next arrival is noticed.
     Submit,
-    /// `(deadline)`: does as `Submit`, then sleeps until that monotonic time, a `Wake`, an event or a completion.
+    /// `(deadline, lets_frames_gather)`: does as `Submit`, then sleeps until that monotonic time, a `Wake`, an event,
+    /// a completion or, unless they are to gather, a frame of AF_XDP.
     Idle,
     /// `(cpu)`: ends that virtual CPU's `Idle`, or its next one.
     Wake,
@@ -68,6 +69,8 @@ pub enum Call {
     HostFs,
     /// `(request, ...)`: serves a [request](crate::socket::Request) on a TCP or UDP socket.
     Socket,
+    /// `(request, ...)`: serves a [request](crate::xdp::Request) about AF_XDP.
+    Xdp,
 
     /// `(step, length)`: takes a [step](crate::attestation::Step) towards a quote or the owner's key.
     Attest,

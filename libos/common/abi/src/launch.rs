@@ -25,8 +25,8 @@ pub struct Launch {
     pub resolv_conf: Vec<u8>,
     /// Print every system call to the host's standard error.
     pub trace: bool,
-    /// At the end, print the ports at which the run has used the host's loopback.
-    pub reports_loopback: bool,
+    /// At the end, print the ports at which the run has used the host's loopback, and what AF_XDP has carried.
+    pub reports_network: bool,
     /// What the host has at the other end of `DebugSend`.
     pub debugger: Option<crate::debug::Debugger>,
     /// The key that the configuration names.

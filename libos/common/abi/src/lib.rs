@@ -21,6 +21,7 @@ pub mod sgx;
 pub mod shared;
 pub mod socket;
 pub mod translation;
+pub mod xdp;
 
 use alloc::vec::Vec;
 

@@ -29,8 +29,9 @@ pub fn main() -> ! {
 pub(crate) struct HostEvents;
 
 impl EventSource for HostEvents {
-    fn poll(&self) {
+    fn poll(&self, is_computing: bool) {
         hostio::reap();
+        hostio::xdp::take(if is_computing { u32::MAX } else { hostio::xdp::BATCH });
         hostio::keep_moving();
         match host::take_events().hint() {
             0 => {}
@@ -43,7 +44,7 @@ impl EventSource for HostEvents {
     }
 
     fn wants_exit(&self) -> bool {
-        hostio::has_news_for_host()
+        hostio::has_news_for_host() || hostio::xdp::is_one_way()
     }
 
     fn is_worth_staying(&self) -> bool {
@@ -125,8 +126,9 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
         program => command::service::serve(config, program)?,
     });
     net::finish_sending();
-    if launch.reports_loopback {
+    if launch.reports_network {
         report_loopback();
+        net::report_xdp();
     }
     Ok(outcome)
 }

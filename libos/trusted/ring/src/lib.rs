@@ -16,6 +16,7 @@ extern crate alloc;
 mod gauge;
 mod index;
 mod requests;
+pub mod xsk;
 
 use alloc::collections::VecDeque;
 

@@ -5,7 +5,7 @@ mod model;
 use std::collections::HashSet;
 
 use model::host::{HOST, Host, LAYOUT, Region};
-use model::{World, choices};
+use model::{World, choices, xsk};
 use occlum_abi::ring::Layout;
 use occlum_ring::{Lengths, Ring};
 
@@ -103,4 +103,49 @@ fn a_layout_must_fit_its_memory() {
     for (index, change) in changes.into_iter().enumerate() {
         assert!(!is_accepted(change, 2), "change {index}");
     }
+}
+
+/// The same search for one direction of AF_XDP, while at most `lent` frames go to the host.
+fn search_xsk(is_hostile: bool, receives: bool, length: u32, frames: u32, lent: u32) -> HashSet<&'static str> {
+    let first = xsk::World::new(is_hostile, receives, length, frames, START);
+    let (mut seen, mut frontier, mut reasons) = (HashSet::from([first.clone()]), vec![first], HashSet::new());
+    while let Some(world) = frontier.pop() {
+        choices::for_all(|| {
+            let mut next = world.clone();
+            match next.step() {
+                Err(violation) => drop(reasons.insert(violation.0)),
+                Ok(()) if next.host.given.wrapping_sub(START) > lent => {}
+                Ok(()) => frontier.extend(seen.insert(next.clone()).then_some(next)),
+            }
+        });
+        if !is_hostile {
+            world.check_that_no_frame_is_lost();
+        }
+    }
+    println!("hostile: {is_hostile}, receives: {receives}, length {length}, {frames} frames: {} states", seen.len());
+    assert!(seen.len() > lent as usize);
+    reasons
+}
+
+#[test]
+fn no_host_breaks_small_rings_of_af_xdp() {
+    for (receives, length, frames) in [true, false].map(|it| [(it, 1, 1), (it, 1, 2), (it, 2, 2), (it, 2, 3)]).concat()
+    {
+        let reasons = search_xsk(true, receives, length, frames, 7);
+        assert_eq!(reasons.len(), 4, "both indices, a frame and its bounds are each refused somewhere: {reasons:?}");
+        assert_eq!(search_xsk(false, receives, length, frames, 7), HashSet::new());
+    }
+}
+
+#[test]
+fn long_seeded_runs_of_af_xdp() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut bytes = [0; 2000];
+    let given: u32 = (0..200)
+        .map(|_| {
+            random.fill(&mut bytes);
+            xsk::play(&bytes)
+        })
+        .sum();
+    assert!(given > 10_000, "the runs get somewhere: {given}");
 }

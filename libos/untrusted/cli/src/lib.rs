@@ -120,6 +120,7 @@ Examples:
   occlum run --service                 # the same, and it accepts `occlum exec`
   occlum run --trace /bin/hello 2> trace.txt
   occlum run --crash-report /bin/app
+  occlum run --xdp eth0 /bin/dns-server
   occlum run /bin/bzip2 < data > data.bz2
   occlum run --image-key ~/app.key /bin/sh")]
     Run(run::Options),

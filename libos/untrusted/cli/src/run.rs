@@ -12,7 +12,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, anyhow, bail};
 use occlum_abi::{Config, Launch, MAX_RESOLV_CONF, MountKind, Outcome, StartError};
 use occlum_host::service::Service;
-use occlum_host::{Finished, Run, SimulatedCpu};
+use occlum_host::{Finished, Run, SimulatedCpu, xdp};
 
 use crate::built::Built;
 use crate::debug::Wanted;
@@ -46,6 +46,10 @@ pub struct EnclaveOptions {
     #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
     volume_root: Option<Digest>,
 
+    /// Move UDP over this interface through AF_XDP, past the host's network stack and its firewall
+    #[arg(long, value_name = "IFACE[:QUEUES]")]
+    xdp: Option<xdp::Wish>,
+
     /// Print every system call to standard error; a production enclave refuses
     #[arg(long)]
     trace: bool,
@@ -53,7 +57,7 @@ pub struct EnclaveOptions {
 
 impl EnclaveOptions {
     pub fn asks_for_more_than_a_key(&self) -> bool {
-        self.await_key.is_some() || self.volume_root.is_some() || self.trace
+        self.await_key.is_some() || self.volume_root.is_some() || self.xdp.is_some() || self.trace
     }
 }
 
@@ -115,7 +119,7 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
     run.launch.overrides = overrides;
     run.launch.args = to_bytes(&command);
     run.launch.env = untrusted_env(&run.config.untrusted_env);
-    run.launch.reports_loopback = options.stats;
+    run.launch.reports_network = options.stats;
     run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
     let debugger = debugger.map(Wanted::start).transpose()?;
     let finished = host(run).context("cannot run the enclave")?;
@@ -162,6 +166,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         state_dir: instance.state_directory().to_owned(),
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
+        xdp: options.xdp.clone(),
     })
 }
 
@@ -243,6 +248,9 @@ fn print_stats(finished: &Finished, debuggable: bool) {
         eprintln!("occlum:   {cause}: {count}");
     }
     eprintln!("occlum: host I/O: {}", finished.io_path);
+    if let Some(xdp) = &finished.xdp {
+        eprintln!("occlum: AF_XDP on {xdp}");
+    }
     if debuggable {
         eprintln!("occlum: peak memory: {} KiB", finished.report.peak_memory >> 10);
     }

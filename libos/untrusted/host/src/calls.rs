@@ -39,7 +39,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
             return Ok(encoded.len() as u64);
         }
         Call::Submit => crate::idle::submit(machine, running.index, a != 0),
-        Call::Idle => running.idle(a),
+        Call::Idle => running.idle(a, b != 0),
         Call::Wake => cpu()?.wake(),
         Call::Interrupt => cpu()?.interrupt(),
 
@@ -67,6 +67,7 @@ pub fn serve(running: &Running, call: Call, [a, b, c, d]: [u64; 4]) -> io::Resul
         Call::DebugReceive => return crate::debug::receive(a != 0, buffer),
         Call::HostFs => return machine.mounts.serve(a, b, buffer),
         Call::Socket => return crate::socket::serve(machine, [a, b, c, d], buffer),
+        Call::Xdp => return machine.xdp.as_ref().ok_or_else(invalid)?.serve(&machine.grants, [a, b], buffer),
 
         Call::Describe
         | Call::Read

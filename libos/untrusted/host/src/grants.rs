@@ -26,12 +26,19 @@ pub enum Kind {
 pub struct Grant {
     fd: RawFd,
     pub kind: Kind,
+    /// It is dropped before the number is free again.
+    attachment: Mutex<Option<Box<dyn Send>>>,
     _owner: Box<dyn Send + Sync>,
 }
 
 impl Grant {
     pub fn raw(&self) -> RawFd {
         self.fd
+    }
+
+    /// Keeps a value for as long as the descriptor is open, in place of any earlier one.
+    pub fn attach(&self, value: impl Send + 'static) {
+        *self.attachment.lock().expect("a panic ends the process") = Some(Box::new(value));
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -55,7 +62,7 @@ impl Grants {
 
     /// The same for a descriptor that stays open as long as `owner` lives.
     pub fn lend(&self, fd: RawFd, kind: Kind, owner: impl Send + Sync + 'static) -> u64 {
-        self.table().insert(fd, Arc::new(Grant { fd, kind, _owner: Box::new(owner) }));
+        self.table().insert(fd, Arc::new(Grant { fd, kind, attachment: Mutex::default(), _owner: Box::new(owner) }));
         fd as u64
     }
 

@@ -26,6 +26,7 @@ pub mod sim;
 mod socket;
 mod tick;
 mod vcpu;
+pub mod xdp;
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -67,6 +68,7 @@ pub struct Run {
     /// The key files that the build or this run was given, which no host mount may show.
     pub key_files: Vec<PathBuf>,
     pub simulated_cpu: SimulatedCpu,
+    pub xdp: Option<xdp::Wish>,
 }
 
 /// How a run ended.
@@ -75,6 +77,8 @@ pub struct Finished {
     /// How often a virtual CPU left the enclave, by cause. Causes that never occurred are left out.
     pub exits: Vec<(String, u64)>,
     pub io_path: ring::IoPath,
+    /// The interface, its queues and their mode.
+    pub xdp: Option<String>,
 }
 
 /// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should
@@ -99,6 +103,7 @@ pub fn run_on(
     // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
     let elf = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
     let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.state_dir, &run.key_files)?;
+    let xdp = run.xdp.as_ref().map(xdp::Xdp::open).transpose()?;
     let backend = start(&run, &Blueprint::new(&elf, &run.config)?)?;
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
@@ -120,6 +125,7 @@ pub fn run_on(
         server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config, &run.launch)),
         grants,
         broker,
+        xdp,
         idling: idle::Idling::new(io_path.has_thread)?,
         finished,
     }));
@@ -150,7 +156,7 @@ pub fn run_on(
     let report: Report = report.recv().expect("the machine holds the sender");
     machine.server.iter().for_each(|server| server.finish(machine, &report.outcome));
     machine.io.finish();
-    Ok(Finished { report, exits: machine.exits(), io_path })
+    Ok(Finished { report, exits: machine.exits(), io_path, xdp: machine.xdp.as_ref().map(ToString::to_string) })
 }
 
 fn usable_cpus() -> u32 {

@@ -21,6 +21,7 @@ use crate::ring::Broker;
 use crate::service::Server;
 use crate::shared::Shared;
 use crate::vcpu::VirtualCpu;
+use crate::xdp::Xdp;
 
 pub struct Machine {
     pub backend: &'static dyn Backend,
@@ -41,6 +42,7 @@ pub struct Machine {
     pub grants: Arc<Grants>,
     pub broker: Broker,
     pub idling: Idling,
+    pub xdp: Option<Xdp>,
     pub finished: Sender<Report>,
 }
 
@@ -60,27 +62,31 @@ impl Machine {
 
     /// Whether the enclave has left the host anything to do.
     pub fn has_submissions(&self) -> bool {
-        self.broker.memory.untaken() > 0
+        self.broker.memory.untaken() > 0 || self.has_unsent_frames()
+    }
+
+    pub fn has_unsent_frames(&self) -> bool {
+        self.xdp.as_ref().is_some_and(Xdp::needs_kick)
+    }
+
+    /// How many frames wait for the enclave.
+    pub fn frames(&self) -> u32 {
+        self.xdp.as_ref().map_or(0, |xdp| xdp.incoming().1)
     }
 
     /// Whether the host has left the enclave anything to take.
     pub fn has_news(&self) -> bool {
-        self.broker.memory.unreaped() > 0
+        self.broker.memory.unreaped() > 0 || self.frames() > 0
     }
 
     /// A number that changes whenever the enclave takes news.
     pub fn progress(&self) -> u32 {
-        self.broker.memory.reaped()
+        self.broker.memory.reaped().wrapping_add(self.xdp.as_ref().map_or(0, |xdp| xdp.incoming().0))
     }
 
-    /// One of these is readable when there is news to be had.
-    pub fn news_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.broker.fds()
-    }
-
-    /// The same, without the files.
-    pub fn arrival_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.broker.fds().take(1)
+    /// One of these is readable while frames wait.
+    pub fn frame_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.xdp.iter().flat_map(Xdp::fds)
     }
 
     /// Ends the run. The first report stands.

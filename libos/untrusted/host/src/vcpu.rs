@@ -153,7 +153,7 @@ impl Running {
         }
     }
 
-    pub fn idle(&self, deadline: u64) {
-        idle::sleep(self.machine, self.index, &self.ticker, deadline);
+    pub fn idle(&self, deadline: u64, lets_frames_gather: bool) {
+        idle::sleep(self.machine, self.index, &self.ticker, deadline, lets_frames_gather);
     }
 }

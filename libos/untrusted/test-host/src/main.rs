@@ -9,6 +9,7 @@ mod meddler;
 mod orders;
 mod rings;
 mod stand_in;
+mod xdp;
 
 use std::process::ExitCode;
 use std::{env, io};
@@ -28,6 +29,7 @@ fn host(run: Run) -> io::Result<Finished> {
         ("launch", tactic) => launch::run(run, tactic),
         ("orders", tactic) => orders::run(run, tactic),
         ("rings", lie) => rings::run(run, lie),
+        ("xdp", lie) => xdp::run(run, lie),
         _ => Err(unknown(&name)),
     }
 }

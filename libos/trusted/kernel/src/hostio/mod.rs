@@ -5,9 +5,11 @@
 //! Operations in flight are not ordered, so a descriptor may be closed only once its others have completed.
 
 mod buffer;
+mod memory;
 mod op;
 mod pending;
 mod rings;
+pub mod xdp;
 
 pub use buffer::Buffer;
 pub use op::{Completion, Fd, Op};

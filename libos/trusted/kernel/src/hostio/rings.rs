@@ -1,50 +1,26 @@
 //! The one set of rings that all virtual CPUs share, and when it is worth an exit to have the host look at them.
 
-use alloc::format;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use occlum_abi::PAGE;
 use occlum_abi::call::Call;
 use occlum_abi::ring::{COMPLETIONS, Layout, MAX_LAYOUT, SUBMISSION_SIZE, SUBMISSIONS};
-use occlum_abi::{Outcome, PAGE};
-use occlum_platform::area::Area;
 use occlum_platform::clock;
 use occlum_platform::host::{self, HostError};
-use occlum_ring::{Completed, Gauge, KernelGauge, Lengths, Memory, Ring, Token, Violation};
+use occlum_ring::{Completed, Gauge, KernelGauge, Lengths, Ring, Token, Violation};
 use spin::Once;
 
+use super::memory::{HostMemory, stop};
 use super::op::Held;
-use super::{Completion, Op};
+use super::{Completion, Op, xdp};
 use crate::base::*;
-use crate::{instance, sched};
+use crate::sched;
 
 /// Nanoseconds for which operations gather while their virtual CPU has other work.
 const BATCH_TIME: u64 = 2_000_000;
 /// Nanoseconds after which a virtual CPU gives up on the host's thread, and makes an exit.
 const PATIENCE: u64 = 200_000;
-
-#[derive(Clone)]
-struct HostMemory(Area);
-
-impl Memory for HostMemory {
-    fn size(&self) -> u64 {
-        self.0.size()
-    }
-
-    #[inline]
-    fn load(&self, offset: u64) -> u64 {
-        // The ring checks every word that it reads.
-        self.0.load(offset).hint()
-    }
-
-    fn store(&self, offset: u64, value: u64) {
-        self.0.store(offset, value);
-    }
-
-    fn flip(&self, offset: u64, bits: u64) {
-        self.0.flip(offset, bits);
-    }
-}
 
 type Callback = Box<dyn FnOnce(Completion) + Send>;
 
@@ -72,11 +48,6 @@ static LISTENERS: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(Option<Token>);
 
-/// The volume keeps its last commit, as after a crash.
-fn stop<T>(Violation(what): Violation) -> T {
-    instance::finish(Outcome::Failed(format!("the host broke the rules of the I/O rings: {what}")))
-}
-
 fn read_layout() -> Option<Layout> {
     let mut bytes = [0; MAX_LAYOUT];
     let length = host::call(Call::OpenRings, [0; 4], MAX_LAYOUT as u64).ok()? as usize;
@@ -86,15 +57,20 @@ fn read_layout() -> Option<Layout> {
 
 fn open() -> core::result::Result<Rings, Violation> {
     let layout = read_layout().ok_or(Violation("their description is malformed"))?;
-    let area = |address, size| {
-        Area::new(address, size).map(HostMemory).ok_or(Violation("their memory is unaligned, or inside the enclave"))
-    };
+    let area = HostMemory::new;
     let control = area(layout.control, layout.control_size.into())?;
     let submissions = area(layout.submissions, u64::from(SUBMISSIONS) * SUBMISSION_SIZE)?;
     let kernel = layout.kernel.map(|view| KernelGauge::new(&view, area(view.address, PAGE)?)).transpose()?;
     let lengths = Lengths { submissions: SUBMISSIONS, completions: COMPLETIONS };
     let ring = Ring::new(&layout, [control, submissions], lengths, 0)?;
     Ok(Rings { gauge: ring.gauge(), ring: SpinLock::new(ring), kernel })
+}
+
+/// For frames that have been put into a ring of AF_XDP's.
+pub(super) fn announce_frames() {
+    if !is_polled() {
+        want_exit();
+    }
 }
 
 fn want_exit() {
@@ -105,7 +81,7 @@ fn want_exit() {
 
 impl Rings {
     /// Hands everything that is queued to the host, with `last` as the last exit.
-    fn hand_over(&self, last: Call, argument: u64) {
+    fn hand_over(&self, last: Call, arguments: [u64; 2]) {
         loop {
             let mut ring = self.ring.lock();
             WANTED_SINCE.store(0, Relaxed);
@@ -113,10 +89,10 @@ impl Rings {
             ring.publish().unwrap_or_else(stop);
             let is_last = !ring.has_backlog();
             drop(ring);
-            let (call, argument) = if is_last { (last, argument) } else { (Call::Submit, 0) };
-            if (call, argument) != (Call::Submit, 0) || !self.is_taken_without_exit() {
+            let (call, [first, second]) = if is_last { (last, arguments) } else { (Call::Submit, [0; 2]) };
+            if (call, first) != (Call::Submit, 0) || !self.is_taken_without_exit() {
                 // If the host does nothing, the operations only wait.
-                let _ = host::call(call, [argument, 0, 0, 0], 0);
+                let _ = host::call(call, [first, second, 0, 0], 0);
             }
             if is_last {
                 return;
@@ -124,11 +100,15 @@ impl Rings {
         }
     }
 
+    fn has_untaken(&self) -> bool {
+        self.gauge.has_untaken() || xdp::has_unsent()
+    }
+
     /// Waits for the host's thread, if it is awake, to try all that is published.
     fn is_taken_without_exit(&self) -> bool {
         let mut start = None;
         while self.gauge.is_polled() {
-            if !self.gauge.has_untaken() {
+            if !self.has_untaken() {
                 return true;
             }
             let now = clock::rough();
@@ -243,7 +223,7 @@ pub fn reap() {
 /// Hands everything to the host now, and runs the callbacks that are then due. The caller holds no spin lock.
 pub fn flush() {
     if let Some(rings) = RINGS.get() {
-        rings.hand_over(Call::Submit, 0);
+        rings.hand_over(Call::Submit, [0; 2]);
         let _reaper = REAPER.lock();
         rings.run_callbacks();
     }
@@ -253,7 +233,7 @@ pub fn flush() {
 pub fn flush_sends() {
     // A connection has one send in flight and one behind it, and each completion must be seen.
     for _ in 0..3 {
-        if SENDS.load(Relaxed) > 0 {
+        if SENDS.load(Relaxed) > 0 || xdp::has_unsent() {
             reap();
             flush_if_queued();
         }
@@ -261,7 +241,7 @@ pub fn flush_sends() {
 }
 
 pub(super) fn flush_if_queued() {
-    if has_news_for_host() || RINGS.get().is_some_and(|rings| rings.gauge.has_untaken()) {
+    if has_news_for_host() || RINGS.get().is_some_and(Rings::has_untaken) {
         flush();
     }
 }
@@ -279,6 +259,7 @@ pub fn keep_moving() {
     if LISTENERS.load(Relaxed) == 0 {
         reap();
     }
+    xdp::keep_moving();
     match WANTED_SINCE.load(Relaxed) {
         0 if rings.holds_back() => want_exit(),
         0 => {}
@@ -301,21 +282,22 @@ pub fn is_polled() -> bool {
 /// next arrival. The host's thread does that unasked.
 pub fn leave_to_host() {
     if let Some(rings) = RINGS.get() {
-        rings.hand_over(Call::Submit, (!rings.gauge.is_polled()).into());
+        rings.hand_over(Call::Submit, [(!rings.gauge.is_polled()).into(), 0]);
         reap();
     }
 }
 
 /// Hands everything to the host, and sleeps there until `deadline`, a wake-up or a completion.
 pub fn idle(deadline: u64) {
+    let arguments = xdp::end_of_pause().map_or([deadline, 0], |end| [deadline.min(end), 1]);
     match RINGS.get() {
         Some(_) if HAS_REFUSED.load(SeqCst) => {}
         Some(rings) if LEFT_FOR_IDLE.load(Relaxed) => {
             LISTENERS.fetch_add(1, Relaxed);
-            rings.hand_over(Call::Idle, deadline);
+            rings.hand_over(Call::Idle, arguments);
             LISTENERS.fetch_sub(1, Relaxed);
         }
-        Some(rings) => rings.hand_over(Call::Idle, deadline),
+        Some(rings) => rings.hand_over(Call::Idle, arguments),
         // If the host returns early, the caller only comes back.
         None => drop(host::call(Call::Idle, [deadline, 0, 0, 0], 0)),
     }

@@ -11,7 +11,7 @@ pub mod syscalls;
 mod unix;
 
 use control::Ancillary;
-pub use inet::{EPHEMERAL, FIRST_UNPRIVILEGED, MTU, configure, finish_sending, host_loopback_used, hurry};
+pub use inet::{EPHEMERAL, FIRST_UNPRIVILEGED, MTU, configure, finish_sending, host_loopback_used, hurry, report_xdp};
 use linux_raw_sys::net as linux;
 pub use netlink::mailbox_of;
 use occlum_fs::Kind;

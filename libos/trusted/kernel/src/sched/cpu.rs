@@ -75,8 +75,8 @@ static EVENTS: spin::Once<&dyn EventSource> = spin::Once::new();
 
 /// What the layers above need done whether or not any strand runs. None of it may sleep.
 pub trait EventSource: Sync {
-    /// Takes what the host has completed or posted.
-    fn poll(&self);
+    /// Takes what the host has completed or posted. If a strand is computing, the next chance is far off.
+    fn poll(&self, is_computing: bool);
 
     /// Called at each tick, and before a virtual CPU sleeps.
     fn tidy(&self);
@@ -165,16 +165,16 @@ pub fn is_only_cpu_without_work() -> bool {
 }
 
 /// Attends to what does not depend on any strand running.
-fn poll(now: u64) {
+fn poll(now: u64, is_computing: bool) {
     timer::fire_timers(now);
-    events().poll();
+    events().poll(is_computing);
 }
 
 /// The work of a timer tick, for a strand on its way back to its SIP. It keeps its virtual CPU from other busy strands
 /// for `turn` ticks, but gives way at once to one that has just woken, which tends to need only a moment.
 pub fn tick(strand: &Strand, turn: u32) {
     let cpu = this_cpu();
-    poll(clock::rough());
+    poll(clock::rough(), strand.standing.is_computing());
     events().tidy();
     let has_woken_one = cpu.slot_filled_at.load(Relaxed) != 0;
     // Two strands that hand off to each other would otherwise keep those in the queue waiting for ever.
@@ -204,7 +204,7 @@ pub fn run(count: u32, events: &'static dyn EventSource, first: impl FnOnce() + 
     loop {
         // Strands that never reach their SIPs between sleeps never see a tick.
         if cpu::take_interruption() {
-            poll(now);
+            poll(now, false);
             if !queue::is_empty() {
                 queue::share_work();
             }
@@ -236,7 +236,7 @@ impl Idler for ThisCpu {
         let mut now = start;
         let stays = || events().is_worth_staying() && IDLE.is_first_searcher(cpu::index());
         while now.abs_diff(start) < if stays() { LONG_SEARCH_TIME } else { SEARCH_TIME } {
-            poll(now);
+            poll(now, false);
             if let Some(strand) = queue::pop(now).or_else(|| queue::steal(now)) {
                 return Some(strand);
             }

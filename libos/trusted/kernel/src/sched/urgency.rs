@@ -88,10 +88,11 @@ impl Urgency {
 
 /// The strands that `wake` wakes are urgent. It must not sleep.
 #[inline]
-pub fn waking_for_io(wake: impl FnOnce()) {
+pub fn waking_for_io<T>(wake: impl FnOnce() -> T) -> T {
     let flag = &this_cpu().urgency.is_waking_for_io;
     let before = flag.load(Relaxed);
     flag.store(true, Relaxed);
-    wake();
+    let result = wake();
     flag.store(before, Relaxed);
+    result
 }

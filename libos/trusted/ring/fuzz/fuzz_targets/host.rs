@@ -8,4 +8,5 @@ mod model;
 
 libfuzzer_sys::fuzz_target!(|choices: &[u8]| {
     model::play(choices);
+    model::xsk::play(choices);
 });

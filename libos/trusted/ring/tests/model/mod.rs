@@ -2,6 +2,7 @@
 
 pub mod choices;
 pub mod host;
+pub mod xsk;
 
 use std::collections::BTreeMap;
 

@@ -8,6 +8,7 @@ use occlum_abi::layout::ENCLAVE_SIZE;
 use occlum_abi::pool::MPX_STATE;
 use occlum_abi::sgx::XFRM;
 use occlum_host::sgx::{DEVICE, Problem, Survey};
+use occlum_host::xdp;
 
 use super::machine::{FUSE_DEVICE, Machine};
 
@@ -77,6 +78,18 @@ pub fn all(machine: &Machine) -> Vec<Finding> {
     [cpu, driver, permissions, edmm, size, avx, segments].into_iter().chain(optional).collect()
 }
 
+pub fn xdp(survey: xdp::Survey) -> [Finding; 3] {
+    let found = survey.interface.as_ref().map_or(String::new(), |interface| {
+        let addresses: Vec<_> = interface.addresses.iter().map(ToString::to_string).collect();
+        format!("{} of its queues will serve {}", interface.queues, addresses.join(", "))
+    });
+    [
+        Finding::new("interface", Need::Always, survey.interface.map(drop), found),
+        Finding::new("AF_XDP", Need::Always, survey.sockets, "this user can open its sockets and lock their frames"),
+        Finding::new("XDP program", Need::Always, survey.program, "this user can load it"),
+    ]
+}
+
 /// Whether an enclave with a fixed pool can be built. It needs no EDMM and few addresses.
 pub fn allows_only_mpx(sgx: &Survey) -> bool {
     let checks = [sgx.check_cpu(), sgx.check_driver(), sgx.check_permissions(), sgx.check_fsgsbase()];
@@ -92,9 +105,9 @@ fn io_uring(machine: &Machine) -> Finding {
             ErrorKind::OutOfMemory => "raise `ulimit -l`",
             _ => "use Linux 5.19 or later, with CONFIG_IO_URING",
         };
-        Problem::new(format!("each I/O operation will take an exit, as io_uring fails: {error}"), fix)
+        Problem::new(format!("a virtual CPU will wait for each disk operation, as io_uring fails: {error}"), fix)
     });
-    Finding::new("io_uring", Need::Optional, result, "I/O goes through shared rings")
+    Finding::new("io_uring", Need::Optional, result, "disk operations run in the background")
 }
 
 fn fuse(machine: &Machine) -> Finding {

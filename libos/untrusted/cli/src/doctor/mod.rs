@@ -9,6 +9,7 @@ mod trial;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use occlum_host::xdp;
 
 use self::checks::{Finding, Need, Verdict};
 use self::machine::Machine;
@@ -17,15 +18,20 @@ use crate::run::Host;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit status is 0 if an enclave starts in that mode, and 1 if not.
+The exit status is 0 if an enclave starts in that mode and can have the AF_XDP that is asked for, and 1 if not.
 
 Examples:
   occlum doctor
-  occlum doctor --sgx-mode HW")]
+  occlum doctor --sgx-mode HW
+  occlum doctor --xdp eth0")]
 pub struct Options {
     /// The mode that must work [default: the one that `occlum build` would choose]
     #[arg(long, value_name = "MODE", ignore_case = true)]
     sgx_mode: Option<SgxMode>,
+
+    /// Also check what `occlum run --xdp` needs for this interface
+    #[arg(long, value_name = "IFACE[:QUEUES]")]
+    xdp: Option<xdp::Wish>,
 }
 
 pub fn doctor(options: &Options, host: Host) -> Result<ExitCode> {
@@ -40,8 +46,16 @@ pub fn doctor(options: &Options, host: Host) -> Result<ExitCode> {
         starts = matches!(trial.verdict, Verdict::Fine(_));
         print!("{trial}");
     }
+    let for_xdp = options.xdp.as_ref().map(|wish| checks::xdp(xdp::Survey::take(wish)));
+    for_xdp.iter().flatten().for_each(|finding| print!("{finding}"));
     println!("\n{}", conclusion(&machine, &findings, mode, starts));
-    Ok(if starts { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let has_xdp = for_xdp.map(|findings| allows(&findings, mode));
+    match has_xdp {
+        Some(true) => println!("`occlum run --xdp` has all that it needs."),
+        Some(false) => println!("`occlum run --xdp` cannot work: see what is missing above."),
+        None => {}
+    }
+    Ok(if starts && has_xdp != Some(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Whether nothing is missing that an enclave with window guards needs in this mode.

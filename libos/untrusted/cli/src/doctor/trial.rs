@@ -30,6 +30,7 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
     let config = bare_config(&Settings::default(), mode, true);
     let signature = Enclave::read()?.sign(&config, &SigningKey::generate())?;
     let finished = host(Run {
+        xdp: None,
         enclave: installation::enclave()?,
         config,
         signature,

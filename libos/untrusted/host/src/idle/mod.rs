@@ -21,10 +21,13 @@ use watch::Watch;
 use crate::clock::monotonic;
 use crate::machine::Machine;
 use crate::tick::{self, Ticker};
+use crate::xdp::Xdp;
 
 const NO_ONE: u32 = u32::MAX;
 /// The longest sleep, so that no sum of times overflows in the kernel.
 const MAX_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+/// For frames that a busy device has not taken.
+const KICK_AGAIN_AFTER: Duration = Duration::from_micros(100);
 
 pub struct Idling {
     listener: AtomicU32,
@@ -83,8 +86,10 @@ impl Sleeper {
 
 /// Starts what the enclave has submitted.
 fn hand_over(machine: &Machine) {
+    // A socket's frames are older than its operations in the ring.
+    let kick = || machine.xdp.iter().for_each(Xdp::kick);
     machine.io.note_submissions(machine.broker.memory.submissions());
-    if let Err(rule) = machine.broker.submit(|| {}) {
+    if let Err(rule) = machine.broker.submit(kick) {
         machine.abandon(Outcome::Failed(rule.to_string()));
         loop {
             thread::park();
@@ -96,6 +101,7 @@ fn hand_over(machine: &Machine) {
 fn take_submissions(machine: &Machine) -> Option<Batch> {
     let had_submissions = machine.has_submissions();
     let batch = machine.idling.pace.plan(machine.broker.memory.submissions(), monotonic());
+    let batch = batch.or(machine.has_unsent_frames().then_some(Batch::ONE));
     hand_over(machine);
     machine.idling.poller.iter().filter(|_| had_submissions).for_each(Bell::ring);
     batch
@@ -142,7 +148,7 @@ fn ask_for_short_slices() {
 
 /// Sleeps until `deadline`, a wake-up, an event or a completion. After a while it stops the ticks, so that idling uses
 /// no CPU.
-pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
+pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64, lets_frames_gather: bool) {
     let (sleeper, idling, memory) = (&machine.cpus[index as usize].sleeper, &machine.idling, &machine.broker.memory);
     // The answer is best served where the question was asked, and the kernel finishes a file's operation there anyway.
     if idling.poller.is_none() && machine.has_submissions() {
@@ -162,7 +168,7 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
         if stop_ticks_at.take_if(|time| *time <= now).is_some() {
             ticker.set_running(false);
         }
-        let arrived = batch.map_or(0, |_| pace::arrived(memory));
+        let arrived = batch.map_or(0, |_| pace::arrived(memory) + machine.frames());
         if spin_until.take_if(|time| now >= *time || arrived > 0).is_some() {
             idling.spin.learn(arrived > 0);
         }
@@ -170,11 +176,13 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
             idling.pace.learn(ended, arrived);
         }
         let is_patient = batch.is_some() || spin_until.is_some();
-        if now >= deadline || !is_patient && machine.has_news() {
+        let has_news = || if lets_frames_gather { memory.unreaped() > 0 } else { machine.has_news() };
+        if now >= deadline || !is_patient && has_news() {
             break;
         }
         let until = batch.map_or(stop_ticks_at.unwrap_or(u64::MAX), |batch| start + batch.time);
-        let timeout = Duration::from_nanos(until.min(deadline) - now).min(MAX_SLEEP);
+        let longest = if machine.has_unsent_frames() { KICK_AGAIN_AFTER } else { MAX_SLEEP };
+        let timeout = Duration::from_nanos(until.min(deadline) - now).min(longest);
         if !(may_listen && idling.claim(index)) {
             thread::park_timeout(timeout);
             may_listen = true;
@@ -184,13 +192,15 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64) {
         if spin_until.is_none() {
             sleeper.is_listening.store(true, SeqCst);
             if !sleeper.is_woken.load(SeqCst) && idling.listener.load(SeqCst) == index {
-                sleeper.bell.wait(machine.news_fds(), Some(timeout));
+                let frames = machine.frame_fds().filter(|_| !lets_frames_gather && (arrived == 0 || batch.is_none()));
+                sleeper.bell.wait(machine.broker.fds().chain(frames), Some(timeout));
             }
             sleeper.is_listening.store(false, SeqCst);
         }
         // One that has been relieved stays out of the way, or each arrival would wake it in vain.
         may_listen = idling.listener.load(SeqCst) == index;
         if may_listen {
+            machine.xdp.iter().filter(|xdp| xdp.needs_kick()).for_each(Xdp::kick);
             machine.broker.look();
         }
     }

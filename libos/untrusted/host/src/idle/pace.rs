@@ -44,6 +44,10 @@ pub struct Batch {
     pub time: u64,
 }
 
+impl Batch {
+    pub const ONE: Self = Self { requests: 1, time: TIME_PER_REQUEST };
+}
+
 /// The requests that wait for the enclave.
 pub fn arrived(memory: &RingMemory) -> u32 {
     let reaped = memory.reaped();

@@ -27,7 +27,7 @@ fn run(machine: &Machine, bell: &Bell) -> ! {
         memory.set_flag(POLLED, false);
         // The enclave may have seen the flag after the last look.
         if !machine.has_submissions() {
-            bell.wait(machine.news_fds(), None);
+            bell.wait(machine.broker.fds().chain(machine.frame_fds()), None);
         }
     }
 }

@@ -51,7 +51,7 @@ fn run(machine: &Machine) {
     loop {
         if watch.target.load(SeqCst) == NO_ONE {
             thread::park();
-        } else if bell.wait(machine.arrival_fds(), None)
+        } else if bell.wait(machine.broker.fds().take(1).chain(machine.frame_fds()), None)
             && let Some(cpu) = machine.cpus.get(watch.target.swap(NO_ONE, SeqCst) as usize)
         {
             watch.has_fired.store(true, SeqCst);

@@ -12,7 +12,7 @@ use super::host::{self, HostSocket};
 use super::options::{IP, IPV6};
 use super::ports::{self, Binding, Device, Role, Sharing, SocketRef};
 use super::quota::Owner;
-use super::{Protocol, policy};
+use super::{Protocol, policy, udp};
 use crate::net::options::Options;
 use crate::prelude::*;
 use crate::process::trace;
@@ -29,6 +29,8 @@ struct Name {
     address: SocketAddr,
     binding: Option<Binding>,
     is_on_host: bool,
+    /// If the host's socket is for UDP and has this very port, whether AF_XDP serves it.
+    is_steered: Option<bool>,
     device: Option<Device>,
 }
 
@@ -47,7 +49,8 @@ pub struct Common {
 
 impl Common {
     pub fn new(task: &Task, family: Family, protocol: Protocol) -> Self {
-        let name = SpinLock::new(Name { address: family.wildcard(), binding: None, is_on_host: false, device: None });
+        let (binding, is_on_host, is_steered, device) = Default::default();
+        let name = SpinLock::new(Name { address: family.wildcard(), binding, is_on_host, is_steered, device });
         let (options, numbers, turn, host) = Default::default();
         Self { family, protocol, owner: Owner::of(task), options, numbers, turn, name, host }
     }
@@ -232,6 +235,9 @@ impl Common {
                 Ok(()) => {
                     let mut name = self.name.lock();
                     (name.address, name.binding, name.is_on_host) = (address, Some(binding), is_for_host);
+                    name.is_steered = (is_for_host && self.protocol == Protocol::Udp).then_some(false);
+                    drop(name);
+                    self.steer();
                     return Ok(());
                 }
             }
@@ -247,12 +253,30 @@ impl Common {
             // taken.
             let mut any_port = own;
             any_port.set_port(0);
-            if own.ip().to_canonical().is_loopback() || host.bind(own).is_err() {
+            let has_own_port = !own.ip().to_canonical().is_loopback() && host.bind(own).is_ok();
+            if !has_own_port {
                 host.bind(any_port)?;
             }
-            self.name.lock().is_on_host = true;
+            let mut name = self.name.lock();
+            (name.is_on_host, name.is_steered) =
+                (true, (has_own_port && self.protocol == Protocol::Udp).then_some(false));
+            drop(name);
+            self.steer();
         }
         Ok(host)
+    }
+
+    /// Lets AF_XDP serve the socket, if it can. The caller holds the turn.
+    pub(super) fn steer(&self) {
+        let Some(host) = self.host().filter(|_| self.name.lock().is_steered.is_some()) else { return };
+        let is_steered = udp::steer(host);
+        let mut name = self.name.lock();
+        name.is_steered = Some(is_steered);
+        name.binding.iter().for_each(|binding| binding.set_steered(is_steered));
+    }
+
+    pub fn is_steered(&self) -> bool {
+        self.name.lock().is_steered == Some(true)
     }
 
     /// Gives up a port that [`Self::ensure_port_inside`] has taken for an attempt to connect.

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use occlum_platform::host;
 
+use crate::hostio;
 use crate::prelude::*;
 use crate::time::SECOND;
 
@@ -45,6 +46,7 @@ pub fn hurry() {
 
 /// Waits until closed sockets have handed their data to the host. Each gives up by itself on a peer that takes nothing.
 pub fn finish_sending() {
+    hostio::flush_sends();
     // A request that the program has long outlived, as a shell does Ctrl-C, is not about this end.
     LAST_MOMENT.lock().take_if(|moment| moment.has_passed());
     let is_done = || (PENDING.load(SeqCst) == 0).then_some(());

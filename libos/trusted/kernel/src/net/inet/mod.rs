@@ -21,6 +21,7 @@ pub use linger::{finish_sending, hurry};
 use linux_raw_sys::net as linux;
 pub use policy::{configure, host_loopback_used};
 pub use ports::{EPHEMERAL, FIRST_UNPRIVILEGED};
+pub use udp::report_xdp;
 
 use super::Socket;
 use crate::prelude::*;

@@ -165,8 +165,9 @@ impl Common {
         Some(self.numbers.lock().get(&(level, name)).copied().unwrap_or(default))
     }
 
-    pub fn has_numbers(&self) -> bool {
-        !self.numbers.lock().is_empty()
+    /// Whether any of these levels and names has ever been given a number.
+    pub fn has_set_any(&self, options: &[(u32, u32)]) -> bool {
+        self.numbers.lock().keys().any(|option| options.contains(option))
     }
 
     pub fn is_on(&self, level: u32, name: u32) -> bool {
@@ -203,6 +204,7 @@ impl Common {
         drop(numbers);
         if (level, name) == (SOCKET, linux::SO_BINDTODEVICE) {
             self.set_device(value);
+            self.steer();
         }
         if level == SOCKET {
             self.update_sharing();

@@ -54,6 +54,8 @@ struct Entry {
     ip: IpAddr,
     sharing: Sharing,
     role: Role,
+    /// AF_XDP brings it datagrams.
+    is_steered: bool,
 }
 
 impl Entry {
@@ -103,7 +105,7 @@ impl Binding {
         let none_left = if role == Role::Client { EADDRNOTAVAIL } else { EADDRINUSE };
         let none_left = none_left.because("the ports that are left are kept for processes that hold fewer");
         let unit = QUOTAS[protocol as usize].take(owner, MAX_BOUND).ok_or(none_left)?;
-        let entry = Entry { socket: socket.clone(), ip: address.ip().to_canonical(), sharing, role };
+        let entry = Entry { socket: socket.clone(), ip: address.ip().to_canonical(), sharing, role, is_steered: false };
         let mut table = TABLE.lock();
         let port = if address.port() == 0 { pick(&table, protocol).ok_or(none_left)? } else { address.port() };
         let others = table.entry((protocol, port)).or_insert_with(|| Vec::with_capacity(1));
@@ -135,6 +137,10 @@ impl Binding {
 
     pub fn set_role(&self, role: Role) {
         self.with_entries(|entries, own| entries[own].role = role);
+    }
+
+    pub fn set_steered(&self, is_steered: bool) {
+        self.with_entries(|entries, own| entries[own].is_steered = is_steered);
     }
 
     /// TCP sockets that share a port by `SO_REUSEADDR` may do so only until one of them listens.
@@ -173,12 +179,14 @@ pub enum Found<T> {
     Nothing,
 }
 
-/// The socket that gets what goes from `source` to the loopback address `destination`. Both are canonical.
+/// The socket that gets what goes from `source` to `destination`, on the loopback or else by AF_XDP. Both are
+/// canonical.
 pub fn find<T: Any + Send + Sync>(protocol: Protocol, source: SocketAddr, destination: SocketAddr) -> Found<T> {
     let table = TABLE.lock();
     let is_there = |entry: &&Entry| {
         let is_on_loopback = entry.sharing.device.is_none_or(|device| device.starts_with(b"lo\0"));
-        entry.role != Role::Client && is_on_loopback && entry.covers(destination.ip())
+        let is_reached = if destination.ip().is_loopback() { is_on_loopback } else { entry.is_steered };
+        entry.role != Role::Client && is_reached && entry.covers(destination.ip())
     };
     let there = table.get(&(protocol, destination.port())).into_iter().flatten().filter(is_there);
     // Of equals the last one bound is chosen, unless they share the load.

@@ -8,7 +8,6 @@ use occlum_abi::ring::envelope::MAX_CONTROL;
 use crate::net::control::{self, Message};
 use crate::net::inet::Common;
 use crate::net::inet::options::{IP, IPV6};
-use crate::net::interfaces::INDEX;
 use crate::net::options::{bytes_of, parse};
 use crate::prelude::*;
 use crate::time::{self, Timespec, Timeval};
@@ -53,45 +52,76 @@ fn body_of(messages: &[Message], level: u32, kind: u32) -> Option<&[u8]> {
     messages.iter().rfind(|message| (message.level, message.kind) == (level, kind)).map(|message| &message.body[..])
 }
 
-/// The loopback address that a sender's messages choose as the source of a datagram for `destination`, if any.
-pub fn chosen_source(sent: &[Message], destination: IpAddr) -> Option<IpAddr> {
+/// The source that a sender's messages choose for a datagram to `destination`, if any, and the interface or zero.
+pub fn chosen_way(sent: &[Message], destination: IpAddr) -> (Option<IpAddr>, u32) {
     let v4 = body_of(sent, IP, linux::IP_PKTINFO).and_then(|body| parse::<[[u8; 4]; 2]>(body).ok());
-    let v6 = body_of(sent, IPV6, linux::IPV6_PKTINFO).and_then(|body| parse::<[u8; 16]>(body).ok());
-    let source = v4.map(|[_, source]| Ipv4Addr::from(source).into()).or(v6.map(|it| Ipv6Addr::from(it).to_canonical()));
-    source.filter(|source| source.is_loopback() && source.is_ipv4() == destination.is_ipv4())
+    let v4 = v4.map(|[interface, source]| (Ipv4Addr::from(source).into(), interface));
+    let v6 = body_of(sent, IPV6, linux::IPV6_PKTINFO).and_then(|body| parse(body).ok().zip(parse(&body[16..]).ok()));
+    let v6 = v6.map(|(source, interface): ([u8; 16], _)| (Ipv6Addr::from(source).to_canonical(), interface));
+    let (source, interface) = v4.filter(|_| destination.is_ipv4()).or(v6).unzip();
+    (source, interface.map_or(0, u32::from_ne_bytes))
 }
 
-/// What `receiver` has asked to be told about a datagram that a SIP has sent to `destination`, in Linux's order.
-pub fn describe(sender: &Common, sent: &[Message], destination: IpAddr, receiver: &Common) -> Vec<Message> {
+/// The hop limit and the class of a datagram, unless its messages ask for impossible ones.
+pub fn fields(sender: &Common, sent: &[Message], destination: IpAddr) -> Option<(u8, u8)> {
     use linux::*;
+    let number = |level, kind, option| {
+        let given = body_of(sent, level, kind).map(|body| parse(body).unwrap_or(i32::from(body[0])));
+        let given = given.filter(|&number| number != -1 || level == IP);
+        u8::try_from(given.or_else(|| sender.number(level, option)).unwrap_or(0)).ok()
+    };
+    match destination {
+        IpAddr::V4(_) => number(IP, IP_TTL, IP_TTL).filter(|&limit| limit > 0).zip(number(IP, IP_TOS, IP_TOS)),
+        IpAddr::V6(_) => number(IPV6, IPV6_HOPLIMIT, IPV6_UNICAST_HOPS).zip(number(IPV6, IPV6_TCLASS, IPV6_TCLASS)),
+    }
+}
+
+/// How a datagram has arrived.
+pub struct Header {
+    pub destination: IpAddr,
+    pub interface: u32,
+    pub hop_limit: u8,
+    pub class: u8,
+}
+
+/// What `receiver` has asked to be told about a datagram, in Linux's order.
+pub fn describe(header: impl FnOnce() -> Header, receiver: &Common) -> Vec<Message> {
+    use linux::*;
+    const SWITCHES: [(u32, u32); 8] = [
+        (SOL_SOCKET, SO_TIMESTAMP_OLD),
+        (SOL_SOCKET, SO_TIMESTAMPNS_OLD),
+        (IP, IP_PKTINFO),
+        (IP, IP_RECVTTL),
+        (IP, IP_RECVTOS),
+        (IPV6, IPV6_RECVPKTINFO),
+        (IPV6, IPV6_RECVHOPLIMIT),
+        (IPV6, IPV6_RECVTCLASS),
+    ];
     let mut messages = Vec::new();
-    if !receiver.has_numbers() {
+    if !receiver.has_set_any(&SWITCHES) {
         return messages;
     }
     let mut add = |level, switch, kind, body: Vec<u8>| {
         messages.extend(receiver.is_on(level, switch).then_some(Message { level, kind, body }));
     };
-    let number = |level, kind, option| {
-        let given = body_of(sent, level, kind).map(|body| parse(body).unwrap_or(i32::from(body[0])));
-        given.filter(|&number| number >= 0).or(sender.number(level, option)).unwrap_or(0)
-    };
+    let Header { destination, interface, hop_limit, class } = header();
     let now = time::realtime();
     match receiver.is_on(SOL_SOCKET, SO_TIMESTAMPNS_OLD) {
         true => add(SOL_SOCKET, SO_TIMESTAMPNS_OLD, SO_TIMESTAMPNS_OLD, bytes_of(Timespec::from_nanoseconds(now))),
         false => add(SOL_SOCKET, SO_TIMESTAMP_OLD, SO_TIMESTAMP_OLD, bytes_of(Timeval::from_nanoseconds(now))),
     }
-    let index = INDEX.to_ne_bytes();
+    let index = interface.to_ne_bytes();
     match destination {
         IpAddr::V4(ip) => {
             add(IPV6, IPV6_RECVPKTINFO, IPV6_PKTINFO, [&ip.to_ipv6_mapped().octets()[..], &index].concat());
             add(IP, IP_PKTINFO, IP_PKTINFO, [index, ip.octets(), ip.octets()].concat());
-            add(IP, IP_RECVTTL, IP_TTL, bytes_of(number(IP, IP_TTL, IP_TTL)));
-            add(IP, IP_RECVTOS, IP_TOS, vec![number(IP, IP_TOS, IP_TOS) as u8]);
+            add(IP, IP_RECVTTL, IP_TTL, bytes_of(i32::from(hop_limit)));
+            add(IP, IP_RECVTOS, IP_TOS, vec![class]);
         }
         IpAddr::V6(ip) => {
             add(IPV6, IPV6_RECVPKTINFO, IPV6_PKTINFO, [&ip.octets()[..], &index].concat());
-            add(IPV6, IPV6_RECVHOPLIMIT, IPV6_HOPLIMIT, bytes_of(number(IPV6, IPV6_HOPLIMIT, IPV6_UNICAST_HOPS)));
-            add(IPV6, IPV6_RECVTCLASS, IPV6_TCLASS, bytes_of(number(IPV6, IPV6_TCLASS, IPV6_TCLASS)));
+            add(IPV6, IPV6_RECVHOPLIMIT, IPV6_HOPLIMIT, bytes_of(i32::from(hop_limit)));
+            add(IPV6, IPV6_RECVTCLASS, IPV6_TCLASS, bytes_of(i32::from(class)));
         }
     }
     messages

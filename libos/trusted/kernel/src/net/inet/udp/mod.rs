@@ -1,6 +1,8 @@
-//! UDP. A datagram for a SIP on the loopback goes straight into that one's queue, and any other through the host.
+//! UDP. A datagram for a SIP on the loopback goes straight into that one's queue, and any other through the host:
+//! by its socket, or by AF_XDP.
 
 mod control;
+mod fast;
 mod receive;
 mod route;
 mod send;
@@ -8,6 +10,7 @@ mod send;
 use alloc::collections::VecDeque;
 use core::net::SocketAddr;
 
+pub use fast::{report_xdp, steer};
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net as linux;
 use occlum_abi::socket::Request;

@@ -16,7 +16,7 @@ use crate::vfs::expect_whole;
 
 const MAX_ROUND: usize = 32;
 /// The most memory that reading ahead takes, and what each datagram takes beside its bytes.
-const MAX_AHEAD: usize = 256 << 10;
+pub const MAX_AHEAD: usize = 256 << 10;
 pub const OVERHEAD: usize = 512;
 
 pub struct Datagram {
@@ -96,9 +96,9 @@ impl Endpoint {
         is_taken
     }
 
-    /// Takes a SIP's datagram, unless the queue is full.
-    pub(super) fn deliver(&self, datagram: Datagram) {
-        let capacity = self.common.options.get().receive_buffer;
+    /// Takes a datagram that has not come through the host's socket, unless the queue is more than `extra` over full.
+    pub(super) fn deliver(&self, datagram: Datagram, extra: usize) {
+        let capacity = self.common.options.get().receive_buffer + extra;
         let mut state = self.state.lock();
         if state.queued <= capacity && self.enqueue(&mut state, datagram) {
             drop(state);

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::net::MSG_DONTWAIT;
 
+use super::control::Header;
 use super::receive::{Datagram, OVERHEAD};
 use super::{Endpoint, State, control};
 use crate::account::Charge;
@@ -19,6 +20,7 @@ use crate::net::inet::address::encode;
 use crate::net::inet::linger::Linger;
 use crate::net::inet::ports::{self, Found};
 use crate::net::inet::{ALLOWANCE, BROKEN, FULL, NO_URGENT_DATA, Protocol, host, policy};
+use crate::net::interfaces::INDEX;
 use crate::net::{MessageFlags, Transfer};
 use crate::prelude::*;
 use crate::process::trace;
@@ -32,6 +34,8 @@ const MAX_QUEUED: usize = 1024;
 /// What fits in a packet after the headers.
 const MAX_V4_SIZE: usize = 65_507;
 const MAX_V6_SIZE: usize = 65_527;
+
+const IMPOSSIBLE_FIELD: Error = EINVAL.because("a hop limit or a traffic class is out of range");
 
 static QUEUED: AtomicUsize = AtomicUsize::new(0);
 
@@ -112,13 +116,16 @@ impl Endpoint {
 
     fn dispatch(self: &Arc<Self>, task: &Task, outgoing: Outgoing) -> Result<()> {
         let to = outgoing.to;
+        let sent = messages::parse(&outgoing.control)?;
         if to.ip().is_loopback() {
-            let (sent, mut sender) = (messages::parse(&outgoing.control)?, self.common.address_inside(to));
-            control::chosen_source(&sent, to.ip()).into_iter().for_each(|ip| sender.set_ip(ip));
+            let (mut sender, (chosen, _)) = (self.common.address_inside(to), control::chosen_way(&sent, to.ip()));
+            sender.set_ip(chosen.filter(|ip| ip.is_loopback() && ip.is_ipv4() == to.is_ipv4()).unwrap_or(sender.ip()));
             match ports::find::<Self>(Protocol::Udp, sender, to) {
                 Found::Socket(receiver) => {
-                    let messages = control::describe(&self.common, &sent, to.ip(), &receiver.common);
-                    receiver.deliver(Datagram { bytes: outgoing.bytes, sender, messages });
+                    let (hop_limit, class) = control::fields(&self.common, &sent, to.ip()).ok_or(IMPOSSIBLE_FIELD)?;
+                    let header = || Header { destination: to.ip(), interface: INDEX, hop_limit, class };
+                    let messages = control::describe(header, &receiver.common);
+                    receiver.deliver(Datagram { bytes: outgoing.bytes, sender, messages }, 0);
                     return Ok(());
                 }
                 Found::Refusal => {
@@ -131,6 +138,9 @@ impl Endpoint {
             trace::note(task, format_args!("a datagram for {to} is dropped: {}", policy::NOT_REACHED.reason));
             return self.refuse(to, policy::NOT_REACHED);
         };
+        if self.send_fast(way.address, &sent, &outgoing.bytes) {
+            return Ok(());
+        }
         let mut state = self.state.lock();
         if way.is_reached {
             state.note_asked(to.port());
