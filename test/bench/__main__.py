@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from support import ROOT, run
+from support import ROOT, run, veth
 
 from bench import chart, report
+from bench.datagrams import LINK_ROWS, LinkRow, measure_link
 from bench.measure import Bench
 from bench.results import Measurement, Results
 from bench.rows import COMMAND_ROWS, CommandRow
@@ -24,8 +25,8 @@ from bench.servers import SERVER_ROWS, ServerBench, ServerRow
 from bench.summary import summarize
 from bench.systems import why_gvisor_cannot_run
 
-Row = CommandRow | ServerRow
-ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS)
+Row = CommandRow | ServerRow | LinkRow
+ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS, *LINK_ROWS)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -80,6 +81,8 @@ def choose(words: Sequence[str]) -> list[list[Row]]:
 def measure_group(bench: Bench, group: Sequence[Row], scale: float) -> list[Measurement]:
     if isinstance(server := group[0], ServerRow):
         return [ServerBench(server, bench.systems(server.image), bench.cpus, scale).measure()]
+    if isinstance(link := group[0], LinkRow):
+        return [measure_link(link, bench.systems(link.image), bench.cpus, scale)]
     return bench.measure([row.scaled(scale) for row in group if isinstance(row, CommandRow)])
 
 
@@ -96,6 +99,9 @@ def measure(arguments: argparse.Namespace) -> tuple[Results, bool]:
     bench = Bench(directory, cpus, None if reason else runsc, results.notes)
 
     groups = choose(arguments.rows)
+    if any(isinstance(group[0], LinkRow) for group in groups) and (reason := veth.why_there_is_no_xdp()):
+        results.notes.append(f"The rows of AF_XDP are left out: {reason}")
+        groups = [group for group in groups if not isinstance(group[0], LinkRow)]
     start = time.monotonic()
     for number, group in enumerate(groups, 1):
         names = ", ".join(row.name for row in group)

@@ -59,7 +59,7 @@ def _measurement_cells(measurement: Measurement) -> tuple[str, ...]:
         return f"{value} ±{samples.spread:.0%}" if len(samples.seconds) > 1 else value
 
     sides = map(figure, (measurement.linux, measurement.gvisor, measurement.libos))
-    target = "" if row.target is None else f"{row.target:.2g}{TIMES} {_verdict(measurement.speed >= row.target)}"
+    target = "" if row.target is None else f"{_short(row.target)}{TIMES} {_verdict(measurement.speed >= row.target)}"
     exits = _three_digits(measurement.exits_per_operation) + (" per MiB" if row.moves_mib else "")
     # The count is a difference between two runs. A busy virtual CPU is pre-empted, so it is never truly zero.
     return (
@@ -73,8 +73,13 @@ def _measurement_cells(measurement: Measurement) -> tuple[str, ...]:
 
 def _figure_cells(figure: Figure) -> tuple[str, ...]:
     limit = f"at most {figure.at_most}" if figure.at_most else f"at least {figure.at_least}"
-    target = "" if figure.met is None else f"{limit}{TIMES} {_verdict(figure.met)}"
-    return figure.title, ratio(figure.linux) if figure.linux else "", ratio(figure.libos), target
+    target = "" if figure.met is None else f"{limit}{figure.unit} {_verdict(figure.met)}"
+    linux = _three_digits(figure.linux) + figure.unit if figure.linux else ""
+    return figure.title, linux, _three_digits(figure.libos) + figure.unit, target
+
+
+def _short(target: float) -> str:
+    return f"{target:.3g}" if target >= 0.8 else f"{target:.2g}"
 
 
 def _verdict(met: bool) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from support import ROOT
 
 from bench.images import BUSYBOX, FISH, Image, Part, ThirdParty, c_files, compiled, data, installed, preprocessed, text
+from bench.packages import linked_with
 
 # For rows whose samples vary by more than the distance to their targets.
 NOISY_ROUNDS = 11
@@ -179,6 +180,19 @@ def _sync_row(name: str, title: str, arguments: str, operations: int) -> Command
     return replace(row, section="scaling", pair=name.partition("-")[0])
 
 
+def _encryption_row(place: str, title: str) -> CommandRow:
+    return replace(
+        _file_row(f"encrypt-{place}", f"encrypting 1 GiB {title}", "", (1024, 0), None),
+        section="scaling",
+        pair="encrypt",
+        moves_mib=True,
+        rounds=3,
+        image=Image("encrypt", (compiled("files"), linked_with("encrypt", "libmcrypt4", "libmcrypt.so.4"))),
+        command=("bin/encrypt", place),
+        cold_after=("bin/files", "write") if place == "file" else (),
+    )
+
+
 _SPAWN_EMPTY = "spawn {root}/bin/empty"
 _PYTHON = "usr/local/cpython/bin/python3"
 _LUA = _guard_row(
@@ -265,6 +279,8 @@ COMMAND_ROWS = (
     _sync_row("reader-beside-fsync", "sequential read, warm, beside fsyncs", "reread-beside-syncs 16", 4096),
     _sync_row("fsync-1", "small write + fsync, one writer", "sync 1", 200),
     _sync_row("fsync-8", "small write + fsync, eight writers", "sync 8", 800),
+    _encryption_row("memory", "in memory"),
+    _encryption_row("file", "from file to file"),
     replace(
         _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
     ),
@@ -314,6 +330,9 @@ COMMAND_ROWS = (
     _file_row("write", "sequential write + fsync", "write", (256, 64), 0.8),
     replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 0.8), cold_after=("bin/files", "write")),
     _file_row("read-warm", "sequential read, warm (64 MiB file)", "reread 64", (1024, 128), 0.8),
+    _file_row("fstime-256", "overwrite 500 KiB, 256 bytes at a time", "overwrite 256 500", (200_000, 0), 0.8),
+    _file_row("fstime-1k", "overwrite 2,000 KiB, 1 KiB at a time", "overwrite 1024 2000", (200_000, 0), 0.8),
+    _file_row("fstime-4k", "overwrite 8,000 KiB, 4 KiB at a time", "overwrite 4096 8000", (100_000, 0), 0.8),
     _file_row("create", "create a small file", "create", (10_000, 0), 2),
     _file_row("stat", "stat a small file", "stat 10000", (100_000, 0), 2),
     _file_row("unlink", "unlink a small file", "unlink 10000", (10_000, 0), 2),

@@ -47,9 +47,11 @@ class ServerRow(Row):
     warm_up: Callable[[int], None] = lambda _port: None
     # The LibOS runs as it does in a container that refuses io_uring.
     without_io_uring: bool = False
+    # The server uses its CPUs between requests too, so the other system's may not be up at the same time.
+    runs_alone: bool = False
 
 
-def _pinned(cpus: Sequence[int]) -> list[str]:
+def pinned(cpus: Sequence[int]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
 
 
@@ -158,6 +160,12 @@ def _redis_row(connections: int, requests: int, target: float) -> ServerRow:
     )
 
 
+def _redis_among_busy_processes(root: str, _cpus: int) -> servers.Recipe:
+    redis = servers.redis()
+    script = 'for _ in 1 2 3; do "$0/bin/sh" -c "while :; do :; done" & done; exec "$0/bin/redis-server" "$@"'
+    return replace(redis, command=[f"{root}/bin/sh", "-c", script, root, *redis.command[1:]])
+
+
 def _without_io_uring(row: ServerRow) -> ServerRow:
     return replace(row, name=f"{row.name}-exits", title=f"{row.title}, no io_uring", target=0.85, without_io_uring=True)
 
@@ -187,6 +195,15 @@ SERVER_ROWS = (
     _redis_row(8, 40_000, 1),
     _redis_row(50, 40_000, 1),
     _without_io_uring(_redis_row(50, 40_000, 1)),
+    replace(
+        _redis_row(1, 3000, 1),
+        name="redis-busy",
+        title="Redis, 1 connection, beside three processes that compute",
+        target=None,
+        image=Image("redis-busy", (ThirdParty("redis-server"), *BUSYBOX)),
+        recipe=_redis_among_busy_processes,
+        runs_alone=True,
+    ),
     ServerRow(
         name="redis-log",
         title="Redis, logging each SET",
@@ -219,9 +236,14 @@ class ServerBench:
         unloaded_exits = unloaded.exits() + host_preemptions() - without_server
 
         for _ in range(self._row.rounds):
-            with self._serving(native=True) as reference:
+            loads = []
+            with contextlib.ExitStack() as reference:
+                ports = [reference.enter_context(self._serving(native=True)).port]
+                if self._row.runs_alone:
+                    loads = self._load([ports.pop()])
+                    reference.close()
                 with self._serving(native=False) as server:
-                    loads = self._load([reference.port, server.port])
+                    loads += self._load([*ports, server.port])
                     without_server = host_preemptions()
                 exits += server.exits() + host_preemptions() - without_server - unloaded_exits
             for samples, (count, seconds) in zip((on_linux, in_libos), loads, strict=True):
@@ -237,7 +259,7 @@ class ServerBench:
         system.remove_files()
         recipe = self._row.recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
         variables = ["env", "OCCLUM_IO=exits"] * self._row.without_io_uring
-        command_line = [*variables, *_pinned(self._server_cpus), *recipe.command_line(native=native)]
+        command_line = [*variables, *pinned(self._server_cpus), *recipe.command_line(native=native)]
         with servers.serving(recipe, command_line, system.work) as server:
             self._row.warm_up(server.port)
             yield server
@@ -245,6 +267,6 @@ class ServerBench:
     def _load(self, ports: Sequence[int]) -> list[tuple[int, float]]:
         """The requests and the seconds of a client for each port. They take turns, and so their servers do."""
         clients = [self._row.client(port, len(self._client_cpus), self._scale) for port in ports]
-        commands = [Command([*_pinned(self._client_cpus), *client.arguments], Path.cwd()) for client in clients]
+        commands = [Command([*pinned(self._client_cpus), *client.arguments], Path.cwd()) for client in clients]
         results = zip(clients, time_together(commands, TIMEOUT), strict=True)
         return [(client.count(timed.output.decode()), timed.seconds) for client, timed in results]

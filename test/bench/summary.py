@@ -14,7 +14,7 @@ NO_GROWTH = 1.1
 
 @dataclass(frozen=True)
 class Figure:
-    """A ratio. Linux has one of its own where the ratio is not between the two systems."""
+    """A ratio, unless it has a unit. Linux has one of its own where the ratio is not between the two systems."""
 
     name: str
     title: str
@@ -22,6 +22,7 @@ class Figure:
     linux: float | None = None
     at_most: float | None = None
     at_least: float | None = None
+    unit: str = "\N{MULTIPLICATION SIGN}"
 
     @property
     def met(self) -> bool | None:
@@ -38,6 +39,7 @@ def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
         *_program_figures(section("guards"), "with guards", 1.1, 1.25),
         *_program_figures(section("translated"), "in translation", 1.4, 2),
         *_scaling_figures({each.row.name: each for each in measurements}),
+        *_network_figures({each.row.name: each for each in measurements}),
     ]
 
 
@@ -66,6 +68,7 @@ def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
     for name, title, base, other, target in (
         ("reader", "speed of a reader beside fsyncs, against alone", "reader-alone", "reader-beside-fsync", 0.8),
         ("fsync", "fsyncs a second by eight writers, against one", "fsync-1", "fsync-8", 3),
+        ("encrypt", "speed of encrypting a file, against the same in memory", "encrypt-memory", "encrypt-file", 0.97),
     ):
         if (one := rows.get(base)) and (two := rows.get(other)):
             yield Figure(name, title, one.libos.over(two.libos), one.linux.over(two.linux), at_least=target)
@@ -75,3 +78,11 @@ def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
             yield Figure(
                 f"{name}-growth", title, many.libos.over(few.libos), many.linux.over(few.linux), at_most=NO_GROWTH
             )
+
+
+def _network_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
+    if busy := rows.get("redis-busy"):
+        times = (1000 * busy.libos.median, 1000 * busy.linux.median)
+        yield Figure("busy-latency", "round trip beside three processes that compute", *times, at_most=1, unit=" ms")
+    if streams := [each.exits_per_operation for name, each in rows.items() if name.startswith("iperf3-")]:
+        yield Figure("xdp-exits", "exits for each datagram over AF_XDP, the most", max(streams), at_most=0.05, unit="")

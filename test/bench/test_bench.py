@@ -10,11 +10,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, compile_c, run
+from support import ROOT, compile_c, run, veth
 from support.users import public_directory
 
 from bench import chart, report
 from bench.__main__ import ROWS, choose
+from bench.datagrams import LINK_ROWS
 from bench.images import WORKLOADS, Image, compiled
 from bench.measure import Bench, executable_bytes
 from bench.results import CodeSize, Measurement, Results, Samples
@@ -150,8 +151,10 @@ def test_rows_that_are_compared_are_chosen_together():
     assert [[row.name for row in group] for group in groups] == [
         ["busy-1", "busy-2"],
         ["lighttpd"],
+        ["lighttpd-exits"],
         ["nginx"],
         ["redis"],
+        *([f"redis-{kind}"] for kind in ("1", "8", "50", "50-exits", "busy")),
         ["redis-log"],
         ["pgbench-read"],
         ["pgbench-write"],
@@ -217,4 +220,5 @@ def test_every_row_runs(names):
     # On Linux, nginx's workers and PostgreSQL run as other users.
     with public_directory() as directory:
         bench(*briefly(directory), *names).check()
-        assert saved_names(directory) == names
+        left_out = [row.name for row in LINK_ROWS] if veth.why_there_is_no_xdp() else []
+        assert saved_names(directory) == [name for name in names if name not in left_out]

@@ -1,6 +1,7 @@
 /* files COUNT write | read | reread SIZE_MIB      one large file; an operation is one MiB
  * files COUNT reread-beside-syncs SIZE_MIB        the same, while another thread writes and syncs without a pause
  * files COUNT sync WRITERS                        a file for each thread; an operation is a small write and an fsync
+ * files COUNT overwrite BYTES KIB                 as UnixBench's fstime: writes of that size, round a file of that size
  * files COUNT create | stat FILES | unlink FILES  small files in one directory; an operation is one file
  *
  * `read` needs the file that `write` made. The other cases make what they need before the timing starts. */
@@ -104,7 +105,22 @@ static long time_reread_beside_syncs(long mib) {
   return elapsed;
 }
 
-static long run_case(const char *name, long count, long size) {
+static long piece, pieces;
+
+static void overwrite(long index) {
+  if (index % pieces == 0)
+    CHECK(lseek(large_file, 0, SEEK_SET) == 0);
+  buffer[0] = index;
+  CHECK(write(large_file, buffer, piece) == piece);
+}
+
+static long run_case(const char *name, long count, long size, long limit) {
+  if (strcmp(name, "overwrite") == 0) {
+    CHECK((large_file = creat("large", 0600)) >= 0);
+    piece = size;
+    pieces = (limit << 10) / size;
+    return repeat(overwrite, count);
+  }
   if (strcmp(name, "write") == 0)
     return time_write(count);
   if (strcmp(name, "read") == 0) {
@@ -132,5 +148,5 @@ static long run_case(const char *name, long count, long size) {
 
 int main(int argc, char **argv) {
   CHECK(argc >= 3);
-  printf("%ld\n", run_case(argv[2], atol(argv[1]), argc > 3 ? atol(argv[3]) : 0));
+  printf("%ld\n", run_case(argv[2], atol(argv[1]), argc > 3 ? atol(argv[3]) : 0, argc > 4 ? atol(argv[4]) : 0));
 }
