@@ -35,7 +35,7 @@ def has_io_uring():
     return fd >= 0
 
 
-@pytest.fixture(params=["io_uring", "exits"])
+@pytest.fixture(params=["io_uring", "exits", "thread"])
 def io_path(request, monkeypatch):
     """Runs a test on each path for host I/O."""
     if request.param == "io_uring" and not has_io_uring():

@@ -13,7 +13,11 @@ from support import run
 from support.network import in_namespace
 from support.tools import TEST_HOST
 
-pytestmark = pytest.mark.usefixtures("io_path")
+# This host stands between the enclave and the rings only at exits.
+pytestmark = [
+    pytest.mark.usefixtures("io_path"),
+    pytest.mark.parametrize("io_path", ["io_uring", "exits"], indirect=True),
+]
 
 REFUSED, STOPPED = 10, 125
 INPUT = "some text\n" * 500

@@ -42,6 +42,7 @@ def count(result, name):
     return int(found[1]) if found else 0
 
 
+@pytest.mark.parametrize("io_path", ["io_uring", "exits"], indirect=True)
 def test_stats_name_the_path_and_count_its_exits(libos, io_path):
     result = with_stats(libos, "lines").check()
     assert count(result, "system calls") >= 20000 and count(result, "peak memory") > 0
@@ -52,9 +53,19 @@ def test_stats_name_the_path_and_count_its_exits(libos, io_path):
     assert 19000 < count(result, "Submit") < 30000
 
 
+# It is among the slow tests since those run one at a time, and the thread needs a core.
+@pytest.mark.slow
+def test_with_the_thread_io_makes_no_exits(libos):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("the thread needs a core of its own")
+    result = with_stats(libos, "lines", "sh", "-c", 'exec "$@" >/dev/null', "sh", env={"OCCLUM_IO": "thread"}).check()
+    assert "on a thread of its own" in result.stderr and count(result, "system calls") >= 20000
+    assert count(result, "Submit") + count(result, "Idle") < 1000
+
+
 def transfer_calls(stats):
     """The host calls that read or wrote a stream."""
-    assert b"occlum:   Submit: " in stats
+    assert b"occlum:   OpenRings: " in stats
     return re.findall(rb"^occlum:   (Read|Write): ", stats, re.MULTILINE)
 
 

@@ -9,7 +9,7 @@ from support.self_checking import self_checking_tests
 
 PROGRAMS = Path(__file__).parent / "programs"
 PRODUCTION = {"metadata": {"debuggable": False}, "entry_points": ["/bin"]}
-THROUGH_HOST = ["hostile_arguments", "tcp_connections", "tcp_transfers", "udp"]
+THROUGH_HOST = ["hostile_arguments", "routes", "tcp_connections", "tcp_transfers", "udp"]
 
 test_program = self_checking_tests(PROGRAMS)
 

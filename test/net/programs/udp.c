@@ -124,6 +124,31 @@ static void control_messages(void) {
   CHECK(header->cmsg_type == hops && *(int *)CMSG_DATA(header) == 17 && !CMSG_NXTHDR(&message, header));
 }
 
+static int send_with(int fd, const char *text, int level, int type, const void *value, size_t size) {
+  char control[64] __attribute__((aligned(8))) = {0};
+  struct msghdr message = {.msg_iov = &(struct iovec){(void *)text, strlen(text)}, .msg_iovlen = 1};
+  message.msg_control = control;
+  message.msg_controllen = CMSG_SPACE(size);
+  *CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+  memcpy(CMSG_DATA((struct cmsghdr *)control), value, size);
+  return sendmsg(fd, &message, 0);
+}
+
+static void segments_and_impossible_fields(void) {
+  enum { SEGMENT = 103 };
+  int sender = bound_socket(SOCK_DGRAM), receiver = bound_socket(SOCK_DGRAM), is_v4 = family == AF_INET;
+  CHECK(connect_to(sender, receiver) == 0);
+  CHECK(send_with(sender, "abcdefgh", IPPROTO_UDP, SEGMENT, &(uint16_t){3}, 2) == 8);
+  CHECK(send_with(sender, "whole", IPPROTO_UDP, SEGMENT, &(uint16_t){0}, 2) == 5);
+  for (const char **part = (const char *[]){"abc", "def", "gh", "whole", NULL}; *part; part++)
+    CHECK(recv(receiver, received, 100, 0) == (ssize_t)strlen(*part) && memcmp(received, *part, strlen(*part)) == 0);
+  char many[200] = {0};
+  CHECK(send_with(sender, memset(many, 'x', 129), IPPROTO_UDP, SEGMENT, &(uint16_t){1}, 2) == -1 && errno == EINVAL);
+  CHECK(send_with(sender, "x", IPPROTO_UDP, SEGMENT, &(int){1}, 4) == -1 && errno == EINVAL);
+  int level = is_v4 ? IPPROTO_IP : IPPROTO_IPV6, hops = is_v4 ? IP_TTL : IPV6_HOPLIMIT;
+  CHECK(send_with(sender, "x", level, hops, &(int){256}, 4) == -1 && errno == EINVAL);
+}
+
 static void each_datagram_is_an_edge(void) {
   int sender = new_socket(SOCK_DGRAM), receiver = bound_socket(SOCK_DGRAM), epoll = epoll_create1(0);
   struct epoll_event event = {EPOLLIN | EPOLLET};
@@ -145,5 +170,6 @@ int main(void) {
   RUN_BOTH(a_connected_socket);
   RUN_BOTH(batches_stay_in_order);
   RUN_BOTH(control_messages);
+  RUN_BOTH(segments_and_impossible_fields);
   RUN_BOTH(each_datagram_is_an_edge);
 }

@@ -16,8 +16,11 @@ use crate::{BLOCK_SIZE, CacheView, Ino, Page};
 /// An inode, and the number of a block in it.
 pub type PageKey = (Ino, u64);
 
-/// More dirty pages than this are written out before the next change.
-pub const DIRTY_LIMIT: usize = 128;
+/// This many dirty pages are written out at a time, and at first no more are kept.
+pub const SPILL: usize = 128;
+/// How many more may be kept for a program that changes the same ones over and over. A commit then still has buffers
+/// for them all.
+const MAX_KEPT_DIRTY: usize = 640;
 /// The size that is reached without any sign of reuse: the dirty pages, one more change, and as many clean ones.
 const BASE_PAGES: usize = 256;
 
@@ -60,6 +63,9 @@ pub struct Cache {
     unused: Vec<usize>,
     views: Views,
     pub dirty: BTreeSet<PageKey>,
+    /// The pages that were last written out early, and how many more are kept since such pages were changed again.
+    spilled: BTreeSet<PageKey>,
+    kept_dirty: usize,
     /// The page after the one that was last found. A reader in order finds its block there, without the index.
     next: usize,
     /// The next page that eviction looks at.
@@ -96,9 +102,24 @@ impl Cache {
         let slot = &mut self.slots[*self.index.get(&key)?];
         if !core::mem::replace(&mut slot.dirty, true) {
             self.dirty.insert(key);
+            self.kept_dirty += usize::from(self.spilled.remove(&key));
         }
         slot.hide(&mut self.views);
         Some(slot.bytes_mut())
+    }
+
+    pub fn has_too_many_dirty(&self) -> bool {
+        self.dirty.len() > SPILL + self.kept_dirty.min(MAX_KEPT_DIRTY).min(self.limit - BASE_PAGES)
+    }
+
+    /// The first dirty pages are about to be written out.
+    pub fn note_spill(&mut self) {
+        if self.spilled.len() > MAX_KEPT_DIRTY {
+            self.spilled.clear();
+        }
+        self.spilled.extend(self.dirty.iter().take(SPILL));
+        // A writer that only appends comes back to one of them.
+        self.kept_dirty = self.kept_dirty.min(MAX_KEPT_DIRTY).saturating_sub(2);
     }
 
     pub fn mark_clean(&mut self, key: PageKey) {

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::cache::DIRTY_LIMIT;
+use super::cache::SPILL;
 use super::items::{ORPHAN_KEYS, inode_keys};
 use super::slots::{Keys, Slots};
 use super::space::{MAX_BLOCKS, WORD_BLOCKS};
@@ -66,10 +66,11 @@ impl Disk {
 
     /// Makes room in memory and on the device for a change to this many blocks of data.
     pub(super) fn make_ready(&mut self, need: Need, data_blocks: u64) -> Result<()> {
-        let spilled = Some(self.cache.dirty.len()).filter(|dirty| *dirty > DIRTY_LIMIT);
-        self.blocks().expect_room(spilled.unwrap_or(0) + data_blocks as usize)?;
-        if spilled.is_some() {
-            self.write_dirty_pages()?;
+        let spilled = if self.cache.has_too_many_dirty() { SPILL } else { 0 };
+        self.blocks().expect_room(spilled + data_blocks as usize)?;
+        if spilled > 0 {
+            self.cache.note_spill();
+            self.write_first_dirty_pages(spilled)?;
         }
         if self.tree.pager.dirty > self.tree.pager.limit / 2 {
             self.write_dirty_pages()?;

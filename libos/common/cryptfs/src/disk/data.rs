@@ -119,7 +119,12 @@ impl Disk {
     }
 
     pub(super) fn write_dirty_pages(&mut self) -> Result<()> {
-        while let Some(&key) = self.cache.dirty.first() {
+        self.write_first_dirty_pages(usize::MAX)
+    }
+
+    pub(super) fn write_first_dirty_pages(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            let Some(&key) = self.cache.dirty.first() else { break };
             let pointer = self.tree.pager.blocks.write(self.cache.get(key).expect("a dirty page is cached"))?;
             self.set_pointer(key, &pointer)?;
             self.cache.mark_clean(key);

@@ -19,6 +19,8 @@ use crate::sched;
 
 /// Nanoseconds for which operations gather while their virtual CPU has other work.
 const BATCH_TIME: u64 = 2_000_000;
+/// The same for frames. A peer that paces itself by the answers, as QUIC's does, would otherwise stand still.
+const FRAME_TIME: u64 = 150_000;
 /// Nanoseconds after which a virtual CPU gives up on the host's thread, and makes an exit.
 const PATIENCE: u64 = 200_000;
 
@@ -69,7 +71,9 @@ fn open() -> core::result::Result<Rings, Violation> {
 /// For frames that have been put into a ring of AF_XDP's.
 pub(super) fn announce_frames() {
     if !is_polled() {
-        want_exit();
+        // As if the batch were that much older.
+        let since = clock::rough().saturating_sub(BATCH_TIME - FRAME_TIME).max(1);
+        let _ = WANTED_SINCE.try_update(Relaxed, Relaxed, |earlier| (earlier == 0 || earlier > since).then_some(since));
     }
 }
 

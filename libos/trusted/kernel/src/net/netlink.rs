@@ -1,16 +1,16 @@
-//! Routing netlink, as far as `getifaddrs` and its like need it: the lists of links and of addresses. Nothing can
-//! be changed, and there are no routes.
+//! Routing netlink, as far as `getifaddrs` and its like need it: the lists of links and of addresses, and the
+//! source address for a destination. Nothing can be changed, and no routes are listed.
 
 use alloc::collections::VecDeque;
 use core::any::Any;
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::net as linux;
 
 use super::control::Ancillary;
-use super::inet::MTU;
+use super::inet::{self, MTU};
 use super::interfaces::{FLAGS, HARDWARE, INDEX, NAME, PREFIX_LENGTH, QUEUE_LENGTH};
 use super::options::{self, Options, bytes_of, parse};
 use super::{Address, MessageFlags, NO_CONNECTIONS, NO_SUCH_REQUEST, Received, Socket, Transfer, socket_of};
@@ -30,6 +30,7 @@ const RTM_NEWLINK: u16 = 16;
 const RTM_GETLINK: u16 = 18;
 const RTM_NEWADDR: u16 = 20;
 const RTM_GETADDR: u16 = 22;
+const RTM_NEWROUTE: u16 = 24;
 const RTM_GETROUTE: u16 = 26;
 const RTM_GETNEIGH: u16 = 30;
 const IFLA_ADDRESS: u16 = 1;
@@ -42,6 +43,12 @@ const IFA_ADDRESS: u16 = 1;
 const IFA_LOCAL: u16 = 2;
 const IFA_LABEL: u16 = 3;
 const IFA_F_PERMANENT: u8 = 0x80;
+const RTA_DST: u16 = 1;
+const RTA_OIF: u16 = 4;
+const RTA_PREFSRC: u16 = 7;
+const RTN_UNICAST: u8 = 1;
+const RTN_LOCAL: u8 = 2;
+const RT_TABLE_MAIN: u8 = 254;
 const RT_SCOPE_HOST: u8 = 254;
 
 /// The most replies that wait to be read, and what the socket is charged for them.
@@ -121,17 +128,44 @@ fn link() -> Vec<u8> {
 fn check_link(request: &[u8]) -> Result<()> {
     const OTHER: Error = ENODEV.because("the only interface is lo");
     let [_, index, ..] = parse::<[u32; 4]>(request)?;
-    let mut attributes = &request[size_of::<[u32; 4]>()..];
-    if index != 0 {
-        return (index == INDEX).then_some(()).ok_or(OTHER);
-    }
+    let is_lo = match index {
+        0 => find_attribute(&request[size_of::<[u32; 4]>()..], IFLA_IFNAME)?.starts_with(NAME),
+        _ => index == INDEX,
+    };
+    is_lo.then_some(()).ok_or(OTHER)
+}
+
+/// Gives the value, and whatever follows it.
+fn find_attribute(mut attributes: &[u8], wanted: u16) -> Result<&[u8]> {
     loop {
         let [length, kind] = parse::<[u16; 2]>(attributes)?;
-        if kind == IFLA_IFNAME {
-            return attributes[4..].starts_with(NAME).then_some(()).ok_or(OTHER);
+        if kind == wanted {
+            return Ok(&attributes[4..]);
         }
         attributes = attributes.get(usize::from(length).max(4).next_multiple_of(4)..).unwrap_or_default();
     }
+}
+
+/// Answers a request for one route. Programs do not see the host's interfaces, so it names none but `lo`.
+fn route(task: &Task, request: &[u8]) -> Result<Vec<u8>> {
+    let [family, ..] = parse::<[u8; 12]>(request)?;
+    let value = find_attribute(&request[12..], RTA_DST)?;
+    let (destination, bits): (IpAddr, _) = match family.into() {
+        linux::AF_INET => (parse::<[u8; 4]>(value)?.into(), 32),
+        linux::AF_INET6 => (parse::<[u8; 16]>(value)?.into(), 128),
+        _ => return Err(EOPNOTSUPP.because("there are routes only for IP")),
+    };
+    let source = inet::source_for(task, destination)?;
+    let octets = |ip| match ip {
+        IpAddr::V4(ip) => ip.octets().to_vec(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    };
+    let (kind, interface) = match destination.is_loopback() || destination == source {
+        true => (RTN_LOCAL, attribute(RTA_OIF, &bytes_of(INDEX))),
+        false => (RTN_UNICAST, Vec::new()),
+    };
+    let info = vec![family, bits, 0, 0, RT_TABLE_MAIN, 0, 0, kind, 0, 0, 0, 0];
+    Ok([info, attribute(RTA_DST, &octets(destination)), interface, attribute(RTA_PREFSRC, &octets(source))].concat())
 }
 
 fn addresses(family: u8) -> impl Iterator<Item = Vec<u8>> {
@@ -173,7 +207,7 @@ impl NetlinkSocket {
         Ok(Self { kind, port, options, inbox })
     }
 
-    fn answer(&self, request: Header, body: &[u8]) -> Vec<u8> {
+    fn answer(&self, task: &Task, request: Header, body: &[u8]) -> Result<()> {
         let message = |kind, flags, body: Vec<u8>| {
             let length = (size_of::<Header>() + body.len()) as u32;
             [bytes_of(Header { length, kind, flags, port: self.port, ..request }), body].concat()
@@ -191,14 +225,18 @@ impl NetlinkSocket {
             (RTM_GETLINK, true) => part(RTM_NEWLINK, link()),
             (RTM_GETADDR, true) => addresses(family).flat_map(|address| part(RTM_NEWADDR, address)).collect(),
             (RTM_GETROUTE | RTM_GETNEIGH, true) => Vec::new(),
-            (RTM_GETLINK, false) => {
-                let acknowledgement = if request.flags & NLM_F_ACK != 0 { verdict(Ok(())) } else { Vec::new() };
-                let found = check_link(body).map(|()| [message(RTM_NEWLINK, 0, link()), acknowledgement].concat());
-                return found.unwrap_or_else(|error| verdict(Err(error)));
+            (kind, _) => {
+                let found = match kind {
+                    RTM_GETLINK => check_link(body).map(|()| message(RTM_NEWLINK, 0, link())),
+                    RTM_GETROUTE => route(task, body).map(|route| message(RTM_NEWROUTE, 0, route)),
+                    _ => Err(EOPNOTSUPP.because("there is no such request")),
+                };
+                let result = found.and_then(|reply| self.inbox.post(reply));
+                let has_verdict = result.is_err() || request.flags & NLM_F_ACK != 0;
+                return if has_verdict { self.inbox.post(verdict(result)) } else { Ok(()) };
             }
-            _ => return verdict(Err(EOPNOTSUPP.because("there is no such request"))),
         };
-        [parts, part(NLMSG_DONE, bytes_of(0u32))].concat()
+        self.inbox.post([parts, part(NLMSG_DONE, bytes_of(0u32))].concat())
     }
 }
 
@@ -251,12 +289,12 @@ impl Socket for NetlinkSocket {
     }
 
     /// Only the first request of a datagram is answered.
-    fn send(&self, _transfer: Transfer, source: &mut dyn Source, _to: &[u8], _ancillary: Ancillary) -> Result<usize> {
+    fn send(&self, transfer: Transfer, source: &mut dyn Source, _to: &[u8], _ancillary: Ancillary) -> Result<usize> {
         let (length, mut bytes) = (source.remaining(), [0; MAX_REQUEST]);
         let wanted = length.min(MAX_REQUEST);
         expect_whole(source.take(&mut bytes), wanted)?;
         let header = parse(&bytes[..wanted])?;
-        self.inbox.post(self.answer(header, &bytes[size_of::<Header>()..wanted])).map(|()| length)
+        self.answer(transfer.task, header, &bytes[size_of::<Header>()..wanted]).map(|()| length)
     }
 
     fn receive(&self, transfer: Transfer, sink: &mut dyn Sink) -> Result<Received> {

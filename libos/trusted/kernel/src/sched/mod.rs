@@ -24,5 +24,5 @@ pub use mutex::{Mutex, MutexGuard};
 pub use queue::{release_waiting, share_work};
 pub use strand::{Strand, charge_caller, current, current_account, give_way, park, yield_now};
 pub use timer::{Timer, next_timer, timer_count};
-pub use urgency::waking_for_io;
+pub use urgency::{make_way_for_io, waking_for_io};
 pub use wait::{Interruptible, Observer, WaitQueue, sleep_until};

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use super::cpu::this_cpu;
+use super::{Strand, queue};
 
 /// Nanoseconds. A strand that a tick finds so far into its turn is computing.
 const LONG_TURN: u64 = 1_000_000;
@@ -39,6 +40,8 @@ impl Standing {
 /// One virtual CPU's books. Only it writes them.
 pub(super) struct Urgency {
     is_waking_for_io: AtomicBool,
+    /// It has woken an urgent strand during the running one's system call.
+    has_woken_urgent: AtomicBool,
     /// An urgent strand has run since the host was last told to watch for I/O.
     has_served_io: AtomicBool,
     lead: AtomicU64,
@@ -48,6 +51,7 @@ impl Urgency {
     pub const fn new() -> Self {
         Self {
             is_waking_for_io: AtomicBool::new(false),
+            has_woken_urgent: AtomicBool::new(false),
             has_served_io: AtomicBool::new(false),
             lead: AtomicU64::new(0),
         }
@@ -56,6 +60,9 @@ impl Urgency {
     #[inline]
     pub fn note_woken(&self, standing: &Standing) {
         let is_urgent = self.is_waking_for_io.load(Relaxed) && self.lead.load(Relaxed) < MAX_LEAD;
+        if is_urgent {
+            self.has_woken_urgent.store(true, Relaxed);
+        }
         standing.0.store(if is_urgent { URGENT } else { PLAIN }, Relaxed);
     }
 
@@ -95,4 +102,17 @@ pub fn waking_for_io<T>(wake: impl FnOnce() -> T) -> T {
     let result = wake();
     flag.store(before, Relaxed);
     result
+}
+
+/// For a strand on its way back to its SIP: if it computes, it lets one go first that it has just woken for I/O.
+/// Returns whether it has.
+#[inline]
+pub fn make_way_for_io(strand: &Strand) -> bool {
+    let flag = &this_cpu().urgency.has_woken_urgent;
+    let is_due =
+        flag.load(Relaxed) && flag.swap(false, Relaxed) && strand.standing.is_computing() && queue::has_woken_for_io();
+    if is_due {
+        super::yield_now(strand);
+    }
+    is_due
 }

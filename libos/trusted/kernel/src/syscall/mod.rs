@@ -36,6 +36,9 @@ pub fn run(task: Task) {
             continue;
         }
         hostio::keep_moving();
+        if sched::make_way_for_io(task.strand()) {
+            continue;
+        }
         sched::release_waiting();
 
         let mut trap = match task.repeats_call.replace(false) {

@@ -162,6 +162,7 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64, lets
     let mut stop_ticks_at = Some(start + tick::PERIOD);
     let mut spin_until = batch.map(|_| start + idling.spin.time()).filter(|&time| time > start);
     let mut may_listen = true;
+    machine.clock.publish(&machine.shared);
     sleeper.is_idle.store(true, SeqCst);
     while !is_called() {
         let now = monotonic();
@@ -211,6 +212,6 @@ pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64, lets
     }
     if stop_ticks_at.is_none() {
         ticker.set_running(true);
+        machine.clock.publish(&machine.shared);
     }
-    machine.clock.publish(&machine.shared);
 }

@@ -3,6 +3,8 @@
 mod attempt;
 mod broker;
 mod files;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod memory;
 mod message;
 mod operation;

@@ -1,9 +1,9 @@
 //! The lies, by name.
 
 use std::ops::Range;
-use std::sync::Once;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, Once};
 use std::thread;
 
 use occlum_abi::PAGE;
@@ -100,20 +100,33 @@ fn address_length(Answer { request, .. }: &Answer) -> u64 {
     request.offset + ADDRESS_LENGTH as u64
 }
 
-/// Has another thread turn these bits of a word on and off, as fast as it can, until it is given another word.
+static FLIPPED: AtomicU64 = AtomicU64::new(0);
+static FLIPPING: Mutex<()> = Mutex::new(());
+
+/// Has another thread turn these bits of a word on and off, as fast as it can, until the enclave's next call.
 fn keep_flipping(address: u64, bits: u64) {
-    static ADDRESS: AtomicU64 = AtomicU64::new(0);
     static STARTED: Once = Once::new();
-    ADDRESS.store(address, SeqCst);
+    FLIPPED.store(address, SeqCst);
     STARTED.call_once(|| {
         thread::spawn(move || {
             loop {
-                let word = word(ADDRESS.load(SeqCst));
-                word.fetch_xor(bits, SeqCst);
-                word.fetch_xor(bits, SeqCst);
+                while FLIPPED.load(SeqCst) == 0 {
+                    std::hint::spin_loop();
+                }
+                let _flipping = FLIPPING.lock();
+                if let address @ 1.. = FLIPPED.load(SeqCst) {
+                    word(address).fetch_xor(bits, SeqCst);
+                    word(address).fetch_xor(bits, SeqCst);
+                }
             }
         });
     });
+}
+
+/// The word may be used again, and the real host would then take the flips for the enclave's doing.
+pub fn stop_flipping() {
+    FLIPPED.store(0, SeqCst);
+    drop(FLIPPING.lock());
 }
 
 /// Every fifth entry finds the clock stopped at zero, and the rest find it as it was.

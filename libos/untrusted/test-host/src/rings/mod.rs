@@ -112,6 +112,7 @@ impl Liar {
         }
         self.last_call = Call::try_from(*number).ok();
         if let Some(mirror) = &mut self.mirror {
+            lies::stop_flipping();
             mirror.pass_on_submissions(&self.enclave);
             if self.last_call == Some(Call::Idle) && mirror.shown.unreaped() > 0 {
                 *number = Call::Submit as u64;

@@ -15,6 +15,8 @@ mod quota;
 mod tcp;
 mod udp;
 
+use core::net::IpAddr;
+
 use address::Family;
 use common::Common;
 pub use linger::{finish_sending, hurry};
@@ -62,4 +64,19 @@ pub(super) fn open(task: &Task, family: u32, kind: u32, protocol: u32) -> Result
         (linux::SOCK_RAW, _) => Err(EPERM.because("there are no raw sockets")),
         _ => Err(ESOCKTNOSUPPORT.because("the types are SOCK_STREAM and SOCK_DGRAM")),
     }
+}
+
+/// The address from which a socket that has none speaks to `destination`.
+pub(super) fn source_for(task: &Task, destination: IpAddr) -> Result<IpAddr> {
+    const DISCARD: u16 = 9;
+    let family = if destination.is_ipv4() { Family::V4 } else { Family::V6 };
+    let common = Common::new(task, family, Protocol::Udp);
+    let destination = common.resolve((destination, DISCARD).into())?;
+    if destination.ip().is_loopback() {
+        return Ok(family.express(common.address_inside(destination)).ip());
+    }
+    // Connecting a UDP socket sends nothing.
+    let host = common.open_host()?;
+    host.connect(family.express(destination))?;
+    Ok(host.local_address()?.ip())
 }

@@ -7,7 +7,7 @@ use occlum_abi::ring::envelope::MAX_CONTROL;
 
 use crate::net::control::{self, Message};
 use crate::net::inet::Common;
-use crate::net::inet::options::{IP, IPV6};
+use crate::net::inet::options::{IP, IPV6, UDP};
 use crate::net::options::{bytes_of, parse};
 use crate::prelude::*;
 use crate::time::{self, Timespec, Timeval};
@@ -41,6 +41,15 @@ pub fn for_host(messages: &[Message]) -> Result<Vec<u8>> {
         }
     }
     Ok(bytes)
+}
+
+/// The size at which `UDP_SEGMENT` has a send cut into datagrams, if it does.
+pub fn segment_size(messages: &[Message]) -> Result<Option<usize>> {
+    const UDP_SEGMENT: u32 = 103;
+    messages.iter().filter(|message| message.level == UDP).try_fold(None, |_, message| {
+        let size = message.body[..].try_into().ok().filter(|_| message.kind == UDP_SEGMENT).map(u16::from_ne_bytes);
+        Ok(Some(size.ok_or(EINVAL.because("UDP has no such control message"))?.into()).filter(|&size| size > 0))
+    })
 }
 
 pub fn from_host(bytes: &[u8]) -> Result<Vec<Message>> {

@@ -34,6 +34,8 @@ const MAX_QUEUED: usize = 1024;
 /// What fits in a packet after the headers.
 const MAX_V4_SIZE: usize = 65_507;
 const MAX_V6_SIZE: usize = 65_527;
+/// As in Linux.
+const MAX_SEGMENTS: usize = 128;
 
 const IMPOSSIBLE_FIELD: Error = EINVAL.because("a hop limit or a traffic class is out of range");
 
@@ -44,6 +46,7 @@ pub struct Outgoing {
     /// In canonical form.
     to: SocketAddr,
     control: Vec<u8>,
+    segment_size: Option<usize>,
     /// For what is beyond the socket's allowance.
     charge: Charge,
 }
@@ -69,7 +72,7 @@ impl Endpoint {
         if to.is_some_and(|to| to.port() == 0) {
             return Err(EINVAL.because("nothing can be sent to port 0"));
         }
-        let control = control::for_host(messages)?;
+        let (control, segment_size) = (control::for_host(messages)?, control::segment_size(messages)?);
         self.wait_for_room(transfer)?;
 
         let mut state = self.state.lock();
@@ -79,7 +82,8 @@ impl Endpoint {
             Some(outgoing) => outgoing,
             None => {
                 let to = to.or(peer).ok_or(EDESTADDRREQ.because("the socket has no peer"))?;
-                Outgoing { bytes: Vec::new(), to, control, charge: Charge::none(&transfer.task.process.account) }
+                let charge = Charge::none(&transfer.task.process.account);
+                Outgoing { bytes: Vec::new(), to, control, segment_size, charge }
             }
         };
         let (held, length) = (outgoing.bytes.len(), source.remaining());
@@ -93,6 +97,8 @@ impl Endpoint {
         self.ensure_port(outgoing.to)?;
         if transfer.flags.contains(MessageFlags::MORE) {
             self.state.lock().unfinished = Some(outgoing);
+        } else if let Some(size) = outgoing.segment_size.filter(|&size| size < held + length) {
+            self.dispatch_segments(transfer.task, &outgoing, size)?;
         } else {
             self.dispatch(transfer.task, outgoing)?;
         }
@@ -111,6 +117,16 @@ impl Endpoint {
                 state if state.unsent >= MAX_UNSENT => Err(FULL),
                 _ => Ok(()),
             }
+        })
+    }
+
+    fn dispatch_segments(self: &Arc<Self>, task: &Task, whole: &Outgoing, size: usize) -> Result<()> {
+        if whole.bytes.len() > MAX_SEGMENTS * size {
+            return Err(EINVAL.because("a send has too many segments"));
+        }
+        whole.bytes.chunks(size).try_for_each(|part| {
+            let (control, charge) = (whole.control.clone(), Charge::none(&task.process.account));
+            self.dispatch(task, Outgoing { bytes: part.to_vec(), to: whole.to, control, segment_size: None, charge })
         })
     }
 
