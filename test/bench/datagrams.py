@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import OCCLUM, run, servers, veth
 
-from bench.images import MIB, Image
+from bench.images import MIB, Image, installed
 from bench.measure import host_preemptions
 from bench.packages import LIBRARIES, on_linux, packaged
 from bench.results import Measurement, Samples
@@ -25,7 +25,7 @@ from bench.systems import TIMEOUT, System, Systems
 
 PORT = 5201
 SECONDS = 2
-DOWNLOAD_MIB = 512
+DOWNLOAD_MIB = 256
 
 
 @dataclass(frozen=True)
@@ -138,28 +138,16 @@ def _quic(stage: Stage) -> Sample:
         certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=peer -keyout key -out crt"
         run("openssl", *certificate.split(), cwd=site).check()
         server = stage.peer("ngtcp2-server", "usr/sbin/gtlsserver", "-q", address, str(PORT), "key", "crt")
-        # The file goes to standard output, which is how its size can be checked.
-        options = f"-q --exit-on-all-streams-close {address} {PORT} https://{address}/large"
-        client = stage.command_line("gtlsclient", f"--download={stage.root}/data", *options.split())
-        with _listening(stage.far, server, site), (site / "copy").open("wb") as copy:
+        options = f"-q --exit-on-all-streams-close --download=. {address} {PORT} https://{address}/large"
+        with _listening(stage.far, server, site):
             start, before = time.perf_counter(), host_preemptions()
-            ended = subprocess.run(
-                client,
-                cwd=stage.system.work,
-                stdout=copy,
-                stderr=subprocess.PIPE,
-                text=True,
-                timeout=TIMEOUT,
-                check=False,
-            )
+            ended = run(
+                *stage.command_line("gtlsclient", *options.split()), cwd=stage.system.work, timeout=TIMEOUT
+            ).check()
             seconds, preemptions = time.perf_counter() - start, host_preemptions() - before
-        if ended.returncode != 0 or (site / "copy").stat().st_size != mib * MIB:
-            raise AssertionError(f"the download is not whole:\n{ended.stderr}")
+    if int(stage.system.run(stage.system.command_line(["bin/stat", "-c%s", "large"])).stdout) != mib * MIB:
+        raise AssertionError(f"the download is not whole:\n{ended.stderr}")
     return Sample(seconds, mib, _exits(ended.stderr) + preemptions)
-
-
-def _link_to_output(root: Path, _native: bool) -> None:
-    (root / "data/large").symlink_to("/dev/stdout")
 
 
 _IPERF3 = Image("iperf3", (packaged("iperf3", "usr/bin/iperf3"),))
@@ -192,7 +180,7 @@ LINK_ROWS = (
         target=0.87,
         moves_mib=True,
         rounds=3,
-        image=Image("quic", (packaged("ngtcp2-client", "usr/bin/gtlsclient"), _link_to_output)),
+        image=Image("quic", (packaged("ngtcp2-client", "usr/bin/gtlsclient"), installed("/usr/bin/stat"))),
         sample=_quic,
     ),
 )
