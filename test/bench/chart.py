@@ -92,7 +92,7 @@ def _bars(results: Results) -> list[Bar]:
     """The programs that measure the guards appear as their mean and their worst. Scaling is not a speed."""
     bars = [
         Bar(row.section, row.title, each.speed, row.target, each.gvisor_speed)
-        for each in results.measurements
+        for each in results.against_linux
         if (row := each.row).section not in ("guards", "scaling")
     ]
     for figure in summarize(results.measurements):

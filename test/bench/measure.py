@@ -66,7 +66,7 @@ class Bench:
             systems.remove_files()
 
     def _sample_in_turns(self, systems: Systems, rows: Sequence[CommandRow]) -> list[tuple[Samples, Samples]]:
-        on_linux = [self._placements(row, systems.linux, row.operations) for row in rows]
+        on_linux = [self._placements(row, systems.reference(row), row.operations) for row in rows]
         in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for row in rows]
         self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], rows[0].rounds)
         return [(_best(turns), turn.samples) for turns, turn in zip(on_linux, in_libos, strict=True)]
@@ -120,7 +120,7 @@ class Bench:
         for _ in range(row.rounds):
             commands = [
                 Command(system.command_line(_prepare(system, row, 1)), system.work, system.environment)
-                for system in (systems.linux, systems.libos)
+                for system in (systems.reference(row), systems.libos)
             ]
             with _on_cpus(self.cpus):
                 timed = time_together(commands, TIMEOUT)

@@ -20,7 +20,7 @@ def markdown(results: Results) -> str:
         f"{results.caption}. {LEFT_OUT}",
         _table(
             ("Work", "Linux", "gVisor", "LibOS", "Speed", "Target", "Exits per operation"),
-            [_measurement_cells(measurement) for measurement in measurements],
+            [_measurement_cells(measurement) for measurement in results.against_linux],
         ),
         _table(("Figure", "Linux", "LibOS", "Target"), [_figure_cells(figure) for figure in summarize(measurements)]),
         _table(("Bytes of code", "Native", "Guarded", "Ratio"), sizes),
@@ -75,7 +75,9 @@ def _figure_cells(figure: Figure) -> tuple[str, ...]:
     limit = f"at most {figure.at_most}" if figure.at_most else f"at least {figure.at_least}"
     target = "" if figure.met is None else f"{limit}{figure.unit} {_verdict(figure.met)}"
     linux = _three_digits(figure.linux) + figure.unit if figure.linux else ""
-    return figure.title, linux, _three_digits(figure.libos) + figure.unit, target
+    # Some targets are a few per cent from 1.
+    value = f"{figure.libos:.3f}" if 1 <= figure.libos < 1.1 else _three_digits(figure.libos)
+    return figure.title, linux, value + figure.unit, target
 
 
 def _short(target: float) -> str:

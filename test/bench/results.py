@@ -75,6 +75,10 @@ class Results:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def against_linux(self) -> list[Measurement]:
+        return [measurement for measurement in self.measurements if not measurement.row.is_against_unconfined]
+
+    @property
     def caption(self) -> str:
         rounds = sorted({measurement.row.rounds for measurement in self.measurements})
         count = f"{rounds[0]} to {rounds[-1]}" if len(rounds) > 1 else "".join(map(str, rounds)) or "no"

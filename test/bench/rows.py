@@ -38,6 +38,11 @@ class Row:
     # Samples for each system. Long rows take fewer, so that a whole run lasts about ten minutes.
     rounds: int = 5
 
+    @property
+    def is_against_unconfined(self) -> bool:
+        """The LibOS under OCCLUM_CONFINE=off takes Linux's place."""
+        return self.section == "confinement"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommandRow(Row):
@@ -254,6 +259,36 @@ _TRANSLATED_ROWS = (
     _translated_row(_GUARD_ROWS["sed"], "/bin/sed", arguments=" ".join(_GUARD_ROWS["sed"].command[2:])),
 )
 
+_HELLO = replace(
+    _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
+)
+
+
+def _confined_row(row: CommandRow, most_time: float, rounds: int) -> CommandRow:
+    return replace(
+        row,
+        name=f"confined-{row.name}",
+        section="confinement",
+        target=1 / most_time,
+        gvisor_operations=0,
+        rounds=rounds,
+    )
+
+
+_CONFINED_ROWS = (
+    replace(
+        _confined_row(_GUARD_ROWS["mawk"], 1.01, 5),
+        title="mawk, words of 34 MiB of text",
+        image=Image("confined-mawk", (ThirdParty("mawk"), data("words.awk"), text(34))),
+    ),
+    replace(
+        _confined_row(_GUARD_ROWS["sqlite"], 1.024, 5),
+        title="SQLite, queries on a file",
+        command=tuple("orders.db" if word == ":memory:" else word for word in _GUARD_ROWS["sqlite"].command),
+    ),
+    _confined_row(_HELLO, 1.1, NOISY_ROUNDS),
+)
+
 COMMAND_ROWS = (
     _process_row("getppid", "getppid", "getppid", (500_000, 5000), 10),
     _process_row("spawn", "posix_spawn + wait", _SPAWN_EMPTY, (1000, 10), 10),
@@ -281,9 +316,7 @@ COMMAND_ROWS = (
     _sync_row("fsync-8", "small write + fsync, eight writers", "sync 8", 800),
     _encryption_row("memory", "in memory"),
     _encryption_row("file", "from file to file"),
-    replace(
-        _whole_run_row("hello", "hello world, start to exit", "bin/hello", 1 / 30, compiled("hello")), operations=30
-    ),
+    _HELLO,
     replace(
         _whole_run_row("python", "python3 -c pass, start to exit", f"{_PYTHON} -c pass", 1 / 3, ThirdParty("python")),
         operations=20,
@@ -336,4 +369,5 @@ COMMAND_ROWS = (
     _file_row("create", "create a small file", "create", (10_000, 0), 2),
     _file_row("stat", "stat a small file", "stat 10000", (100_000, 0), 2),
     _file_row("unlink", "unlink a small file", "unlink 10000", (10_000, 0), 2),
+    *_CONFINED_ROWS,
 )

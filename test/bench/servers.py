@@ -146,6 +146,15 @@ _LIGHTTPD = ServerRow(
     recipe=lambda root, cpus: servers.lighttpd(f"{root}/data", cpus),
     client=functools.partial(_wrk, "http"),
 )
+_NGINX = ServerRow(
+    name="nginx",
+    title="nginx, TLS, 1 KiB page",
+    section="servers",
+    target=0.9,
+    image=Image("nginx", (ThirdParty("nginx"), *BUSYBOX, _page, _certificate)),
+    recipe=lambda root, _cpus: servers.nginx(root),
+    client=functools.partial(_wrk, "https"),
+)
 
 
 def _redis_row(connections: int, requests: int, target: float) -> ServerRow:
@@ -173,15 +182,7 @@ def _without_io_uring(row: ServerRow) -> ServerRow:
 SERVER_ROWS = (
     _LIGHTTPD,
     _without_io_uring(_LIGHTTPD),
-    ServerRow(
-        name="nginx",
-        title="nginx, TLS, 1 KiB page",
-        section="servers",
-        target=0.9,
-        image=Image("nginx", (ThirdParty("nginx"), *BUSYBOX, _page, _certificate)),
-        recipe=lambda root, _cpus: servers.nginx(root),
-        client=functools.partial(_wrk, "https"),
-    ),
+    _NGINX,
     ServerRow(
         name="redis",
         title="Redis, SET and GET",
@@ -217,6 +218,7 @@ SERVER_ROWS = (
     ),
     _postgresql_row("pgbench-read", "read-only", "select-only"),
     _postgresql_row("pgbench-write", "read-write", "tpcb-like"),
+    replace(_NGINX, name="confined-nginx", section="confinement", target=1 / 1.04),
 )
 
 
@@ -231,18 +233,18 @@ class ServerBench:
     def measure(self) -> Measurement:
         on_linux, in_libos = Samples(self._server_cpus, []), Samples(self._server_cpus, [])
         requests = exits = 0
-        with self._serving(native=False) as unloaded:
+        with self._serving(is_reference=False) as unloaded:
             without_server = host_preemptions()
         unloaded_exits = unloaded.exits() + host_preemptions() - without_server
 
         for _ in range(self._row.rounds):
             loads = []
             with contextlib.ExitStack() as reference:
-                ports = [reference.enter_context(self._serving(native=True)).port]
+                ports = [reference.enter_context(self._serving(is_reference=True)).port]
                 if self._row.runs_alone:
                     loads = self._load([ports.pop()])
                     reference.close()
-                with self._serving(native=False) as server:
+                with self._serving(is_reference=False) as server:
                     loads += self._load([*ports, server.port])
                     without_server = host_preemptions()
                 exits += server.exits() + host_preemptions() - without_server - unloaded_exits
@@ -253,12 +255,14 @@ class ServerBench:
         return Measurement(self._row, on_linux, in_libos, max(0, exits) / requests)
 
     @contextlib.contextmanager
-    def _serving(self, *, native: bool) -> Iterator[servers.Server]:
+    def _serving(self, *, is_reference: bool) -> Iterator[servers.Server]:
         """Each start finds no files."""
-        system = self._systems.linux if native else self._systems.libos
+        system = self._systems.reference(self._row) if is_reference else self._systems.libos
+        native = system is self._systems.linux
         system.remove_files()
         recipe = self._row.recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
-        variables = ["env", "OCCLUM_IO=exits"] * self._row.without_io_uring
+        variables = ["env", *(f"{name}={value}" for name, value in system.environment.items() if not native)]
+        variables += ["OCCLUM_IO=exits"] * self._row.without_io_uring
         command_line = [*variables, *pinned(self._server_cpus), *recipe.command_line(native=native)]
         with servers.serving(recipe, command_line, system.work) as server:
             self._row.warm_up(server.port)

@@ -40,6 +40,7 @@ def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
         *_program_figures(section("translated"), "in translation", 1.4, 2),
         *_scaling_figures({each.row.name: each for each in measurements}),
         *_network_figures({each.row.name: each for each in measurements}),
+        *map(_confinement_figure, section("confinement")),
     ]
 
 
@@ -86,3 +87,9 @@ def _network_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
         yield Figure("busy-latency", "round trip beside three processes that compute", *times, at_most=1, unit=" ms")
     if streams := [each.exits_per_operation for name, each in rows.items() if name.startswith("iperf3-")]:
         yield Figure("xdp-exits", "exits for each datagram over AF_XDP, the most", max(streams), at_most=0.05, unit="")
+
+
+def _confinement_figure(measurement: Measurement) -> Figure:
+    row = measurement.row
+    limit = row.target and round(1 / row.target, 3)
+    return Figure(row.name, f"time when confined, against not: {row.title}", 1 / measurement.speed, at_most=limit)

@@ -10,6 +10,7 @@ from pathlib import Path
 from support import OCCLUM, Instance, Result, run
 
 from bench.images import Image
+from bench.rows import Row
 
 TIMEOUT = 300
 
@@ -76,6 +77,15 @@ class LibOS(System):
         return [str(OCCLUM), "run", *(["--stats"] if stats else []), *_expand(command, "")]
 
 
+class Unconfined(LibOS):
+    """The same instance, with a volume of its own so that both can run at once."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self._store = directory.with_name("unconfined")
+        self.environment = {**self.environment, "OCCLUM_CONFINE": "off", "OCCLUM_STATE_DIR": str(self._store)}
+
+
 @dataclass(frozen=True)
 class Systems:
     linux: Linux
@@ -100,7 +110,12 @@ class Systems:
         os.sync()
         return systems
 
+    def reference(self, row: Row) -> System:
+        """What the row compares the LibOS with."""
+        return Unconfined(self.libos.work) if row.is_against_unconfined else self.linux
+
     def remove_files(self) -> None:
+        Unconfined(self.libos.work).remove_files()
         self.linux.remove_files()
         self.libos.remove_files()
 

@@ -12,14 +12,18 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
+/* The host wipes its environment. */
+static const char *chosen;
+__attribute__((constructor)) static void choose(void) { chosen = getenv("LIE") ? strdup(getenv("LIE")) : ""; }
+
 static int lies(const char *lie, int fd) {
   char link[32], path[4096] = {0};
   sprintf(link, "/proc/self/fd/%d", fd);
-  return strcmp(getenv("LIE"), lie) == 0 && readlink(link, path, sizeof path - 1) > 0 && strstr(path, "victim");
+  return strcmp(chosen, lie) == 0 && readlink(link, path, sizeof path - 1) > 0 && strstr(path, "victim");
 }
 
 int openat64(int dir, const char *name, int flags, int mode) {
-  if (strcmp(name, "victim-dir") == 0 && strcmp(getenv("LIE"), "root-as-child") == 0)
+  if (strcmp(name, "victim-dir") == 0 && strcmp(chosen, "root-as-child") == 0)
     name = ".";
   return REAL(openat64)(dir, name, flags, mode);
 }

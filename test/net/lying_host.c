@@ -7,10 +7,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int lies(const char *name) { return strcmp(getenv("LIE"), name) == 0; }
+/* The host wipes its environment. */
+static const char *chosen;
+__attribute__((constructor)) static void choose(void) { chosen = getenv("LIE") ? strdup(getenv("LIE")) : ""; }
+
+static int lies(const char *name) { return strcmp(chosen, name) == 0; }
 
 static void spoil_address(const char *call, struct sockaddr *address, socklen_t *length) {
-  const char *lie = getenv("LIE");
+  const char *lie = chosen;
   if (strncmp(lie, call, strlen(call)) != 0)
     return;
   lie += strlen(call);

@@ -156,6 +156,9 @@ impl Assembler {
             self.bytes.truncate(start);
             instruction.set_memory_displ_size(1);
             return self.encode(instruction);
+        } else if let add @ [0x01, 0xEF] = &mut self.bytes[start..] {
+            // After a rotation by 15, `add %ebp,%edi` would spell `wrpkru`. This is its other encoding.
+            add.copy_from_slice(&[0x03, 0xFD]);
         }
         Ok(())
     }

@@ -38,6 +38,9 @@ pub enum Call {
     RemovePages,
     /// `(address, length, rights)`: sets the rights in the host's own page tables, which the enclave cannot trust.
     ProtectPages,
+    /// `(address, length)`: lets new pages of a code space be executed, on a host that
+    /// [asks for this](crate::shared::SEALS_CODE).
+    SealCode,
 
     /// `(disk)`: returns the descriptor by which operations in the rings name the file.
     OpenBlocks,

@@ -50,6 +50,8 @@ pub struct Config {
     /// The users as whom the host may start an entry point, each with its name in the settings. `None` allows any.
     pub users: Option<Vec<(String, User)>>,
     pub loopback: Loopback,
+    /// Some program's code holds the bytes of `wrpkru` by chance, so it cannot be run under protection keys.
+    pub spells_wrpkru: bool,
 }
 
 /// Where the host's loopback meets the enclave's. At any other port, a loopback address means a SIP.

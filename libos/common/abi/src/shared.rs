@@ -9,6 +9,8 @@ pub const EVENTS: u64 = 0;
 pub const CPUS: u64 = 8;
 /// Bytes of memory that the host has.
 pub const MEMORY: u64 = 16;
+/// Not zero if the host executes no new page until it has [inspected](crate::inspector) it.
+pub const SEALS_CODE: u64 = 24;
 
 /// The clock, which the host changes only while `CLOCK_VERSION` is odd. The monotonic time in nanoseconds is
 /// `CLOCK_TIME + ((rdtsc - CLOCK_TICKS) * CLOCK_SCALE >> 32)`, and the real time is `CLOCK_EPOCH` more.

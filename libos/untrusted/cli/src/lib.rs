@@ -39,6 +39,7 @@ mod settings;
 mod signature;
 mod storage;
 mod text;
+mod untrusted;
 
 use std::env;
 use std::ffi::OsString;
@@ -121,6 +122,7 @@ Examples:
   occlum run --trace /bin/hello 2> trace.txt
   occlum run --crash-report /bin/app
   occlum run --xdp eth0 /bin/dns-server
+  occlum run --untrusted --allow-listen 8080
   occlum run /bin/bzip2 < data > data.bz2
   occlum run --image-key ~/app.key /bin/sh")]
     Run(run::Options),

@@ -1,7 +1,7 @@
 //! `occlum print`: the built enclave's identity.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use occlum_abi::{Config, ImageKey};
@@ -12,6 +12,7 @@ use crate::instance::Instance;
 use crate::record::Record;
 use crate::signature::Enclave;
 use crate::text::quoted;
+use crate::untrusted;
 
 /// Print the built enclave's identity
 #[derive(clap::Args)]
@@ -19,6 +20,7 @@ use crate::text::quoted;
 Examples:
   occlum print mrenclave
   occlum print mrsigner
+  occlum print grants
   occlum print config --config app/build/config        # what a package's enclave would do
   occlum print mrenclave --config app/build/config     # its measurement, with this installation's LibOS")]
 pub struct Options {
@@ -37,6 +39,8 @@ enum Item {
     Mrsigner,
     /// The configuration that is measured, as JSON
     Config,
+    /// What it asks of the host, and the flags that grant that under --untrusted
+    Grants,
     /// All that is measured, in the SGXS format, for other SGX tools
     Sgxs,
 }
@@ -56,6 +60,13 @@ pub fn print(options: &Options) -> Result<()> {
         (Item::Mrsigner, Some(signature)) => println!("{}", hex::encode(occlum_sign::mrsigner(&signature))),
         (Item::Mrsigner, None) => bail!("a configuration does not name its signer; drop --config"),
         (Item::Config, _) => println!("{:#}", to_json(&config)?),
+        (Item::Grants, _) => {
+            let root = match &options.config {
+                Some(file) => path::absolute(file)?.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned(),
+                None => Instance::current()?.root().to_owned(),
+            };
+            println!("{}", untrusted::describe(&root, &config)?);
+        }
         (Item::Sgxs, _) if io::stdout().is_terminal() => bail!("SGXS is binary; add `> enclave.sgxs`"),
         (Item::Sgxs, _) => {
             let mut output = BufWriter::new(io::stdout().lock());

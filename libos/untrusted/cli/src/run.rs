@@ -21,7 +21,7 @@ use crate::instance::{IMAGE_DIRECTORY, Instance, SETTINGS_FILE};
 use crate::keys::SIMULATED_CPU_KEY;
 use crate::manifest::{Digest, shown_path};
 use crate::text::{nearest, quoted};
-use crate::{installation, overrides, package, qemu, service};
+use crate::{installation, overrides, package, qemu, service, untrusted};
 
 // The statuses that `env` and shells use for the same failures.
 pub const OWN_FAILURE: u8 = 125;
@@ -53,11 +53,29 @@ pub struct EnclaveOptions {
     /// Print every system call to standard error; a production enclave refuses
     #[arg(long)]
     trace: bool,
+
+    #[command(flatten)]
+    grants: untrusted::Options,
 }
 
 impl EnclaveOptions {
     pub fn asks_for_more_than_a_key(&self) -> bool {
-        self.await_key.is_some() || self.volume_root.is_some() || self.xdp.is_some() || self.trace
+        self.await_key.is_some()
+            || self.volume_root.is_some()
+            || self.xdp.is_some()
+            || self.trace
+            || self.grants.untrusted
+    }
+
+    /// Opens the build of an instance that is about to run.
+    pub fn open(&self, instance: &Instance) -> Result<Built> {
+        self.grants.check_links(instance)?;
+        let mut built = Built::open(instance)?;
+        if self.grants.untrusted {
+            // They are paths on this host, of someone else's choice.
+            built.key_files.clear();
+        }
+        Ok(built)
     }
 }
 
@@ -103,7 +121,11 @@ pub fn run(instance: &Instance, options: &Options, host: Host) -> Result<ExitCod
 }
 
 pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>, host: Host) -> Result<ExitCode> {
-    let built = Built::open(instance)?;
+    let is_untrusted = options.enclave.grants.untrusted;
+    if is_untrusted && debugger.is_some() {
+        bail!("a debugger would work for the instance outside the sandbox; drop --untrusted, or do not debug it");
+    }
+    let built = options.enclave.open(instance)?;
     let command = match (&options.command[..], &built.config.command) {
         ([], Some(command)) => command.args.iter().map(Into::into).collect(),
         ([], None) => bail!("{SETTINGS_FILE} has no \"command\"; name a program, as in `occlum run /bin/hello`"),
@@ -118,7 +140,7 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
     run.launch.is_service = options.service;
     run.launch.overrides = overrides;
     run.launch.args = to_bytes(&command);
-    run.launch.env = untrusted_env(&run.config.untrusted_env);
+    run.launch.env = if is_untrusted { Vec::new() } else { untrusted_env(&run.config.untrusted_env) };
     run.launch.reports_network = options.stats;
     run.launch.debugger = debugger.as_ref().map(|debugger| debugger.kind);
     let debugger = debugger.map(Wanted::start).transpose()?;
@@ -142,6 +164,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         None => (built.key(instance, options.image_key.as_deref())?, None),
     };
     check_host_directories(instance, &built.config)?;
+    let confinement = options.grants.confinement(instance, &built.config)?;
     package::data::unpack(instance)?;
     package::data::note_if_unused(instance);
     let volume = occlum_fs_tools::lock_volume(&instance.volume_file())?;
@@ -154,7 +177,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
             owner_key,
             awaits_key: key_listener.is_some(),
             pinned_volume_root: options.volume_root,
-            resolv_conf: resolv_conf()?,
+            resolv_conf: if options.grants.may_look_up_names() { resolv_conf()? } else { Vec::new() },
             ..Launch::default()
         },
         key_listener,
@@ -167,6 +190,7 @@ pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> R
         instance_dir: instance.root().to_owned(),
         simulated_cpu: simulated_cpu(instance)?,
         xdp: options.xdp.clone(),
+        confinement,
     })
 }
 
@@ -248,6 +272,7 @@ fn print_stats(finished: &Finished, debuggable: bool) {
         eprintln!("occlum:   {cause}: {count}");
     }
     eprintln!("occlum: host I/O: {}", finished.io_path);
+    eprintln!("occlum: confinement: {}", finished.layers);
     if let Some(xdp) = &finished.xdp {
         eprintln!("occlum: AF_XDP on {xdp}");
     }

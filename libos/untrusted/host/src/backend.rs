@@ -46,6 +46,7 @@ impl Fault {
     /// Bits of a page fault's error code.
     pub const PRESENT: u32 = 1;
     pub const FROM_USER: u32 = 1 << 2;
+    pub const REFUSED_BY_KEY: u32 = 1 << 5;
     pub const REFUSED_BY_EPCM: u32 = 1 << 15;
 
     pub const GENERAL_PROTECTION: Self = Self { vector: vector::GENERAL_PROTECTION, error_code: 0, address: 0 };
@@ -85,10 +86,14 @@ impl Fault {
 
 /// Ranges are whole pages, as offsets from the enclave's base.
 pub trait Backend: Send + Sync {
+    /// Where the enclave lies in this process.
+    fn addresses(&self) -> Range<u64>;
+
     /// Prepares the calling thread to be a virtual CPU.
     fn attach_thread(&self) -> io::Result<()>;
 
-    /// Runs the enclave on a virtual CPU's TCS until it exits. Fails if the CPU refuses the entry.
+    /// Runs the enclave on a virtual CPU's TCS, or the inspector's, until it exits. Fails if the CPU refuses the entry,
+    /// or the exit breaks a rule.
     ///
     /// A resumption must come from the stack frame that made the entry, since the enclave leaves with that RSP.
     fn enter(&self, cpu: u32, entry: Entry) -> io::Result<Exit>;

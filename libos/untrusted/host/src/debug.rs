@@ -44,18 +44,17 @@ fn channel() -> io::Result<&'static UnixStream> {
     CHANNEL.get().ok_or(io::ErrorKind::NotConnected.into())
 }
 
-pub(crate) fn send(length: u64, buffer: &[u8]) -> io::Result<()> {
-    write_frame(channel()?, buffer.get(..length as usize).ok_or(io::ErrorKind::InvalidInput)?)
+pub(crate) fn send(message: &[u8]) -> io::Result<()> {
+    write_frame(channel()?, message)
 }
 
-pub(crate) fn receive(is_expected: bool, buffer: &mut [u8]) -> io::Result<u64> {
+/// The next request, or no bytes.
+pub(crate) fn receive(is_expected: bool) -> io::Result<Vec<u8>> {
     let timeout = timespec(if is_expected { REQUEST_TIMEOUT } else { Duration::ZERO });
     if poll(&mut [PollFd::new(channel()?, PollFlags::IN)], Some(&timeout)) != Ok(1) {
-        return Ok(0);
+        return Ok(Vec::new());
     }
-    let request = read_frame(channel()?)?;
-    buffer.get_mut(..request.len()).ok_or(io::ErrorKind::InvalidData)?.copy_from_slice(&request);
-    Ok(request.len() as u64)
+    read_frame(channel()?)
 }
 
 fn ignore(signal: libc::c_int) {

@@ -7,10 +7,10 @@ mod attestation;
 pub mod backend;
 mod calls;
 mod clock;
+pub mod confine;
 pub mod debug;
 mod disk;
 mod fatal;
-mod grants;
 mod hostfs;
 mod idle;
 mod io;
@@ -18,13 +18,13 @@ pub mod load;
 mod machine;
 mod measure;
 pub mod ring;
-mod rule;
 pub mod service;
 pub mod sgx;
 mod shared;
 pub mod sim;
 mod socket;
 mod tick;
+mod trap;
 mod vcpu;
 pub mod xdp;
 
@@ -36,6 +36,10 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use backend::Backend;
+use confine::grants::Grants;
+use confine::network::Gate;
+use confine::pages::Warden;
+use confine::{Confinement, Layers, Places, courier};
 pub use fatal::die_of;
 pub use load::{Blueprint, ImageFile};
 use machine::Machine;
@@ -69,6 +73,7 @@ pub struct Run {
     pub key_files: Vec<PathBuf>,
     pub simulated_cpu: SimulatedCpu,
     pub xdp: Option<xdp::Wish>,
+    pub confinement: Confinement,
 }
 
 /// How a run ended.
@@ -79,10 +84,11 @@ pub struct Finished {
     pub io_path: ring::IoPath,
     /// The interface, its queues and their mode.
     pub xdp: Option<String>,
+    pub layers: Layers,
 }
 
-/// Runs the enclave until its first program ends, or its service is stopped. A process can do this once, and should
-/// then exit.
+/// Runs the enclave until its first program ends, or its service is stopped. A process with one thread can do this
+/// once. It stays [confined](confine), and should then exit.
 ///
 /// The build alone decides between hardware and simulation, whatever this machine has.
 pub fn run(run: Run) -> std::io::Result<Finished> {
@@ -103,15 +109,35 @@ pub fn run_on(
     // SAFETY: an installation replaces the file rather than writing to it. Mapping it saves a copy.
     let elf = unsafe { MmapOptions::new().populate().map(&File::open(&run.enclave)?) }?;
     let mounts = hostfs::HostMounts::open(&run.config.mounts, &run.instance_dir, &run.state_dir, &run.key_files)?;
+    let confinement = run.confinement.clone();
+    let is_trusted = confinement.untrusted.is_none();
+    confine::close_inherited()?;
+    if confinement.has_sandbox() {
+        let writable_mounts =
+            mounts.sources().filter(|(_, is_read_only)| !is_read_only).map(|(path, _)| path).collect();
+        let needs =
+            courier::Needs { writable_mounts, has_clients: run.service.is_some(), has_aesm: !run.config.simulated };
+        courier::start(needs, || run.launch.owner_key = None)?;
+    }
+    let keys = confinement.take_keys(&run.config)?;
     let xdp = run.xdp.as_ref().map(xdp::Xdp::open).transpose()?;
-    let backend = start(&run, &Blueprint::new(&elf, &run.config)?)?;
+    let blueprint = Blueprint::new(&elf, &run.config)?;
+    let backend = start(&run, &blueprint)?;
+    let pages = Warden::new(backend, &blueprint, &run.signature)?;
+    drop(blueprint);
+    if !is_trusted {
+        // A service's clients would send it these of their variables.
+        run.config.untrusted_env.clear();
+    }
     let cpus = usable_cpus().min(run.config.cpus);
     let (finished, report) = mpsc::channel();
     let has_program = run.launch.has_program();
-    let (shared, grants) = (shared::Shared::new()?, Arc::<grants::Grants>::default());
+    let (shared, grants) =
+        (shared::Shared::new()?, Arc::new(Grants::new(confinement.untrusted.clone().map(Gate::new))));
     let (broker, io_path) = ring::open(shared, grants.clone())?;
     let machine: &Machine = Box::leak(Box::new(Machine {
         backend,
+        pages,
         shared,
         clock,
         cpus: (0..cpus).map(|_| vcpu::VirtualCpu::new()).collect::<Result<_, _>>()?,
@@ -121,7 +147,7 @@ pub fn run_on(
         volume_log: run.volume_log,
         attestation: attestation::Attestation::new(run.config.simulated, run.key_listener),
         mounts,
-        io: io::HostIo::new(has_program),
+        io: io::HostIo::new(has_program, is_trusted),
         server: run.service.map(|it| service::Server::new(it, run.signature.enclavehash, run.config, &run.launch)),
         grants,
         broker,
@@ -133,6 +159,9 @@ pub fn run_on(
     run.launch.owner_key = None;
     machine.shared.word(occlum_abi::shared::CPUS).store(cpus.into(), Relaxed);
     machine.shared.word(occlum_abi::shared::MEMORY).store(host_memory().min(backend.memory()), Relaxed);
+    machine.shared.word(occlum_abi::shared::SEALS_CODE).store(keys.is_ok().into(), Relaxed);
+    let places = Places { instance: &run.instance_dir, state: &run.state_dir };
+    let layers = confinement.enter_sandbox(machine, places, keys)?;
     machine.clock.publish(&machine.shared);
 
     idle::poller::start(machine)?;
@@ -156,7 +185,9 @@ pub fn run_on(
     let report: Report = report.recv().expect("the machine holds the sender");
     machine.server.iter().for_each(|server| server.finish(machine, &report.outcome));
     machine.io.finish();
-    Ok(Finished { report, exits: machine.exits(), io_path, xdp: machine.xdp.as_ref().map(ToString::to_string) })
+    courier::dismiss();
+    let xdp = machine.xdp.as_ref().map(ToString::to_string);
+    Ok(Finished { report, exits: machine.exits(), io_path, xdp, layers })
 }
 
 fn usable_cpus() -> u32 {

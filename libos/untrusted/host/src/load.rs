@@ -11,7 +11,7 @@ use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::sgx::{Rights, secinfo};
-use occlum_abi::{Config, PAGE};
+use occlum_abi::{Config, PAGE, inspector};
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Tcs};
 
 /// The bytes of an enclave image. It is mapped, since reading it would take a sixth of a short run.
@@ -90,6 +90,22 @@ fn writable(offset: u64, size: u64) -> Pages<'static> {
     Pages { offset, size, contents: Cow::Borrowed(&[]), kind: PageKind::Regular(Rights::READ_WRITE), measured: true }
 }
 
+/// For the virtual CPU whose pages start at `cpu`.
+fn tcs(cpu: u64, ssa_frames: u32, entry: u64) -> Pages<'static> {
+    let tcs = Tcs {
+        ossa: cpu + per_cpu::SSA,
+        nssa: ssa_frames,
+        oentry: entry,
+        ofsbasgx: cpu + per_cpu::BLOCK,
+        ogsbasgx: cpu + per_cpu::BLOCK,
+        fslimit: u32::MAX,
+        gslimit: u32::MAX,
+        ..Tcs::default()
+    };
+    let contents = AsRef::<[u8]>::as_ref(&tcs).to_vec().into();
+    Pages { offset: cpu + per_cpu::TCS, size: PAGE, contents, kind: PageKind::Tcs, measured: true }
+}
+
 fn initial_pages<'a>(elf: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>>> {
     let (mut pages, entry) = segments(elf).ok_or_else(|| invalid("the enclave image is damaged; run `make` again"))?;
     let encoded = occlum_abi::encode(config);
@@ -106,23 +122,17 @@ fn initial_pages<'a>(elf: &'a [u8], config: &Config) -> io::Result<Vec<Pages<'a>
     });
 
     for cpu in (0..config.cpus).map(layout::cpu) {
-        let tcs = Tcs {
-            ossa: cpu + per_cpu::SSA,
-            nssa: per_cpu::SSA_FRAMES,
-            oentry: entry,
-            ofsbasgx: cpu + per_cpu::BLOCK,
-            ogsbasgx: cpu + per_cpu::BLOCK,
-            fslimit: u32::MAX,
-            gslimit: u32::MAX,
-            ..Tcs::default()
-        };
-        let contents = AsRef::<[u8]>::as_ref(&tcs).to_vec().into();
-        pages.push(Pages { offset: cpu + per_cpu::TCS, size: PAGE, contents, kind: PageKind::Tcs, measured: true });
+        pages.push(tcs(cpu, per_cpu::SSA_FRAMES, entry));
         pages.push(writable(cpu + per_cpu::SSA, per_cpu::BLOCK + PAGE - per_cpu::SSA));
         pages.push(writable(cpu + per_cpu::STACK.start, per_cpu::STACK.end - per_cpu::STACK.start));
     }
     match config.pool {
-        None => pages.push(writable(layout::HEAP, layout::HEAP_INITIAL_SIZE)),
+        None => {
+            let (contents, kind) = (inspector::CODE.concat().into(), PageKind::Regular(Rights::READ_EXECUTE));
+            let code = Pages { contents, kind, ..writable(inspector::ENTRY, PAGE) };
+            pages.extend([tcs(inspector::TCS, 1, inspector::ENTRY), writable(inspector::SSA, PAGE), code]);
+            pages.push(writable(layout::HEAP, layout::HEAP_INITIAL_SIZE));
+        }
         Some(pool) => pages.extend(pool.pages().map(|(range, rights)| Pages {
             kind: PageKind::Regular(rights),
             measured: false,

@@ -13,7 +13,8 @@ use zeroize::Zeroizing;
 use crate::attestation::Attestation;
 use crate::backend::Backend;
 use crate::clock::Clock;
-use crate::grants::Grants;
+use crate::confine::grants::Grants;
+use crate::confine::pages::Warden;
 use crate::hostfs::HostMounts;
 use crate::idle::Idling;
 use crate::io::HostIo;
@@ -25,6 +26,7 @@ use crate::xdp::Xdp;
 
 pub struct Machine {
     pub backend: &'static dyn Backend,
+    pub pages: Warden,
     pub shared: Shared,
     pub clock: Clock,
     pub cpus: Vec<VirtualCpu>,

@@ -1,14 +1,18 @@
 //! The host's side of the memory that it shares with the enclave.
 
-use std::io;
 use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr};
 
 use memmap2::MmapOptions;
+use occlum_abi::sgx::Rights;
 use occlum_abi::{PAGE, ring, shared};
 
-use crate::rule::{BrokenRule, require};
+use crate::confine::keys;
+use crate::confine::rule::{BrokenRule, require};
+use crate::io::{errno, system_call};
 
 /// It is never unmapped: virtual CPUs run until the process ends.
 #[derive(Clone, Copy)]
@@ -16,13 +20,13 @@ pub struct Shared {
     address: usize,
 }
 
-/// Maps zeros, which cost nothing until they are touched, and returns their address.
+/// Maps zeros for the enclave, which cost nothing until they are touched, and returns their address.
 pub fn map(size: u64) -> io::Result<u64> {
     let mut mapping = ManuallyDrop::new(MmapOptions::new().len(size as usize).no_reserve_swap().map_anon()?);
-    Ok(mapping.as_mut_ptr() as u64)
+    keys::share(mapping.as_mut_ptr() as u64, size, Rights::READ_WRITE)
 }
 
-/// A part of it, which the enclave can change at any time.
+/// A part of it, which the enclave can change at any time. So nothing is parsed in place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     address: u64,
@@ -36,6 +40,48 @@ impl Span {
 
     pub fn length(self) -> usize {
         self.length
+    }
+
+    /// `length` bytes of it from `offset` on.
+    pub fn part(self, offset: usize, length: u64) -> io::Result<Self> {
+        let fits = self.length.checked_sub(offset).is_some_and(|room| length <= room as u64);
+        fits.then_some(Self { address: self.address + offset as u64, length: length as usize })
+            .ok_or(errno(libc::EINVAL))
+    }
+
+    /// A private copy of its first bytes.
+    pub fn read(self, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.part(0, length)?.length];
+        // SAFETY: both have that many bytes, and any values will do.
+        unsafe { ptr::copy_nonoverlapping(self.pointer().cast(), bytes.as_mut_ptr(), bytes.len()) };
+        Ok(bytes)
+    }
+
+    /// Puts `bytes` at its start, and returns their count.
+    pub fn write(self, bytes: &[u8]) -> io::Result<u64> {
+        let room = self.part(0, bytes.len() as u64).map_err(|_| errno(libc::E2BIG))?;
+        // SAFETY: both have that many bytes, and nothing in this process refers to the shared memory.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), room.pointer().cast(), bytes.len()) };
+        Ok(bytes.len() as u64)
+    }
+
+    /// Fills it from a file, and stops short only at the file's end.
+    pub fn read_file(self, file: BorrowedFd, offset: u64) -> io::Result<u64> {
+        let mut done = 0;
+        while let rest @ Self { length: 1.., .. } = self.part(done as usize, self.length as u64 - done)? {
+            let at = offset.wrapping_add(done) as i64;
+            // SAFETY: the range is mapped, and nothing in this process refers to it.
+            match system_call(|| unsafe { libc::pread64(file.as_raw_fd(), rest.pointer(), rest.length, at) })? {
+                0 => break,
+                count => done += count,
+            }
+        }
+        Ok(done)
+    }
+
+    pub fn write_file(self, file: BorrowedFd, offset: u64) -> io::Result<u64> {
+        // SAFETY: the range is mapped.
+        system_call(|| unsafe { libc::pwrite64(file.as_raw_fd(), self.pointer(), self.length, offset as i64) })
     }
 
     pub fn is_aligned(self) -> bool {
@@ -85,17 +131,8 @@ impl Shared {
         unsafe { AtomicU64::from_ptr((self.address + offset as usize) as *mut u64) }
     }
 
-    /// # Safety
-    ///
-    /// Only that virtual CPU's thread may call this, and it must drop the result before it enters the enclave again.
-    #[allow(clippy::mut_from_ref)]
-    pub unsafe fn buffer(&self, cpu: u32) -> &mut [u8] {
-        // SAFETY: the buffer is mapped, and by this function's contract no one else is using it.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                (self.address + shared::buffer(cpu) as usize) as *mut u8,
-                shared::BUFFER_SIZE,
-            )
-        }
+    /// For a virtual CPU's host calls.
+    pub fn buffer(&self, cpu: u32) -> Span {
+        Span { address: self.address() + shared::buffer(cpu), length: shared::BUFFER_SIZE }
     }
 }

@@ -1,23 +1,30 @@
 //! Serves the enclave's [requests](Request) on its TCP and UDP sockets. None of them waits.
 //!
-//! Addresses and options are the enclave's raw bytes, and it checks the answers, so they go to `libc` as they are.
+//! Addresses and options are the enclave's raw bytes, and it checks the answers, so copies go to `libc` as they are.
 
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 use std::{fs, io};
 
+use occlum_abi::option;
 use occlum_abi::socket::Request;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::grants::Kind;
-use crate::io::system_call;
+use crate::confine::grants::Kind;
+use crate::confine::rule::require;
+use crate::io::{errno, system_call};
 use crate::machine::Machine;
-use crate::rule::require;
+use crate::shared::Span;
 
-pub fn serve(machine: &Machine, [request, first, second, option]: [u64; 4], buffer: &mut [u8]) -> io::Result<u64> {
-    let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
-    let request = Request::try_from(request).map_err(|_| invalid())?;
+/// It must be read before the sandbox closes.
+pub static SEND_BUFFER_LIMIT: LazyLock<Option<i32>> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/net/core/wmem_max").ok()?.trim().parse().ok());
+
+pub fn serve(machine: &Machine, [request, first, second, option]: [u64; 4], buffer: Span) -> io::Result<u64> {
+    let gate = machine.grants.gate.as_ref();
+    let request = Request::try_from(request).map_err(|_| errno(libc::EINVAL))?;
     let grant = match request {
+        Request::Open if gate.is_some_and(|gate| !gate.lets_open()) => return Err(errno(libc::EACCES)),
         Request::Open => return Ok(machine.grants.give(open(first as i32, second as i32)?, Kind::Socket)),
         Request::CountDescriptors => return Ok(spare_descriptors()),
         _ => machine.grants.get(first)?,
@@ -25,11 +32,23 @@ pub fn serve(machine: &Machine, [request, first, second, option]: [u64; 4], buff
     require(grant.kind == Kind::Socket, "it made a socket's request on another descriptor")?;
     let descriptor = grant.raw();
     let (level, name) = ((option >> 32) as i32, option as i32);
-    let mut length = match request {
-        Request::LocalAddress => size_of::<libc::sockaddr_storage>() as u32,
-        _ => second as u32,
+    if matches!(request, Request::SetOption | Request::GetOption) {
+        require(option::is_listed(level as u32, name as u32), "it named a socket option that it may not use")?;
+    }
+    let mut copy = match request {
+        Request::Bind | Request::Connect | Request::SetOption | Request::GetOption => buffer.read(second)?,
+        _ => vec![0; size_of::<libc::sockaddr_storage>()],
     };
-    let bytes = buffer.get_mut(..length as usize).ok_or_else(invalid)?.as_mut_ptr();
+    let is_granted = gate.is_none_or(|gate| match request {
+        Request::Bind => gate.lets_bind(&copy),
+        Request::Listen => gate.lets_listen(grant.fd()),
+        Request::Connect => gate.lets_reach(grant.fd(), &copy),
+        _ => true,
+    });
+    if !is_granted {
+        return Err(errno(libc::EACCES));
+    }
+    let (bytes, mut length) = (copy.as_mut_ptr(), copy.len() as u32);
     let mut count = 0i32;
     // SAFETY: `bytes` points at `length` bytes, and each of the two ioctls stores one `int`.
     let status = unsafe {
@@ -49,7 +68,9 @@ pub fn serve(machine: &Machine, [request, first, second, option]: [u64; 4], buff
     };
     let status = u64::try_from(status).map_err(|_| io::Error::last_os_error())?;
     Ok(match request {
-        Request::LocalAddress | Request::GetOption => length.into(),
+        Request::LocalAddress | Request::GetOption => {
+            buffer.write(&copy[..copy.len().min(length as usize)]).and(Ok(length.into()))?
+        }
         Request::CountUnread | Request::CountUnsent => count as u64,
         _ => status,
     })
@@ -70,7 +91,7 @@ fn open(family: i32, kind: i32) -> io::Result<OwnedFd> {
 /// chosen for the socket.
 fn enlarge_send_buffer(socket: i32, extra: i32) -> io::Result<u64> {
     use libc::{SO_SNDBUF, SOL_SOCKET};
-    let limit: i32 = fs::read_to_string("/proc/sys/net/core/wmem_max")?.trim().parse().map_err(io::Error::other)?;
+    let limit: i32 = SEND_BUFFER_LIMIT.ok_or(errno(libc::EIO))?;
     let (mut size, mut length) = (0i32, size_of::<i32>() as u32);
     // SAFETY: the option is one `int`.
     system_call(|| unsafe { libc::getsockopt(socket, SOL_SOCKET, SO_SNDBUF, (&raw mut size).cast(), &mut length) })?;

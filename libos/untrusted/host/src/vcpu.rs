@@ -9,8 +9,8 @@ use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use occlum_abi::call::{Call, handler};
 
 use crate::backend::{Entry, Exit, Fault, Registers};
+use crate::confine::rule::is_broken_rule;
 use crate::machine::Machine;
-use crate::rule::is_broken_rule;
 use crate::tick::{self, Ticker};
 use crate::{calls, idle};
 
@@ -118,6 +118,7 @@ pub fn run(machine: &'static Machine, index: u32) -> io::Result<()> {
             // Paging can leave a record of an exception that the kernel has already dealt with.
             Exit::Interrupted => running.handle(Cause::Interruption, [0; 5], true)?,
             Exit::Faulted(fault @ Fault { vector, error_code, address }) => {
+                machine.pages.judge(fault)?;
                 let claim = [u64::from(vector) | u64::from(error_code) << 32, address, 0, 0, 0];
                 running.handle(Cause::Exception, claim, fault.is_refused_by_epcm() && repeats < STALE_FAULTS)?
             }

@@ -14,24 +14,33 @@ mod xdp;
 use std::process::ExitCode;
 use std::{env, io};
 
+use occlum_host::confine::Level;
 use occlum_host::{Finished, Run};
 
 fn main() -> ExitCode {
     occlum_cli::main(host)
 }
 
-fn host(run: Run) -> io::Result<Finished> {
+fn host(mut run: Run) -> io::Result<Finished> {
     let name = env::var("OCCLUM_TEST_HOST").unwrap_or_default();
-    match name.split_once('/').unwrap_or((&name, "")) {
-        ("", "") if run.config.simulated => occlum_host::run(run),
-        ("" | "stand-in", machine) => stand_in::run(run, machine),
-        ("boundary", tactic) => boundary::run(run, tactic),
-        ("launch", tactic) => launch::run(run, tactic),
-        ("orders", tactic) => orders::run(run, tactic),
-        ("rings", lie) => rings::run(run, lie),
-        ("xdp", lie) => xdp::run(run, lie),
-        _ => Err(unknown(&name)),
-    }
+    let (kind, detail) = name.split_once('/').unwrap_or((&name, ""));
+    let hostile = match kind {
+        "" if run.config.simulated => return occlum_host::run(run),
+        "" | "stand-in" => return stand_in::run(run, detail),
+        "signed-for-pkru" => {
+            run.signature.attributemask[1] &= !(1 << 9);
+            return occlum_host::run(run);
+        }
+        "boundary" => boundary::run,
+        "launch" => launch::run,
+        "orders" => orders::run,
+        "rings" => rings::run,
+        "xdp" => xdp::run,
+        _ => return Err(unknown(&name)),
+    };
+    // A host that attacks the enclave has no reason to confine it.
+    run.confinement.level = Level::Off;
+    hostile(run, detail)
 }
 
 fn unknown(name: &str) -> io::Error {

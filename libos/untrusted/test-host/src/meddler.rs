@@ -21,6 +21,10 @@ pub fn around(
 }
 
 impl<F: Fn(u32, Entry) -> io::Result<Exit> + Send + Sync> Backend for Meddler<F> {
+    fn addresses(&self) -> Range<u64> {
+        self.simulator.addresses()
+    }
+
     fn attach_thread(&self) -> io::Result<()> {
         self.simulator.attach_thread()
     }

@@ -7,8 +7,8 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
+use occlum_abi::{PAGE, inspector};
 
 use super::space::{Around, Contents};
 use super::{CODE_OFFSETS, INT3};
@@ -48,8 +48,11 @@ pub(super) struct Patches {
     sites: Vec<u64>,
 }
 
-fn has_label(bytes: &[u8]) -> bool {
+/// Whether they hold a label, or bytes for which the host would end the run.
+fn is_forbidden(bytes: &[u8]) -> bool {
+    let wrpkru = inspector::wrpkru();
     bytes.array_windows().any(|window| [LABEL, RETURN_LABEL].contains(window))
+        || bytes.array_windows().any(|window| *window == wrpkru)
 }
 
 impl Patches {
@@ -104,7 +107,7 @@ impl Contents {
             _ => return Ok(None),
         };
         assert!(bytes.len() < stub::SIZE);
-        if has_label(&bytes) || !STUBS.contains(&at) {
+        if is_forbidden(&bytes) || !STUBS.contains(&at) {
             return Ok(None);
         }
         if at.is_multiple_of(PAGE) {
@@ -118,7 +121,7 @@ impl Contents {
         }
 
         let jump = stub::jump(site, at);
-        let has_jump = may_jump && !self.would_spell_label(&around, site, &jump);
+        let has_jump = may_jump && !self.would_be_forbidden(&around, site, &jump);
         if has_jump {
             // SAFETY: the jump takes the start of one instruction, which the stub stands for, and spells no label.
             unsafe { self.replace(site, &jump) };
@@ -131,12 +134,12 @@ impl Contents {
     }
 
     /// With the bytes that are there now, which may be other jumps'.
-    fn would_spell_label(&self, around: &Around, site: u64, jump: &[u8]) -> bool {
+    fn would_be_forbidden(&self, around: &Around, site: u64, jump: &[u8]) -> bool {
         let (offsets, reach) = (around.offsets(), LABEL.len() as u64 - 1);
         let near = (site - reach).max(offsets.start)..(site + jump.len() as u64 + reach).min(offsets.end);
         let mut bytes = self.bytes(near.clone()).to_vec();
         bytes[(site - near.start) as usize..][..jump.len()].copy_from_slice(jump);
-        has_label(&bytes)
+        is_forbidden(&bytes)
     }
 
     /// Replaces the pages at `offset`, which are present, with ones that have `new` there.

@@ -8,6 +8,7 @@ use occlum_abi::PAGE;
 use occlum_abi::call::Call;
 use occlum_abi::layout::{ENCLAVE_SIZE, HEAP_INITIAL_SIZE, MAX_THREADS, STACK_STRIDE, STACKS};
 use occlum_abi::sgx::{Rights, leaf, secinfo};
+use occlum_abi::shared::SEALS_CODE;
 
 use super::{OutOfMemory, refusal};
 use crate::backend::Pages;
@@ -60,6 +61,12 @@ fn request(call: Call, range: &Range<u64>, rights: Rights) {
 pub(super) fn ask_host_to_protect(range: Range<u64>, rights: Rights) -> bool {
     let arguments = [range.start - cpu::enclave_base(), range.end - range.start, rights.bits(), 0];
     host::call(Call::ProtectPages, arguments, 0).is_ok()
+}
+
+/// Returns whether the host now lets new code be executed. A lie only makes it fault.
+fn ask_host_to_seal(range: Range<u64>) -> bool {
+    let arguments = [range.start - cpu::enclave_base(), range.end - range.start, 0, 0];
+    host::read_word(SEALS_CODE).hint() == 0 || host::call(Call::SealCode, arguments, 0).is_ok()
 }
 
 pub(crate) struct Dynamic;
@@ -121,8 +128,10 @@ impl Pages for Dynamic {
             // SAFETY: the page does not exist yet, and the source is an aligned page of the enclave.
             unsafe { !on_page(leaf::EACCEPTCOPY, flags, page, buffer.0.as_ptr() as u64) }
         });
+        let end = start + (bytes.len() as u64).next_multiple_of(PAGE);
+        let is_refused = || rights.contains(Rights::EXECUTE) && !ask_host_to_seal(start..end);
         // SAFETY: the caller has not seen these pages.
-        unsafe { self.all_or_none(start, missing.map(|(page, _)| page)) }
+        unsafe { self.all_or_none(start, missing.map(|(page, _)| page).or_else(|| is_refused().then_some(end))) }
     }
 
     unsafe fn change_rights(&self, range: Range<u64>, old: Rights, new: Rights) {

@@ -17,6 +17,7 @@ mod secrets;
 mod sign;
 mod translate;
 mod user_cache;
+mod wrpkru;
 
 use std::fs::{self, File};
 use std::io;
@@ -124,7 +125,8 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
             (root, Some(new))
         }
     };
-    let config = Config { verifier_key, image_root, ..config };
+    let spells_wrpkru = config.pool.is_none() && wrpkru::report(&objects, &signer)?;
+    let config = Config { verifier_key, image_root, spells_wrpkru, ..config };
     let enclave = Enclave::read()?;
     let signature = enclave.sign(&config, &signing_key)?;
     data.check_seal(&Seal::new(&config, signature.enclavehash, signing_key.mrsigner(), Default::default()))?;
@@ -308,6 +310,7 @@ pub fn bare_config(settings: &Settings, mode: SgxMode, debuggable: bool) -> Conf
         allow_exec: settings.allow_exec.unwrap_or(debuggable),
         users: Some(Vec::new()),
         loopback: settings.loopback(debuggable),
+        spells_wrpkru: false,
     }
 }
 

@@ -7,6 +7,7 @@ use indicatif::BinaryBytes;
 use occlum_abi::layout::ENCLAVE_SIZE;
 use occlum_abi::pool::MPX_STATE;
 use occlum_abi::sgx::XFRM;
+use occlum_host::confine::{Layer, Layers};
 use occlum_host::sgx::{DEVICE, Problem, Survey};
 use occlum_host::xdp;
 
@@ -87,6 +88,23 @@ pub fn xdp(survey: xdp::Survey) -> [Finding; 3] {
         Finding::new("interface", Need::Always, survey.interface.map(drop), found),
         Finding::new("AF_XDP", Need::Always, survey.sockets, "this user can open its sockets and lock their frames"),
         Finding::new("XDP program", Need::Always, survey.program, "this user can load it"),
+    ]
+}
+
+pub fn confinement(layers: &Layers) -> [Finding; 3] {
+    let finding = |name, layer: &Layer, lacking: &str, if_fine| {
+        let lack = |it: Problem| Problem::new(format!("{lacking}, as {}", it.cause), it.fix);
+        Finding::new(name, Need::Optional, layer.clone().map_err(lack), if_fine)
+    };
+    [
+        finding("Landlock", &layers.landlock, "a run is not kept to its own files", "a run opens only its own files"),
+        finding(
+            "seccomp",
+            &layers.seccomp,
+            "a run can make any system call",
+            "a run makes only the calls that it needs",
+        ),
+        finding("PKU", &layers.keys, "a run has no protection keys", "protection keys hide the host from the enclave"),
     ]
 }
 

@@ -40,13 +40,14 @@ pub fn doctor(options: &Options, host: Host) -> Result<ExitCode> {
     let findings = checks::all(&machine);
     findings.iter().for_each(|finding| print!("{finding}"));
 
+    // The trial leaves this process in the sandbox.
+    let for_xdp = options.xdp.as_ref().map(|wish| checks::xdp(xdp::Survey::take(wish)));
     let mut starts = allows(&findings, mode);
     if starts {
-        let trial = trial::start_an_enclave(mode, host);
+        let (trial, layers) = trial::start_an_enclave(mode, host);
         starts = matches!(trial.verdict, Verdict::Fine(_));
-        print!("{trial}");
+        [trial].iter().chain(&layers).for_each(|finding| print!("{finding}"));
     }
-    let for_xdp = options.xdp.as_ref().map(|wish| checks::xdp(xdp::Survey::take(wish)));
     for_xdp.iter().flatten().for_each(|finding| print!("{finding}"));
     println!("\n{}", conclusion(&machine, &findings, mode, starts));
     let has_xdp = for_xdp.map(|findings| allows(&findings, mode));

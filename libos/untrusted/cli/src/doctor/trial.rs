@@ -4,11 +4,12 @@ use std::env;
 
 use anyhow::{Result, bail};
 use occlum_abi::{Launch, Outcome, StartError};
+use occlum_host::confine::{Confinement, Layers, Level};
 use occlum_host::sgx::Problem;
 use occlum_host::{Run, SimulatedCpu};
 use occlum_sign::SigningKey;
 
-use super::checks::{Finding, Need};
+use super::checks::{self, Finding, Need};
 use crate::build::bare_config;
 use crate::build::mode::SgxMode;
 use crate::installation;
@@ -16,21 +17,24 @@ use crate::run::Host;
 use crate::settings::Settings;
 use crate::signature::Enclave;
 
-pub fn start_an_enclave(mode: SgxMode, host: Host) -> Finding {
+/// Also gives a finding for each layer of confinement. This process stays confined.
+pub fn start_an_enclave(mode: SgxMode, host: Host) -> (Finding, Vec<Finding>) {
     let result = try_to_start(mode, host).map_err(|error| {
         let message = format!("{error:#}");
         let (cause, fix) = message.rsplit_once("; ").unwrap_or((&message, "run `make` again"));
         Problem::new(cause, fix)
     });
-    Finding::new("trial", Need::Always, result, "an enclave starts and answers")
+    let layers = result.as_ref().map_or(Vec::new(), |layers| checks::confinement(layers).into());
+    (Finding::new("trial", Need::Always, result.map(drop), "an enclave starts and answers"), layers)
 }
 
 /// The enclave is given no program, so the right answer is a refusal.
-fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
+fn try_to_start(mode: SgxMode, host: Host) -> Result<Layers> {
     let config = bare_config(&Settings::default(), mode, true);
     let signature = Enclave::read()?.sign(&config, &SigningKey::generate())?;
     let finished = host(Run {
         xdp: None,
+        confinement: Confinement { level: Level::from_environment()?, untrusted: None },
         enclave: installation::enclave()?,
         config,
         signature,
@@ -46,7 +50,7 @@ fn try_to_start(mode: SgxMode, host: Host) -> Result<()> {
         simulated_cpu: SimulatedCpu { secret: Default::default(), version: 0 },
     })?;
     match finished.report.outcome {
-        Outcome::NotStarted(StartError::NotAnEntryPoint) => Ok(()),
+        Outcome::NotStarted(StartError::NotAnEntryPoint) => Ok(finished.layers),
         Outcome::Failed(reason) => bail!(reason),
         other => bail!("the enclave gave the wrong answer, {other:?}"),
     }

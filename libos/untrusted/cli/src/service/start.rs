@@ -75,7 +75,7 @@ fn spawn_server(instance: &Instance) -> Result<ExitCode> {
 }
 
 fn serve(instance: &Instance, options: &Options, host: Host) -> Result<()> {
-    let built = Built::open(instance)?;
+    let built = options.enclave.open(instance)?;
     qemu::start_if_needed(&built.config)?;
     let directory = Directory::create(&super::directory(instance)).map_err(|error| cannot_reach(instance, error))?;
     let listener = match take_turn(instance, &directory)? {

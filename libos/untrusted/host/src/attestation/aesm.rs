@@ -5,6 +5,7 @@
 
 use std::env;
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use sgx_isa::Targetinfo;
 
 use super::deadline::Timed;
+use crate::confine::courier::{self, Errand};
 
 const SOCKET: &str = "/var/run/aesmd/aesm.socket";
 /// The first quote on a machine waits for its certificates to be downloaded.
@@ -136,19 +138,19 @@ impl Aesm {
     }
 
     /// This too can wait, if the service has stopped taking connections.
-    fn connect(&self) -> io::Result<Timed<UnixStream>> {
+    pub(crate) fn connect(&self) -> io::Result<OwnedFd> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        let (mut stream, address) = (Timed::new(UnixStream::from(socket), TIMEOUT), SocketAddrUnix::new(&self.socket)?);
+        let (mut stream, address) = (Timed::new(&socket, TIMEOUT), SocketAddrUnix::new(&self.socket)?);
         loop {
             match stream.call(Timeout::Send, |socket| Ok(net::connect(socket, &address)?)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                connected => return connected.map(|()| stream),
+                connected => return connected.map(|()| socket),
             }
         }
     }
 
     fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let mut stream = self.connect()?;
+        let mut stream = Timed::new(UnixStream::from(courier::fetch(&Errand::ConnectToAesm, None)?), TIMEOUT);
         stream.write_all(&[&(request.len() as u32).to_le_bytes(), request].concat())?;
         let mut length = [0; 4];
         stream.read_exact(&mut length)?;

@@ -25,14 +25,10 @@ impl Attestation {
         Self { service: (!simulated).then(Aesm::find), relay: Mutex::new(KeyRelay::new(key_listener)) }
     }
 
-    pub fn serve(&self, step: u64, length: u64, buffer: &mut [u8]) -> io::Result<u64> {
-        let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
-        let step = Step::try_from(step).map_err(|_| invalid())?;
+    pub fn serve(&self, step: u64, data: &[u8]) -> io::Result<Vec<u8>> {
+        let step = Step::try_from(step).map_err(|_| io::Error::from_raw_os_error(libc::EINVAL))?;
         // The enclave learns only an errno, so the cause is told here.
-        let answer = self.answer(step, buffer.get(..length as usize).ok_or_else(invalid)?);
-        let answer = answer.inspect_err(|error| eprintln!("occlum: {error}"))?;
-        buffer.get_mut(..answer.len()).ok_or_else(invalid)?.copy_from_slice(&answer);
-        Ok(answer.len() as u64)
+        self.answer(step, data).inspect_err(|error| eprintln!("occlum: {error}"))
     }
 
     fn answer(&self, step: Step, data: &[u8]) -> io::Result<Vec<u8>> {

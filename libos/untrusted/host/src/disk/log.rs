@@ -2,28 +2,29 @@
 //! in the kernel's cache at once, and outlives this process.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 
 use occlum_abi::call::Call;
+use occlum_abi::sgx::Rights;
 use occlum_abi::{PAGE, shared};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 
 use super::{invalid, reserve};
-use crate::shared::Shared;
+use crate::confine::keys;
+use crate::shared::{Shared, Span};
 
 /// The file, and how many of its bytes are mapped.
 static MAPPED: Mutex<Option<(File, u64)>> = Mutex::new(None);
 
-fn read(path: &Path, offset: u64, mut buffer: &mut [u8]) -> io::Result<u64> {
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-        opened => opened?,
-    };
-    file.seek(SeekFrom::Start(offset))?;
-    io::copy(&mut file.take(buffer.len() as u64), &mut buffer)
+fn read(path: &Path, offset: u64, room: Span) -> io::Result<u64> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        opened => room.read_file(opened?.as_fd(), offset),
+    }
 }
 
 fn create(path: &Path) -> io::Result<File> {
@@ -40,6 +41,7 @@ fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io:
     let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
     // SAFETY: the range lies in the log's part of the shared memory, to which nothing in this process refers.
     unsafe { mmap(address, size, rights, flags, &*file, *mapped) }?;
+    keys::share(address as u64, size as u64, Rights::READ_WRITE)?;
     // A log that grows will fill this too, and a fault on each page would be an exit. Most runs use little of the
     // first.
     if *mapped > 0 {
@@ -50,11 +52,11 @@ fn extend((file, mapped): &mut (File, u64), length: u64, shared: &Shared) -> io:
     Ok(())
 }
 
-pub fn serve(call: Call, path: Option<&Path>, [a, b]: [u64; 2], shared: &Shared, buffer: &mut [u8]) -> io::Result<u64> {
+pub fn serve(call: Call, path: Option<&Path>, [a, b]: [u64; 2], shared: &Shared, buffer: Span) -> io::Result<u64> {
     let mut mapped = MAPPED.lock().expect("no holder panics");
     match (call, path) {
         (Call::ReadLog, None) => {}
-        (Call::ReadLog, Some(path)) => return read(path, a, buffer.get_mut(..b as usize).ok_or_else(invalid)?),
+        (Call::ReadLog, Some(path)) => return read(path, a, buffer.part(0, b)?),
         (Call::ReserveLog, Some(path)) => match &mut *mapped {
             Some(log) => extend(log, a, shared)?,
             None => {

@@ -11,7 +11,7 @@ use occlum_abi::PAGE;
 use occlum_abi::call::{Call, Disk};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use crate::grants::Kind;
+use crate::confine::grants::Kind;
 use crate::machine::Machine;
 use crate::tick;
 

@@ -113,9 +113,10 @@ impl Directory {
         };
         // The host's umask has had its say, and the file is the host user's. Not every user or file system can mend
         // that.
-        let perm = (made.mode & Mode::SGID.bits() | perm.bits()) as u16;
+        let perm =
+            Some((made.mode & Mode::SGID.bits() | perm.bits()) as u16).filter(|&it| it != made.mode as u16 & 0o7777);
         let owner = Changes { uid: (uid != 0).then_some(uid), gid: (gid != 0).then_some(gid), ..Changes::default() };
-        for changes in [Changes { perm: Some(perm), ..Changes::default() }, owner] {
+        for changes in [Changes { perm, ..Changes::default() }, owner] {
             let _ = self.node(made.file)?.change(&changes);
         }
         self.status(made.file)

@@ -15,11 +15,13 @@ use std::sync::{Arc, Mutex};
 use occlum_abi::hostfs::{DATA, Request};
 use occlum_abi::{Mount, MountKind, encode};
 use rustix::fs::{FallocateFlags, RenameFlags, SeekFrom};
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::directory::Directory;
+pub use self::node::{change_status, path_of};
 use self::private::Private;
+use crate::shared::Span;
 
 pub struct HostMounts {
     mounts: Vec<Option<HostMount>>,
@@ -59,10 +61,11 @@ impl HostMounts {
     }
 
     /// Answers the request of `length` bytes in `buffer`, and returns the length of the reply.
-    pub fn serve(&self, index: u64, length: u64, buffer: &mut [u8]) -> io::Result<u64> {
+    pub fn serve(&self, index: u64, length: u64, buffer: Span) -> io::Result<u64> {
         let mount = self.mounts.get(index as usize).and_then(Option::as_ref).ok_or(Errno::INVAL)?;
-        let (message, data) = buffer.split_at_mut(DATA);
-        let request = message.get(..length as usize).and_then(Request::decode).ok_or(Errno::INVAL)?;
+        let message = buffer.part(0, DATA as u64)?;
+        let copy = message.read(length)?;
+        let request = Request::decode(&copy).ok_or(Errno::INVAL)?;
         if mount.read_only && request.changes_anything() {
             return Err(Errno::ROFS.into());
         }
@@ -71,10 +74,20 @@ impl HostMounts {
             Some(directory) => directory,
             unopened => unopened.insert(Directory::open(&mount.source, self.private.clone())?),
         };
-        let reply = answer(directory, request, data)
-            .map_err(|error| if error == Errno::MFILE { Errno::NFILE } else { error })?;
-        message.get_mut(..reply.len()).ok_or(Errno::OVERFLOW)?.copy_from_slice(&reply);
-        Ok(reply.len() as u64)
+        match answer(directory, request, buffer) {
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(Errno::NFILE.into()),
+            reply => message.write(&reply?).map_err(|_| Errno::OVERFLOW.into()),
+        }
+    }
+
+    /// Each mount's directory, and whether it is read-only.
+    pub fn sources(&self) -> impl Iterator<Item = (&Path, bool)> {
+        self.mounts.iter().flatten().map(|mount| (mount.source.as_path(), mount.read_only))
+    }
+
+    /// The directories whose files are hidden, and which are listed to find those.
+    pub fn private_roots(&self) -> &[PathBuf] {
+        &self.private.roots
     }
 }
 
@@ -91,7 +104,7 @@ fn capacity() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2 / node::DESCRIPTORS
 }
 
-fn answer(directory: &mut Directory, request: Request, data: &mut [u8]) -> Result<Vec<u8>> {
+fn answer(directory: &mut Directory, request: Request, buffer: Span) -> io::Result<Vec<u8>> {
     Ok(match request {
         Request::Lookup(name) => encode(&directory.lookup(name)?),
         Request::Forget { file } => encode(&directory.forget(file)?),
@@ -99,11 +112,10 @@ fn answer(directory: &mut Directory, request: Request, data: &mut [u8]) -> Resul
         Request::Change { file, changes } => encode(&directory.node(file)?.change(&changes)?),
         Request::CheckWritable { file } => encode(&directory.node(file)?.check_writable()?),
         Request::Read { file, offset, length } => {
-            encode(&directory.node(file)?.read(offset, data.get_mut(..length as usize).ok_or(Errno::INVAL)?)?)
+            encode(&buffer.part(DATA, length)?.read_file(directory.node(file)?.reader()?, offset)?)
         }
         Request::Write { file, offset, length } => {
-            let data = data.get(..length as usize).ok_or(Errno::INVAL)?;
-            encode(&rustix::io::pwrite(directory.node(file)?.writer()?, data, offset)?)
+            encode(&buffer.part(DATA, length)?.write_file(directory.node(file)?.writer()?, offset)?)
         }
         Request::Allocate { file, offset, length, mode } => {
             let mode = FallocateFlags::from_bits_retain(mode);

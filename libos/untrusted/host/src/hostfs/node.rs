@@ -2,6 +2,7 @@
 //!
 //! The user and the group that run the enclave appear inside it as root, and root as them.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use occlum_abi::hostfs::{Changes, Status, Time};
@@ -10,6 +11,8 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
+
+use crate::confine::courier::{self, Errand};
 
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// The most that one node holds.
@@ -76,9 +79,8 @@ impl Node {
         self.writer = Some(file);
     }
 
-    /// A path that leads to this very file, even if it is a symbolic link.
     pub fn path(&self) -> String {
-        format!("/proc/self/fd/{}", self.handle.as_raw_fd())
+        path_of(self.handle.as_fd())
     }
 
     pub fn reopen(&self, access: OFlags) -> Result<OwnedFd> {
@@ -111,46 +113,46 @@ impl Node {
         }
     }
 
-    /// The count is short only at the end of the file.
-    pub fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let file = self.reader()?;
-        let mut done = 0;
-        while done < buffer.len() {
-            match rustix::io::retry_on_intr(|| rustix::io::pread(file, &mut buffer[done..], offset + done as u64))? {
-                0 => break,
-                count => done += count,
-            }
-        }
-        Ok(done)
-    }
-
     pub fn read_link(&self) -> Result<Vec<u8>> {
         Ok(fs::readlinkat(&self.handle, "", Vec::new())?.into_bytes())
     }
 
-    pub fn change(&mut self, changes: &Changes) -> Result<()> {
-        let Changes { size, uid, gid, perm, atime, mtime } = *changes;
-        if let Some(size) = size {
+    pub fn change(&mut self, changes: &Changes) -> io::Result<()> {
+        if let Some(size) = changes.size {
             fs::ftruncate(self.writer()?, size)?;
         }
-        if uid.or(gid).is_some() {
-            let user = uid.map(|uid| Uid::from_raw_unchecked(swap_user(uid)));
-            let group = gid.map(|gid| Gid::from_raw_unchecked(swap_group(gid)));
-            fs::chownat(&self.handle, "", user, group, AtFlags::EMPTY_PATH)?;
+        match changes {
+            Changes { uid: None, gid: None, perm: None, atime: None, mtime: None, .. } => Ok(()),
+            _ => courier::send(&Errand::ChangeStatus(*changes), Some(self.handle.as_fd())).map(drop),
         }
-        if let Some(perm) = perm.filter(|_| self.kind != FileType::Symlink) {
-            fs::chmod(self.path(), harmless(self.kind, perm.into()))?;
-        }
-        if atime.or(mtime).is_some() {
-            let times = Timestamps { last_access: timespec(atime), last_modification: timespec(mtime) };
-            fs::utimensat(CWD, self.path(), &times, AtFlags::empty())?;
-        }
-        Ok(())
     }
 
     pub fn sync(&mut self) -> Result<()> {
         fs::fsync(if self.writer.is_some() { self.writer()? } else { self.reader()? })
     }
+}
+
+/// Makes all of `changes` but that of the size.
+pub fn change_status(file: BorrowedFd, Changes { uid, gid, perm, atime, mtime, .. }: Changes) -> Result<()> {
+    let kind = FileType::from_raw_mode(fs::fstat(file)?.st_mode);
+    if uid.or(gid).is_some() {
+        let user = uid.map(|uid| Uid::from_raw_unchecked(swap_user(uid)));
+        let group = gid.map(|gid| Gid::from_raw_unchecked(swap_group(gid)));
+        fs::chownat(file, "", user, group, AtFlags::EMPTY_PATH)?;
+    }
+    if let Some(perm) = perm.filter(|_| kind != FileType::Symlink) {
+        fs::chmod(path_of(file), harmless(kind, perm.into()))?;
+    }
+    if atime.or(mtime).is_some() {
+        let times = Timestamps { last_access: timespec(atime), last_modification: timespec(mtime) };
+        fs::utimensat(CWD, path_of(file), &times, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// A path that leads to this very file, even if it is a symbolic link.
+pub fn path_of(file: BorrowedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// The permissions in `mode`, without those that would run a program as the host's user.

@@ -21,7 +21,7 @@ const MAX_LINKS: u32 = 40;
 
 #[derive(Default)]
 pub struct Private {
-    roots: Vec<PathBuf>,
+    pub roots: Vec<PathBuf>,
     /// By the directory that holds them, whether or not they exist.
     names: HashMap<Identity, HashSet<Vec<u8>>>,
     /// The roots and the keys. They stay open, so that no other file gets their numbers.

@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use occlum_abi::descriptor::{CURRENT_OFFSET, Description, Transport};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::SeekFrom;
-use rustix::net::{RecvFlags, SendFlags};
 use rustix::stdio;
 
 use super::{errno, system_call, terminal, uninterrupted};
-use crate::grants::Kind;
+use crate::confine::courier::{self, Errand};
+use crate::confine::grants::Kind;
+use crate::shared::Span;
 
 /// One bit for each standard descriptor that was closed when the process started.
 static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
@@ -43,6 +44,20 @@ fn status_flags(fd: impl AsFd) -> io::Result<i32> {
 fn open_nonblocking(path: &str, access: i32) -> io::Result<File> {
     let (reads, writes) = (access != libc::O_WRONLY, access != libc::O_RDONLY);
     OpenOptions::new().read(reads).write(writes).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+/// Opens a pipe or a terminal again, with no more rights than `fd` has. Refuses anything else.
+pub fn open_twin(fd: BorrowedFd) -> io::Result<File> {
+    let (status, flags) = (rustix::fs::fstat(fd)?, status_flags(fd)?);
+    if flags & libc::O_PATH != 0 || !has_twin(status.st_mode, status.st_rdev, terminal::device_number(fd.as_raw_fd())) {
+        return Err(errno(libc::EPERM));
+    }
+    open_nonblocking(&format!("/proc/self/fd/{}", fd.as_raw_fd()), flags & libc::O_ACCMODE)
+}
+
+/// Opening a device such as /dev/ptmx again would give another terminal.
+fn has_twin(mode: u32, device: u64, terminal: Option<u64>) -> bool {
+    mode & libc::S_IFMT == libc::S_IFIFO || terminal == Some(device)
 }
 
 enum Method {
@@ -140,10 +155,13 @@ impl Descriptor {
     fn choose_method(&self) -> io::Result<Method> {
         let metadata = self.file.metadata()?;
         let kind = metadata.file_type();
-        // Opening a device such as /dev/ptmx again would give another terminal.
-        if kind.is_fifo() || self.terminal == Some(metadata.rdev()) {
-            let access = status_flags(self)? & libc::O_ACCMODE;
-            return open_nonblocking(&format!("/proc/self/fd/{}", self.raw()), access).map(Method::Twin);
+        if has_twin(metadata.mode(), metadata.rdev(), self.terminal) {
+            let twin = if self.is_clients {
+                courier::fetch(&Errand::OpenTwin, Some(self.as_fd()))?.into()
+            } else {
+                open_twin(self.as_fd())?
+            };
+            return Ok(Method::Twin(twin));
         }
         Ok(match kind {
             _ if kind.is_socket() => Method::Socket,
@@ -166,26 +184,30 @@ impl Descriptor {
         }
     }
 
-    pub fn read(&self, bytes: &mut [u8], offset: u64) -> io::Result<u64> {
+    pub fn read(&self, room: Span, offset: u64) -> io::Result<u64> {
         let (fd, limit) = self.prepare(libc::POLLIN)?;
-        let length = bytes.len().min(limit);
-        let count = uninterrupted(|| match (self.method(), &mut bytes[..length]) {
-            (Method::Socket, room) => rustix::net::recv(fd, room, RecvFlags::DONTWAIT).map(|(count, _)| count),
-            (_, room) if offset == CURRENT_OFFSET => rustix::io::read(fd, room),
-            (_, room) => rustix::io::pread(fd, room, offset),
-        })?;
-        Ok(count as u64)
+        let (fd, start, length) = (fd.as_raw_fd(), room.pointer(), room.length().min(limit));
+        // SAFETY: the range lies in the shared memory, to which nothing in this process refers.
+        system_call(|| unsafe {
+            match self.method() {
+                Method::Socket => libc::recv(fd, start, length, libc::MSG_DONTWAIT),
+                _ if offset == CURRENT_OFFSET => libc::read(fd, start, length),
+                _ => libc::pread64(fd, start, length, offset as i64),
+            }
+        })
     }
 
-    pub fn write(&self, bytes: &[u8], offset: u64) -> io::Result<u64> {
+    pub fn write(&self, data: Span, offset: u64) -> io::Result<u64> {
         let (fd, limit) = self.prepare(libc::POLLOUT)?;
-        let bytes = &bytes[..bytes.len().min(limit)];
-        let count = uninterrupted(|| match self.method() {
-            Method::Socket => rustix::net::send(fd, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL),
-            _ if offset == CURRENT_OFFSET => rustix::io::write(fd, bytes),
-            _ => rustix::io::pwrite(fd, bytes, offset),
-        })?;
-        Ok(count as u64)
+        let (fd, start, length) = (fd.as_raw_fd(), data.pointer(), data.length().min(limit));
+        // SAFETY: the range lies in the shared memory.
+        system_call(|| unsafe {
+            match self.method() {
+                Method::Socket => libc::send(fd, start, length, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL),
+                _ if offset == CURRENT_OFFSET => libc::write(fd, start, length),
+                _ => libc::pwrite64(fd, start, length, offset as i64),
+            }
+        })
     }
 
     pub fn seek(&self, offset: i64, whence: i32) -> io::Result<u64> {

@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use descriptor::Descriptor;
+pub use descriptor::open_twin;
 pub use escape::Escape;
 use occlum_abi::call::Call;
 use occlum_abi::ring::{Opcode, Submission};
@@ -24,6 +25,7 @@ pub use signals::{SignalFile, pass_signals_on};
 pub use terminal::is_in_background;
 
 use crate::machine::Machine;
+use crate::shared::Span;
 
 struct Stream {
     descriptor: Descriptor,
@@ -41,6 +43,8 @@ pub struct HostIo {
     escape: Arc<Escape>,
     /// Whether any command may have had an interrupt to which it has not reacted.
     is_any_interrupted: AtomicBool,
+    /// How many of a command's streams it gets. The last is its terminal.
+    lent: usize,
 }
 
 /// This process's standard streams and its terminal.
@@ -51,11 +55,15 @@ pub fn own_streams() -> [Option<Descriptor>; STREAMS as usize] {
 impl HostIo {
     /// Takes over the signals that are passed on. The caller must not have started any other thread yet. Only a first
     /// program gets this process's streams.
-    pub fn new(has_program: bool) -> Self {
+    pub fn new(has_program: bool, lends_terminal: bool) -> Self {
         let (streams, escape, is_any_interrupted) = Default::default();
-        let io = Self { streams, signals: Signals::catch(), escape, is_any_interrupted };
+        let lent = STREAMS as usize - usize::from(!lends_terminal);
+        let io = Self { streams, signals: Signals::catch(), escape, is_any_interrupted, lent };
         if has_program {
-            io.insert(FIRST_COMMAND, own_streams(), &io.escape);
+            let own = own_streams();
+            // The sandbox will not let this process open their twins.
+            own.iter().flatten().for_each(|descriptor| _ = descriptor.transport());
+            io.insert(FIRST_COMMAND, own, &io.escape);
         }
         io
     }
@@ -65,7 +73,7 @@ impl HostIo {
     }
 
     fn insert(&self, command: u64, descriptors: [Option<Descriptor>; STREAMS as usize], escape: &Arc<Escape>) {
-        let streams = (0..).zip(descriptors).filter_map(|(index, descriptor)| {
+        let streams = (0..).zip(descriptors).take(self.lent).filter_map(|(index, descriptor)| {
             let new = Stream { descriptor: descriptor?, escape: escape.clone(), is_described: false.into() };
             Some((stream(command, index), Arc::new(new)))
         });
@@ -123,7 +131,7 @@ impl HostIo {
         machine: &Machine,
         call: Call,
         [number, first, second]: [u64; 3],
-        buffer: &mut [u8],
+        buffer: Span,
     ) -> io::Result<u64> {
         if call == Call::Suspend {
             return signals::suspend(number as i32).map(|()| 0);
@@ -143,13 +151,12 @@ impl HostIo {
                 if !is_described.swap(true, SeqCst) {
                     descriptor.granted().for_each(|(fd, kind)| _ = machine.grants.lend(fd, kind, stream.clone()));
                 }
-                buffer[..encoded.len()].copy_from_slice(&encoded);
-                Ok(encoded.len() as u64)
+                buffer.write(&encoded)
             }
-            Call::Read => descriptor.read(prefix(buffer, first)?, second),
+            Call::Read => descriptor.read(buffer.part(0, first)?, second),
             Call::Write => {
                 escape.note_output();
-                descriptor.write(prefix(buffer, first)?, second)
+                descriptor.write(buffer.part(0, first)?, second)
             }
             Call::Seek => descriptor.seek(first as i64, second as i32),
             Call::Poll => descriptor.poll(first as i16).map(|found| (found as u16).into()),
@@ -183,10 +190,6 @@ impl HostIo {
             }
         }
     }
-}
-
-fn prefix(buffer: &mut [u8], length: u64) -> io::Result<&mut [u8]> {
-    buffer.get_mut(..length as usize).ok_or(errno(libc::EINVAL))
 }
 
 pub fn errno(code: i32) -> io::Error {

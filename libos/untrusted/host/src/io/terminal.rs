@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use occlum_abi::descriptor::CONTROL_SIZE;
 
 use super::{errno, system_call, uninterrupted};
+use crate::shared::Span;
 
 /// The kernel's `termios`, or anything smaller that a request points at.
 type Argument = [u8; CONTROL_SIZE];
@@ -49,13 +50,13 @@ fn set_attributes(terminal: BorrowedFd, request: u64, latest: Argument) -> io::R
 }
 
 /// Serves a `Control`. Any request that could reach beyond the terminal's settings, such as `TIOCSTI`, is refused.
-pub fn control(terminal: BorrowedFd, request: u64, value: u64, buffer: &mut [u8]) -> io::Result<u64> {
-    let argument: &mut Argument = buffer.first_chunk_mut().ok_or(errno(libc::EINVAL))?;
+pub fn control(terminal: BorrowedFd, request: u64, value: u64, buffer: Span) -> io::Result<u64> {
+    let argument: Argument = buffer.read(CONTROL_SIZE as u64)?.try_into().expect("the size is right");
     let fd = terminal.as_raw_fd();
     match request {
-        libc::TCSETS | libc::TCSETSW | libc::TCSETSF => set_attributes(terminal, request, *argument)?,
+        libc::TCSETS | libc::TCSETSW | libc::TCSETSF => set_attributes(terminal, request, argument)?,
         libc::TCGETS | libc::TIOCGWINSZ | libc::TIOCSWINSZ | libc::FIONREAD | libc::TIOCOUTQ => {
-            *argument = pointer_request(fd, request, *argument)?;
+            buffer.write(&pointer_request(fd, request, argument)?)?;
         }
         libc::TCSBRK | libc::TCXONC | libc::TCFLSH => {
             // SAFETY: these requests take no pointer.

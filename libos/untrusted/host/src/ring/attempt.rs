@@ -10,7 +10,7 @@ use rustix::io_uring::IoringOp;
 use super::message::Message;
 use super::operation::Operation;
 use super::uring::{Entry, Uring};
-use crate::grants::{Grants, Kind};
+use crate::confine::grants::{Grants, Kind};
 use crate::io::{errno, system_call};
 
 /// The most operations in one entry.

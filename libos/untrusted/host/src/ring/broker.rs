@@ -18,9 +18,9 @@ use super::operation::Operation;
 use super::replies::Replies;
 use super::uring::Uring;
 use super::waiting::Waiting;
-use crate::grants::Grants;
+use crate::confine::grants::Grants;
+use crate::confine::rule::{BrokenRule, require};
 use crate::io::errno;
-use crate::rule::{BrokenRule, require};
 use crate::shared::Shared;
 
 /// The most operations in flight: enough for a receive and a send on a million sockets.
@@ -106,6 +106,9 @@ impl Broker {
             let operation = Operation::check(token, submission, &self.grants, &self.shared)?;
             match (operation.opcode, &self.kernel) {
                 (Opcode::Close, _) => self.close(&mut state, operation),
+                (Opcode::SendMsg, _) if !operation.has_granted_peer(&self.grants) => {
+                    state.replies.add(token, Err(errno(libc::EACCES)), None);
+                }
                 (_, Some(kernel)) if operation.is_slow() => state.files.start(&kernel.files, operation)?,
                 (_, None) if operation.is_slow() => slow.push(Attempt::new(operation, None)),
                 _ if operation.waits_first() => self.wait(&mut state, operation),
@@ -155,7 +158,7 @@ impl Broker {
         }
         if files.has_completions() {
             let State { files: in_flight, replies, .. } = &mut *self.state();
-            while let Some((token, result)) = in_flight.next_completion(files) {
+            while let Some((token, result)) = in_flight.next_completion(files, &self.grants) {
                 replies.add(token, result, None);
             }
             replies.post(&self.memory);

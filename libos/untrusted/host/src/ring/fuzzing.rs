@@ -7,7 +7,7 @@ use occlum_abi::ring::{Opcode, RECEIVE_SIZE, Submission, envelope};
 use occlum_abi::shared;
 
 use super::operation::Operation;
-use crate::grants::{Grants, Kind};
+use crate::confine::grants::{Grants, Kind};
 use crate::shared::{Shared, Span};
 
 const KINDS: [Kind; 8] = {

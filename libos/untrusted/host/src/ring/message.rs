@@ -4,7 +4,7 @@ use std::mem;
 
 use occlum_abi::ring::envelope::{ADDRESS, ADDRESS_LENGTH, CONTROL, MAX_ADDRESS, MAX_CONTROL};
 
-use crate::rule::{BrokenRule, require};
+use crate::confine::rule::{BrokenRule, require};
 use crate::shared::Span;
 
 #[derive(Clone)]
@@ -43,6 +43,11 @@ impl Message {
         require(address == 0 || [libc::AF_INET, libc::AF_INET6].contains(&family), "an address is not one of IP")?;
         require(are_harmless(&message.control, control), "a control message is not one that UDP has")?;
         Ok(message)
+    }
+
+    pub fn address(&self) -> Option<Vec<u8>> {
+        let bytes = self.address.iter().flat_map(|word| word.to_ne_bytes());
+        (self.header.msg_namelen > 0).then(|| bytes.take(self.header.msg_namelen as usize).collect())
     }
 
     pub fn copy_to(&self, envelope: Span) {

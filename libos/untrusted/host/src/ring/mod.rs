@@ -21,7 +21,7 @@ pub(crate) use broker::Broker;
 use broker::Kernel;
 pub use memory::RingMemory;
 
-use crate::grants::Grants;
+use crate::confine::grants::Grants;
 use crate::shared::Shared;
 
 /// The environment variable that chooses the path.

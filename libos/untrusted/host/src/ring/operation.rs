@@ -6,8 +6,8 @@ use occlum_abi::descriptor::CURRENT_OFFSET;
 use occlum_abi::ring::{Opcode, RECEIVE_SIZE, Submission, envelope};
 
 use super::message::Message;
-use crate::grants::{Grant, Grants, Kind};
-use crate::rule::{BrokenRule, require};
+use crate::confine::grants::{Grant, Grants, Kind};
+use crate::confine::rule::{BrokenRule, require};
 use crate::shared::{Shared, Span};
 
 const POLL_EVENTS: u32 = 0x3FF | libc::POLLRDHUP as u32;
@@ -62,6 +62,12 @@ impl Operation {
         require(envelope.is_aligned(), "an envelope is unaligned")?;
         let message = (opcode == Opcode::SendMsg).then(|| Message::copy_from(envelope).map(Box::new)).transpose()?;
         Ok(Self { token, grant, opcode, flags, offset, length, data, envelope, message })
+    }
+
+    /// Whether a datagram may go where its envelope says. One without an address goes to the socket's peer.
+    pub fn has_granted_peer(&self, grants: &Grants) -> bool {
+        let (Some(gate), Some(message)) = (&grants.gate, &self.message) else { return true };
+        message.address().is_none_or(|address| gate.lets_reach(self.grant.fd(), &address))
     }
 
     /// Whether it can take as long as a disk does.

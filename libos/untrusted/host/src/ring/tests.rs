@@ -8,7 +8,7 @@ use occlum_abi::ring::{Opcode, RECEIVE_BUFFERS, Reply, SUBMISSION_SIZE, SUBMISSI
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
-use crate::grants::Kind;
+use crate::confine::grants::Kind;
 
 /// The broker, with this test in the enclave's place.
 struct Rig {

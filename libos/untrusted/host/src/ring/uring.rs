@@ -14,11 +14,13 @@ use linux_raw_sys::io_uring::io_uring_register_restriction_op::{
 };
 use memmap2::MmapOptions;
 use occlum_abi::ring::KernelView;
+use occlum_abi::sgx::Rights;
 use rustix::io_uring::{
     IORING_OFF_SQ_RING, IORING_OFF_SQES, IoringEnterFlags, IoringOp, IoringRegisterOp, IoringSetupFlags,
     IoringSqeFlags, io_uring_enter, io_uring_params, io_uring_register, io_uring_setup,
 };
 
+use crate::confine::keys;
 use crate::io::errno;
 
 /// An `io_uring_sqe`.
@@ -108,7 +110,7 @@ impl Uring {
         let io_uring_params { sq_off, cq_off, .. } = self.parameters;
         let mut options = MmapOptions::new();
         let mapping = options.offset(IORING_OFF_SQ_RING).len(self.control_size).map_raw_read_only(&self.fd);
-        let address = ManuallyDrop::new(mapping?).as_ptr() as u64;
+        let address = keys::share(ManuallyDrop::new(mapping?).as_ptr() as u64, self.control_size as u64, Rights::READ)?;
         Ok(KernelView { address, completion_head: cq_off.head, completion_tail: cq_off.tail, flags: sq_off.flags })
     }
 

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use smallvec::SmallVec;
 
 use super::operation::Operation;
-use crate::grants::shrink;
+use crate::confine::grants::shrink;
 use crate::io::system_call;
 
 /// What `epoll` reports unasked. It would never stop, so a descriptor that nothing waits for is armed only once.

@@ -15,6 +15,7 @@ use occlum_abi::{Outcome, StartError};
 use super::detach::log;
 use super::protocol::{self, Invocation, Progress, Request, RunningCommand, Update};
 use super::{Server, socket};
+use crate::confine::courier::{self, Errand};
 use crate::io::{Escape, errno};
 use crate::machine::Machine;
 
@@ -147,21 +148,22 @@ impl Command {
         Err(errno(libc::EAGAIN))
     }
 
-    /// Whether no other job is in the foreground of the client's terminal. `tcgetpgrp` tells only its own session.
     fn has_terminal(&self) -> bool {
         // A client in another namespace of process ids cannot be looked up.
-        if self.summary.client == 0 {
-            return true;
-        }
-        let Ok(stat) = fs::read(format!("/proc/{}/stat", self.summary.client)) else { return false };
-        // After the name come the state, the parent, the group, the session, the terminal and its foreground group.
-        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        let fields: Vec<_> = after_name.trim_ascii().split(|&byte| byte == b' ').take(6).collect();
-        matches!(fields[..], [state, _, group, _, _, foreground] if state != b"Z" && [group, b"-1", b"0"].contains(&foreground))
+        self.summary.client == 0 || courier::send(&Errand::CheckForeground(self.summary.client), None).is_ok()
     }
 
     pub fn end(&self, machine: &Machine, outcome: Outcome) {
         machine.io.restore_terminals(self.number, || self.has_terminal());
         self.tell(&Progress::Ended(outcome));
     }
+}
+
+/// Whether no other job is in the foreground of that process's terminal. `tcgetpgrp` tells only its own session.
+pub fn is_in_foreground(process: i32) -> bool {
+    let Ok(stat) = fs::read(format!("/proc/{process}/stat")) else { return false };
+    // After the name come the state, the parent, the group, the session, the terminal and its foreground group.
+    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    let fields: Vec<_> = after_name.trim_ascii().split(|&byte| byte == b' ').take(6).collect();
+    matches!(fields[..], [state, _, group, _, _, foreground] if state != b"Z" && [group, b"-1", b"0"].contains(&foreground))
 }

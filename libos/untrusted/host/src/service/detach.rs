@@ -3,9 +3,8 @@
 //! The server stays in its caller's job until the enclave is ready, so that whatever goes wrong before then is seen
 //! there, and Ctrl-C ends it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::RawFd;
 use std::{env, fmt, mem, ptr};
 
 use rustix::process::{Signal, set_parent_process_death_signal, setsid};
@@ -22,27 +21,11 @@ pub fn detach(log: &File) -> io::Result<()> {
     set_parent_process_death_signal(None)?;
     setsid()?;
     env::set_current_dir("/")?;
-    close_inherited()?;
     let null = File::open("/dev/null")?;
     uninterrupted(|| dup2_stdin(&null))?;
     uninterrupted(|| dup2_stderr(log))?;
     writeln!(io::stdout(), "ready")?;
     uninterrupted(|| dup2_stdout(log))
-}
-
-/// Whoever reads a pipe that the caller left open would otherwise wait for as long as the enclave runs.
-fn close_inherited() -> io::Result<()> {
-    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO) {
-        // SAFETY: all that this process opens has `FD_CLOEXEC`, so nothing here owns a descriptor without it.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) == 0 {
-                libc::close(fd);
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Writes a line to standard error, with the time in UTC.

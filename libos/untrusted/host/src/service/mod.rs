@@ -14,6 +14,7 @@ use std::fs::File;
 use std::os::unix::net::UnixListener;
 
 pub use client::Client;
+pub(crate) use connection::is_in_foreground;
 pub use protocol::{Invocation, Phase, RunningCommand, Status, Welcome};
 pub(crate) use server::Server;
 pub use socket::{Directory, is_absent};

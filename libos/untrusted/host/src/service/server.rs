@@ -16,6 +16,7 @@ use super::protocol::{self, Invocation, Phase, RunningCommand, Status, Welcome};
 use super::{DEFAULT_GRACE, Service};
 use crate::io::errno;
 use crate::machine::Machine;
+use crate::shared::Span;
 
 /// How long a status waits for the enclave's list of processes.
 const LIST_TIME: Duration = Duration::from_secs(5);
@@ -169,15 +170,14 @@ impl Server {
     }
 
     /// Serves a [`Step`].
-    pub fn serve(&self, machine: &Machine, [step, first, second]: [u64; 3], buffer: &mut [u8]) -> io::Result<u64> {
+    pub fn serve(&self, machine: &Machine, [step, first, second]: [u64; 3], buffer: Span) -> io::Result<u64> {
         match Step::try_from(step).map_err(|_| errno(libc::EINVAL))? {
             Step::TakeOrder => {
                 let order = self.state().orders.pop_front().unwrap_or_default();
-                buffer[..order.len()].copy_from_slice(&order);
-                return Ok(order.len() as u64);
+                return buffer.write(&order);
             }
             Step::Notify => {
-                let notice = buffer.get(..first as usize).and_then(occlum_abi::decode);
+                let notice = occlum_abi::decode(&buffer.read(first)?);
                 self.take_notice(machine, notice.ok_or(errno(libc::EINVAL))?);
             }
             Step::ClaimTerminal => self.command(first).ok_or(errno(libc::EIO))?.claim_terminal(second as u8)?,

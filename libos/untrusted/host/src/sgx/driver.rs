@@ -11,6 +11,7 @@ use occlum_abi::sgx::Rights;
 
 use super::Cpu;
 use super::uapi::{RemovePages, Request};
+use crate::confine::keys;
 
 pub const DEVICE: &str = "/dev/sgx_enclave";
 const ENTER_FUNCTION: &CStr = c"__vdso_sgx_enter_enclave";
@@ -92,9 +93,11 @@ impl Driver for Linux {
 
     unsafe fn mmap(&self, addresses: Range<u64>, rights: Rights, flags: c_int) -> io::Result<()> {
         let (start, size) = (addresses.start as *mut c_void, (addresses.end - addresses.start) as usize);
+        // A new mapping has the host's key, so it gets its rights only with the enclave's.
+        let first = if keys::are_on() { Rights::NONE } else { rights };
         // SAFETY: by this function's contract. The driver goes by the address, and ignores the offset.
-        let mapped = unsafe { libc::mmap(start, size, rights.bits() as c_int, flags, self.device.as_raw_fd(), 0) };
-        succeeds_if(mapped == start)
+        let mapped = unsafe { libc::mmap(start, size, first.bits() as c_int, flags, self.device.as_raw_fd(), 0) };
+        succeeds_if(mapped == start).and_then(|()| keys::tag_enclave(addresses, rights))
     }
 
     unsafe fn mprotect(&self, addresses: Range<u64>, rights: Rights) -> io::Result<()> {

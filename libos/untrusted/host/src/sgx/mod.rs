@@ -1,4 +1,5 @@
-//! The back end for SGX hardware. It builds the enclave through Linux's driver, and enters it through the vDSO.
+//! The back end for SGX hardware. It builds the enclave through Linux's driver, and enters it through the vDSO
+//! or, under protection keys, by itself.
 //!
 //! It reaches the kernel only through a [`Driver`], so that tests can run all of it against a stand-in. It never falls
 //! back to the simulator. docs/internals/sgx.md lists what it assumes.
@@ -7,6 +8,7 @@ mod build;
 mod cpu;
 mod driver;
 mod enter;
+mod keyed;
 mod mapping;
 mod survey;
 pub mod uapi;
@@ -18,7 +20,9 @@ use std::{io, thread};
 pub use cpu::Cpu;
 pub use driver::{DEVICE, Driver, knows_dynamic_pages, request};
 use enter::Outcome;
+use keyed::Keyed;
 use mapping::Mapping;
+use occlum_abi::inspector;
 use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::sgx::Rights;
 use sgx_isa::{PageType, Sigstruct};
@@ -26,7 +30,9 @@ pub use survey::{Problem, Survey};
 use uapi::{ModifyTypes, RangeRequest, RemovePages, RestrictPermissions};
 
 use crate::backend::{self, Backend, Entry, Exit, Fault};
+use crate::confine::keys;
 use crate::load::Blueprint;
+use crate::trap;
 
 /// How often in a row the driver may fail to supply a page before the run ends. A lost race needs one more attempt, and
 /// a tick starts the count again, so they must all fit between two ticks.
@@ -35,11 +41,13 @@ const PAGE_ATTEMPTS: u32 = 16;
 pub struct Hardware {
     driver: &'static dyn Driver,
     base: u64,
+    size: u64,
+    keyed: Option<Keyed>,
     mapping: Mutex<Mapping>,
     /// The driver runs one `ioctl` at a time, and makes other callers fail instead of wait.
     ioctl_turn: Mutex<()>,
-    /// Each virtual CPU's last exception.
-    faults: [Mutex<Option<Fault>>; layout::MAX_CPUS as usize],
+    /// Each virtual CPU's last exception, and the inspector's.
+    faults: [Mutex<Option<Fault>>; inspector::CPU as usize + 1],
 }
 
 /// Builds the enclave on this machine's own SGX, or says why that cannot be done.
@@ -58,19 +66,23 @@ impl Hardware {
         blueprint: &Blueprint,
         signature: &Sigstruct,
     ) -> io::Result<&'static Self> {
-        enter::catch_interrupts();
+        let keyed = keys::are_on().then(Keyed::new).transpose()?;
+        if keyed.is_none() {
+            enter::catch_interrupts();
+        }
         let base = backend::reserve_addresses(blueprint.size)?;
         build::build(driver, base, blueprint, signature)?;
         let mapping = Mutex::new(Mapping::new(driver, base, blueprint)?);
         let faults = [const { Mutex::new(None) }; _];
-        Ok(Box::leak(Box::new(Self { driver, base, mapping, ioctl_turn: Mutex::new(()), faults })))
+        let size = blueprint.size;
+        Ok(Box::leak(Box::new(Self { driver, base, size, keyed, mapping, ioctl_turn: Mutex::new(()), faults })))
     }
 
     /// Whether the driver should have supplied the page. It fails to if it is short of memory, or if another thread
     /// faults on the same absent page at the same moment.
     fn is_drivers_failure(&self, fault: Fault) -> bool {
         fault.is_page_fault()
-            && fault.error_code & Fault::PRESENT == 0
+            && fault.error_code & (Fault::PRESENT | Fault::REFUSED_BY_KEY) == 0
             && lock(&self.mapping).rights_at(fault.address.wrapping_sub(self.base)).contains(fault.needed_rights())
     }
 
@@ -104,7 +116,12 @@ fn explain_refused_entry(fault: Fault) -> Problem {
 }
 
 impl Backend for Hardware {
+    fn addresses(&self) -> Range<u64> {
+        self.base..self.base + self.size
+    }
+
     fn attach_thread(&self) -> io::Result<()> {
+        self.keyed.iter().try_for_each(|_| trap::attach_thread(0))?;
         self.driver.attach_thread()
     }
 
@@ -112,7 +129,13 @@ impl Backend for Hardware {
         let tcs = self.base + layout::cpu(cpu) + per_cpu::TCS;
         for _ in 0..PAGE_ATTEMPTS {
             // SAFETY: the enclave is built and mapped, and `Backend`'s callers resume from the frame that entered.
-            match unsafe { enter::enter(self.driver.enter_function(), tcs, entry) }? {
+            let outcome = unsafe {
+                match &self.keyed {
+                    Some(keyed) => keyed.enter(cpu, tcs, entry),
+                    None => enter::enter(self.driver.enter_function(), tcs, entry),
+                }
+            };
+            match outcome? {
                 Outcome::Left(registers) => return Ok(Exit::Left(registers)),
                 Outcome::Interrupted => return Ok(Exit::Interrupted),
                 Outcome::Refused(fault) if self.is_drivers_failure(fault) => {}

@@ -8,15 +8,14 @@ use libc::{REG_EFL, REG_RBX, mcontext_t, siginfo_t, ucontext_t};
 use super::Simulator;
 use super::processor::Processor;
 use crate::backend::Fault;
-
-const TRAP_FLAG: i64 = 1 << 8;
+use crate::trap::TRAP_FLAG;
 
 /// What the operating system does around such an entry. It is called in a signal handler, outside the enclave.
 pub trait Kernel: Send + Sync {
     /// Whether its page tables let the CPU use this TCS.
     fn check_entry(&self, tcs: u64) -> Result<(), Fault>;
 
-    /// `context` is that of a refused `ENCLU`, or what an asynchronous exit leaves.
+    /// `context` is that of a refused `ENCLU`, or what an asynchronous exit leaves, or an `EEXIT` with TF set.
     fn deliver_exception(&self, fault: Fault, context: &mut mcontext_t);
 
     /// `context` is wherever the thread was in the host, or what an asynchronous exit leaves.
@@ -42,17 +41,12 @@ impl Simulator {
         self.kernel.get().copied().filter(|_| processor.entered_by_trap.load(Relaxed))
     }
 
-    /// The same, for a thread that is leaving now, and so is no longer stepped.
-    pub(super) fn leave(&self, processor: &Processor, context: &mut mcontext_t) -> Option<&'static dyn Kernel> {
-        self.kernel_of(processor).inspect(|_| context.gregs[REG_EFL as usize] &= !TRAP_FLAG)
-    }
-
-    /// Returns the enclave's FS, unless the entry is refused.
-    pub(super) fn enter_by_trap(&self, context: &mut mcontext_t) -> Option<u64> {
+    /// Returns the TCS and the enclave's FS, unless the entry is refused.
+    pub(super) fn enter_by_trap(&self, context: &mut mcontext_t) -> Option<(&Processor, u64)> {
         let (kernel, tcs) = (self.kernel.get()?, context.gregs[REG_RBX as usize] as u64);
         let not_a_tcs = Fault::of_page(tcs, Fault::PRESENT | Fault::REFUSED_BY_EPCM);
-        let entered =
-            kernel.check_entry(tcs).and_then(|()| self.processor_at(tcs).ok_or(not_a_tcs)?.enter_by_trap(context));
+        let entered = kernel.check_entry(tcs).and_then(|()| self.processor_at(tcs).ok_or(not_a_tcs));
+        let entered = entered.and_then(|processor| Ok((processor, processor.enter_by_trap(context)?)));
         match entered {
             Ok(_) if kernel.is_stepping() => context.gregs[REG_EFL as usize] |= TRAP_FLAG,
             Ok(_) => {}

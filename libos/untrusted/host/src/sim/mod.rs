@@ -21,6 +21,7 @@ pub use identity::SimulatedCpu;
 pub use kernel::Kernel;
 use model::Model;
 pub use model::has_mpx;
+use occlum_abi::inspector;
 use occlum_abi::sgx::Rights;
 use processor::Processor;
 use sgx_isa::Sigstruct;
@@ -32,7 +33,7 @@ pub struct Simulator {
     base: u64,
     size: u64,
     epcm: Mutex<Epcm>,
-    /// One for each TCS.
+    /// One for each TCS. The inspector's is the last.
     processors: Vec<Processor>,
     identity: Identity,
     kernel: OnceLock<&'static dyn Kernel>,
@@ -80,22 +81,30 @@ impl Simulator {
         self.epcm().has_tlb = true;
     }
 
+    fn processor(&self, cpu: u32) -> &Processor {
+        &self.processors[if cpu == inspector::CPU { self.processors.len() - 1 } else { cpu as usize }]
+    }
+
     fn epcm(&self) -> MutexGuard<'_, Epcm> {
         self.epcm.lock().expect("a panic ends the process")
     }
 }
 
 impl Backend for Simulator {
+    fn addresses(&self) -> Range<u64> {
+        self.base..self.base + self.size
+    }
+
     fn attach_thread(&self) -> io::Result<()> {
         signals::attach_thread()
     }
 
     fn enter(&self, cpu: u32, entry: Entry) -> io::Result<Exit> {
-        self.processors[cpu as usize].enter(entry)
+        self.processor(cpu).enter(entry)
     }
 
     fn describe_fault(&self, cpu: u32) -> String {
-        self.processors[cpu as usize].describe_fault()
+        self.processor(cpu).describe_fault()
     }
 
     fn restrict(&self, pages: Range<u64>, rights: Rights) -> io::Result<()> {

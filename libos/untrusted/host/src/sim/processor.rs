@@ -3,18 +3,22 @@
 use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
-use libc::{REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RIP, REG_RSP, mcontext_t};
-use occlum_abi::PAGE;
+use libc::{REG_EFL, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RIP, REG_RSP, mcontext_t};
 use occlum_abi::sgx::{leaf, ssa};
+use occlum_abi::{PAGE, inspector};
 use sgx_isa::Tcs;
 
 use super::frame::Frame;
 use super::model::Model;
-use super::transition::{Transition, read_fs, read_gs, transition, write_gs};
+use super::signals;
+use super::transition::{Transition, read_gs, transition, write_gs};
 use crate::backend::{ENCLU, Entry, Exit, Fault};
+use crate::confine::keys;
+use crate::confine::rule::{BrokenRule, FORGED_STACK, WRONG_ADDRESS, require};
 use crate::load::Pages;
+use crate::trap::{ALIGNMENT_FLAG, TRAP_FLAG};
 
 pub struct Processor {
     base: u64,
@@ -26,7 +30,14 @@ pub struct Processor {
     pub entered_by_trap: AtomicBool,
     /// CSSA: how many SSA frames are in use.
     frames_used: AtomicU32,
-    pub host_fs: AtomicU64,
+    /// The host's TF at an entry by trap. The CPU clears it inside, and brings it back with any exit.
+    host_trap_flag: AtomicI64,
+    /// The host's RSP and RBP in [`transition`]. The enclave cannot change this copy.
+    host_stack: AtomicU64,
+    /// PKRU inside.
+    keys: u32,
+    /// Whether the last exit kept the host's rules.
+    verdict: Mutex<Result<(), BrokenRule>>,
     /// Where an asynchronous exit continues.
     exit_point: AtomicU64,
     /// The cause of the last asynchronous exit, if it was an exception, and the instruction's address.
@@ -43,13 +54,16 @@ impl Processor {
             busy: AtomicBool::new(false),
             entered_by_trap: AtomicBool::new(false),
             frames_used: AtomicU32::new(0),
-            host_fs: AtomicU64::new(0),
+            host_trap_flag: AtomicI64::new(0),
+            host_stack: AtomicU64::new(0),
+            keys: keys::inside(if page.offset == inspector::TCS { inspector::CPU } else { 0 }),
+            verdict: Mutex::new(Ok(())),
             exit_point: AtomicU64::new(0),
             exception: Mutex::new(None),
         }
     }
 
-    pub fn enclave_fs(&self) -> u64 {
+    fn enclave_fs(&self) -> u64 {
         self.base + self.tcs.ofsbasgx
     }
 
@@ -81,7 +95,6 @@ impl Processor {
             Entry::Enter(registers) => (registers, self.frames_used.load(Relaxed)),
             Entry::Resume => ([0; 5], leaf::ERESUME),
         };
-        self.host_fs.store(read_fs(), Relaxed);
         self.entered_by_trap.store(false, Relaxed);
         let mut state = Transition {
             registers,
@@ -90,11 +103,17 @@ impl Processor {
             entry: self.base + self.tcs.oentry,
             fs: self.enclave_fs(),
             gs: self.base + self.tcs.ogsbasgx,
-            host_stack: frame.0 as u64 + ssa::HOST_RSP,
+            keys: self.keys,
+            frame_stack: frame.0 as u64 + ssa::HOST_RSP,
+            host_stack: self.host_stack.as_ptr(),
             exit_point: self.exit_point.as_ptr(),
         };
+        if let Entry::Enter(_) = entry {
+            signals::note_entry(self);
+        }
         // SAFETY: the signal handler brings the thread back to `transition`, with the host's FS, stack and state.
         unsafe { transition(&mut state) };
+        (*self.verdict.lock().expect("a panic ends the process"))?;
         if state.rax == u64::from(leaf::EEXIT) {
             return Ok(Exit::Left(state.registers));
         }
@@ -111,7 +130,8 @@ impl Processor {
             _ => return Err(Fault::GENERAL_PROTECTION),
         };
         let frame = self.admit(entry).map_err(|_| Fault::GENERAL_PROTECTION)?;
-        self.host_fs.store(read_fs(), Relaxed);
+        self.host_trap_flag.store(context.gregs[REG_EFL as usize] & TRAP_FLAG, Relaxed);
+        context.gregs[REG_EFL as usize] &= !TRAP_FLAG;
         self.entered_by_trap.store(true, Relaxed);
         self.exit_point.store(rcx, Relaxed);
         if let Entry::Resume = entry {
@@ -137,19 +157,44 @@ impl Processor {
         }
     }
 
-    /// `EEXIT`. It clears nothing.
-    pub fn exit(&self, context: &mut mcontext_t) {
-        context.gregs[REG_RIP as usize] = context.gregs[REG_RBX as usize];
-        context.gregs[REG_RCX as usize] = self.exit_point.load(Relaxed) as i64;
+    /// Ends a stay. Unless the host has its own way back, that leads to [`transition`], whatever the registers say.
+    pub fn come_back(&self, context: &mut mcontext_t, verdict: Result<(), BrokenRule>) {
+        let registers = &mut context.gregs;
+        registers[REG_EFL as usize] &= !TRAP_FLAG;
+        if self.entered_by_trap.load(Relaxed) {
+            registers[REG_EFL as usize] |= self.host_trap_flag.load(Relaxed);
+        } else {
+            registers[REG_EFL as usize] &= !ALIGNMENT_FLAG;
+            for (register, word) in
+                [(REG_RIP, &self.exit_point), (REG_RSP, &self.host_stack), (REG_RBP, &self.host_stack)]
+            {
+                registers[register as usize] = word.load(Relaxed) as i64;
+            }
+            keys::set_in(context, keys::outside());
+            *self.verdict.lock().expect("a panic ends the process") = verdict;
+        }
         write_gs(0);
         self.busy.store(false, Release);
     }
 
+    /// `EEXIT`, by a thread that has this FS. It clears nothing.
+    pub fn exit(&self, context: &mut mcontext_t, fs: u64) {
+        let [rbx, rsp, rbp] = [REG_RBX, REG_RSP, REG_RBP].map(|name| context.gregs[name as usize] as u64);
+        let exit_point = self.exit_point.load(Relaxed);
+        context.gregs[REG_RIP as usize] = rbx as i64;
+        context.gregs[REG_RCX as usize] = exit_point as i64;
+        let verdict = require(rbx == exit_point, WRONG_ADDRESS)
+            .and(require([rsp, rbp] == [self.host_stack.load(Relaxed); 2], FORGED_STACK))
+            .and(require(fs == self.enclave_fs(), "it left with a forged FS"));
+        self.come_back(context, verdict);
+    }
+
     /// An asynchronous exit from `context`: saves it in the SSA, and replaces it with one that says nothing about it.
-    pub fn exit_asynchronously(&self, context: &mut mcontext_t, exception: Option<Fault>) {
+    pub fn exit_asynchronously(&self, context: &mut mcontext_t, fs: u64, exception: Option<Fault>) {
         let frame = self.frame(self.frames_used.fetch_add(1, Relaxed));
+        context.gregs[REG_EFL as usize] &= !TRAP_FLAG;
         frame.take_from(context, exception);
-        frame.set(ssa::FS_BASE, self.enclave_fs());
+        frame.set(ssa::FS_BASE, fs);
         frame.set(ssa::GS_BASE, read_gs());
         frame.record(exception);
         *self.exception.lock().expect("a panic ends the process") =
@@ -166,14 +211,16 @@ impl Processor {
         ] {
             context.gregs[register as usize] = value as i64;
         }
-        write_gs(0);
-        self.busy.store(false, Release);
+        self.come_back(context, Ok(()));
     }
 
     /// The rest of `ERESUME`, which `admit` has checked. Returns the enclave's FS.
     pub fn resume(&self, context: &mut mcontext_t) -> u64 {
         let frame = self.frame(self.frames_used.fetch_sub(1, Relaxed) - 1);
         frame.give_to(context);
+        if !self.entered_by_trap.load(Relaxed) {
+            keys::set_in(context, self.keys);
+        }
         write_gs(frame.get(ssa::GS_BASE));
         frame.get(ssa::FS_BASE)
     }

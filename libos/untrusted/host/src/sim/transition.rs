@@ -17,8 +17,12 @@ pub struct Transition {
     pub entry: u64,
     pub fs: u64,
     pub gs: u64,
-    /// Where `EENTER` puts the host's RSP and RBP, and where `exit_point` is.
-    pub host_stack: u64,
+    /// PKRU inside, or zero to leave it alone.
+    pub keys: u32,
+    /// Where `EENTER` puts the host's RSP and RBP.
+    pub frame_stack: u64,
+    /// Where the way back is recorded.
+    pub host_stack: *mut u64,
     pub exit_point: *mut u64,
 }
 
@@ -57,8 +61,7 @@ pub fn is_own_resumption(address: u64) -> bool {
     address == occlum_resume as *const () as u64
 }
 
-/// Jumps into the enclave, or executes `ERESUME` for the signal handler to emulate, and returns when it is left. Like
-/// the vDSO's function, this finds its own frame again through RBP.
+/// Jumps into the enclave, or executes `ERESUME` for the signal handler to emulate, and returns when it is left.
 ///
 /// # Safety
 ///
@@ -74,28 +77,41 @@ pub unsafe extern "C" fn transition(state: &mut Transition) {
         "lea rcx, [rip + 3f]",
         "mov rax, [r10 + {exit_point}]",
         "mov [rax], rcx",
+        "mov rax, [r10 + {host_stack}]",
+        "mov [rax], rsp",
         "mov rax, [r10 + {rax}]",
         "mov rbx, [r10 + {tcs}]",
         "cmp eax, {eresume}",
         "je occlum_resume",
-        "mov r11, [r10 + {host_stack}]",
+        "mov r11, [r10 + {frame_stack}]",
         "mov [r11], rsp",
         "mov [r11 + 8], rbp",
         "mov rdi, [r10]",
         "mov rsi, [r10 + 8]",
-        "mov rdx, [r10 + 16]",
+        "mov r12, [r10 + 16]",
         "mov r8, [r10 + 24]",
         "mov r9, [r10 + 32]",
         "mov r11, [r10 + {gs}]",
         "wrgsbase r11",
         "mov r11, [r10 + {fs}]",
         "wrfsbase r11",
-        "jmp [r10 + {entry}]",
+        "mov r11, [r10 + {entry}]",
+        "mov r13, rax",
+        "mov eax, [r10 + {keys}]",
+        "test eax, eax",
+        "jz 2f",
+        "xor ecx, ecx",
+        "xor edx, edx",
+        "wrpkru",
+        "2:",
+        "mov rax, r13",
+        "lea rcx, [rip + 3f]",
+        "mov rdx, r12",
+        "jmp r11",
         ".globl occlum_resume",
         "occlum_resume:",
         "enclu",
         "3:",
-        "mov rsp, rbp",
         "cld",
         "fninit",
         "push {mxcsr}",
@@ -117,6 +133,8 @@ pub unsafe extern "C" fn transition(state: &mut Transition) {
         entry = const offset_of!(Transition, entry),
         fs = const offset_of!(Transition, fs),
         gs = const offset_of!(Transition, gs),
+        keys = const offset_of!(Transition, keys),
+        frame_stack = const offset_of!(Transition, frame_stack),
         host_stack = const offset_of!(Transition, host_stack),
         exit_point = const offset_of!(Transition, exit_point),
         mxcsr = const DEFAULT_MXCSR,

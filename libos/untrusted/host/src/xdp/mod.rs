@@ -22,10 +22,11 @@ use setup::Interface;
 pub use setup::{Survey, Wish};
 use socket::Socket;
 
-use crate::grants::{Grant, Grants, Kind};
+use crate::confine::grants::{Grant, Grants, Kind};
+use crate::confine::rule::{BrokenRule, require};
 use crate::io::errno;
-use crate::rule::{BrokenRule, require};
 use crate::sgx::Problem;
+use crate::shared::Span;
 
 /// For each port and socket, a bit for each address at which it receives.
 type Steered = BTreeMap<(u16, RawFd), u64>;
@@ -78,7 +79,7 @@ impl Xdp {
         })
     }
 
-    pub fn serve(&'static self, grants: &Grants, [request, argument]: [u64; 2], buffer: &mut [u8]) -> io::Result<u64> {
+    pub fn serve(&'static self, grants: &Grants, [request, argument]: [u64; 2], buffer: Span) -> io::Result<u64> {
         let malformed = BrokenRule("a request about AF_XDP is malformed");
         let reply = match Request::try_from(request).map_err(|_| malformed)? {
             Request::Open => {
@@ -87,15 +88,14 @@ impl Xdp {
             }
             Request::Steer => return self.steer(&*grants.get(argument)?).map(u64::from),
             Request::Route => {
-                let ends: Ends = buffer.get(..argument as usize).and_then(occlum_abi::decode).ok_or(malformed)?;
+                let ends: Ends = occlum_abi::decode(&buffer.read(argument)?).ok_or(malformed)?;
                 let route = lock(&self.netlink).route(&self.name, ends);
                 // Answers to any other address would come by another way, if at all.
                 let route = route.filter(|route| self.addresses.contains(&route.source));
                 occlum_abi::encode(&route.ok_or(errno(libc::ENETUNREACH))?)
             }
         };
-        buffer[..reply.len()].copy_from_slice(&reply);
-        Ok(reply.len() as u64)
+        buffer.write(&reply)
     }
 
     /// The enclave gets only what the socket would have: its real port, at its own addresses.

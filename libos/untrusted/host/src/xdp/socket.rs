@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use memmap2::MmapOptions;
+use occlum_abi::sgx::Rights;
 use occlum_abi::xdp::{ENTRIES, FRAME_SIZE, FRAMES_SIZE, Queue, RingLayout};
 use rustix::io::Errno;
 use rustix::net::xdp::{
@@ -16,6 +17,7 @@ use rustix::net::xdp::{
 };
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
+use crate::confine::keys;
 use crate::shared;
 
 /// The kernel lets go of a queue a moment after the process that had it has ended.
@@ -51,11 +53,12 @@ impl Socket {
         sockopt::set_xdp_rx_ring_size(&fd, ENTRIES)?;
         sockopt::set_xdp_tx_ring_size(&fd, ENTRIES)?;
         let offsets = sockopt::xdp_mmap_offsets(&fd)?;
-        let map = |at, XdpRingOffset { producer, consumer, desc, .. }, entry_size| -> io::Result<_> {
+        let map = |at, XdpRingOffset { producer, consumer, desc, .. }, entry_size: u32| -> io::Result<_> {
             let size = desc as u32 + ENTRIES * entry_size;
             let mapping = ManuallyDrop::new(MmapOptions::new().offset(at).len(size as usize).populate().map_raw(&fd)?);
             let [producer, consumer, entries] = [producer, consumer, desc].map(|offset| offset as u32);
-            Ok(RingLayout { address: mapping.as_ptr() as u64, size, producer, consumer, entries })
+            let address = keys::share(mapping.as_ptr() as u64, size.into(), Rights::READ_WRITE)?;
+            Ok(RingLayout { address, size, producer, consumer, entries })
         };
         let layout = Queue {
             frames,

@@ -46,7 +46,10 @@ pub fn run(mut run: Run, machine: &str) -> io::Result<Finished> {
     let stand_in = StandIn::open(machine, run.simulated_cpu);
     let mut finished = occlum_host::run_on(run, |run, blueprint| {
         machine.survey.check(blueprint)?;
-        Ok(Hardware::start(stand_in, blueprint, &run.signature)?)
+        let hardware = Hardware::start(stand_in, blueprint, &run.signature)?;
+        // It opens files, which the sandbox is about to forbid.
+        stand_in.simulator(&stand_in.state());
+        Ok(hardware)
     })?;
     // This is the one list that `--stats` prints.
     let added = stand_in.simulator.get().map_or(0, |simulator| simulator.pages_added());

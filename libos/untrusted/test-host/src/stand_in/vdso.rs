@@ -9,7 +9,9 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{REG_RDI, REG_RDX, REG_RIP, REG_RSI, c_int, mcontext_t, siginfo_t, ucontext_t};
+use libc::{
+    REG_CR2, REG_ERR, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_TRAPNO, c_int, mcontext_t, siginfo_t, ucontext_t,
+};
 use occlum_abi::layout::per_cpu;
 use occlum_abi::sgx::{Rights, leaf, ssa, vector};
 use occlum_host::backend::{Fault, INTERRUPT};
@@ -118,9 +120,24 @@ fn is_at_enclu(context: &mcontext_t) -> bool {
     context.gregs[REG_RIP as usize] == stand_in_enclu as *const () as i64
 }
 
+/// What Linux does with an exception outside the vDSO. The process has one handler for all of these signals.
+fn signal(fault: Fault, context: &mut mcontext_t) {
+    let handler = HANDLER.wait().expect("the process handles its own exceptions");
+    let details = [(REG_TRAPNO, fault.vector.into()), (REG_ERR, fault.error_code.into()), (REG_CR2, fault.address)];
+    details.into_iter().for_each(|(register, value)| context.gregs[register as usize] = value as i64);
+    let number = if fault.vector == vector::DEBUG { libc::SIGTRAP } else { libc::SIGSEGV };
+    // SAFETY: zeros are a valid `siginfo_t`, and the simulator's contexts are those of real signals.
+    let (mut info, whole): (siginfo_t, _) =
+        unsafe { (mem::zeroed(), ptr::from_mut(context).byte_sub(offset_of!(ucontext_t, uc_mcontext))) };
+    info.si_code = libc::SI_KERNEL;
+    handler(number, &raw mut info, whole.cast());
+}
+
 /// Linux's `fixup_vdso_exception`.
 fn report(fault: Fault, context: &mut mcontext_t) {
-    assert!(is_at_enclu(context), "an exception outside the vDSO: {fault:x?}");
+    if !is_at_enclu(context) {
+        return signal(fault, context);
+    }
     for (register, value) in [
         (REG_RIP, stand_in_after_exception as *const () as u64),
         (REG_RDI, fault.vector.into()),

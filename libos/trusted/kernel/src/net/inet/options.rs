@@ -1,11 +1,12 @@
-//! The options that the host's socket must know of. They are an allowlist: other options hold pointers or descriptors,
-//! which must not cross the boundary, or would break the reading ahead.
+//! The options that the host's socket must know of, which are [listed](option).
 //!
 //! The usual ones are checked and kept here too, so that a socket which stays inside needs none of the host's.
 
 use core::ops::RangeInclusive;
 
 use linux_raw_sys::net as linux;
+use occlum_abi::option::{self, IP_GROUP, MIRRORED, SOCKET, Shape};
+pub use occlum_abi::option::{IP, IPV6, TCP, UDP};
 use occlum_abi::socket::MAX_OPTION;
 
 use super::address::Family;
@@ -13,78 +14,15 @@ use super::{Common, Protocol};
 use crate::net::options::{UNKNOWN, UNKNOWN_LEVEL, bytes_of, parse};
 use crate::prelude::*;
 
-pub const IP: u32 = linux::IPPROTO_IP as u32;
-pub const IPV6: u32 = linux::IPPROTO_IPV6 as u32;
-pub const TCP: u32 = linux::IPPROTO_TCP as u32;
-pub const UDP: u32 = linux::IPPROTO_UDP as u32;
-const SOCKET: u32 = linux::SOL_SOCKET;
-
-/// The common options that the host needs too. Each is an `int`.
-const MIRRORED: [u32; 7] = {
-    use linux::*;
-    [SO_BROADCAST, SO_DONTROUTE, SO_KEEPALIVE, SO_OOBINLINE, SO_RCVBUF, SO_REUSEADDR, SO_SNDBUF]
-};
-
 const INT: usize = size_of::<i32>();
 /// `IFNAMSIZ` and `TCP_CA_NAME_MAX`.
 const NAME: usize = 16;
-/// The sizes of `in_addr`, `ip_mreqn`, `ip_mreq_source` and `ipv6_mreq`.
 const IN_ADDR: usize = 4;
-const IP_GROUP: usize = 12;
-const IPV6_GROUP: usize = 20;
 /// The highest `tcpi_state`.
 const LAST_TCP_STATE: u8 = 13;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
-    /// An `int` from zero to this.
-    Number(i32),
-    /// Text that ends in a zero.
-    Name,
-    /// A multicast group to join or leave, of at most this size. It cannot be read back.
-    Group(usize),
-    /// It is set like a group, and read as an `in_addr`.
-    Interface,
-    TcpInfo,
-}
-
 fn shape_of(level: u32, name: u32) -> Result<Shape> {
-    use Shape::*;
-    use linux::*;
-    const SWITCH: Shape = Number(1);
-    const BYTE: Shape = Number(255);
-    const SHORT: Shape = Number(65_535);
-    const ANY: Shape = Number(i32::MAX);
-    Ok(match (level, name) {
-        (SOCKET, SO_REUSEPORT | SO_TIMESTAMP_OLD | SO_TIMESTAMPNS_OLD) => SWITCH,
-        (SOCKET, SO_PRIORITY) => ANY,
-        (SOCKET, SO_BINDTODEVICE) => Name,
-
-        (TCP, TCP_NODELAY | TCP_QUICKACK) => SWITCH,
-        (TCP, TCP_KEEPCNT | TCP_SYNCNT) => BYTE,
-        (TCP, TCP_MAXSEG | TCP_KEEPIDLE | TCP_KEEPINTVL) => SHORT,
-        (TCP, TCP_DEFER_ACCEPT | TCP_USER_TIMEOUT | TCP_FASTOPEN | TCP_WINDOW_CLAMP | TCP_NOTSENT_LOWAT) => ANY,
-        (TCP, TCP_CONGESTION) => Name,
-        (TCP, TCP_INFO) => TcpInfo,
-
-        (IP, IP_PKTINFO | IP_RECVTTL | IP_RECVTOS | IP_FREEBIND | IP_BIND_ADDRESS_NO_PORT | IP_MULTICAST_LOOP) => {
-            SWITCH
-        }
-        (IP, IP_TOS | IP_TTL | IP_MULTICAST_TTL | IP_MTU_DISCOVER) => BYTE,
-        (IP, IP_MTU) => ANY,
-        (IP, IP_MULTICAST_IF) => Interface,
-        (IP, IP_ADD_MEMBERSHIP | IP_DROP_MEMBERSHIP | IP_ADD_SOURCE_MEMBERSHIP | IP_DROP_SOURCE_MEMBERSHIP) => {
-            Group(IP_GROUP)
-        }
-
-        (IPV6, IPV6_V6ONLY | IPV6_RECVPKTINFO | IPV6_RECVHOPLIMIT | IPV6_RECVTCLASS) => SWITCH,
-        (IPV6, IPV6_MULTICAST_LOOP | IPV6_DONTFRAG) => SWITCH,
-        (IPV6, IPV6_TCLASS | IPV6_UNICAST_HOPS | IPV6_MULTICAST_HOPS | IPV6_MTU_DISCOVER) => BYTE,
-        (IPV6, IPV6_MTU | IPV6_MULTICAST_IF) => ANY,
-        (IPV6, IPV6_ADD_MEMBERSHIP | IPV6_DROP_MEMBERSHIP) => Group(IPV6_GROUP),
-
-        _ => return Err(UNKNOWN),
-    })
+    option::shape_of(level, name).ok_or(UNKNOWN)
 }
 
 /// For an option that the enclave can answer by itself: the numbers that it is set to, and Linux's default.
@@ -116,37 +54,35 @@ fn rule_of(level: u32, name: u32) -> Option<(RangeInclusive<i32>, i32)> {
     })
 }
 
-impl Shape {
-    /// The most bytes of a SIP's value that mean anything.
-    fn meaningful(self, value: &[u8]) -> Result<&[u8]> {
-        let size = match self {
-            Self::Number(_) => INT,
-            Self::Name => value.iter().take(NAME).take_while(|&&byte| byte != 0).count().max(1),
-            Self::Group(size) => size,
-            Self::Interface => IP_GROUP,
-            Self::TcpInfo => return Err(UNKNOWN),
-        };
-        Ok(&value[..size.min(value.len())])
-    }
+/// The most bytes of a SIP's value that mean anything.
+fn meaningful(shape: Shape, value: &[u8]) -> Result<&[u8]> {
+    let size = match shape {
+        Shape::Number(_) => INT,
+        Shape::Name => value.iter().take(NAME).take_while(|&&byte| byte != 0).count().max(1),
+        Shape::Group(size) => size,
+        Shape::Interface => IP_GROUP,
+        Shape::TcpInfo => return Err(UNKNOWN),
+    };
+    Ok(&value[..size.min(value.len())])
+}
 
-    fn room(self) -> Result<usize> {
-        match self {
-            Self::Number(_) => Ok(INT),
-            Self::Name => Ok(NAME),
-            Self::Group(_) => Err(UNKNOWN),
-            Self::Interface => Ok(IN_ADDR),
-            Self::TcpInfo => Ok(MAX_OPTION),
-        }
+fn room_for(shape: Shape) -> Result<usize> {
+    match shape {
+        Shape::Number(_) => Ok(INT),
+        Shape::Name => Ok(NAME),
+        Shape::Group(_) => Err(UNKNOWN),
+        Shape::Interface => Ok(IN_ADDR),
+        Shape::TcpInfo => Ok(MAX_OPTION),
     }
+}
 
-    fn admits(self, value: &[u8]) -> bool {
-        match self {
-            Self::Number(max) => value.try_into().is_ok_and(|bytes| (0..=max).contains(&i32::from_ne_bytes(bytes))),
-            Self::Name => value.last().is_none_or(|&last| last == 0),
-            Self::Group(_) => false,
-            Self::Interface => value.len() == IN_ADDR,
-            Self::TcpInfo => value.first().is_some_and(|state| (1..=LAST_TCP_STATE).contains(state)),
-        }
+fn admits(shape: Shape, value: &[u8]) -> bool {
+    match shape {
+        Shape::Number(max) => value.try_into().is_ok_and(|bytes| (0..=max).contains(&i32::from_ne_bytes(bytes))),
+        Shape::Name => value.last().is_none_or(|&last| last == 0),
+        Shape::Group(_) => false,
+        Shape::Interface => value.len() == IN_ADDR,
+        Shape::TcpInfo => value.first().is_some_and(|state| (1..=LAST_TCP_STATE).contains(state)),
     }
 }
 
@@ -185,7 +121,7 @@ impl Common {
         let _turn = self.turn.lock();
         let (value, number) = match shape_of(level, name) {
             _ if self.is_foreign(level) => return Err(UNKNOWN),
-            Ok(shape) => (shape.meaningful(value)?, self.understand(level, name, value)),
+            Ok(shape) => (meaningful(shape, value)?, self.understand(level, name, value)),
             Err(unknown) if level != SOCKET => return Err(unknown),
             Err(_) if !MIRRORED.contains(&name) => return self.options.set(name, value),
             Err(_) => self.options.set(name, value).map(|()| (&value[..INT], parse(value).ok()))?,
@@ -222,9 +158,9 @@ impl Common {
             return Ok(bytes_of(number));
         }
         let _turn = self.turn.lock();
-        let room = shape.room()?;
+        let room = room_for(shape)?;
         let value = self.open_host()?.get_option(level, name, room)?;
-        if shape.admits(&value) { Ok(value) } else { Err(EIO.because("the host gave an impossible value")) }
+        if admits(shape, &value) { Ok(value) } else { Err(EIO.because("the host gave an impossible value")) }
     }
 }
 
@@ -234,7 +170,7 @@ mod tests {
 
     #[test]
     fn impossible_values_from_the_host_are_refused() {
-        let admits = |level, name, value: &[u8]| shape_of(level, name).unwrap().admits(value);
+        let admits = |level, name, value: &[u8]| admits(shape_of(level, name).unwrap(), value);
         assert!(admits(TCP, linux::TCP_NODELAY, &[1, 0, 0, 0]));
         for value in [&[2, 0, 0, 0][..], &[255; 4], &[1], &[]] {
             assert!(!admits(TCP, linux::TCP_NODELAY, value));
@@ -245,7 +181,7 @@ mod tests {
 
     #[test]
     fn only_the_value_itself_goes_to_the_host() {
-        assert_eq!(Shape::Number(1).meaningful(b"1234secret"), Ok(&b"1234"[..]));
-        assert_eq!(Shape::Name.meaningful(b"lo\0secret"), Ok(&b"lo"[..]));
+        assert_eq!(meaningful(Shape::Number(1), b"1234secret"), Ok(&b"1234"[..]));
+        assert_eq!(meaningful(Shape::Name, b"lo\0secret"), Ok(&b"lo"[..]));
     }
 }

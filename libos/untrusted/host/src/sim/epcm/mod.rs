@@ -15,6 +15,7 @@ use occlum_abi::sgx::{Rights, secinfo};
 use page_tables::PageTables;
 use rangemap::RangeMap;
 
+use crate::confine::keys;
 use crate::load::{PageKind, Pages};
 
 const TYPE: u64 = 0xFF << 8;
@@ -89,6 +90,7 @@ impl Epcm {
     pub fn new(base: u64, size: u64, has_dynamic_pages: bool) -> io::Result<Self> {
         let mut page_tables = PageTables::new(base);
         page_tables.allow_joining()?;
+        keys::tag_enclave(base..base + size, Rights::NONE)?;
         Ok(Self {
             base,
             size,

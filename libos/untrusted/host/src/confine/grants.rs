@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::rule::BrokenRule;
+use super::network::Gate;
+use super::rule::BrokenRule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -48,11 +49,19 @@ impl Grant {
 }
 
 #[derive(Default)]
-pub struct Grants(Mutex<HashMap<RawFd, Arc<Grant>>>);
+pub struct Grants {
+    table: Mutex<HashMap<RawFd, Arc<Grant>>>,
+    /// Without one, sockets may use any port and any peer.
+    pub gate: Option<Gate>,
+}
 
 impl Grants {
+    pub fn new(gate: Option<Gate>) -> Self {
+        Self { table: Mutex::default(), gate }
+    }
+
     fn table(&self) -> MutexGuard<'_, HashMap<RawFd, Arc<Grant>>> {
-        self.0.lock().expect("a panic ends the process")
+        self.table.lock().expect("a panic ends the process")
     }
 
     /// Returns the number by which the enclave names it.

@@ -2,6 +2,10 @@
 
 use std::{error, fmt, io};
 
+/// Each back end checks the exits in its own way.
+pub const WRONG_ADDRESS: &str = "it left for another address than the one that it was given";
+pub const FORGED_STACK: &str = "it left with a forged stack";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BrokenRule(pub &'static str);
 
@@ -19,6 +23,8 @@ impl From<BrokenRule> for io::Error {
     }
 }
 
+/// Tests take this function out of a copy of the program, to see each attack succeed.
+#[inline(never)]
 pub fn require(holds: bool, otherwise: &'static str) -> Result<(), BrokenRule> {
     if holds { Ok(()) } else { Err(BrokenRule(otherwise)) }
 }
