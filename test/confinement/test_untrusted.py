@@ -122,15 +122,14 @@ def test_it_listens_only_at_granted_ports(greedy):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
 
-    def listen(at, granted):
-        return untrusted(
-            greedy, "/bin/reach", "listen", "127.0.0.1", str(at), flags=["--allow-listen", granted]
-        ).check()
+    def listen(at, *flags):
+        return untrusted(greedy, "/bin/reach", "listen", "127.0.0.1", str(at), flags=flags).check()
 
-    assert listen(port, str(port)).stdout == "done\n"
-    refused = listen(port, str(port + 1))
-    assert (refused.stdout, f"pass --allow-listen {port}" in refused.stderr) == (REFUSED, True)
-    assert listen(0, "1").stdout == REFUSED
+    assert listen(port, "--allow-listen", str(port)).stdout == "done\n"
+    for flags in (["--allow-listen", str(port + 1)], ["--allow-connect", "127.0.0.1"]):
+        refused = listen(port, *flags)
+        assert (refused.stdout, f"pass --allow-listen {port}" in refused.stderr) == (REFUSED, True)
+        assert listen(0, *flags).stdout == REFUSED
 
 
 def test_the_sandbox_cannot_be_turned_off_or_gone_around(greedy):

@@ -17,7 +17,7 @@ def statuses(result):
 
 def test_it_makes_every_check_and_starts_an_enclave():
     found = statuses(run(OCCLUM, "doctor", "--sgx-mode", "SIM").check())
-    assert list(found) == [*CHECKS, "split locks", "trial"]
+    assert list(found) == [*CHECKS, "split locks", "trial", "Landlock", "seccomp", "PKU"]
     assert found["trial"] == "ok"
 
 

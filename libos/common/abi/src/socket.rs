@@ -1,8 +1,12 @@
 //! The requests of [`Call::Socket`](crate::call::Call::Socket): what a host socket does without waiting. Data and
 //! connections travel through the rings instead.
 
+use core::ops::RangeInclusive;
+
 use num_enum::TryFromPrimitive;
 
+/// Linux's `ip_local_port_range`. The enclave picks other ports for its clients only when these are all taken.
+pub const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
 /// The most bytes in the value of an option.
 pub const MAX_OPTION: usize = 256;
 

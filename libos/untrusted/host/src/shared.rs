@@ -68,8 +68,8 @@ impl Span {
     /// Fills it from a file, and stops short only at the file's end.
     pub fn read_file(self, file: BorrowedFd, offset: u64) -> io::Result<u64> {
         let mut done = 0;
-        while let rest @ Self { length: 1.., .. } = self.part(done as usize, self.length as u64 - done)? {
-            let at = offset.wrapping_add(done) as i64;
+        while done < self.length as u64 {
+            let (rest, at) = (self.part(done as usize, self.length as u64 - done)?, offset.wrapping_add(done) as i64);
             // SAFETY: the range is mapped, and nothing in this process refers to it.
             match system_call(|| unsafe { libc::pread64(file.as_raw_fd(), rest.pointer(), rest.length, at) })? {
                 0 => break,

@@ -7,6 +7,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, PathFd, Ruleset,
     RulesetAttr, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
+use occlum_abi::socket::EPHEMERAL;
 
 use super::{Layer, Network, Ports};
 use crate::machine::Machine;
@@ -41,7 +42,8 @@ pub fn restrict(machine: &Machine, places: Places, network: Option<&Network>) ->
 /// The ports for each kind of access that is limited.
 fn port_lists(network: &Network) -> impl Iterator<Item = (AccessNet, Vec<u16>)> {
     let all = |ports: &Ports| ports.0.clone().into_iter().flatten();
-    let bound = [0].into_iter().chain(network.listen.iter().flat_map(all)).take(MAX_PORTS + 1);
+    let for_clients = [0].into_iter().chain(EPHEMERAL).filter(|_| !network.connect.is_empty());
+    let bound = network.listen.iter().flat_map(all).chain(for_clients).take(MAX_PORTS + 1);
     let reached = network.connect.iter().flat_map(|peers| all(&peers.ports)).take(MAX_PORTS + 1);
     let lists: [(_, Vec<_>); 2] = [(AccessNet::BindTcp, bound.collect()), (AccessNet::ConnectTcp, reached.collect())];
     lists.into_iter().filter(|(_, ports)| ports.len() <= MAX_PORTS)

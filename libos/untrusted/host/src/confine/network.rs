@@ -9,6 +9,7 @@ use std::str::FromStr;
 use std::sync::Mutex;
 
 use ipnet::IpNet;
+use occlum_abi::socket::EPHEMERAL;
 use rustix::net::{SocketType, getsockname, sockopt};
 
 /// After this many different refusals, no more are explained.
@@ -127,9 +128,10 @@ impl Gate {
         self.allows(self.granted.has_port(port), format_args!("--allow-listen {port}"))
     }
 
-    /// A port of the kernel's choice is for a client.
+    /// A client needs a port too, but cannot listen at it.
     pub fn lets_bind(&self, address: &[u8]) -> bool {
-        parse_address(address).is_some_and(|own| own.port() == 0 || self.lets_serve(own.port()))
+        let is_clients = |port| !self.granted.connect.is_empty() && (port == 0 || EPHEMERAL.contains(&port));
+        parse_address(address).is_some_and(|own| is_clients(own.port()) || self.lets_serve(own.port()))
     }
 
     pub fn lets_listen(&self, socket: BorrowedFd) -> bool {

@@ -6,6 +6,8 @@ use core::any::Any;
 use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 
+pub use occlum_abi::socket::EPHEMERAL;
+
 use super::quota::{Owner, Quota, Unit};
 use super::{Protocol, policy};
 use crate::prelude::*;
@@ -13,8 +15,6 @@ use crate::random;
 
 /// The ports below this need `CAP_NET_BIND_SERVICE`.
 pub const FIRST_UNPRIVILEGED: u16 = 1024;
-/// Linux's `ip_local_port_range`. Other unprivileged ports are picked only when these are all taken.
-pub const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
 /// The most sockets of one protocol that have ports: few enough that a free one is soon found.
 const MAX_BOUND: usize = 60_000;
 
