@@ -2,7 +2,9 @@
 
 import os
 import re
+import select
 import shutil
+import signal
 import stat
 from pathlib import Path
 
@@ -124,3 +126,16 @@ def test_an_ordinary_user_gets_every_layer(make_instance, nothing):
             home / "bin/occlum", "-C", "app", "run", "--untrusted", "--stats", "/bin/nothing", cwd=home
         )
         assert layers(result).startswith(ALL if HAS_KEYS else SANDBOX)
+
+
+def test_the_courier_holds_nothing_and_ends_with_a_killed_host(make_instance):
+    instance = make_instance()
+    host = int(re.search(r"in process (\d+)", instance.occlum("start").check().stderr)[1])
+    try:
+        (courier,) = map(int, Path(f"/proc/{host}/task/{host}/children").read_text().split())
+        ended = os.pidfd_open(courier)
+        assert [os.readlink(fd)[:7] for fd in Path(f"/proc/{courier}/fd").iterdir()] == ["socket:"]
+    finally:
+        os.kill(host, signal.SIGKILL)
+    assert select.select([ended], [], [], 30)[0]
+    os.close(ended)

@@ -109,15 +109,18 @@ def ask(client, request):
 
 @EACH_FAMILY
 @pytest.mark.parametrize("link", [{}, {"mtu": 1280}, {"mtu": 9000}], ids=["1500", "1280", "jumbo"], indirect=True)
-def test_every_size_comes_back_in_a_frame_or_through_the_host(serve, call, family):
+def test_every_size_comes_back_in_a_frame_or_through_the_host(serve, call, family, request):
+    # A veth pair runs no such program in its driver if a packet can be larger than a page.
+    mode = "in generic mode" if "jumbo" in request.node.name else "in the driver"
     server, client, generator = serve(), call(family), random.Random(1)
     sizes = [*range(40), *range(1220, 1260), *range(1440, 1490), *range(1720, 1760), *range(1980, 2020), 9000, 65000]
     for size in sizes:
-        request = (b"e" + generator.randbytes(size))[:size]
-        assert ask(client, request) == request
+        datagram = (b"e" + generator.randbytes(size))[:size]
+        assert ask(client, datagram) == datagram
     client.send(b"q")
     server.finish()
     assert server.carried(received=60, sent=40), server.stats
+    assert server.is_native or mode in server.stats
 
 
 def ask_with_fields(client, request):

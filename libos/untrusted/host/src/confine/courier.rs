@@ -105,6 +105,7 @@ pub fn start(needs: Needs, forget_secrets: impl FnOnce()) -> io::Result<()> {
     if let Some(courier) = Pid::from_raw(system_call(|| unsafe { libc::fork() })? as i32) {
         return COURIER.set((Mutex::new(ours), courier)).map_err(|_| io::Error::other("there is a courier already"));
     }
+    drop(ours);
     forget_secrets();
     let kept = theirs.as_raw_fd() as u32;
     // SAFETY: this process never returns to the owners of the other descriptors, or runs their destructors. It must not
