@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from support import OCCLUM, Instance, run
+from support import OCCLUM, Instance, compile_c, run
 from support.confinement import HAS_KEYS, HAS_LANDLOCK
 from support.tools import ENCLAVE, TEST_HOST
 from support.users import home_directory, run_as_user
@@ -23,6 +23,13 @@ ALL = f"{SANDBOX}, protection keys"
 SPELLING = """
 __attribute__((noinline)) int unlucky(void) { volatile int it = 0xEF010F; return it; }
 int main(void) { return unlucky() & 1 ? 0 : 1; }
+"""
+ROTATING = """
+int main(void) {
+  int sum = 40;
+  __asm__("xchg %%rbp, %%rdx; rol $15, %%eax; add %%ebp, %%edi; xchg %%rbp, %%rdx" : "+D"(sum) : "d"(2) : "rax");
+  return sum;
+}
 """
 
 
@@ -110,6 +117,16 @@ def test_code_that_spells_wrpkru_costs_its_owner_the_keys_and_stops_a_stranger(t
     assert layers(own) == f"{SANDBOX}; no protection keys, as a program's code spells wrpkru"
     strangers = instance.run("/bin/spelling", options=["--untrusted"])
     assert (strangers.returncode, "the code that it has loaded holds wrpkru" in strangers.stderr) == (125, True)
+
+
+def test_a_translation_does_not_spell_wrpkru_where_sm3_does(tmp_path):
+    source = tmp_path / "round.c"
+    source.write_text(ROTATING)
+    program = compile_c(source, tmp_path / "round", guards="translated")
+    assert b"\x0f\x01\xef" in program.read_bytes()
+    instance = Instance.new(tmp_path / "app", [program]).add_libraries_of(program)
+    assert "wrpkru" not in instance.occlum("build", timeout=600).check().stderr
+    assert instance.run("/bin/round").returncode == run(program).returncode == 42
 
 
 def test_an_ordinary_user_gets_every_layer(make_instance, nothing):
