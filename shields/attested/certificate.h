@@ -5,8 +5,9 @@
 #include <openssl/types.h>
 #include <stddef.h>
 
-// `key` is a private RSA, ECDSA or Ed25519 key. Each of the `count` names is a host's name in ASCII, which may start
-// with "*.", or an IP address; there may be none. The certificate is valid from a day ago, for `days` from now.
+// `key` is a private one: ECDSA on P-256 or P-384, Ed25519, or RSA of 2048 to 8192 bits. Each of the `count` names is a
+// host's name in ASCII, which may start with "*.", or an IP address; there may be none. The certificate is valid from a
+// day ago, for `days` from now.
 // Threads may call this at once, if nothing else in the process writes /dev/attestation/user_report_data.
 //
 // The caller frees the result. On failure it is null, `errno` is set, and `*reason` is a constant phrase for the user.
