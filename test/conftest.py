@@ -3,10 +3,14 @@
 import ctypes
 import os
 import signal
+import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 from support import Instance, compile_c
+from support.mock_aesm import MockAesm
+from support.quoting_enclave import QuotingEnclave
 
 # No CPU that can run the tests of window guards on hardware has it.
 CPU_HAS_MPX = "mpx" in Path("/proc/cpuinfo").read_text().split()
@@ -75,3 +79,31 @@ def make_instance(tmp_path_factory):
         return Instance.new(tmp_path_factory.mktemp("instance") / "app", programs, settings).build()
 
     return make
+
+
+@pytest.fixture(scope="session")
+def refused():
+    """refused(result, status, *phrases) checks that a mistake got that status, and one line that has the phrases."""
+
+    def check(result, status, *phrases):
+        assert (result.returncode, result.stdout) == (status, ""), result.stderr
+        [line] = result.stderr.splitlines()
+        assert line.startswith("occlum: ")
+        for phrase in phrases:
+            assert phrase in line
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def quoting_enclave(tmp_path_factory):
+    return QuotingEnclave(tmp_path_factory.mktemp("quoting"))
+
+
+@pytest.fixture
+def aesm(quoting_enclave):
+    """A running mock of AESM. Its socket lies outside tmp_path, which can be too long for one."""
+    with tempfile.TemporaryDirectory() as directory, MockAesm(Path(directory, "aesm"), quoting_enclave.quote) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()

@@ -1,13 +1,9 @@
 import re
 import shutil
 import subprocess
-import tempfile
-import threading
 from pathlib import Path
 
 import pytest
-from mock_aesm import MockAesm
-from quoting_enclave import QuotingEnclave
 from support import OCCLUM, Instance
 
 
@@ -54,31 +50,3 @@ def start(app):
     for process in processes:
         process.kill()
         process.communicate()
-
-
-@pytest.fixture(scope="session")
-def refused():
-    """refused(result, status, *phrases) checks that a mistake got that status, and one line that has the phrases."""
-
-    def check(result, status, *phrases):
-        assert (result.returncode, result.stdout) == (status, ""), result.stderr
-        [line] = result.stderr.splitlines()
-        assert line.startswith("occlum: ")
-        for phrase in phrases:
-            assert phrase in line
-
-    return check
-
-
-@pytest.fixture(scope="session")
-def quoting_enclave(tmp_path_factory):
-    return QuotingEnclave(tmp_path_factory.mktemp("quoting"))
-
-
-@pytest.fixture
-def aesm(quoting_enclave):
-    """A running mock of AESM. Its socket lies outside tmp_path, which can be too long for one."""
-    with tempfile.TemporaryDirectory() as directory, MockAesm(Path(directory, "aesm"), quoting_enclave.quote) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()

@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-import mock_aesm
 import pytest
-from support import OCCLUM, ROOT, run
+from support import OCCLUM, ROOT, mock_aesm, run
 
 STATUS = "ConfigurationAndSWHardeningNeeded"
 WHILE_VALID = "--at", "2025-07-01"

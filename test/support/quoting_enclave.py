@@ -3,7 +3,9 @@
 import hashlib
 import json
 import struct
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, utils
@@ -19,16 +21,16 @@ AUTHENTICATION_DATA = bytes(range(32))
 START, END = (datetime.now(UTC) + timedelta(days=days) for days in (-1, 1))
 
 
-def der(tag, *contents):
+def der(tag: int, *contents: bytes) -> bytes:
     body = b"".join(contents)
     return bytes([tag]) + (b"" if len(body) < 0x80 else b"\x81") + bytes([len(body)]) + body
 
 
-def sgx_field(suffix, value):
+def sgx_field(suffix: list[int], value: bytes) -> bytes:
     return der(0x30, der(0x06, bytes.fromhex("2A864886F84D010D01"), bytes(suffix)), value)
 
 
-def platform_extension():
+def platform_extension() -> x509.ExtensionType:
     versions = der(0x30, sgx_field([2, 17], der(0x02, b"\1")), sgx_field([2, 18], der(0x04, bytes(16))))
     values = der(0x04, bytes(16)), versions, der(0x04, bytes(2)), der(0x04, FMSPC), der(0x0A, b"\0")
     fields = (sgx_field([number], value) for number, value in enumerate(values, 1))
@@ -38,7 +40,7 @@ def platform_extension():
 class Party:
     """A P-256 key with a certificate, which `issuer` signs, or else the key itself."""
 
-    def __init__(self, name, issuer=None, extension=None):
+    def __init__(self, name: str, issuer: "Party | None" = None, extension: x509.ExtensionType | None = None) -> None:
         self.key = ec.generate_private_key(ec.SECP256R1())
         self.name = x509.Name.from_rfc4514_string(f"CN={name}")
         signer = issuer or self
@@ -49,19 +51,19 @@ class Party:
         if extension:
             builder = builder.add_extension(extension, critical=False)
         self.certificate = builder.sign(signer.key, SHA256())
-        self.chain = self.certificate.public_bytes(Encoding.PEM).decode() + (issuer.chain if issuer else "")
+        self.chain: str = self.certificate.public_bytes(Encoding.PEM).decode() + (issuer.chain if issuer else "")
 
-    def sign(self, message):
+    def sign(self, message: bytes) -> bytes:
         return b"".join(
             half.to_bytes(32) for half in utils.decode_dss_signature(self.key.sign(message, ec.ECDSA(SHA256())))
         )
 
-    def revocations(self):
+    def revocations(self) -> str:
         builder = x509.CertificateRevocationListBuilder(self.name, START, END).add_extension(x509.CRLNumber(1), False)
         return builder.sign(self.key, SHA256()).public_bytes(Encoding.DER).hex()
 
 
-def statement(kind, version, tcb, **fields):
+def statement(kind: str, version: int, tcb: Mapping[str, object], **fields: object) -> str:
     start, end = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in (START, END))
     levels = [{"tcb": tcb, "tcbDate": start, "tcbStatus": "UpToDate"}]
     dates = {"issueDate": start, "nextUpdate": end, "tcbEvaluationDataNumber": 1}
@@ -69,7 +71,7 @@ def statement(kind, version, tcb, **fields):
 
 
 class QuotingEnclave:
-    def __init__(self, directory):
+    def __init__(self, directory: Path) -> None:
         root = Party("Test Root CA")
         authority, publisher = Party("Test Processor CA", root), Party("Test TCB Signing", root)
         self.platform = Party("Test PCK Certificate", authority, platform_extension())
@@ -97,7 +99,7 @@ class QuotingEnclave:
         self.root.write_bytes(root.certificate.public_bytes(Encoding.DER))
         self.trust = "--collateral", self.collateral, "--root-certificate", self.root
 
-    def quote(self, report):
+    def quote(self, report: bytes) -> bytes:
         signed = struct.pack("<HHIHH16s20x384s", 3, 2, 0, 1, 1, INTEL_VENDOR, report)
         key = self.attester.key.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)[1:]
         binding = hashlib.sha256(key + AUTHENTICATION_DATA).digest()
