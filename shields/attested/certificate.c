@@ -7,7 +7,6 @@
 #include <openssl/bn.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -84,14 +83,21 @@ static const char *add_name(GENERAL_NAMES *list, const char *text) {
   return library_failure();
 }
 
-static const char *add_names(X509 *certificate, const char *const *names, size_t count) {
-  if (count == 0)
-    return NULL;
+GENERAL_NAMES *checked_host_names(const char *const *names, size_t count, const char **reason) {
   GENERAL_NAMES *list = GENERAL_NAMES_new();
-  const char *reason = list ? NULL : library_failure();
-  for (size_t i = 0; i < count && !reason; i++)
-    reason = add_name(list, names[i]);
-  if (!reason && X509_add1_ext_i2d(certificate, NID_subject_alt_name, list, 0, X509V3_ADD_DEFAULT) != 1)
+  *reason = list ? NULL : library_failure();
+  for (size_t i = 0; i < count && !*reason; i++)
+    *reason = add_name(list, names[i]);
+  if (!*reason)
+    return list;
+  GENERAL_NAMES_free(list);
+  return NULL;
+}
+
+static const char *add_names(X509 *certificate, const char *const *names, size_t count) {
+  const char *reason;
+  GENERAL_NAMES *list = checked_host_names(names, count, &reason);
+  if (list && count > 0 && X509_add1_ext_i2d(certificate, NID_subject_alt_name, list, 0, X509V3_ADD_DEFAULT) != 1)
     reason = library_failure();
   GENERAL_NAMES_free(list);
   return reason;

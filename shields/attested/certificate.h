@@ -2,7 +2,7 @@
 #ifndef OCCLUM_ATTESTED_CERTIFICATE_H
 #define OCCLUM_ATTESTED_CERTIFICATE_H
 
-#include <openssl/types.h>
+#include <openssl/x509v3.h>
 #include <stddef.h>
 
 // `key` is a private one: ECDSA on P-256 or P-384, Ed25519, or RSA of 2048 to 8192 bits. Each of the `count` names is a
@@ -12,5 +12,8 @@
 //
 // The caller frees the result. On failure it is null, `errno` is set, and `*reason` is a constant phrase for the user.
 X509 *attested_certificate(EVP_PKEY *key, const char *const *names, size_t count, int days, const char **reason);
+
+// Such names, as the value of a subjectAltName. It fails in the same way.
+GENERAL_NAMES *checked_host_names(const char *const *names, size_t count, const char **reason);
 
 #endif
