@@ -25,6 +25,8 @@ toolchain: $(addprefix build/bin/occlum-,gcc g++ native-gcc native-g++)
 toolchain: $(patsubst %,$(TC)/sysroot/%/.built-c++,window mpx native)
 toolchain: $(patsubst toolchain/%,$(TC)/%,$(wildcard toolchain/share/*))
 
+include toolchain/shield/shield.mk
+
 $(TC_OBJ)/%.o: toolchain/%.cpp
 	@mkdir -p $(@D)
 	@echo "Compiling $<"
@@ -32,7 +34,7 @@ $(TC_OBJ)/%.o: toolchain/%.cpp
 
 -include $(wildcard $(TC_OBJ)/*/*.d $(TC_OBJ)/*/*/*.d)
 
-$(TC)/bin/occlum-gcc: $(call tc_objects,driver/Compiler.cpp driver/Flags.cpp driver/Command.cpp)
+$(TC)/bin/occlum-gcc: $(call tc_objects,driver/Compiler.cpp driver/Flags.cpp driver/Shields.cpp driver/Command.cpp)
 	@mkdir -p $(@D)
 	@$(call tc_link,support)
 

@@ -4,6 +4,7 @@
 // pass, and runs our assembler and linker wrapper from libexec/ in place of its own.
 
 #include "Flags.h"
+#include "Shields.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Path.h"
@@ -22,6 +23,12 @@ Compiles C, C++ and assembly into programs and shared objects with guards, which
   ./configure CC=occlum-gcc
   cmake -DCMAKE_C_COMPILER=occlum-gcc ..
 
+A shield is a library that runs in a window of its own, and is called through stubs that are made from its header.
+
+  --shield=HEADER       link the program of the shield
+  --use-shield=HEADER   compile or link a caller
+  --emit-stubs=DIR      with --use-shield, only write the caller's stubs, as C for any compiler
+
 Other options are clang's: see 'clang-22 --help'.
 )";
 
@@ -29,6 +36,7 @@ static Arguments commonFlags(const std::string &Root, const UserFlags &User) {
   Arguments Flags{
       "--target=x86_64-linux-musl",       "--rtlib=libgcc", "--unwindlib=libgcc", "-mno-gather", "-mno-scatter",
       "--ld-path=" + Root + "/libexec/ld"};
+  append_values(Flags, "-idirafter", Root + "/lib/shield/include");
   if (User.PositionIndependent)
     append_values(Flags, "-fPIC", "-fpass-plugin=" + Root + "/lib/interposition.so");
   else
@@ -97,11 +105,19 @@ int main(int Argc, char **Argv) {
     checkGuards(User);
   User.PositionIndependent &= User.Guards != "mpx";
 
+  checkShieldFlags(User);
+  std::string CCompiler = Root + (IsNative ? "/bin/occlum-native-gcc" : "/bin/occlum-gcc");
+  if (User.StubDirectory) {
+    emitStubs(CCompiler, User);
+    return 0;
+  }
+
   Arguments Command{Name.ends_with("++") ? "--driver-mode=g++" : "--driver-mode=gcc"};
   appendQuietly(Command, commonFlags(Root, User));
   if (!IsNative)
     appendQuietly(Command, guardedFlags(Root, User));
   appendQuietly(Command, libraryFlags(Root + "/sysroot/" + User.Guards));
+  append_range(Command, shieldArguments(CCompiler, User));
   append_range(Command, User.ForClang);
   if (User.SelectsCpu)
     appendQuietly(Command, instructionSetLimits());

@@ -41,6 +41,9 @@ const char Dropped[] = "-fno-pie -fno-PIE -pie -no-pie -nopie -static-libgcc -sh
 const char TakesValue[] = "-o -x -D -U -I -L -l -T -u -z -e -B -MF -MT -MQ -include -imacros -isystem -iquote "
                           "-idirafter -Xlinker -Xassembler -Xpreprocessor -Xclang -mllvm --param";
 
+const char AffectsStubs[] = "-I* -D* -U* -isystem* -iquote* -idirafter* -fvisibility=* -fsigned-char -funsigned-char "
+                            "-fshort-enums -fshort-wchar -fpack-struct* -fstack-protector* -ffile-prefix-map=* -g*";
+
 /// Patterns are separated by spaces, and a final * matches any rest.
 bool matches(StringRef Flag, StringRef Patterns) {
   return any_of(split(Patterns, ' '), [&](StringRef Pattern) {
@@ -57,6 +60,26 @@ void refuseIfUnsupported(StringRef Flag) {
     fail("'" + Flag + "' is not supported: the verifier accepts instructions up to x86-64-v3; use -march=x86-64-v3");
 }
 
+/// A build may give a flag twice, as it does with both CFLAGS and LDFLAGS.
+void addOnce(Arguments &Headers, StringRef Header) {
+  if (!is_contained(Headers, Header))
+    Headers.push_back(Header.str());
+}
+
+bool takeShieldFlag(StringRef Arg, UserFlags &Flags) {
+  if (matches(Arg, "--shield --use-shield --emit-stubs --shield= --use-shield= --emit-stubs="))
+    fail("'" + Arg + "' needs a path; write " + Arg.rtrim('=') + "=PATH");
+  if (Arg.consume_front("--shield="))
+    addOnce(Flags.Shields, Arg);
+  else if (Arg.consume_front("--use-shield="))
+    addOnce(Flags.UsedShields, Arg);
+  else if (Arg.consume_front("--emit-stubs="))
+    Flags.StubDirectory = Arg.str();
+  else
+    return false;
+  return true;
+}
+
 } // namespace
 
 UserFlags translateFlags(const Arguments &Args) {
@@ -67,9 +90,12 @@ UserFlags translateFlags(const Arguments &Args) {
       if (++I == Args.size())
         fail("missing argument to '" + Arg + "'");
       append_values(Flags.ForClang, Arg.str(), Args[I]);
+      if (matches(Arg, AffectsStubs))
+        append_values(Flags.ForStubs, Arg.str(), Args[I]);
+      Flags.HasInputs |= Arg == "-l";
       continue;
     }
-    if (matches(Arg, Dropped))
+    if (matches(Arg, Dropped) || takeShieldFlag(Arg, Flags))
       continue;
     refuseIfUnsupported(Arg);
     if (Arg.consume_front("--guards=")) {
@@ -85,11 +111,16 @@ UserFlags translateFlags(const Arguments &Args) {
       continue;
     }
     Flags.Shared |= matches(Arg, "-shared --shared");
+    Flags.HasInputs |= !Arg.starts_with("-") || matches(Arg, "- -l*");
+    Flags.StopsBeforeLink |= matches(Arg, "-c -S -E -M -MM -fsyntax-only -r");
     Flags.SelectsCpu |= Arg.starts_with("-march=");
     Flags.WarningsAreErrors |= Arg == "-Werror" || Arg == "-pedantic-errors";
     Flags.WantsHelp |= Arg == "--help";
     Flags.ForClang.push_back(Arg.str());
+    if (matches(Arg, AffectsStubs))
+      Flags.ForStubs.push_back(Arg.str());
   }
+  Flags.Static |= !Flags.Shields.empty();
   Flags.PositionIndependent |= Flags.Shared;
   return Flags;
 }

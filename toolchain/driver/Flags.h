@@ -3,15 +3,24 @@
 
 #include "Command.h"
 
+#include <optional>
+
 namespace occlum {
 
 struct UserFlags {
   Arguments ForClang;
+  /// Those of `ForClang` that say how to read a shield's header and how to compile its stubs.
+  Arguments ForStubs;
+  /// The headers of --shield and of --use-shield.
+  Arguments Shields, UsedShields;
+  std::optional<std::string> StubDirectory;
   std::string Guards = "window";
   /// The code may go into a shared object.
   bool PositionIndependent = false;
   bool Shared = false;
   bool Static = false;
+  bool HasInputs = false;
+  bool StopsBeforeLink = false;
   bool SelectsCpu = false;
   bool WarningsAreErrors = false;
   bool WantsHelp = false;

@@ -43,7 +43,8 @@
 // unless all of them take it as `HANDLE(const type)`.
 #define HANDLE(type) SHIELD_MARK("handle", ) type *
 // A handle that ends with the call. Each type needs a function with this as its only parameter, which the shield also
-// calls for every handle that is left when a connection closes.
+// calls for every handle that is left when a connection closes. If that function returns void, a null handle does
+// nothing. Any other null handle fails the call.
 #define FREES(type) SHIELD_MARK("frees", ) type *
 
 #ifdef __cplusplus
@@ -56,10 +57,10 @@ extern "C" {
 void shield_on_error(const char *shield, const char *function, int error);
 
 struct shield_caller {
-    // Never used again by this shield. It is zero outside a call, where the process and the user are -1.
-    uint64_t connection;
-    int32_t process;
-    uint32_t user;
+  // Never used again by this shield. It is zero outside a call, where the process and the user are -1.
+  uint64_t connection;
+  int32_t process;
+  uint32_t user;
 };
 
 // Only a shield's runtime defines this.
@@ -68,14 +69,14 @@ __attribute__((weak)) void shield_find_caller(struct shield_caller *caller);
 // In the shield: who makes the call that this thread is serving, as the LibOS knows them. In a plain library, that is
 // the process itself.
 static inline struct shield_caller shield_caller(void) {
-    struct shield_caller caller = {1, 0, 0};
-    if (shield_find_caller) {
-        shield_find_caller(&caller);
-    } else {
-        caller.process = getpid();
-        caller.user = geteuid();
-    }
-    return caller;
+  struct shield_caller caller = {1, 0, 0};
+  if (shield_find_caller) {
+    shield_find_caller(&caller);
+  } else {
+    caller.process = getpid();
+    caller.user = geteuid();
+  }
+  return caller;
 }
 
 #ifdef __cplusplus

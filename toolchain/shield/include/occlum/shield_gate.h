@@ -21,20 +21,20 @@
 #define SHIELD_CLOSED 0xFFFFFF01u
 
 struct shield_buffer {
-    // The caller's memory in its own block; a place in the inbox in the shield's. Null stays null, and has no bytes.
-    uint64_t address;
-    // The bytes that go to the shield.
-    uint64_t length;
-    // The most bytes that may come back, to the same address. The shield finds zeros from `length` to `room`.
-    uint64_t room;
-    // The bytes that come back. The shield finds `room` here, and may lower it. More than `room` fails the call.
-    uint64_t written;
+  // The caller's memory in its own block; a place in the inbox in the shield's. Null stays null, and has no bytes.
+  uint64_t address;
+  // The bytes that go to the shield.
+  uint64_t length;
+  // The most bytes that may come back, to the same address. The shield finds zeros from `length` to `room`.
+  uint64_t room;
+  // The bytes that come back. The shield finds `room` here, and may lower it. More than `room` fails the call.
+  uint64_t written;
 };
 
 // What does not fit in a call's three words. Of a block, only the `written` fields go back to the caller.
 struct shield_block {
-    uint64_t words[8];
-    struct shield_buffer buffers[4];
+  uint64_t words[8];
+  struct shield_buffer buffers[4];
 };
 
 // Calls `function` over the connection that opening /dev/shields/NAME gave. `block` may be null. Returns 0 and stores
@@ -49,28 +49,28 @@ struct shield_block {
 //   any other   the shield refused the call with that number, and no byte came back
 static inline long shield_gate_call(int connection, uint32_t function, uint64_t first, uint64_t second, uint64_t third,
                                     struct shield_block *block, uint64_t *result) {
-    long status = SHIELD_GATE_CALL;
-    register uint64_t r10 __asm__("r10") = second;
-    register uint64_t r8 __asm__("r8") = third;
-    register struct shield_block *r9 __asm__("r9") = block;
-    __asm__ volatile("syscall"
-                     : "+a"(status), "+d"(first)
-                     : "D"((long)connection), "S"((uint64_t)function), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    *result = first;
-    return status;
+  long status = SHIELD_GATE_CALL;
+  register uint64_t r10 __asm__("r10") = second;
+  register uint64_t r8 __asm__("r8") = third;
+  register struct shield_block *r9 __asm__("r9") = block;
+  __asm__ volatile("syscall"
+                   : "+a"(status), "+d"(first)
+                   : "D"((long)connection), "S"((uint64_t)function), "r"(r10), "r"(r8), "r"(r9)
+                   : "rcx", "r11", "memory");
+  *result = first;
+  return status;
 }
 
 // A call, as the shield gets it.
 struct shield_request {
-    uint32_t function;
-    // Whether the seat's block has been filled in. Otherwise it holds what an earlier call left.
-    uint32_t has_block;
-    uint64_t words[3];
-    // Never zero, and never used again by this shield.
-    uint64_t connection;
-    int32_t process;
-    uint32_t user;
+  uint32_t function;
+  // Whether the seat's block has been filled in. Otherwise it holds what an earlier call left.
+  uint32_t has_block;
+  uint64_t words[3];
+  // Never zero, and never used again by this shield.
+  uint64_t connection;
+  int32_t process;
+  uint32_t user;
 };
 
 // Answers the last call, and waits for the next. A thread's first call makes it a seat, and its `result` and `error`
@@ -78,26 +78,26 @@ struct shield_request {
 // SHIELD_BUFFER_ALIGNMENT. Returns 0, or a negated error number if the thread cannot be a seat.
 static inline long shield_gate_serve(uint64_t result, int error, struct shield_block *block, void *inbox,
                                      uint64_t inbox_size, struct shield_request *next) {
-    int64_t function = SHIELD_GATE_SERVE;
-    uint64_t second = (uint64_t)error, third = (uint64_t)block;
-    register void *r10 __asm__("r10") = inbox;
-    register uint64_t r8 __asm__("r8") = inbox_size;
-    register uint64_t r9 __asm__("r9");
-    __asm__ volatile("syscall"
-                     : "+a"(function), "+D"(result), "+S"(second), "+d"(third), "+r"(r8), "=r"(r9)
-                     : "r"(r10)
-                     : "rcx", "r11", "memory");
-    if (function < 0)
-        return function;
-    next->function = (uint32_t)function;
-    next->has_block = (uint32_t)(function >> 32);
-    next->words[0] = result;
-    next->words[1] = second;
-    next->words[2] = third;
-    next->connection = r8;
-    next->process = (int32_t)r9;
-    next->user = (uint32_t)(r9 >> 32);
-    return 0;
+  int64_t function = SHIELD_GATE_SERVE;
+  uint64_t second = (uint64_t)error, third = (uint64_t)block;
+  register void *r10 __asm__("r10") = inbox;
+  register uint64_t r8 __asm__("r8") = inbox_size;
+  register uint64_t r9 __asm__("r9");
+  __asm__ volatile("syscall"
+                   : "+a"(function), "+D"(result), "+S"(second), "+d"(third), "+r"(r8), "=r"(r9)
+                   : "r"(r10)
+                   : "rcx", "r11", "memory");
+  if (function < 0)
+    return function;
+  next->function = (uint32_t)function;
+  next->has_block = (uint32_t)(function >> 32);
+  next->words[0] = result;
+  next->words[1] = second;
+  next->words[2] = third;
+  next->connection = r8;
+  next->process = (int32_t)r9;
+  next->user = (uint32_t)(r9 >> 32);
+  return 0;
 }
 
 #endif
