@@ -20,6 +20,12 @@
 // The connection has closed, and none of its calls is under way.
 #define SHIELD_CLOSED 0xFFFFFF01u
 
+// Like a function, either call may change any floating-point or vector register.
+#define SHIELD_GATE_CLOBBERS                                                                                           \
+  "rcx", "r11", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",     \
+      "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "st", "st(1)", "st(2)", "st(3)", "st(4)", "st(5)", "st(6)",         \
+      "st(7)", "mm0", "mm1", "mm2", "mm3", "mm4", "mm5", "mm6", "mm7"
+
 struct shield_buffer {
   // The caller's memory in its own block; a place in the inbox in the shield's. Null stays null, and has no bytes.
   uint64_t address;
@@ -56,7 +62,7 @@ static inline long shield_gate_call(int connection, uint32_t function, uint64_t 
   __asm__ volatile("syscall"
                    : "+a"(status), "+d"(first)
                    : "D"((long)connection), "S"((uint64_t)function), "r"(r10), "r"(r8), "r"(r9)
-                   : "rcx", "r11", "memory");
+                   : SHIELD_GATE_CLOBBERS);
   *result = first;
   return status;
 }
@@ -86,7 +92,7 @@ static inline long shield_gate_serve(uint64_t result, int error, struct shield_b
   __asm__ volatile("syscall"
                    : "+a"(function), "+D"(result), "+S"(second), "+d"(third), "+r"(r8), "=r"(r9)
                    : "r"(r10)
-                   : "rcx", "r11", "memory");
+                   : SHIELD_GATE_CLOBBERS);
   if (function < 0)
     return function;
   next->function = (uint32_t)function;
