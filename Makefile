@@ -31,9 +31,11 @@ ifneq ($(wildcard build/prerequisites.mk),)
 include verifier/verifier.mk
 -include toolchain/toolchain.mk toolchain/runner/runner.mk toolchain/rust/rust.mk toolchain/translate/translate.mk
 -include libos/libos.mk demos/demos.mk packaging/packaging.mk
+-include shields/attested/attested.mk shields/shields.mk
 
-# pytest tests occlum-quote and occlum-debug, whose many dependencies would otherwise be compiled a second time.
-CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) --exclude occlum-quote --exclude occlum-debug
+# pytest tests the crates left out here, whose many dependencies would otherwise be compiled a second time.
+CARGO_TEST := cargo test --locked --workspace $(CARGO_HOSTED_EXCLUDE) \
+	$(addprefix --exclude occlum-,quote debug evidence attested)
 
 test: all $(VENV)
 	$(CARGO_TEST)
