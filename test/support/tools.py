@@ -26,6 +26,8 @@ TOOLCHAIN = _tool("OCCLUM_TOOLCHAIN", "build/toolchain")
 PROGRAMS = _tool("OCCLUM_PROGRAMS", "build/programs")
 TRANSLATOR = OCCLUM.resolve().with_name("occlum-translate")
 ENCLAVE = OCCLUM.resolve().parent.parent / "lib/occlum/enclave"
+# The library for clients of attested TLS.
+ATTESTED = ENCLAVE.with_name("attested")
 # The same command over a stand-in for the SGX driver, or over a hostile host.
 TEST_HOST = ROOT / "build/test-host/bin/occlum"
 OCCLUM_GCC = TOOLCHAIN / "bin/occlum-gcc"

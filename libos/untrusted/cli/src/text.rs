@@ -1,7 +1,8 @@
 //! Small helpers for text that people write and read.
 
 use std::borrow::Cow;
-use std::path::Path;
+
+pub use occlum_output::quoted;
 
 /// Decodes a text file: UTF-8, or UTF-16 if a byte-order mark says so. On failure gives the first bad line's number.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
@@ -26,18 +27,4 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 /// "1 file", "2 files".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// A path for a message: on one line, whatever it holds, and fit to paste into a shell.
-///
-/// `shlex` would leave control characters as they are, and quote every letter outside ASCII.
-pub fn quoted(path: impl AsRef<Path>) -> String {
-    let text = path.as_ref().to_string_lossy();
-    if text.contains(char::is_control) {
-        format!("$'{}'", text.escape_debug())
-    } else if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+,:@%".contains(c)) {
-        text.into_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
 }

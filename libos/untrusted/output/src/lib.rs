@@ -5,6 +5,7 @@
 
 use std::fmt::Arguments;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 use std::sync::OnceLock;
 
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
@@ -44,4 +45,18 @@ pub fn message(text: Arguments) {
 /// Fails if a result was lost on its way to standard output.
 pub fn finish() -> io::Result<()> {
     FAILURE.get().map_or(Ok(()), |error| Err(io::Error::other(format!("cannot write to standard output: {error}"))))
+}
+
+/// A path for a message: on one line, whatever it holds, and fit to paste into a shell.
+///
+/// `shlex` would leave control characters as they are, and quote every letter outside ASCII.
+pub fn quoted(path: impl AsRef<Path>) -> String {
+    let text = path.as_ref().to_string_lossy();
+    if text.contains(char::is_control) {
+        format!("$'{}'", text.escape_debug())
+    } else if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+,:@%".contains(c)) {
+        text.into_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

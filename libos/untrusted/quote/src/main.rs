@@ -8,26 +8,29 @@
 #[macro_use]
 extern crate occlum_output;
 
-mod policy;
+mod input;
 mod provision;
-mod quote;
+mod server;
 
+use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
+use occlum_cli::PathContext;
+use occlum_evidence::{Fields, Policy};
+use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::Value;
 
-use crate::policy::{Expected, Trust};
+use crate::input::{Evidence, Input, PEM_LABEL};
 use crate::provision::Connection;
-use crate::quote::{Fields, Quote};
 
 #[derive(Parser)]
 #[command(name = "occlum", bin_name = "occlum", version)]
 enum Arguments {
-    /// Show and verify SGX quotes
+    /// Show and verify SGX quotes, and the certificates and TLS servers that carry them
     #[command(subcommand)]
     Quote(QuoteCommand),
 
@@ -44,22 +47,35 @@ Example:
 enum QuoteCommand {
     /// Print what a quote claims, without checking it
     #[command(after_help = "Example:\n  occlum run /bin/cat /dev/attestation/quote | occlum quote show -")]
-    Show(Input),
+    Show {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        output: Output,
+    },
 
     /// Check that a quote comes from an SGX CPU that is up to date, and from the enclave that is expected
     #[command(after_help = "\
-The exit status is 0 only if every check passes. A simulated quote never does.
+The exit status is 0 only if every check passes. A certificate must also be valid, and its quote must be over its key.
 
-Example:
-  occlum quote verify app.quote --collateral host.json --mrenclave \"$(occlum print mrenclave)\"")]
+Examples:
+  occlum quote verify app.quote --collateral host.json --mrenclave \"$(occlum print mrenclave)\"
+  occlum quote verify --connect host:443 --collateral host.json --mrenclave DIGEST --save host.pem")]
     Verify {
         #[command(flatten)]
         input: Input,
         #[command(flatten)]
-        expected: Expected,
+        output: Output,
+        /// Write the certificate there as PEM if it passes, for other clients to trust
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
         #[command(flatten)]
-        trust: Trust,
+        policy: Policy,
     },
+
+    /// Write out the quote in a certificate, with which to get its machine's collateral
+    #[command(after_help = "Example:\n  occlum quote extract --connect host:443 > host.quote")]
+    Extract(Input),
 
     /// Write out the quote of an enclave that waits for the owner's key, and leave it waiting
     #[command(after_help = "Example:\n  occlum quote fetch host:7433 > app.quote")]
@@ -70,16 +86,13 @@ Example:
 }
 
 #[derive(clap::Args)]
-struct Input {
-    /// The quote, in binary or in hexadecimal; - is standard input
-    file: PathBuf,
-
+struct Output {
     /// Print the fields as a JSON object
     #[arg(long)]
     json: bool,
 }
 
-impl Input {
+impl Output {
     fn print(&self, fields: Fields) -> Result<()> {
         let line = |(name, value): (&String, &Value)| match value {
             Value::String(text) => format!("{name:<13}{text}\n"),
@@ -95,6 +108,14 @@ fn write_out(bytes: &[u8]) -> Result<()> {
     output.write_all(bytes).and_then(|()| output.flush()).context("cannot write to standard output")
 }
 
+fn save(evidence: &Evidence, path: &Path) -> Result<()> {
+    let Evidence::Certificate(certificate) = evidence else {
+        bail!("this is a quote alone, with no certificate to save; leave out --save");
+    };
+    let unix = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    fs::write(path, pem::encode_config(&Pem::new(PEM_LABEL, &*certificate.der), unix)).cannot("write", path)
+}
+
 fn main() -> ExitCode {
     match execute(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -107,21 +128,22 @@ fn main() -> ExitCode {
 
 fn execute(arguments: Arguments) -> Result<()> {
     match arguments {
-        Arguments::Quote(QuoteCommand::Show(input)) => input.print(Quote::read(&input.file)?.fields()),
-        Arguments::Quote(QuoteCommand::Verify { input, expected, trust }) => {
-            let quote = Quote::read(&input.file)?;
-            let platform = trust.check(&quote)?;
-            expected.check(&quote.report)?;
-            if !expected.names_an_enclave() {
-                bail!(
-                    "anyone can get a quote for an enclave of their own; say which you expect, with --mrenclave or --mrsigner"
-                );
+        Arguments::Quote(QuoteCommand::Show { input, output }) => output.print(input.read()?.fields()),
+        Arguments::Quote(QuoteCommand::Verify { input, output, save: path, policy }) => {
+            let evidence = input.read()?;
+            let verdict = evidence.check(&policy)?;
+            if let Some(path) = path {
+                save(&evidence, &path)?;
             }
-            input.print(quote.fields().into_iter().chain(platform).collect())
+            if evidence.quote().is_simulated {
+                eprintln!("occlum: warning: the quote is simulated, so anyone could have made it");
+            }
+            output.print(evidence.fields().into_iter().chain(verdict).collect())
         }
-        Arguments::Quote(QuoteCommand::Fetch { .. }) if io::stdout().is_terminal() => {
+        Arguments::Quote(QuoteCommand::Fetch { .. } | QuoteCommand::Extract(_)) if io::stdout().is_terminal() => {
             bail!("a quote is binary; add `> FILE`, or `| occlum quote show -`")
         }
+        Arguments::Quote(QuoteCommand::Extract(input)) => write_out(&input.read()?.quote().bytes),
         Arguments::Quote(QuoteCommand::Fetch { address }) => write_out(&Connection::open(&address)?.quote.bytes),
         Arguments::Provision(options) => provision::provision(&options),
     }

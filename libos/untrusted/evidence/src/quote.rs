@@ -1,35 +1,16 @@
 //! Reads a quote. Nothing here vouches for what it says.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use dcap_qvl::intel;
 use occlum_abi::attestation::quote::{REPORT, SIMULATED_VENDOR, VENDOR};
-use occlum_cli::{PathContext, quoted};
 use serde_json::{Map, Value};
 use sgx_isa::{AttributesFlags, Report};
-
-/// More than any quote, collateral or certificate holds, so that a wrong path to a device is refused at once.
-pub const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// Named values, in the order in which they are printed.
 pub type Fields = Map<String, Value>;
 
 pub fn fields<const N: usize>(pairs: [(&str, Value); N]) -> Fields {
     pairs.into_iter().map(|(name, value)| (name.into(), value)).collect()
-}
-
-/// Reads a file, or standard input for "-".
-pub fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).cannot("read", path)?) };
-    let mut bytes = Vec::new();
-    if source.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).cannot("read", path)? as u64 > MAX_FILE_SIZE {
-        bail!("{} holds more than 1 MiB; check the path", quoted(path));
-    }
-    Ok(bytes)
 }
 
 pub struct Quote {
@@ -42,15 +23,6 @@ pub struct Quote {
 }
 
 impl Quote {
-    pub fn read(path: &Path) -> Result<Self> {
-        let bytes = read_file(path)?;
-        let digits: Vec<_> = bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-        let bytes = hex::decode(digits.strip_prefix(b"0x").unwrap_or(&digits)).unwrap_or(bytes);
-        Self::parse(bytes).map_err(|error| {
-            anyhow!("{} is not an SGX quote: {error}; read one from /dev/attestation/quote", quoted(path))
-        })
-    }
-
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
         let mut report = bytes.get(REPORT).context("it is too short")?.to_vec();
         report.resize(Report::UNPADDED_SIZE, 0);

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use chrono::{DateTime, NaiveDate, NaiveTime};
 use dcap_qvl::QuoteCollateralV3;
 use dcap_qvl::verify::QuoteVerifier;
-use occlum_cli::{parse_digest, quoted};
+use occlum_output::quoted;
 use sgx_isa::Report;
 
-use crate::quote::{Fields, Quote, fields, read_file};
+use crate::certificate::Certificate;
+use crate::quote::{Fields, Quote, fields};
+use crate::read_file;
 
 /// Intel's verdicts on a machine, apart from `UpToDate`, and `Revoked`, which is never accepted.
 const STATUSES: [&str; 5] = [
@@ -20,6 +22,48 @@ const STATUSES: [&str; 5] = [
     "OutOfDate",
     "OutOfDateConfigurationNeeded",
 ];
+
+/// The options of `occlum quote verify`, which are also those of the C library.
+#[derive(clap::Args)]
+pub struct Policy {
+    #[command(flatten)]
+    expected: Expected,
+
+    #[command(flatten)]
+    trust: Trust,
+
+    /// Accept a simulated quote, which anyone can forge: for a rehearsal
+    #[arg(long, conflicts_with = "collateral")]
+    allow_simulated: bool,
+}
+
+impl Policy {
+    /// Makes every check of a quote. Gives Intel's verdict on the machine.
+    pub fn check(&self, quote: &Quote) -> Result<Fields> {
+        let verdict = match (quote.is_simulated, self.allow_simulated) {
+            (true, true) => fields([("status", "Simulated".into())]),
+            _ => self.trust.check(quote)?,
+        };
+        self.expected.check(&quote.report)?;
+        self.require_an_enclave()?;
+        Ok(verdict)
+    }
+
+    /// The same for the quote in a certificate, which must also be valid now.
+    pub fn check_certificate(&self, certificate: &Certificate) -> Result<Fields> {
+        certificate.check_dates(self.trust.now()?)?;
+        self.check(&certificate.quote)
+    }
+
+    pub fn require_an_enclave(&self) -> Result<()> {
+        if self.expected.mrenclave.or(self.expected.mrsigner).is_none() {
+            bail!(
+                "anyone can get a quote for an enclave of their own; say which you expect, with --mrenclave or --mrsigner"
+            );
+        }
+        Ok(())
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which machines to trust")]
@@ -55,14 +99,16 @@ impl Trust {
     /// Checks that a real CPU made the quote, and hides the enclave from its host. Gives Intel's verdict on it.
     pub fn check(&self, quote: &Quote) -> Result<Fields> {
         if quote.is_simulated {
-            bail!("the quote is simulated, so it proves nothing; build with --sgx-mode HW and run on SGX");
+            bail!(
+                "the quote is simulated, so it proves nothing; build with --sgx-mode HW and run on SGX, or rehearse \
+                 with --allow-simulated"
+            );
         }
         let verifier = match &self.root_certificate {
             Some(path) => QuoteVerifier::new(read_file(path)?),
             None => QuoteVerifier::new_prod(),
         };
-        let now = self.at.map_or_else(|| SystemTime::UNIX_EPOCH.elapsed().map(|time| time.as_secs()), Ok)?;
-        let verified = verifier.allow_debug(true).verify(&quote.bytes, &self.collateral(quote)?, now);
+        let verified = verifier.allow_debug(true).verify(&quote.bytes, &self.collateral(quote)?, self.now()?);
         let verified = verified.map_err(|error| match format!("{error:#}") {
             cause if cause.to_lowercase().contains("expired") => {
                 anyhow!("the collateral is out of date ({cause}); download it again, or judge an old quote with --at")
@@ -85,6 +131,10 @@ impl Trust {
         Ok(fields([("status", status.into()), ("advisories", advisories.into())]))
     }
 
+    fn now(&self) -> Result<u64> {
+        Ok(self.at.map_or_else(|| SystemTime::UNIX_EPOCH.elapsed().map(|time| time.as_secs()), Ok)?)
+    }
+
     fn collateral(&self, quote: &Quote) -> Result<QuoteCollateralV3> {
         let fmspc = quote.fmspc.as_deref().unwrap_or("unknown");
         let path = self.collateral.as_ref();
@@ -99,11 +149,11 @@ impl Trust {
 #[command(next_help_heading = "Which enclave to expect")]
 pub struct Expected {
     /// Its measurement, from `occlum print mrenclave`
-    #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
+    #[arg(long, value_name = "DIGEST", value_parser = parse_identity)]
     mrenclave: Option<[u8; 32]>,
 
     /// Its signer, from `occlum print mrsigner`
-    #[arg(long, value_name = "DIGEST", value_parser = parse_digest)]
+    #[arg(long, value_name = "DIGEST", value_parser = parse_identity)]
     mrsigner: Option<[u8; 32]>,
 
     /// Its metadata.product_id
@@ -119,6 +169,10 @@ pub struct Expected {
     report_data: Option<[u8; 64]>,
 }
 
+fn parse_identity(text: &str) -> Result<[u8; 32], &'static str> {
+    hex::FromHex::from_hex(text.trim()).map_err(|_| "expected 64 hexadecimal digits")
+}
+
 fn parse_report_data(text: &str) -> Result<[u8; 64], &'static str> {
     let mut data = [0; 64];
     let decoded = data.get_mut(..text.len() / 2).and_then(|start| hex::decode_to_slice(text, start).ok());
@@ -128,10 +182,6 @@ fn parse_report_data(text: &str) -> Result<[u8; 64], &'static str> {
 impl Expected {
     pub fn measurement(mrenclave: [u8; 32]) -> Self {
         Self { mrenclave: Some(mrenclave), ..Self::default() }
-    }
-
-    pub fn names_an_enclave(&self) -> bool {
-        self.mrenclave.or(self.mrsigner).is_some()
     }
 
     pub fn check(&self, report: &Report) -> Result<()> {

@@ -1,0 +1,77 @@
+import contextlib
+import socket
+import ssl
+import threading
+from pathlib import Path
+
+import forgery
+import pytest
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from support import OCCLUM, compile_c, run
+from support.servers import LOOPBACK
+from support.tools import ATTESTED
+
+
+@pytest.fixture(scope="session")
+def policy(quoting_enclave):
+    """The options that accept the enclave of `forgery`, on the machine of `quoting_enclave`."""
+    return *quoting_enclave.trust, "--mrenclave", forgery.MRENCLAVE.hex()
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """client.c for Linux, with the system's compiler and OpenSSL."""
+    flags = "-Wall", "-Wextra", "-Werror", f"-I{ATTESTED}/include", f"-L{ATTESTED}/lib", f"-Wl,-rpath,{ATTESTED}/lib"
+    libraries = "-locclum-attested", "-lssl", "-lcrypto"
+    output = tmp_path_factory.mktemp("client") / "client"
+    return compile_c(Path(__file__).with_name("client.c"), output, [*flags, *libraries], guards="translated")
+
+
+@pytest.fixture(scope="session")
+def verify():
+    return lambda *arguments, stdin=b"": run(OCCLUM, "quote", "verify", *arguments, stdin=stdin)
+
+
+@pytest.fixture
+def listen():
+    """listen(answer) gives the address of a server that calls `answer` with its first connection."""
+    threads = []
+
+    def start(answer):
+        listener = socket.create_server((LOOPBACK, 0))
+        listener.settimeout(30)
+
+        def accept():
+            with listener, listener.accept()[0] as connection, contextlib.suppress(OSError):
+                answer(connection)
+
+        threads.append(threading.Thread(target=accept))
+        address = f"{LOOPBACK}:{listener.getsockname()[1]}"
+        threads[-1].start()
+        return address
+
+    yield start
+    for thread in threads:
+        thread.join()
+
+
+@pytest.fixture
+def serve(listen, tmp_path):
+    """serve(certificate, key) gives the address of a TLS server for one client. The key is an object, or DER."""
+
+    def start(certificate, key, version=ssl.TLSVersion.TLSv1_3):
+        der = key if isinstance(key, bytes) else key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
+        both = tmp_path / "server.pem"
+        key_pem = ssl.DER_cert_to_PEM_cert(der).replace("CERTIFICATE", "PRIVATE KEY")
+        both.write_text(ssl.DER_cert_to_PEM_cert(certificate) + key_pem)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = context.maximum_version = version
+        context.load_cert_chain(both)
+
+        def answer(connection):
+            with context.wrap_socket(connection, server_side=True) as secure:
+                secure.recv(1)
+
+        return listen(answer)
+
+    return start
