@@ -13,6 +13,7 @@ use crate::document::Document;
 use crate::import::layers::Stack;
 use crate::import::layout::{Image, Process};
 use crate::instance::SETTINGS_FILE;
+use crate::keys_shield::private::PrivateKey;
 use crate::rootfs::{Node, Rootfs, Spool, archive};
 use crate::settings::Settings;
 use crate::{debian, import};
@@ -32,6 +33,17 @@ pub fn bill(bytes: &[u8]) {
         Ok(())
     });
     check("bill", read);
+}
+
+/// A key that is taken is written in a form that reads the same.
+pub fn private_key(bytes: &[u8]) {
+    match PrivateKey::parse(bytes) {
+        Ok(key) => {
+            let again = PrivateKey::parse(key.pem.as_bytes()).unwrap();
+            assert!(again.pem == key.pem && again.is_in(bytes));
+        }
+        Err(error) => assert!(!error.to_string().contains('\n')),
+    }
 }
 
 /// The archive of a whole image.

@@ -24,6 +24,7 @@ mod import;
 mod installation;
 mod instance;
 mod keys;
+mod keys_shield;
 mod manifest;
 mod overrides;
 mod package;
@@ -148,6 +149,8 @@ Examples:
     #[command(disable_help_flag = true)]
     Provision(Forwarded),
 
+    Key(keys_shield::Options),
+
     /// Show the enclave's files in a directory of the host, to read and change, until Ctrl-C
     Mount(storage::MountOptions),
 
@@ -270,6 +273,7 @@ fn execute(arguments: Arguments, host: run::Host) -> Result<ExitCode> {
         Command::Doctor(options) => return doctor::doctor(&options, host),
         Command::Quote(forwarded) => forwarded.execute("quote")?,
         Command::Provision(forwarded) => forwarded.execute("provision")?,
+        Command::Key(options) => keys_shield::execute(&Instance::current()?, &options)?,
         Command::Mount(options) => storage::mount(&with_data()?, &options)?,
         Command::Fs(options) => storage::fs(&with_data()?, &options)?,
         Command::Backup(command) => command.execute(&Instance::current()?)?,
