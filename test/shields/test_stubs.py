@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import ROOT, Instance, run
+from support import ROOT, SMALL_POOL, Instance, run
 from support.instance import USER_CACHE
 from support.tools import NATIVE_GCC, OCCLUM, OCCLUM_GCC, OCCLUM_GXX, TOOLCHAIN
 
@@ -184,6 +184,24 @@ def test_an_archive_is_a_shield_and_hidden_stubs_stay_in_their_object(tmp_path):
         flags = [USE_KINDS, "-shared", f"-fvisibility={visibility}"]
         plugin = build(OCCLUM_GCC, tmp_path / "plugin.so", *flags, SOURCES / "plugin.c")
         assert (" T who_calls\n" in run("nm", "-D", plugin).check().stdout) == is_exported
+
+
+@pytest.mark.slow
+def test_the_round_trip_with_mpx_guards(tmp_path):
+    pool = {**SMALL_POOL["domain_pool"], "num_of_domains": 4, "data_size": "32MB"}
+    settings = {"domain_pool": pool, "process": {"default_stack_size": "4MB"}, "shields": {"kinds": {}}}
+    instance = Instance.new(tmp_path / "app", settings=settings)
+    build_all(
+        (
+            OCCLUM_GCC,
+            instance.image / "shields/kinds/program",
+            "--guards=mpx",
+            f"--shield={KINDS}",
+            SOURCES / "kinds.c",
+        ),
+        (OCCLUM_GCC, instance.image / "bin/main", "--guards=mpx", USE_KINDS, SOURCES / "round_trip.c"),
+    )
+    instance.build().run("/bin/main").check()
 
 
 def test_the_guide_runs_as_written(tmp_path):

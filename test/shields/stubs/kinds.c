@@ -152,7 +152,10 @@ int box_free(struct box *self) {
 int live_objects(void) { return live; }
 
 void meet(const counter *shared, int count) {
-  (void)shared;
+  // Far more than musl gives a thread by default.
+  volatile char deep[2 << 20];
+  for (size_t i = sizeof deep; i > 0; i -= 4096)
+    deep[i - 1] = shared->value;
   for (arrivals++; arrivals < count;)
     sched_yield();
 }

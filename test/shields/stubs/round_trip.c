@@ -76,7 +76,10 @@ static void *join_meeting(void *shared) {
 static void calls_overlap(void) {
   counter *shared = counter_new(0);
   pthread_t thread;
-  CHECK(pthread_create(&thread, NULL, join_meeting, shared) == 0);
+  // In a plain library, `meet` runs on this thread's stack.
+  pthread_attr_t attributes;
+  CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, 3 << 20) == 0);
+  CHECK(pthread_create(&thread, &attributes, join_meeting, shared) == 0);
   join_meeting(shared);
   CHECK(pthread_join(thread, NULL) == 0);
   counter_free(shared);

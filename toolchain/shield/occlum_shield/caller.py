@@ -16,7 +16,7 @@ from occlum_shield.interface import (
 
 def twins(interface: Interface) -> list[str]:
     """Declarations that follow the header, in C or C++."""
-    guard = f"OCCLUM_SHIELD_TWINS_{interface.name.replace('-', '_')}"
+    guard = f"OCCLUM_SHIELD_TWINS_{interface.hash:016X}"
     return [
         f"#ifndef {guard}",
         f"#define {guard}",

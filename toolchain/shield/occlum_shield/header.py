@@ -59,8 +59,10 @@ class _Reader:
             case [Mark("name", name)]:
                 if self._interface.name:
                     raise Unsupported("a header can have only one SHIELD")
-                if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
-                    raise Unsupported(f"SHIELD({name}): a name has only letters, digits, '_' and '-', and no quotes")
+                if not re.fullmatch(r"[\w-][\w.-]{0,63}", name, re.ASCII):
+                    raise Unsupported(
+                        f"SHIELD({name}): write up to 64 letters, digits, '_', '-' and '.', with no quotes"
+                    )
                 self._interface.name = name
             case [Mark("inbox", size)]:
                 values = self._clang.evaluate(size)

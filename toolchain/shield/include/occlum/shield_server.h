@@ -6,8 +6,7 @@
 #include <occlum/shield_handles.h>
 
 #include <sys/mman.h>
-
-#define SHIELD_STACK_SIZE (1u << 20)
+#include <sys/resource.h>
 
 // Runs one of the header's functions. Returns 0, or the error number that refuses the call.
 static int shield_dispatch(const struct shield_request *request, struct shield_block *block, uint64_t *result);
@@ -44,14 +43,18 @@ static void *shield_map_inbox(void) {
 
 static void *shield_serve(void *inbox);
 
+// A call may land on any seat, so each gets as much stack as the first thread has.
 static int shield_add_seat(void) {
+  struct rlimit stack;
+  if (getrlimit(RLIMIT_STACK, &stack) != 0)
+    return errno;
   void *inbox = shield_map_inbox();
   if (inbox == MAP_FAILED)
     return errno;
   pthread_t thread;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, SHIELD_STACK_SIZE);
+  pthread_attr_setstacksize(&attributes, stack.rlim_cur);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   int error = pthread_create(&thread, &attributes, shield_serve, inbox);
   pthread_attr_destroy(&attributes);
