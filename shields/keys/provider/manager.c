@@ -8,10 +8,6 @@ static struct key *new_key(OSSL_LIB_CTX *library, const char *algorithm) {
   return key;
 }
 
-static void *new_rsa(void *library) { return new_key(library, "RSA"); }
-static void *new_ec(void *library) { return new_key(library, "EC"); }
-static void *new_ed25519(void *library) { return new_key(library, "ED25519"); }
-
 static void free_key(struct key *key) {
   if (key)
     EVP_PKEY_free(key->public_half);
@@ -82,22 +78,42 @@ static const OSSL_PARAM *public_params(void) {
 static const OSSL_PARAM *gettable_params(void *) { return public_params(); }
 static const OSSL_PARAM *movable_params(int) { return public_params(); }
 
-static const char *operation_name(int operation) { return operation == OSSL_OP_SIGNATURE ? SIGNATURE_NAME : NULL; }
+// Before it signs, OpenSSL asks for this name, and then fetches our key management by provider. Its cache would give
+// that result to every later fetch of the algorithm, key generation included, unless an ordinary fetch came first.
+static const char *operation_name(const char *algorithm, int operation) {
+  EVP_KEYMGMT_free(EVP_KEYMGMT_fetch(NULL, algorithm, NULL));
+  return operation == OSSL_OP_SIGNATURE ? SIGNATURE_NAME : NULL;
+}
 
-#define MANAGER(new)                                                                                                   \
-  (const OSSL_DISPATCH[]) {                                                                                            \
-    FUNCTION(KEYMGMT_NEW, new), FUNCTION(KEYMGMT_FREE, free_key), FUNCTION(KEYMGMT_DUP, duplicate),                    \
-        FUNCTION(KEYMGMT_LOAD, load), FUNCTION(KEYMGMT_HAS, has), FUNCTION(KEYMGMT_MATCH, match),                      \
-        FUNCTION(KEYMGMT_IMPORT, import), FUNCTION(KEYMGMT_IMPORT_TYPES, movable_params),                              \
-        FUNCTION(KEYMGMT_EXPORT, export), FUNCTION(KEYMGMT_EXPORT_TYPES, movable_params),                              \
-        FUNCTION(KEYMGMT_GET_PARAMS, get_params), FUNCTION(KEYMGMT_GETTABLE_PARAMS, gettable_params),                  \
-        FUNCTION(KEYMGMT_QUERY_OPERATION_NAME, operation_name), {0, NULL},                                             \
+// OpenSSL does not tell these two functions which algorithm they serve.
+#define MANAGER(ALGORITHM)                                                                                             \
+  static void *new_##ALGORITHM(void *library) { return new_key(library, #ALGORITHM); }                                 \
+  static const char *operation_of_##ALGORITHM(int operation) { return operation_name(#ALGORITHM, operation); }         \
+  static const OSSL_DISPATCH manager_of_##ALGORITHM[] = {                                                              \
+      FUNCTION(KEYMGMT_NEW, new_##ALGORITHM),                                                                          \
+      FUNCTION(KEYMGMT_FREE, free_key),                                                                                \
+      FUNCTION(KEYMGMT_DUP, duplicate),                                                                                \
+      FUNCTION(KEYMGMT_LOAD, load),                                                                                    \
+      FUNCTION(KEYMGMT_HAS, has),                                                                                      \
+      FUNCTION(KEYMGMT_MATCH, match),                                                                                  \
+      FUNCTION(KEYMGMT_IMPORT, import),                                                                                \
+      FUNCTION(KEYMGMT_IMPORT_TYPES, movable_params),                                                                  \
+      FUNCTION(KEYMGMT_EXPORT, export),                                                                                \
+      FUNCTION(KEYMGMT_EXPORT_TYPES, movable_params),                                                                  \
+      FUNCTION(KEYMGMT_GET_PARAMS, get_params),                                                                        \
+      FUNCTION(KEYMGMT_GETTABLE_PARAMS, gettable_params),                                                              \
+      FUNCTION(KEYMGMT_QUERY_OPERATION_NAME, operation_of_##ALGORITHM),                                                \
+      {0, NULL},                                                                                                       \
   }
+
+MANAGER(RSA);
+MANAGER(EC);
+MANAGER(ED25519);
 
 // Each has one name here, and gets its other names from the default provider's.
 const OSSL_ALGORITHM occlum_keys_managers[] = {
-    {"RSA", PROPERTIES, MANAGER(new_rsa), NULL},
-    {"EC", PROPERTIES, MANAGER(new_ec), NULL},
-    {"ED25519", PROPERTIES, MANAGER(new_ed25519), NULL},
+    {"RSA", PROPERTIES, manager_of_RSA, NULL},
+    {"EC", PROPERTIES, manager_of_EC, NULL},
+    {"ED25519", PROPERTIES, manager_of_ED25519, NULL},
     {NULL, NULL, NULL, NULL},
 };

@@ -76,6 +76,9 @@ int certify_attested(const struct key *key, const char *text, int days, struct r
     return status;
   const char *reason;
   X509 *certificate = attested_certificate(key->pair, hosts.names, hosts.count, days, &reason);
+  if (!certificate && (errno == ENOENT || errno == EACCES || errno == EPERM))
+    return refuse(reply, KEYS_FAILED,
+                  "the shield cannot get a quote; run `occlum key install --attestation`, and build");
   if (!certificate)
     return refuse(reply, errno == EINVAL ? KEYS_BAD_ARGUMENT : KEYS_FAILED, "%s", reason);
   unsigned char *der = NULL;
