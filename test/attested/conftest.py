@@ -6,7 +6,6 @@ from pathlib import Path
 
 import forgery
 import pytest
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from support import OCCLUM, compile_c, run
 from support.servers import LOOPBACK
 from support.tools import ATTESTED
@@ -19,12 +18,17 @@ def policy(quoting_enclave):
 
 
 @pytest.fixture(scope="session")
-def client(tmp_path_factory):
-    """client.c for Linux, with the system's compiler and OpenSSL."""
+def for_linux(tmp_path_factory):
+    """for_linux(name) builds NAME.c with the library, and the system's compiler and OpenSSL."""
     flags = "-Wall", "-Wextra", "-Werror", f"-I{ATTESTED}/include", f"-L{ATTESTED}/lib", f"-Wl,-rpath,{ATTESTED}/lib"
-    libraries = "-locclum-attested", "-lssl", "-lcrypto"
-    output = tmp_path_factory.mktemp("client") / "client"
-    return compile_c(Path(__file__).with_name("client.c"), output, [*flags, *libraries], guards="translated")
+    flags += "-locclum-attested", "-lssl", "-lcrypto"
+    here, built = Path(__file__).parent, tmp_path_factory.mktemp("linux")
+    return lambda name: compile_c(here / f"{name}.c", built / name, flags, guards="translated")
+
+
+@pytest.fixture(scope="session")
+def client(for_linux):
+    return for_linux("client")
 
 
 @pytest.fixture(scope="session")
@@ -57,16 +61,12 @@ def listen():
 
 @pytest.fixture
 def serve(listen, tmp_path):
-    """serve(certificate, key) gives the address of a TLS server for one client. The key is an object, or DER."""
+    """serve(certificate, key) gives the address of a TLS server for one client."""
 
     def start(certificate, key, version=ssl.TLSVersion.TLSv1_3):
-        der = key if isinstance(key, bytes) else key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
-        both = tmp_path / "server.pem"
-        key_pem = ssl.DER_cert_to_PEM_cert(der).replace("CERTIFICATE", "PRIVATE KEY")
-        both.write_text(ssl.DER_cert_to_PEM_cert(certificate) + key_pem)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = context.maximum_version = version
-        context.load_cert_chain(both)
+        context.load_cert_chain(forgery.save(tmp_path / "server.pem", certificate, key))
 
         def answer(connection):
             with context.wrap_socket(connection, server_side=True) as secure:

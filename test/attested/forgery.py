@@ -1,13 +1,14 @@
 """Builds certificates of attested TLS, sound or not, from the specification and with none of the product's code."""
 
 import hashlib
+import ssl
 import struct
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 DICE, GRAMINE, OCCLUM_GRPC = "2.23.133.5.4.9", "0.6.9.42.840.113741.1337.6", "1.2.840.113741.1"
 MRENCLAVE, MRSIGNER, PRODUCT_ID, VERSION = b"E" * 32, b"S" * 32, 7, 5
@@ -53,6 +54,11 @@ def simulated_quote(report):
     return struct.pack("<HH8x16s20x384sI", 3, 2, b"OCCLUM SIMULATED", report, 0)
 
 
+def with_report(quote, report):
+    """The quote keeps its signature."""
+    return quote[:48] + report + quote[432:]
+
+
 def tagged(*items, tag=60000):
     return head(6, tag) + cbor(list(items))
 
@@ -75,3 +81,14 @@ def certificate(key, extensions, *, signer=None, start=-DAY, end=DAY):
 
 def attested(key, quote, **identity):
     return certificate(key, {DICE: evidence(quote, key_claim(key), **identity)})
+
+
+def private_der(key):
+    return key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
+
+
+def save(path, certificate, key):
+    """Writes both as PEM. The key is an object, or DER."""
+    key_pem = ssl.DER_cert_to_PEM_cert(key if isinstance(key, bytes) else private_der(key))
+    path.write_text(ssl.DER_cert_to_PEM_cert(certificate) + key_pem.replace("CERTIFICATE", "PRIVATE KEY"))
+    return path

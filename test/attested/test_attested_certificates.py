@@ -26,6 +26,7 @@ from forgery import (
     report,
     simulated_quote,
     tagged,
+    with_report,
 )
 from support import OCCLUM, run
 
@@ -82,7 +83,7 @@ def twice(quote):
 def with_other_report(quote):
     """A real signature, under a report that is over the thief's key."""
     real, claims = quote(report(CLAIMS)), cbor(key_claim(THIEF))
-    return with_evidence(tagged(real[:48] + report(claims) + real[432:], claims), THIEF)
+    return with_evidence(tagged(with_report(real, report(claims)), claims), THIEF)
 
 
 def dated(quote, start, end):

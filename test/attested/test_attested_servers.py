@@ -1,12 +1,26 @@
 """`occlum quote verify --connect` and the OpenSSL hook, against honest and hostile servers on Linux."""
 
+import contextlib
+import socket
 import ssl
+import subprocess
 import time
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from forgery import DICE, MRENCLAVE, MRSIGNER, attested, certificate, evidence, key_claim, new_key, simulated_quote
+from forgery import (
+    DICE,
+    MRENCLAVE,
+    MRSIGNER,
+    attested,
+    certificate,
+    evidence,
+    key_claim,
+    new_key,
+    private_der,
+    save,
+    simulated_quote,
+)
 from support import run
 from support.servers import LOOPBACK, free_port
 
@@ -38,7 +52,7 @@ def test_a_server_with_a_copy_of_the_certificate_fails(
     der = attested(key, quoting_enclave.quote)
     # OpenSSL compares only the public half of a key with the certificate, so it serves with a wrong private half.
     secret, guess = (each.private_numbers().private_value.to_bytes(32) for each in (key, new_key()))
-    wrong = key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()).replace(secret, guess)
+    wrong = private_der(key).replace(secret, guess)
     refused(verify("--connect", serve(der, wrong, version), *policy), 1, "does not hold the key")
     result = run(client, serve(der, wrong, version), *policy)
     assert result.returncode == 1 and "bad signature" in result.stderr
@@ -57,6 +71,28 @@ def test_a_server_with_a_bad_certificate_fails(verify, client, policy, serve, qu
     refused(verify("--connect", serve(der, key), *policy), 1, cause)
     result = run(client, serve(der, key), *policy)
     assert result.returncode == 1 and cause in result.stderr
+
+
+def test_a_server_can_require_that_its_clients_are_enclaves(for_linux, policy, quoting_enclave, tmp_path):
+    key = new_key()
+    command = for_linux("server"), save(tmp_path / "server.pem", certificate(key, {}), key), *policy
+
+    def meet(der):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if der:
+            context.load_cert_chain(save(tmp_path / "client.pem", der, key))
+        ours, theirs = socket.socketpair()
+        with theirs:
+            server = subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, text=True)
+        with contextlib.suppress(OSError), context.wrap_socket(ours) as secure:
+            secure.recv(1)
+        return server.communicate(timeout=30)[1], server.returncode
+
+    assert meet(attested(key, quoting_enclave.quote)) == ("", 0)
+    for der, cause in (None, "did not return a certificate"), (attested(key, simulated_quote), "is simulated"):
+        printed, status = meet(der)
+        assert status == 1 and cause in printed
 
 
 def drip(connection):
