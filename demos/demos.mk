@@ -1,7 +1,7 @@
 # The demos, and the third-party programs that they, the tests and the benchmark run.
 
 .PHONY: programs guard-counts demo-mpx demo-shell demo-sqlite demo-lighttpd demo-redis demo-fish demo-gcc test-large
-.PHONY: demo-python demo-rust demo-postgresql demo-nginx demo-debian
+.PHONY: demo-python demo-rust demo-postgresql demo-nginx demo-debian demo-heartbleed demo-webapp
 
 guarded = $(addprefix build/programs/guarded/,$1)
 mpx = $(addprefix build/programs/mpx/,$1)
@@ -45,7 +45,7 @@ test-slow: $(call guarded,lighttpd redis-server) $(call native,lighttpd redis-se
 
 test-slow: $(call guarded,nginx lua-dynamic) $(call native,nginx lua-dynamic)
 
-test-slow: $(call guarded,libffi gmp zstd lmdb) $(call native,lmdb)
+test-slow: $(call guarded,libffi gmp zstd lmdb pycryptodome) $(call native,lmdb)
 
 # OpenSSL's test programs, which its recipe leaves unbuilt.
 $(call guarded,openssl-tests/.built): $(call guarded,openssl)
@@ -99,6 +99,12 @@ demo-gcc: all $(call guarded,busybox gcc binutils) $(call native,gcc binutils)
 
 demo-python: all $(call guarded,python)
 	@demos/python/run
+
+demo-heartbleed: all
+	@demos/heartbleed/run
+
+demo-webapp: all
+	@demos/webapp/run
 
 demo-debian: all
 	@demos/debian/run

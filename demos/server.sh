@@ -5,10 +5,12 @@ port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0));
 enclave=
 trap '[[ -z $enclave ]] || kill -9 "$enclave"' EXIT
 
-# Runs a server in the background, with its output in server.log, and waits until it takes connections.
+# Runs a server in the background, with its output in server.log, and waits until it takes connections. If
+# server_output names a file, the standard output goes there instead.
 start_server() {
     announce occlum run --stats "$@"
-    occlum run --stats "$@" &>server.log </dev/null &
+    : >server.log >"${server_output:-server.log}"
+    occlum run --stats "$@" >>"${server_output:-server.log}" 2>>server.log </dev/null &
     enclave=$!
     until (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do
         kill -0 "$enclave" 2>/dev/null || { enclave= && fail "the server did not start: $(cat server.log)"; }

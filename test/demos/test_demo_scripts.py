@@ -1,6 +1,7 @@
 """Each demo runs as a user would run it. The scripts check their own claims; these tests check that they got there."""
 
 import os
+import re
 
 import pytest
 from support import ROOT, run
@@ -60,6 +61,25 @@ def test_nginx(demo):
     assert "<h1>Served over TLS from inside the enclave</h1>" in printed
     assert "Exactly 100 were let through." in printed
     assert "The count of limit_req has outlived the reload." in printed
+
+
+@pytest.mark.slow
+def test_heartbleed(demo):
+    plain, shielded = demo("heartbleed").split("== Link the same server with the key shield")
+    assert "The client has the server's private key." in plain
+    assert "p, little-endian" in plain
+    assert "No factor is among them." in shielded
+    assert "1,000 full handshakes" in shielded
+    assert "the public modulus, and no 16 bytes of any secret." in shielded
+
+
+@pytest.mark.large
+def test_webapp(demo):
+    printed = demo("webapp", "1")
+    assert "nginx gets only the key's name." in printed
+    assert [int(size) // 1024 for size in re.findall(r"(\d+) bytes: ", printed)] == [2, 64, 2048]
+    assert "Every request was answered." in printed
+    assert "The page is as it was." in printed
 
 
 @pytest.mark.large
