@@ -18,15 +18,18 @@ from support import ROOT, run, veth
 
 from bench import chart, report
 from bench.datagrams import LINK_ROWS, LinkRow, measure_link
+from bench.keys import KEY_ROWS
 from bench.measure import Bench
 from bench.results import Measurement, Results
 from bench.rows import COMMAND_ROWS, CommandRow
 from bench.servers import SERVER_ROWS, ServerBench, ServerRow
+from bench.shields import SHIELD_ROWS
 from bench.summary import summarize
 from bench.systems import why_gvisor_cannot_run
+from bench.webapp import WEBAPP_ROWS
 
 Row = CommandRow | ServerRow | LinkRow
-ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS, *LINK_ROWS)
+ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS, *WEBAPP_ROWS, *SHIELD_ROWS, *KEY_ROWS, *LINK_ROWS)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -20,12 +20,14 @@ Part = Callable[[Path, bool], None]
 class Image:
     name: str
     parts: tuple[Part, ...]
+    runs_on_linux: bool = True
 
     def populate(self, root: Path, *, native: bool) -> None:
         """Replaces the programs and data under `root`."""
         for name in ("bin", "data", "usr"):
             shutil.rmtree(root / name, ignore_errors=True)
             (root / name).mkdir(parents=True)
+        shutil.rmtree(root / "shields", ignore_errors=True)
         for part in self.parts:
             part(root, native)
 

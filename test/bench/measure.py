@@ -66,7 +66,7 @@ class Bench:
             systems.remove_files()
 
     def _sample_in_turns(self, systems: Systems, rows: Sequence[CommandRow]) -> list[tuple[Samples, Samples]]:
-        on_linux = [self._placements(row, systems.reference(row), row.operations) for row in rows]
+        on_linux = [self._placements(row.reference, systems.reference(row), row.operations) for row in rows]
         in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for row in rows]
         self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], rows[0].rounds)
         return [(_best(turns), turn.samples) for turns, turn in zip(on_linux, in_libos, strict=True)]
@@ -100,7 +100,10 @@ class Bench:
         row, system = turn.row, turn.system
         command_line = system.command_line(_prepare(system, row, turn.operations))
         if row.timing is Timing.INSIDE:
-            return int(system.run(command_line).stdout) / 1e9
+            *lines, nanoseconds = system.run(command_line).stdout_bytes.splitlines(keepends=True)
+            if lines:
+                self._compare(row, b"".join(lines))
+            return int(nanoseconds) / 1e9
         if row.timing is Timing.OPENSSL:
             return 1 / openssl_rate(system.run(command_line).stdout)
 

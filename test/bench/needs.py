@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+from collections.abc import Iterator
 
 from bench.__main__ import choose, parse_arguments
-from bench.images import ThirdParty
+from bench.images import Image, ThirdParty
 
 
 def targets() -> list[str]:
@@ -16,9 +17,15 @@ def targets() -> list[str]:
         return []
     if arguments.show:
         return []
-    parts = (part for group in choose(arguments.rows) for row in group for part in row.image.parts)
-    names = dict.fromkeys(part.name for part in parts if isinstance(part, ThirdParty))
-    return ["all", *(f"build/programs/{kind}/{name}" for name in names for kind in ("guarded", "native"))]
+    images = (row.image for group in choose(arguments.rows) for row in group)
+    return ["all", *dict.fromkeys(target for image in images for target in _targets_of(image))]
+
+
+def _targets_of(image: Image) -> Iterator[str]:
+    kinds = ("guarded", "native") if image.runs_on_linux else ("guarded",)
+    for part in image.parts:
+        if isinstance(part, ThirdParty):
+            yield from (f"build/programs/{kind}/{part.name}" for kind in kinds)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from support import ROOT, Instance, debian, run
 
-from bench.images import WORKLOADS, Part
+from bench.images import WORKLOADS, Image, Part
 
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 
@@ -22,6 +23,28 @@ def unpacked(package: str) -> Path:
         debian.unpack([package], draft, without=["libc6"])
         draft.rename(tree)
     return tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class DebianImage(Image):
+    """Whole packages, which are added once and then kept. On Linux they use this machine's C library."""
+
+    packages: tuple[str, ...]
+
+    def populate(self, root: Path, *, native: bool) -> None:
+        added = root.with_name(f"{root.name}.packages")
+        if not added.exists() or added.read_text().split() != list(self.packages):
+            if native:
+                (root / "usr/lib").mkdir(parents=True, exist_ok=True)
+                if not (root / "lib").is_symlink():
+                    (root / "lib").symlink_to("usr/lib")
+                debian.unpack(self.packages, root, without=["libc6"])
+            else:
+                Instance(root.parent).occlum("add-package", *self.packages, timeout=debian.TIMEOUT).check()
+            added.write_text("\n".join(self.packages))
+        shutil.rmtree(root / "shields", ignore_errors=True)
+        for part in self.parts:
+            part(root, native)
 
 
 def on_linux(package: str, path: str) -> list[str]:

@@ -22,6 +22,10 @@ def markdown(results: Results) -> str:
             ("Work", "Linux", "gVisor", "LibOS", "Speed", "Target", "Exits per operation"),
             [_measurement_cells(measurement) for measurement in results.against_linux],
         ),
+        _table(
+            ("Work", "Without a shield", "gVisor", "With a shield", "Speed", "Target", "Exits per operation"),
+            [_measurement_cells(measurement) for measurement in results.against_unshielded],
+        ),
         _table(("Figure", "Linux", "LibOS", "Target"), [_figure_cells(figure) for figure in summarize(measurements)]),
         _table(("Bytes of code", "Native", "Guarded", "Ratio"), sizes),
         "\n".join(f"- {note}" for note in results.notes),

@@ -76,7 +76,11 @@ class Results:
 
     @property
     def against_linux(self) -> list[Measurement]:
-        return [measurement for measurement in self.measurements if not measurement.row.is_against_unconfined]
+        return [measurement for measurement in self.measurements if measurement.row.is_against_linux]
+
+    @property
+    def against_unshielded(self) -> list[Measurement]:
+        return [measurement for measurement in self.measurements if measurement.row.is_against_unshielded]
 
     @property
     def caption(self) -> str:

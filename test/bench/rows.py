@@ -14,7 +14,8 @@ NOISY_ROUNDS = 11
 
 
 class Timing(Enum):
-    # The workload takes the number of operations as its first argument, and prints how long they took.
+    # The workload takes the number of operations as its first argument, and prints how long they took. The systems
+    # must agree in whatever it prints before that line.
     INSIDE = auto()
     # The whole command is one operation, timed from outside, in slices. The systems must print the same.
     SLICES = auto()
@@ -43,6 +44,15 @@ class Row:
         """The LibOS under OCCLUM_CONFINE=off takes Linux's place."""
         return self.section == "confinement"
 
+    @property
+    def is_against_unshielded(self) -> bool:
+        """The LibOS, doing the same work without a shield, takes Linux's place."""
+        return self.section == "shields"
+
+    @property
+    def is_against_linux(self) -> bool:
+        return not self.is_against_unconfined and not self.is_against_unshielded
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommandRow(Row):
@@ -61,6 +71,12 @@ class CommandRow(Row):
     cold_after: tuple[str, ...] = ()
     # This command runs afterwards, untimed, and must print the same on each system.
     check: tuple[str, ...] = ()
+    # What the reference runs, if that is another command.
+    reference_command: tuple[str, ...] = ()
+
+    @property
+    def reference(self) -> "CommandRow":
+        return replace(self, command=self.reference_command or self.command)
 
     def scaled(self, factor: float) -> "CommandRow":
         def scale(count: int) -> int:

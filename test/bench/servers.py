@@ -27,6 +27,8 @@ LOGGED_REQUESTS = 30_000
 WRK_SECONDS = 4
 PGBENCH_SECONDS = 10
 PASSWORD = "benchmark"
+# A kind of key, as `openssl req -newkey` takes it.
+P256 = "ec -pkeyopt ec_paramgen_curve:P-256"
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,24 @@ class ServerRow(Row):
     without_io_uring: bool = False
     # The server uses its CPUs between requests too, so the other system's may not be up at the same time.
     runs_alone: bool = False
+    # What the reference runs, if that is another recipe.
+    reference_recipe: Callable[[str, int], servers.Recipe] | None = None
 
 
 def pinned(cpus: Sequence[int]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
 
 
-def _wrk(scheme: str, port: int, threads: int, scale: float) -> Client:
+def wrk(
+    scheme: str,
+    port: int,
+    threads: int,
+    scale: float,
+    *,
+    path: str = "/index.html",
+    connections: int = CONNECTIONS,
+    options: Sequence[str] = (),
+) -> Client:
     def count(printed: str) -> int:
         found = re.search(r"\b([1-9]\d*) requests in ", printed)
         if not found or re.search("Socket errors|Non-2xx", printed):
@@ -64,8 +77,8 @@ def _wrk(scheme: str, port: int, threads: int, scale: float) -> Client:
 
     # On a busy machine, a shorter load can end before the handshakes do.
     seconds = math.ceil(WRK_SECONDS * (max(scale, 1) if scheme == "https" else scale))
-    options = [f"-t{threads}", f"-c{CONNECTIONS}", f"-d{seconds}s"]
-    return Client(["wrk", *options, f"{scheme}://{servers.LOOPBACK}:{port}/index.html"], count)
+    load = [f"-t{min(threads, connections)}", f"-c{connections}", f"-d{seconds}s"]
+    return Client(["wrk", *load, *options, f"{scheme}://{servers.LOOPBACK}:{port}{path}"], count)
 
 
 def _redis_benchmark(
@@ -126,10 +139,14 @@ def _postgresql_row(name: str, title: str, script: str) -> ServerRow:
     )
 
 
+def make_certificate(key: Path, certificate: Path, kind: str = P256) -> None:
+    options = f"req -x509 -newkey {kind} -noenc -subj /CN=localhost"
+    run("openssl", *options.split(), "-keyout", key, "-out", certificate).check()
+
+
 def _certificate(root: Path, _native: bool) -> None:
     (root / "data/tls").mkdir()
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost"
-    run("openssl", *options.split(), "-keyout", "localhost.key", "-out", "localhost.crt", cwd=root / "data/tls").check()
+    make_certificate(root / "data/tls/localhost.key", root / "data/tls/localhost.crt")
 
 
 def _page(root: Path, _native: bool) -> None:
@@ -144,7 +161,7 @@ _LIGHTTPD = ServerRow(
     target=0.9,
     image=Image("lighttpd", (ThirdParty("lighttpd"), _page)),
     recipe=lambda root, cpus: servers.lighttpd(f"{root}/data", cpus),
-    client=functools.partial(_wrk, "http"),
+    client=functools.partial(wrk, "http"),
 )
 _NGINX = ServerRow(
     name="nginx",
@@ -153,7 +170,7 @@ _NGINX = ServerRow(
     target=0.9,
     image=Image("nginx", (ThirdParty("nginx"), *BUSYBOX, _page, _certificate)),
     recipe=lambda root, _cpus: servers.nginx(root),
-    client=functools.partial(_wrk, "https"),
+    client=functools.partial(wrk, "https"),
 )
 
 
@@ -260,7 +277,8 @@ class ServerBench:
         system = self._systems.reference(self._row) if is_reference else self._systems.libos
         native = system is self._systems.linux
         system.remove_files()
-        recipe = self._row.recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
+        make_recipe = (is_reference and self._row.reference_recipe) or self._row.recipe
+        recipe = make_recipe(str(self._systems.linux.root) if native else "", len(self._server_cpus))
         variables = ["env", *(f"{name}={value}" for name, value in system.environment.items() if not native)]
         variables += ["OCCLUM_IO=exits"] * self._row.without_io_uring
         command_line = [*variables, *pinned(self._server_cpus), *recipe.command_line(native=native)]

@@ -10,6 +10,8 @@ from bench.results import Measurement
 ENOUGH_PROGRAMS = 8
 # A cost that does not grow still varies by this much between two samples.
 NO_GROWTH = 1.1
+# An operation that takes no exit itself is still pre-empted now and then.
+NO_EXIT = 0.001
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
         *_program_figures(section("translated"), "in translation", 1.4, 2),
         *_scaling_figures({each.row.name: each for each in measurements}),
         *_network_figures({each.row.name: each for each in measurements}),
+        *_shield_figures({each.row.name: each for each in measurements}),
         *map(_confinement_figure, section("confinement")),
     ]
 
@@ -87,6 +90,19 @@ def _network_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
         yield Figure("busy-latency", "round trip beside three processes that compute", *times, at_most=1, unit=" ms")
     if streams := [each.exits_per_operation for name, each in rows.items() if name.startswith("iperf3-")]:
         yield Figure("xdp-exits", "exits for each datagram over AF_XDP, the most", max(streams), at_most=0.05, unit="")
+
+
+def _shield_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
+    for name, unit, seconds, limit in (
+        ("shield-call", " ns", 1e-9, 100),
+        ("shield-open-cold", " ms", 1e-3, 10),
+        ("shield-open", " µs", 1e-6, 100),
+    ):
+        if each := rows.get(name):
+            yield Figure(name, each.row.title, each.libos.median / seconds, at_most=limit, unit=unit)
+    if call := rows.get("shield-call"):
+        title = "exits for each empty call, the ticks' included"
+        yield Figure("shield-exits", title, call.exits_per_operation, at_most=NO_EXIT, unit="")
 
 
 def _confinement_figure(measurement: Measurement) -> Figure:

@@ -77,13 +77,13 @@ class LibOS(System):
         return [str(OCCLUM), "run", *(["--stats"] if stats else []), *_expand(command, "")]
 
 
-class Unconfined(LibOS):
+class Twin(LibOS):
     """The same instance, with a volume of its own so that both can run at once."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, **variables: str) -> None:
         super().__init__(directory)
-        self._store = directory.with_name("unconfined")
-        self.environment = {**self.environment, "OCCLUM_CONFINE": "off", "OCCLUM_STATE_DIR": str(self._store)}
+        self._store = directory.with_name("twin")
+        self.environment = {**self.environment, **variables, "OCCLUM_STATE_DIR": str(self._store)}
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ class Systems:
             shutil.rmtree(libos.work, ignore_errors=True)
             libos.work.parent.mkdir(parents=True, exist_ok=True)
             Instance.new(libos.work)
-        image.populate(root, native=True)
+        if image.runs_on_linux:
+            image.populate(root, native=True)
         image.populate(libos.instance.image, native=False)
         systems = cls(linux, libos, GVisor(root, runsc) if runsc else None)
         systems.remove_files()
@@ -112,10 +113,12 @@ class Systems:
 
     def reference(self, row: Row) -> System:
         """What the row compares the LibOS with."""
-        return Unconfined(self.libos.work) if row.is_against_unconfined else self.linux
+        if row.is_against_unconfined:
+            return Twin(self.libos.work, OCCLUM_CONFINE="off")
+        return Twin(self.libos.work) if row.is_against_unshielded else self.linux
 
     def remove_files(self) -> None:
-        Unconfined(self.libos.work).remove_files()
+        Twin(self.libos.work).remove_files()
         self.linux.remove_files()
         self.libos.remove_files()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from support import ROOT, compile_c, run, veth
 from support.users import public_directory
 
@@ -20,13 +21,14 @@ from bench.images import WORKLOADS, Image, compiled
 from bench.measure import Bench, executable_bytes
 from bench.results import CodeSize, Measurement, Results, Samples
 from bench.rows import COMMAND_ROWS, Row
+from bench.shields import SHIELD_ROWS
 from bench.slices import Command, time_together
 from bench.summary import summarize
 
 SAMPLE = Path(__file__).parent / "samples/results-v2.json"
 BENCH = [sys.executable, "-m", "bench"]
 LARGE_ROWS = ["python", "fish", "gcc", "cc1", "aes-gcm", "sha-256", "rsa-2048", "rsa-3072", "ecdsa"]
-LARGE_ROWS += ["pgbench-read", "pgbench-write"]
+LARGE_ROWS += ["pgbench-read", "pgbench-write", "webapp-2k", "webapp-64k", "webapp-2m", "shield-python"]
 
 
 def bench(*arguments, env=None):
@@ -83,6 +85,17 @@ def test_readers_and_writers_beside_fsyncs_are_compared_with_those_alone():
         ("reader", 0.9, 0.5, False),
         ("fsync", 2, 4, True),
     ]
+
+
+def test_shields_are_judged_by_their_own_times_and_not_set_against_linux():
+    rows = [("shield-call", 120e-9), ("shield-open-cold", 2e-3), ("shield-open", 50e-6)]
+    results = Results("machine", [measured(name, [1e-9], [seconds], "shields") for name, seconds in rows])
+    figures = summarize(results.measurements)
+    assert [each.libos for each in figures] == pytest.approx([120, 2, 50, 0.00004])
+    assert [each.met for each in figures] == [False, True, True, True]
+    assert "| Without a shield |" in report.markdown(results)
+    assert "Linux" not in report.markdown(results)
+    assert "shield-call" not in chart.svg(results)
 
 
 def test_a_table_shows_misses_and_rare_exits():
@@ -175,6 +188,30 @@ def test_only_what_the_rows_need_is_built(arguments, programs):
     targets = run(sys.executable, "-m", "bench.needs", *arguments.split(), cwd=ROOT / "test").check().stdout.split()
     paths = [f"build/programs/{kind}/{name}" for name in programs or [] for kind in ("guarded", "native")]
     assert targets == ([] if programs is None else ["all", *paths])
+
+
+def test_a_row_that_does_not_run_on_linux_needs_no_native_program():
+    targets = run(sys.executable, "-m", "bench.needs", "shield-ctr", cwd=ROOT / "test").check().stdout.split()
+    assert targets == ["all", "build/programs/guarded/pycryptodome"]
+
+
+@pytest.mark.slow
+def test_the_shielded_ciphers_are_aes_and_a_row_fails_if_its_sides_disagree(tmp_path):
+    rows = {row.name: row.scaled(0) for row in SHIELD_ROWS}
+    measuring = Bench(tmp_path, tuple(os.sched_getaffinity(0)), None, [])
+    for name in ("ctr", "gcm", "ctr-software", "gcm-software"):
+        row, nonce = rows[f"shield-{name}"], b"any nonce..."
+        mode = modes.GCM(nonce) if "gcm" in name else modes.CTR(nonce + bytes(4))
+        encryptor, block = Cipher(algorithms.AES(b"sixteen byte key"), mode).encryptor(), bytes(16 << 10)
+        # The driver's warm-up takes 20.
+        for _ in range(20 + 3):
+            block = encryptor.update(block)
+        encryptor.finalize()
+        libos = measuring.systems(row.image).libos
+        *printed, _ = libos.run(libos.command_line([row.command[0], "3", *row.command[1:]])).stdout.split()
+        assert printed == [block.hex(), *([encryptor.tag.hex()] if "gcm" in name else [])]
+    with pytest.raises(AssertionError, match="did not print the same"):
+        measuring.measure([replace(rows["shield-ctr"], reference_command=rows["shield-gcm"].reference_command)])
 
 
 def test_a_row_whose_systems_print_different_things_fails(tmp_path):
