@@ -15,9 +15,11 @@ from support import OCCLUM, ROOT, Instance, run
 from support.tools import TEST_HOST
 
 KEY = ROOT / "libos/untrusted/cli/samples/image-key-v1"
-GREETING = b"occlum-key-request v2\n"
+GREETING = b"occlum-key-request v3\n"
 TAG = b"occlum asks for the owner's key1"
-REPORT_DATA, PUBLIC_KEY, REPLY_SIZE = 368, 400, 113
+REPORT_DATA, PUBLIC_KEY = 368, 400
+# Its length, the encapsulated key, a grant of one block, and the tag.
+REPLY_SIZE = 4 + 32 + 4096 + 16
 
 
 @pytest.fixture(scope="module")
@@ -162,9 +164,10 @@ def test_a_host_can_neither_read_nor_swap_nor_replay_the_reply(wait, intercept, 
             return stream.read()
 
     assert deliver(next_run, reply) == b""
-    for offset in 0, 32, 64, REPLY_SIZE - 1:
+    for offset in 4, 36, 68, 2000, REPLY_SIZE - 1:
         assert deliver(waiting, reply[:offset] + bytes([reply[offset] ^ 1]) + reply[offset + 1 :]) == b""
-    assert deliver(waiting, bytes(REPLY_SIZE)) == b""
+    for nonsense in reply[:4] + bytes(REPLY_SIZE - 4), bytes(4), struct.pack("<I", 1) + b"x", b"\xff" * 4:
+        assert deliver(waiting, nonsense) == b""
     assert waiting.process.poll() is next_run.process.poll() is None
 
     assert len(deliver(waiting, reply)) == 32

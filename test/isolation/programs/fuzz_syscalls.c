@@ -7,6 +7,7 @@
 #include "openings.h"
 #include "pressure.h"
 
+#include <occlum/shield_gate.h>
 #include <pthread.h>
 #include <sys/stat.h>
 
@@ -19,7 +20,7 @@
 #define PICK(array) ((array)[next() % COUNT(array)])
 
 static struct {
-  long numbers[LAST_NUMBER + 2];
+  long numbers[LAST_NUMBER + 4];
   size_t count;
 } calls;
 static _Thread_local uint64_t state;
@@ -226,6 +227,9 @@ static void find_system_calls(void) {
     if (number != SYS_exit && number != SYS_exit_group && number != SYS_rt_sigreturn && run_child(probe, number) != 1)
       calls.numbers[calls.count++] = number;
   calls.numbers[calls.count++] = SYS_release;
+  // With no shield, these only refuse. test/shields has a fuzzer that gets further.
+  calls.numbers[calls.count++] = SHIELD_GATE_CALL;
+  calls.numbers[calls.count++] = SHIELD_GATE_SERVE;
   CHECK(calls.count > 100);
   bequeath(&calls, sizeof calls);
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::SealingPolicy;
 use crate::pool::{MPX_STATE, Pool};
 use crate::sgx::XFRM;
+use crate::shield::{Secret, Shield};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
@@ -52,6 +53,9 @@ pub struct Config {
     pub loopback: Loopback,
     /// Some program's code holds the bytes of `wrpkru` by chance, so it cannot be run under protection keys.
     pub spells_wrpkru: bool,
+    pub shields: Vec<Shield>,
+    /// The enclave starts only once the owner has sent all of these, and no other.
+    pub secrets: Vec<Secret>,
 }
 
 /// Where the host's loopback meets the enclave's. At any other port, a loopback address means a SIP.

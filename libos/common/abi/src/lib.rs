@@ -21,6 +21,7 @@ mod seal;
 pub mod service;
 pub mod sgx;
 pub mod shared;
+pub mod shield;
 pub mod socket;
 pub mod translation;
 pub mod xdp;

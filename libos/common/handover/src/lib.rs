@@ -1,13 +1,19 @@
-//! How an owner's key reaches an attested enclave, past a hostile host. `docs/internals/protocols.md` has the messages.
+//! How an owner's key and secrets reach an attested enclave, past a hostile host. `docs/internals/protocols.md` has the
+//! messages.
 //!
 //! The enclave puts a fresh X25519 key in a quote. The owner checks the quote and encrypts to that key, and the enclave
 //! answers with a receipt that only those two can compute. The enclave needs no proof of who the owner is: it takes
-//! only the key whose identity is measured.
+//! only the key whose identity is measured, and secrets only together with that.
 //!
 //! The encryption is HPKE (RFC 9180) in its base mode, and the receipts are secrets exported from its context.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+extern crate alloc;
+
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use hpke::aead::{AeadTag, AesGcm128};
 use hpke::kdf::HkdfSha256;
@@ -17,17 +23,21 @@ use hpke::{Deserializable, HpkeError, Kem, OpModeR, OpModeS, Serializable};
 use zeroize::Zeroizing;
 
 /// What the host sends before the quote.
-pub const GREETING: &[u8] = b"occlum-key-request v2\n";
+pub const GREETING: &[u8] = b"occlum-key-request v3\n";
 
 /// Opens the report data of a request, whose other half is the enclave's public key. The LibOS makes no report over
 /// such data for a SIP, which could otherwise have the owner's key sent to itself.
 const REQUEST_TAG: [u8; 32] = *b"occlum asks for the owner's key1";
 
-/// The encapsulated key, the encrypted [`Grant`], and its tag.
-pub type Reply = [u8; 32 + GRANT_SIZE + 16];
-pub type Receipt = [u8; 32];
+/// The most bytes that the secrets of a grant can have together.
+pub const MAX_SECRETS_SIZE: usize = 1 << 20;
+/// A reply is the encapsulated key, the encrypted [`Grant`], and its tag. Their names, which are measured, take far
+/// less than the secrets can.
+pub const MAX_REPLY: usize = 2 * MAX_SECRETS_SIZE;
+/// A grant is padded to a multiple of this, so that the host does not learn how long a password is.
+const PADDING: usize = 4096;
 
-const GRANT_SIZE: usize = 32 + 1 + 32;
+pub type Receipt = [u8; 32];
 
 /// What an owner hands over.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,12 +45,35 @@ pub struct Grant {
     pub key: Zeroizing<[u8; 32]>,
     /// The root digest that the volume must have.
     pub volume_root: Option<[u8; 32]>,
+    pub secrets: Vec<Delivered>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Delivered {
+    /// As in the settings.
+    pub name: String,
+    pub contents: Zeroizing<Vec<u8>>,
+}
+
+impl Grant {
+    fn encode(&self) -> Zeroizing<Vec<u8>> {
+        let secrets: Vec<_> = self.secrets.iter().map(|secret| (&secret.name, &*secret.contents)).collect();
+        occlum_abi::encode(&(&*self.key, self.volume_root, secrets)).into()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (key, volume_root, secrets): ([u8; 32], _, Vec<(String, Vec<u8>)>) = occlum_abi::decode(bytes)?;
+        let secrets = secrets.into_iter().map(|(name, contents)| Delivered { name, contents: contents.into() });
+        Some(Self { key: key.into(), volume_root, secrets: secrets.collect() })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Accepted,
     WrongKey,
+    /// The key is right, but the secrets are not those that the settings name.
+    WrongSecrets,
 }
 
 /// Whether `report_data` asks for the owner's key.
@@ -53,6 +86,7 @@ pub fn is_request(report_data: &[u8; 64]) -> bool {
 pub struct Session {
     accepted: Zeroizing<Receipt>,
     wrong_key: Zeroizing<Receipt>,
+    wrong_secrets: Zeroizing<Receipt>,
 }
 
 impl Session {
@@ -60,6 +94,7 @@ impl Session {
         let mut session = Self::default();
         export(b"accepted", &mut *session.accepted).ok()?;
         export(b"wrong key", &mut *session.wrong_key).ok()?;
+        export(b"wrong secrets", &mut *session.wrong_secrets).ok()?;
         Some(session)
     }
 
@@ -67,12 +102,15 @@ impl Session {
         match verdict {
             Verdict::Accepted => *self.accepted,
             Verdict::WrongKey => *self.wrong_key,
+            Verdict::WrongSecrets => *self.wrong_secrets,
         }
     }
 
     /// What the enclave says in `receipt`, or `None` if that is not from the enclave.
     pub fn verdict(&self, receipt: &Receipt) -> Option<Verdict> {
-        [Verdict::Accepted, Verdict::WrongKey].into_iter().find(|&verdict| self.receipt(verdict) == *receipt)
+        [Verdict::Accepted, Verdict::WrongKey, Verdict::WrongSecrets]
+            .into_iter()
+            .find(|&verdict| self.receipt(verdict) == *receipt)
     }
 }
 
@@ -93,9 +131,9 @@ impl Request {
     }
 
     /// `None` if the reply was altered, or is to another request.
-    pub fn open(&self, reply: &Reply) -> Option<(Grant, Session)> {
+    pub fn open(&self, reply: &[u8]) -> Option<(Grant, Session)> {
         let (encapsulated, rest) = reply.split_first_chunk::<32>()?;
-        let (body, tag) = rest.split_first_chunk::<GRANT_SIZE>()?;
+        let (body, tag) = rest.split_last_chunk::<16>()?;
         let (encapsulated, tag) = (Deserializable::from_bytes(encapsulated).ok()?, AeadTag::from_bytes(tag).ok()?);
         let mut context = hpke::setup_receiver::<AesGcm128, HkdfSha256, X25519>(
             &OpModeR::Base,
@@ -104,30 +142,25 @@ impl Request {
             &REQUEST_TAG,
         )
         .ok()?;
-        let mut body = Zeroizing::new(*body);
+        let mut body = Zeroizing::new(body.to_vec());
         context.open_inout_detached((&mut body[..]).into(), &[], &tag).ok()?;
-        let volume_root = (body[32] != 0).then_some(*body.last_chunk()?);
-        let grant = Grant { key: Zeroizing::new(*body.first_chunk()?), volume_root };
-        Some((grant, Session::new(|purpose, receipt| context.export(purpose, receipt))?))
+        Some((Grant::decode(&body)?, Session::new(|purpose, receipt| context.export(purpose, receipt))?))
     }
 }
 
 /// The owner's end, for the report data of a quote that has been checked. `None` if that is not a request, or if its
 /// key has a small order, which would make the secret public.
-pub fn reply(report_data: &[u8; 64], grant: &Grant, random: &mut impl CryptoRng) -> Option<(Reply, Session)> {
+pub fn reply(report_data: &[u8; 64], grant: &Grant, random: &mut impl CryptoRng) -> Option<(Vec<u8>, Session)> {
     let enclave = Deserializable::from_bytes(report_data.strip_prefix(&REQUEST_TAG)?).ok()?;
     let (encapsulated, mut context) =
         hpke::setup_sender_with_rng::<AesGcm128, HkdfSha256, X25519>(&OpModeS::Base, &enclave, &REQUEST_TAG, random)
             .ok()?;
 
-    let mut reply: Reply = [0; _];
-    let (head, rest) = reply.split_at_mut(32);
-    let (body, tag) = rest.split_at_mut(GRANT_SIZE);
-    encapsulated.write_exact(head);
-    body[..32].copy_from_slice(&*grant.key);
-    body[32] = grant.volume_root.is_some().into();
-    body[33..].copy_from_slice(&grant.volume_root.unwrap_or_default());
-    context.seal_inout_detached(body.into(), &[]).ok()?.write_exact(tag);
+    let encoded = grant.encode();
+    let mut body = alloc::vec![0; encoded.len().next_multiple_of(PADDING)];
+    body[..encoded.len()].copy_from_slice(&encoded);
+    let tag = context.seal_inout_detached((&mut body[..]).into(), &[]).ok()?;
+    let reply = [&encapsulated.to_bytes()[..], &body, &tag.to_bytes()].concat();
     Some((reply, Session::new(|purpose, receipt| context.export(purpose, receipt))?))
 }
 
@@ -139,10 +172,11 @@ mod tests {
     use super::*;
 
     fn sample_grant() -> Grant {
-        Grant { key: [7; 32].into(), volume_root: Some([0; 32]) }
+        let secrets = alloc::vec![Delivered { name: "keys/site".into(), contents: b"secret".to_vec().into() }];
+        Grant { key: [7; 32].into(), volume_root: Some([0; 32]), secrets }
     }
 
-    fn reply_to(report_data: &[u8; 64]) -> Option<(Reply, Session)> {
+    fn reply_to(report_data: &[u8; 64]) -> Option<(Vec<u8>, Session)> {
         reply(report_data, &sample_grant(), &mut ChaCha20Rng::from_seed([2; 32]))
     }
 
@@ -157,11 +191,22 @@ mod tests {
         assert_eq!(owner.verdict(&[0; 32]), None);
 
         assert!(Request::new(&[3; 32]).open(&sent).is_none());
-        for bit in 0..8 * sent.len() {
-            let mut altered = sent;
+        assert!((0..sent.len()).step_by(101).all(|length| request.open(&sent[..length]).is_none()));
+        // Every bit of the key, of the grant and of the tag, and some of the padding.
+        let is_padding = |bit: &usize| (8 * 128..8 * (sent.len() - 16)).contains(bit);
+        for bit in (0..8 * sent.len()).filter(|bit| !is_padding(bit) || bit % 509 == 0) {
+            let mut altered = sent.clone();
             altered[bit / 8] ^= 1 << (bit % 8);
             assert!(request.open(&altered).is_none(), "bit {bit}");
         }
+    }
+
+    #[test]
+    fn a_reply_does_not_show_how_long_a_short_secret_is() {
+        let (mut grant, data) = (sample_grant(), Request::new(&[1; 32]).report_data());
+        grant.secrets[0].contents.resize(3000, 1);
+        let longer = reply(&data, &grant, &mut ChaCha20Rng::from_seed([2; 32])).unwrap().0;
+        assert_eq!(longer.len(), reply_to(&data).unwrap().0.len());
     }
 
     #[test]

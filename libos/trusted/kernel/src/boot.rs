@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use crate::command::{self, Command, Program};
 use crate::prelude::*;
 use crate::sched::{self, EventSource};
-use crate::{account, debug, fs, hostio, identity, instance, ipc, loader, mm, net, process, tty, vfs};
+use crate::{account, debug, fs, hostio, identity, instance, ipc, loader, mm, net, process, shield, syscall, tty, vfs};
 
 /// What every virtual CPU runs.
 pub fn main() -> ! {
@@ -113,7 +113,11 @@ fn run(config: &'static Config) -> core::result::Result<Outcome, StartError> {
         false => command::service::check_allowed(config).map(|()| None)?,
     };
     net::resolver::configure(&take(&mut launch.resolv_conf));
-    fs::mount_all(config, &launch).map_err(StartError::Storage)?;
+    shield::register(config, syscall::SHIELD_LOOPS);
+    if config.shields.iter().any(|shield| shield.allowed.attestation) {
+        identity::keep_for_shields();
+    }
+    fs::mount_all(config, &launch).and_then(|secrets| shield::make_roots(&secrets)).map_err(StartError::Storage)?;
     launch.owner_key = None;
     process::start_init(config.stack_size);
 

@@ -55,6 +55,9 @@ mod tty;
 // Layer: file systems.
 mod fs;
 
+// Layer: shields.
+mod shield;
+
 // Layer: system calls.
 mod syscall;
 

@@ -89,3 +89,49 @@ impl Fpu {
         unsafe { asm!("fxrstor64 [{}]", in(reg) self, clobber_abi("C"), options(nostack, preserves_flags)) };
     }
 }
+
+/// All that a function call keeps of the x87 and MXCSR: the control word, and MXCSR itself.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FpuControls {
+    mxcsr: u32,
+    x87: u16,
+}
+
+impl FpuControls {
+    #[inline(always)]
+    pub fn current() -> Self {
+        let mut controls = Self { mxcsr: 0, x87: 0 };
+        // SAFETY: writes the two fields.
+        unsafe { asm!("stmxcsr [{0}]", "fnstcw [{0} + 4]", in(reg) &mut controls, options(nostack, preserves_flags)) };
+        controls
+    }
+
+    /// For a fiber that turns from one SIP to another. It loads these controls, which is quicker if the `current` ones
+    /// are known. It overwrites the rest: the status word, the registers, and the addresses of the last instruction and
+    /// operand.
+    #[inline(always)]
+    pub fn replace(&self, current: Option<Self>) {
+        static ZERO: f32 = 0.0;
+
+        let (mut x87, status): (_, u16);
+        x87 = current.map(|current| current.x87);
+        // SAFETY: no exception is pending once the status word is zero, and loading zero on an empty stack raises
+        // none. The controls have come from the CPU, so they have no reserved bit set.
+        unsafe {
+            asm!("fnstsw ax", out("ax") status, options(nomem, nostack, preserves_flags));
+            if status != 0 {
+                asm!("fninit", options(nomem, nostack, preserves_flags));
+                x87 = None;
+            }
+            asm!(
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "pxor mm\\n, mm\\n", ".endr", "emms",
+                "fld dword ptr [rip + {}]", "fstp st(0)", "ldmxcsr [{}]",
+                sym ZERO, in(reg) &self.mxcsr, options(nostack, preserves_flags),
+            );
+            if x87 != Some(self.x87) {
+                asm!("fldcw [{}]", in(reg) &self.x87, options(nostack, preserves_flags));
+            }
+        }
+    }
+}

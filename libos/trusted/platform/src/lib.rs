@@ -48,11 +48,12 @@ pub use context::{Context, Registers, Trap};
 pub use domain::{Domain, ResumePoint};
 pub use entry::{config, run_cpu};
 pub use exception::{Exception, Memory};
+pub use fpu::FpuControls;
 pub use mpx::Snapshot;
 pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;
 pub use stop::Stop;
-pub use window::{Inaccessible, Page, Parked, STEP, Window};
+pub use window::{Inaccessible, Page, Parked, STEP, Side, Window};
 
 /// Defines the enclave's entry into Rust: every virtual CPU calls `$main`, which must not return.
 #[macro_export]

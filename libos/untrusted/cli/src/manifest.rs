@@ -261,6 +261,10 @@ impl Entry {
         self.mode == other.mode && self.contents == other.contents
     }
 
+    pub fn inode(&self) -> u64 {
+        self.stamp.inode
+    }
+
     pub fn is_executable(&self) -> bool {
         self.mode & 0o111 != 0
     }

@@ -40,6 +40,6 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 impl Record for Config {
-    const HEADER: &[u8] = b"occlum-config v5\n";
+    const HEADER: &[u8] = b"occlum-config v6\n";
     const MAX_SIZE: u64 = 2 * CONFIG_SIZE;
 }

@@ -161,6 +161,10 @@ pub fn run_with(instance: &Instance, options: &Options, debugger: Option<Wanted>
 pub fn prepare(instance: &Instance, built: Built, options: &EnclaveOptions) -> Result<Run> {
     let (owner_key, key_listener) = match &options.await_key {
         Some(address) => (None, Some(listen_for_key(&built.config, address)?)),
+        None if !built.config.secrets.is_empty() => bail!(
+            "Occlum.json names secrets, which the owner sends at each start; add --await-key HOST:PORT, and send them \
+             with `occlum provision --secret NAME=FILE`"
+        ),
         None => (built.key(instance, options.image_key.as_deref())?, None),
     };
     check_host_directories(instance, &built.config)?;

@@ -142,5 +142,6 @@ fn signal_everyone(signal: Signal) {
 /// Their exits write back their shared mappings, which the last commit should include.
 pub fn end_all_processes() {
     signal_everyone(Signal::KILL);
+    process::hidden::end_all();
     PROCESS_ENDED.wait_uninterruptibly(Deadline::after(EXIT_TIME), || (process::thread_count() == 0).then_some(()));
 }

@@ -66,6 +66,11 @@ fn attached() -> Option<Debugger> {
     DEBUGGER.get().copied().filter(|_| !GONE.is_completed())
 }
 
+/// gdb finds threads by their ids, which name none of a shield's.
+fn is_followed(task: &Task) -> bool {
+    attached() == Some(Debugger::Interactive) && task.process.shield.is_none()
+}
+
 fn pause(thread: &Thread) {
     thread.queue_signal(Info { code: PAUSE, ..Info::from_kernel(Signal::STOP) });
 }
@@ -78,7 +83,7 @@ impl Tracer for HostTracer {
     }
 
     fn announce(&self, task: &Task) {
-        if attached() == Some(Debugger::Interactive) {
+        if is_followed(task) {
             pause(&task.thread);
         }
     }
@@ -93,7 +98,7 @@ impl Tracer for HostTracer {
     }
 
     fn withholds(&self, task: &Task, info: &Info) -> bool {
-        attached() == Some(Debugger::Interactive) && self.wants(info.signal) && !hold(task, Some(info))
+        is_followed(task) && self.wants(info.signal) && !hold(task, Some(info))
     }
 
     fn report_crash(&self, task: &Task, info: &Info) {

@@ -10,12 +10,16 @@ use occlum_fs::FileSystem;
 use occlum_platform::pages;
 
 use super::host_disk::HostDisk;
-use crate::identity::Keyring;
+use crate::identity::{Keyring, Secrets};
 use crate::prelude::*;
 use crate::random;
 use crate::vfs::metadata;
 
-pub(super) fn open_root(config: &Config, launch: &Launch) -> core::result::Result<Box<dyn FileSystem>, String> {
+/// Also gives the secrets that came with the key.
+pub(super) fn open_root(
+    config: &'static Config,
+    launch: &Launch,
+) -> core::result::Result<(Box<dyn FileSystem>, Secrets), String> {
     let cannot_open_volume = |error| format!("the volume cannot be opened: {error}");
     let mut device = HostDisk::open(Disk::Volume).map_err(cannot_open_volume)?;
     let mut keyring = Keyring::obtain(config, launch, || Volume::locks(device.as_mut()).ok()?)?;
@@ -27,7 +31,7 @@ pub(super) fn open_root(config: &Config, launch: &Launch) -> core::result::Resul
     let options = VolumeOptions { random: Box::new(Generator), cache_bytes, pinned: keyring.pinned_root };
     let mut volume = Volume::open(device, &mut keyring.keys_to_open(), options).map_err(cannot_open_volume)?;
     keyring.keys_to_wrap().map_or(Ok(()), |mut keys| volume.rewrap(&mut keys)).map_err(cannot_open_volume)?;
-    Ok(Box::new(OverlayFs::new(image, volume, Box::new(metadata::now))))
+    Ok((Box::new(OverlayFs::new(image, volume, Box::new(metadata::now))), keyring.secrets))
 }
 
 struct Generator;

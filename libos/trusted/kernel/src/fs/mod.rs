@@ -10,20 +10,24 @@ use alloc::format;
 use alloc::string::String;
 
 use hostfs::HostFs;
+use occlum_abi::shield::{DATA_DIRECTORY, IMAGE_DIRECTORY, SECRETS_DIRECTORY};
 use occlum_abi::{Config, Launch, MountKind};
 use occlum_fs::{FileSystem, ROOT, SetAttr};
 use occlum_platform::pages;
 use proc::ProcFs;
 use tmpfs::TmpFs;
 
+use crate::identity::Secrets;
 use crate::prelude::*;
 use crate::vfs::mount::{Medium, Mount};
 use crate::vfs::tree::{Tree, attach};
 use crate::vfs::{self, Entry, commit, devices};
 
-/// Opens the image and the volume, and mounts everything. The error is for the user.
-pub fn mount_all(config: &Config, launch: &Launch) -> core::result::Result<(), String> {
-    let volume = Mount::new(Medium::Volume, disk::open_root(config, launch)?, false);
+/// Opens the image and the volume, and mounts everything. Returns the secrets that came with the key. The error is for
+/// the user.
+pub fn mount_all(config: &'static Config, launch: &Launch) -> core::result::Result<Secrets, String> {
+    let (root, secrets) = disk::open_root(config, launch)?;
+    let volume = Mount::new(Medium::Volume, root, false);
     let mut tree = standard_tree(volume).map_err(|error| format!("the root cannot be mounted: {}", error.reason))?;
     for (index, wanted) in config.mounts.iter().enumerate() {
         let mount = match &wanted.kind {
@@ -35,8 +39,22 @@ pub fn mount_all(config: &Config, launch: &Launch) -> core::result::Result<(), S
             format!("{what} cannot be mounted at {}: {}; correct `mount` in Occlum.json", wanted.target, error.reason)
         })?;
     }
+    if secrets.has_any_for_programs() {
+        let dir = read_only_tmpfs().and_then(|mount| attach(&mut tree.mounts, SECRETS_DIRECTORY, mount));
+        dir.and_then(|dir| secrets.write(None, &dir))
+            .map_err(|error| format!("the secrets cannot be put in {SECRETS_DIRECTORY}: {}", error.reason))?;
+    }
+    if !config.shields.is_empty() {
+        tree.hidden = &[DATA_DIRECTORY, IMAGE_DIRECTORY];
+    }
     tree.install();
-    commit::start().map_err(|error| error.reason.into())
+    commit::start().map_err(|error| error.reason)?;
+    Ok(secrets)
+}
+
+/// One that only the LibOS fills.
+pub fn read_only_tmpfs() -> Result<&'static Mount> {
+    in_memory(Medium::Memory, None, 0o755, true)
 }
 
 fn standard_tree(volume: &'static Mount) -> Result<Tree> {
@@ -50,7 +68,7 @@ fn standard_tree(volume: &'static Mount) -> Result<Tree> {
     let _ = attach(&mut mounts, "/sys", Mount::new(Medium::Proc, Box::new(ProcFs::Sys), true));
     attach(&mut mounts, "/tmp", in_memory(Medium::Memory, None, 0o1777, false)?)?;
     let unnamed_files = Entry::mount_root(in_memory(Medium::Memory, Some(u64::MAX), 0o1777, false)?, None)?;
-    Ok(Tree { mounts, terminals, unnamed_files })
+    Ok(Tree { mounts, terminals, unnamed_files, hidden: &[DATA_DIRECTORY] })
 }
 
 /// Mounts the standard tree on a root that is in memory.

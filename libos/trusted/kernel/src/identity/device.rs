@@ -63,11 +63,22 @@ const DEVICES: [(&str, Device); 6] = [
     ("quote", Device::Output(|task| super::quote::over(&report_data(task)?))),
 ];
 
+static IS_FOR_SHIELDS: spin::Once = spin::Once::new();
+
+/// Keeps the files from all but the shields that are allowed them. A program that has been broken into could otherwise
+/// get a quote over a key of its own.
+pub fn keep_for_shields() {
+    IS_FOR_SHIELDS.call_once(|| ());
+}
+
 pub fn register_driver() {
     /// From the range that Linux leaves to local use.
     const MAJOR: u32 = 240;
 
     fn open(task: &Task, _node: &Entry, minor: u32, flags: OpenFlags) -> Result<Box<dyn File>> {
+        if !task.process.shield.map_or(!IS_FOR_SHIELDS.is_completed(), |allowed| allowed.attestation) {
+            return Err(EACCES.because("in this instance only the shields that are allowed attestation have it"));
+        }
         DEVICES.get(minor as usize).ok_or(vfs::NO_SUCH_DEVICE)?.1.open(task, flags)
     }
     let node =

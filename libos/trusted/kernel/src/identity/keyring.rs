@@ -6,12 +6,13 @@ use alloc::string::String;
 use occlum_abi::{Config, ImageKey, Launch};
 use occlum_cryptfs::{Digest, Key, Keys, Locks, SecretKey, key_id};
 
-use super::owner;
 use super::sealing::CpuSealer;
+use super::{Secrets, owner};
 
 pub struct Keyring<'a> {
     pub image: SecretKey,
     pub pinned_root: Option<Digest>,
+    pub secrets: Secrets,
     sealer: CpuSealer<'a>,
     given: Option<SecretKey>,
     kept: Option<SecretKey>,
@@ -21,7 +22,7 @@ pub struct Keyring<'a> {
 impl<'a> Keyring<'a> {
     /// `read_locks` gives the host's word on the volume. The error is for the user.
     pub fn obtain(
-        config: &'a Config,
+        config: &'static Config,
         launch: &Launch,
         read_locks: impl FnOnce() -> Option<Locks>,
     ) -> Result<Self, String> {
@@ -30,8 +31,16 @@ impl<'a> Keyring<'a> {
         if given.as_ref().is_some_and(|key| !is_right(key)) {
             return Err("wrong key: the instance was built with another one".into());
         }
+        let (wants_secrets, mut secrets) = (!config.secrets.is_empty(), Secrets::default());
+        if wants_secrets && !(launch.awaits_key && config.key_id().is_some()) {
+            return Err(
+                "Occlum.json names secrets, which the owner sends at each start; use --await-key HOST:PORT, and \
+                        send them with `occlum provision`"
+                    .into(),
+            );
+        }
         // A pin counts only if it comes from the owner, so an enclave that is to have one waits for that.
-        let wants_owner = given.is_some() || launch.awaits_key && pinned_root.is_some();
+        let wants_owner = given.is_some() || wants_secrets || launch.awaits_key && pinned_root.is_some();
         let locks = (!wants_owner).then(read_locks).flatten();
         let unsealed = locks
             .filter(|_| config.hides_memory())
@@ -40,8 +49,9 @@ impl<'a> Keyring<'a> {
         let kept = unsealed.ok().flatten().filter(|key| is_right(key));
 
         if launch.awaits_key {
-            if let (None, None, Some(id)) = (&given, &kept, config.key_id()) {
-                let grant = owner::receive_key(&id).map_err(|error| error.reason)?;
+            if let Some(id) = config.key_id().filter(|_| wants_secrets || given.is_none() && kept.is_none()) {
+                let grant;
+                (grant, secrets) = owner::receive_key(&id, &config.secrets).map_err(|error| error.reason)?;
                 (given, pinned_root) = (Some(grant.key), grant.volume_root.or(pinned_root));
             }
             owner::stop_listening();
@@ -56,7 +66,7 @@ impl<'a> Keyring<'a> {
         // An enclave that cannot hide the owner's key does not keep it, and could not make that slot again.
         let leaves_slots = given.is_none() && !config.hides_memory() && locks.is_some_and(|locks| locks.image_key);
         let sealer = CpuSealer::new(config, given.clone(), pinned_root.is_some());
-        Ok(Self { image, pinned_root, sealer, given, kept, leaves_slots })
+        Ok(Self { image, pinned_root, secrets, sealer, given, kept, leaves_slots })
     }
 
     /// A key that was kept opens no volume. The host could have taken it from one, and now show another.

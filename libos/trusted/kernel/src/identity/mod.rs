@@ -5,11 +5,13 @@ mod keyring;
 mod owner;
 mod quote;
 mod sealing;
+mod secrets;
 
-pub use device::register_driver;
+pub use device::{keep_for_shields, register_driver};
 pub use keyring::Keyring;
 use occlum_abi::Config;
 use occlum_platform::keys;
+pub use secrets::Secrets;
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Report, Targetinfo};
 
 /// A report that nobody else needs to check.

@@ -35,6 +35,7 @@ pub use object::{Backing, MemoryObject};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_platform::STEP;
+pub use occlum_platform::Side;
 pub use region::{Kind, Region, View};
 pub use space::{Address, AddressSpace, Advice, Interpreter, Limits, Sizes, Start, register_oom_killer};
 pub use sweep::{give_back_some, watch_heap};

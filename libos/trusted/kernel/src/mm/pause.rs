@@ -77,6 +77,11 @@ impl Threads {
         self.are_many.store(true, Relaxed);
     }
 
+    #[inline]
+    pub fn are_many(&self) -> bool {
+        self.are_many.load(Relaxed)
+    }
+
     /// Runs a thread in the SIP until it stops, or else waits for the end of a pause.
     #[inline(always)]
     pub fn run(self: &Arc<Self>, domain: &Domain, context: &mut Context) -> Trap {

@@ -49,6 +49,9 @@ fn check_creation(family: u32, kind: u32) -> Result<CreateFlags> {
 pub fn sys_socket(task: &Task, family: u32, kind: u32, protocol: u32) -> Result<usize> {
     let flags = check_creation(family, kind)?;
     let socket: Box<dyn Socket> = match family {
+        linux::AF_UNIX | linux::AF_NETLINK if task.process.shield.is_some() => {
+            return Err(EPERM.because("a shield has only TCP and UDP sockets"));
+        }
         linux::AF_UNIX => Box::new(UnixSocket::new(task, kind & TYPE_MASK, protocol)?),
         linux::AF_NETLINK => Box::new(NetlinkSocket::new(task, kind & TYPE_MASK, protocol)?),
         _ => inet::open(task, family, kind & TYPE_MASK, protocol)?,

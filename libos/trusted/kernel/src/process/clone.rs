@@ -60,6 +60,15 @@ impl CloneFlags {
     }
 }
 
+type ForkHook = fn(&Task, &Process) -> Result<()>;
+
+static FORK_HOOK: spin::Once<ForkHook> = spin::Once::new();
+
+/// `hook` gets each child that has its own copy of its parent's memory, before that exists for others.
+pub fn register_fork_hook(hook: ForkHook) {
+    FORK_HOOK.call_once(|| hook);
+}
+
 pub fn sys_fork(task: &Task) -> Result<usize> {
     sys_clone(task, CloneFlags::SIGCHLD, Hex(0), UserPtr::new(0), UserPtr::new(0), Hex(0))
 }
@@ -152,9 +161,12 @@ struct Request {
 fn clone(task: &Task, request: Request) -> Result<usize> {
     let Request { flags, stack, parent_id, child_id, tls, .. } = request;
     flags.check()?;
-    check_process_limit(task)?;
     let is_thread = flags.contains(CloneFlags::CLONE_THREAD);
-    let id = NewId::take(task.process.id, is_thread)?;
+    let id = match task.process.shield {
+        None => check_process_limit(task).and_then(|()| NewId::take(task.process.id, is_thread))?,
+        Some(_) if is_thread => NewId::take_hidden(Some(&task.process), Some(task.process.id))?,
+        Some(_) => return Err(EPERM.because("a shield makes threads, and no process")),
+    };
     if task.signal_is_due() {
         return Err(ERESTARTNOINTR.because("a signal that came first must not miss the child"));
     }
@@ -166,8 +178,10 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     }
     // Whatever can fail comes before anything that would need undoing.
     let fiber = oom::new_fiber(Some(&task.memory()))?;
-    let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, flags)?) };
+    let shares_memory = flags.contains(CloneFlags::CLONE_VM);
+    let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, shares_memory)?) };
     drop(room);
+    FORK_HOOK.get().filter(|_| !shares_memory).map_or(Ok(()), |hook| hook(task, &process))?;
 
     let mut pidfd = None;
     if flags.contains(CloneFlags::CLONE_PIDFD) {
@@ -193,7 +207,7 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     }
     let signals = if runs_alongside { TaskSignals::default() } else { task.signals.inherit() };
     let thread = Thread::new(id.0, ThreadSignals::new(task.signal_mask()), *task.thread.name.lock());
-    thread.strand.inherit_affinity(task.strand());
+    thread.strand.inherit_affinity(&task.thread.strand);
     thread.file_ids.copy_from(&task.thread.file_ids);
     let scheduling = *task.thread.scheduling.lock();
     *thread.scheduling.lock() = scheduling.for_child();
@@ -255,7 +269,7 @@ fn check_process_limit(task: &Task) -> Result<()> {
     }
 }
 
-fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
+pub(super) fn copy_process(task: &Task, id: Pid, shares_memory: bool) -> Result<Process> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
     attributes.confidant = Confidant::Sip(Arc::downgrade(&task.memory()));
@@ -264,7 +278,7 @@ fn copy_process(task: &Task, id: Pid, flags: CloneFlags) -> Result<Process> {
         attributes.niceness = attributes.niceness.max(0);
     }
     let mut copy = None;
-    if let (Some(loaded), false) = (&mut attributes.loaded, flags.contains(CloneFlags::CLONE_VM)) {
+    if let (Some(loaded), false) = (&mut attributes.loaded, shares_memory) {
         let memory = task.memory();
         loaded.memory = oom::insist(Some(&memory), || memory.sizes().resident, || memory.fork(&parent.account))?;
         copy = Some(loaded.memory.clone());

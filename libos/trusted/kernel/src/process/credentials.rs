@@ -151,6 +151,14 @@ impl Process {
             Credentials { user: all(user), group: all(group), supplementary: supplementary.into(), capabilities };
         self.attributes.lock().credentials = Arc::new(credentials);
         self.account.set_user(user);
+        self.effective_user.store(user, Relaxed);
+    }
+
+    /// For a process that has not run yet. It keeps them across `exec`.
+    pub(super) fn grant(&self, granted: Capability) {
+        let mut attributes = self.attributes.lock();
+        let own = &mut Arc::make_mut(&mut attributes.credentials).capabilities;
+        [own.effective, own.permitted, own.inheritable, own.ambient] = [granted; 4];
     }
 
     /// If `change` fails, nothing changes.
@@ -163,6 +171,7 @@ impl Process {
         // As on Linux, what the process learnt under its old ids stays hidden from those who share its new ones.
         attributes.dumpable &= (new.user.effective, new.group.effective) == (old_user.effective, old_group.effective);
         self.account.set_user(new.user.real);
+        self.effective_user.store(new.user.effective, Relaxed);
         attributes.credentials = Arc::new(new);
         Ok(result)
     }

@@ -162,7 +162,9 @@ impl Task {
         self.process.state.lock().actions.reset_handlers();
         self.process.timers.delete_posix_timers();
         self.reset_privileges();
-        TREE.lock().own(self.process.id).has_execed = true;
+        if self.process.shield.is_none() {
+            TREE.lock().own(self.process.id).has_execed = true;
+        }
         self.files().close_on_exec(self);
         self.process.release_parent();
         signal::tracer().inspect(|tracer| tracer.announce(self));

@@ -103,21 +103,7 @@ impl Task {
         process.directories.release();
         process.release_terminal();
         process.release_parent();
-
-        let mut tree = TREE.lock();
-        tree.living -= 1;
-        let mut groups = tree.groups_held_by(process.id);
-        let signals = tree.give_away_children(process.id);
-        tree.report(process.id, Event::Ended(status));
-        groups.sort_unstable();
-        groups.dedup();
-        groups.retain(|&group| tree.is_stranded(group));
-        drop(tree);
-
-        for (child, signal) in signals {
-            let _ = child.send(Info::from_process(signal, process));
-        }
-        groups.into_iter().for_each(super::jobs::hang_up_group);
+        process.leave_tree(status);
         process.supervisor.get().inspect(|supervisor| supervisor.process_ended(status));
         process.ended.get().inspect(|queue| queue.notify());
         PROCESS_ENDED.notify();
@@ -125,6 +111,26 @@ impl Task {
 }
 
 impl Process {
+    fn leave_tree(&self, status: ExitStatus) {
+        let mut tree = TREE.lock();
+        tree.living -= 1;
+        if tree.hidden.remove(&self.id).is_some() {
+            return tree.free_id(self.id);
+        }
+        let mut groups = tree.groups_held_by(self.id);
+        let signals = tree.give_away_children(self.id);
+        tree.report(self.id, Event::Ended(status));
+        groups.sort_unstable();
+        groups.dedup();
+        groups.retain(|&group| tree.is_stranded(group));
+        drop(tree);
+
+        for (child, signal) in signals {
+            let _ = child.send(Info::from_process(signal, self));
+        }
+        groups.into_iter().for_each(super::jobs::hang_up_group);
+    }
+
     fn release_terminal(&self) {
         if let Some(session) = self.session().filter(|session| session.id == self.id) {
             let terminal = session.terminal.lock().take();

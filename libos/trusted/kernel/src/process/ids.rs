@@ -5,14 +5,30 @@ use super::{Process, Thread};
 use crate::prelude::*;
 
 impl Task {
+    /// A shield finds only itself.
+    pub fn find_process(&self, id: Pid) -> Result<Arc<Process>> {
+        match self.process.shield {
+            None => super::find(id),
+            Some(_) => (id == self.process.id).then(|| self.process.clone()).ok_or(NO_SUCH_PROCESS),
+        }
+    }
+
+    /// A shield finds only its own.
+    pub fn find_thread(&self, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
+        match self.process.shield {
+            None => super::find_thread(id),
+            Some(_) => Ok((self.process.clone(), self.process.thread(id).ok_or(NO_SUCH_PROCESS)?)),
+        }
+    }
+
     /// The process that a system call's argument names: zero is the caller's, and a thread's id stands for its process.
     pub fn process_named(&self, id: Pid) -> Result<Arc<Process>> {
-        if id == 0 { Ok(self.process.clone()) } else { super::find(id).or_else(|_| Ok(super::find_thread(id)?.0)) }
+        if id == 0 { Ok(self.process.clone()) } else { self.find_process(id).or_else(|_| Ok(self.find_thread(id)?.0)) }
     }
 
     /// The thread that an argument names. Zero is the caller.
     pub(super) fn thread_named(&self, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
-        if id == 0 { Ok((self.process.clone(), self.thread.clone())) } else { super::find_thread(id) }
+        if id == 0 { Ok((self.process.clone(), self.thread.clone())) } else { self.find_thread(id) }
     }
 }
 

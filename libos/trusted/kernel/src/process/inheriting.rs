@@ -26,7 +26,7 @@ pub(super) fn lock(task: &Task, key: &FutexKey, word: UserPtr<u32>, deadline: Op
         match old & FUTEX_TID_MASK {
             owner if owner == 0 || owner == dead_owner => return Ok(0),
             owner if owner == own => return Err(EDEADLK.because("the thread has the lock already")),
-            owner if super::find_thread(owner as Pid).is_ok() => {}
+            owner if task.find_thread(owner as Pid).is_ok() => {}
             // It may have unlocked just before it exited.
             _ if word.read(task)? & FUTEX_TID_MASK != old & FUTEX_TID_MASK => continue,
             owner if has_waited => dead_owner = owner,

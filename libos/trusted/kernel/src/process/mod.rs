@@ -12,6 +12,7 @@ pub mod credentials;
 pub mod exec;
 pub mod exit;
 pub mod futex;
+pub mod hidden;
 pub mod ids;
 mod inheriting;
 mod init;
@@ -33,7 +34,7 @@ pub mod wait;
 
 use core::any::Any;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 pub use buffer::UserBuffer;
 pub use capabilities::Capability;
@@ -45,6 +46,7 @@ pub use jobs::{
     session_of_group, signal_all, signal_group,
 };
 pub use limits::Resource;
+use occlum_abi::shield::Allowed;
 use stack::Layout;
 pub use task::{Task, Thread};
 use timers::ProcessTimers;
@@ -63,8 +65,8 @@ pub type Pid = i32;
 /// About what a process takes, with its actions and its place in the tree.
 const PROCESS_SIZE: usize = 4 << 10;
 
-/// Stands in for the parent of a process that the host has asked for. It is called with no lock held, and must not
-/// sleep.
+/// Stands in for the parent of a process that the host has asked for, or of a shield. It is called with no lock held,
+/// and must not sleep.
 pub trait Supervisor: Send + Sync {
     /// Whether the instance ends when the process does.
     fn ends_instance(&self) -> bool;
@@ -80,7 +82,11 @@ pub struct Process {
     parent_id: AtomicI32,
     /// On the monotonic clock.
     pub started_at: u64,
-    /// Only the first process of a command has one.
+    /// What it may use, if it is a [shield's](hidden).
+    pub shield: Option<Allowed>,
+    /// A copy of what its credentials say.
+    effective_user: AtomicU32,
+    /// Only the first process of a command has one, and a shield's.
     pub supervisor: spin::Once<Arc<dyn Supervisor>>,
     pub account: Arc<Account>,
     pub files: FileTable,
@@ -174,6 +180,8 @@ impl Process {
             _charge: account.record(PROCESS_SIZE),
             parent_id: AtomicI32::new(INIT),
             started_at: occlum_platform::clock::rough(),
+            shield: None,
+            effective_user: AtomicU32::new(attributes.credentials.user.effective),
             supervisor: spin::Once::new(),
             account,
             files,
@@ -191,6 +199,11 @@ impl Process {
 
     pub fn parent_id(&self) -> Pid {
         self.parent_id.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn effective_user(&self) -> u32 {
+        self.effective_user.load(Relaxed)
     }
 
     pub fn credentials(&self) -> Arc<Credentials> {

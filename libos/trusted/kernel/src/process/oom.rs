@@ -105,7 +105,8 @@ impl RoomToFork {
         leaving(most).or_else(|_| {
             // Each process of a bomb may be in here at once, so this holds little and ends as early as it can.
             let (mut total, mut largest) = (0, 0);
-            for process in process::all().into_iter().filter(|process| process.account.user() == user) {
+            let all = process::all().into_iter().chain(super::hidden::all());
+            for process in all.filter(|process| process.account.user() == user) {
                 let size = process.memory().map_or(0, |memory| memory.sizes().resident);
                 (total, largest) = (total + size, largest.max(size));
                 if 3 * (total - largest) >= most {
@@ -274,7 +275,7 @@ type Owned = (Arc<AddressSpace>, Vec<Arc<Process>>);
 /// Each address space, with the processes that have it.
 fn by_memory() -> BTreeMap<*const AddressSpace, Owned> {
     let mut sips = BTreeMap::<_, Owned>::new();
-    for process in process::all() {
+    for process in process::all().into_iter().chain(super::hidden::all()) {
         if let Some(memory) = process.memory() {
             sips.entry(Arc::as_ptr(&memory)).or_insert_with(|| (memory, Vec::new())).1.push(process);
         }

@@ -13,19 +13,30 @@ const WINDOW_COUNT: usize = ((WINDOWS_END - WINDOWS) / WINDOW_SIZE) as usize;
 /// Windows beyond the usual limit, and those that no new process gets since `exec` needs a second one for a moment.
 const SPARE_WINDOWS: usize = 192;
 const WINDOWS_FOR_EXEC: usize = 64;
+const USUAL_WINDOWS: usize = WINDOW_COUNT - WINDOWS_FOR_EXEC - SPARE_WINDOWS;
+
+const NO_THREAD: Error = EAGAIN.because("the instance has as many threads as Occlum.json allows");
+const NO_WINDOW: Error = ENOMEM.because("the windows that are left are kept for processes that have few children");
 
 impl Tree {
+    /// Shields get no spare slots, for they count as nobody's children.
+    pub fn check_usual_slots(&self, is_thread: bool) -> Result<()> {
+        if self.thread_count() >= self.max_threads {
+            return Err(NO_THREAD);
+        }
+        if is_thread || self.living + self.unborn.len() < USUAL_WINDOWS { Ok(()) } else { Err(NO_WINDOW) }
+    }
+
     /// Checks that `creator` may have another thread or child. One that is no process stands for a new command.
     pub fn check_slots(&self, creator: Pid, is_thread: bool) -> Result<()> {
         let creator = self.nodes.get(&creator);
         let most = backend::pages().max_threads() as usize;
         let spare = (self.max_threads / 8).min(most.saturating_sub(self.max_threads));
         if !self.admits(creator, self.thread_count(), self.max_threads, spare) {
-            return Err(EAGAIN.because("the instance has as many threads as Occlum.json allows"));
+            return Err(NO_THREAD);
         }
-        let usual = WINDOW_COUNT - WINDOWS_FOR_EXEC - SPARE_WINDOWS;
-        if !is_thread && !self.admits(creator, self.living + self.unborn.len(), usual, SPARE_WINDOWS) {
-            return Err(ENOMEM.because("the windows that are left are kept for processes that have few children"));
+        if !is_thread && !self.admits(creator, self.living + self.unborn.len(), USUAL_WINDOWS, SPARE_WINDOWS) {
+            return Err(NO_WINDOW);
         }
         Ok(())
     }

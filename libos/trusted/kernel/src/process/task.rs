@@ -70,6 +70,9 @@ impl Thread {
 pub struct Task {
     pub thread: Arc<Thread>,
     pub process: Arc<Process>,
+    /// The one on which it runs: its thread's, unless a shield's caller has [borrowed](Self::move_to) it.
+    pub(super) strand: Arc<Strand>,
+    pub(super) dies_with_strand: bool,
     /// `None` only before the first process's first `exec`.
     pub(super) memory: RefCell<Option<Arc<AddressSpace>>>,
     pub context: RefCell<Context>,
@@ -94,6 +97,8 @@ impl Task {
     ) -> Self {
         thread.strand.account.call_once(|| process.account.clone());
         Self {
+            strand: thread.strand.clone(),
+            dies_with_strand: false,
             thread,
             memory: RefCell::new(process.memory()),
             _charge: process.account.record(THREAD_SIZE),
@@ -126,7 +131,7 @@ impl Task {
 impl Interruptible for Task {
     #[inline]
     fn strand(&self) -> &Arc<Strand> {
-        &self.thread.strand
+        &self.strand
     }
 
     /// Acts on pending signals, which may stop the process for a while. Fails with `ERESTARTSYS` if the thread must go

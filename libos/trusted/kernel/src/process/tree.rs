@@ -56,6 +56,9 @@ pub(super) struct Tree {
     pub max_threads: usize,
     /// The processes that have not ended, without init.
     pub living: usize,
+    /// Those of them that are [hidden](super::hidden), and so have no node.
+    pub hidden: BTreeMap<Pid, Arc<Process>>,
+    pub admits_hidden: bool,
 }
 
 pub(super) static TREE: SpinLock<Tree> = SpinLock::new(Tree {
@@ -68,6 +71,8 @@ pub(super) static TREE: SpinLock<Tree> = SpinLock::new(Tree {
     last_serial: 0,
     max_threads: 1,
     living: 0,
+    hidden: BTreeMap::new(),
+    admits_hidden: true,
 });
 
 pub(super) const NO_SUCH_PROCESS: Error = ESRCH.because("no such process");
@@ -87,7 +92,9 @@ pub fn thread_count() -> usize {
 
 /// Whether some process is on its way out, and so about to free what it holds.
 pub fn any_is_exiting() -> bool {
-    TREE.lock().nodes.values().any(|node| !node.has_ended() && node.process.state.lock().ending.is_some())
+    let tree = TREE.lock();
+    let living = tree.nodes.values().filter(|node| !node.has_ended()).map(|node| &node.process);
+    living.chain(tree.hidden.values()).any(|process| process.state.lock().ending.is_some())
 }
 
 pub fn find(id: Pid) -> Result<Arc<Process>> {
@@ -119,19 +126,19 @@ impl NewId {
         }
         let mut tree = TREE.lock();
         tree.check_slots(creator, is_thread)?;
-        loop {
-            let id = tree.next_id;
-            tree.next_id = if id + 1 == IDS_END { FIRST_ID } else { id + 1 };
-            let in_use = tree.has_wrapped && (tree.ids.contains_key(&id) || tree.groups.uses(id));
-            tree.has_wrapped |= id + 1 == IDS_END;
-            if !in_use {
-                tree.ids.insert(id, if is_thread { creator } else { id });
-                if !is_thread {
-                    tree.unborn.insert(id, Unborn { creator, signals: Vec::new() });
-                }
-                return Ok(Self(id));
-            }
+        let id = tree.new_id(is_thread.then_some(creator));
+        if !is_thread {
+            tree.unborn.insert(id, Unborn { creator, signals: Vec::new() });
         }
+        Ok(Self(id))
+    }
+
+    /// An id for a hidden process, or for a thread of the hidden process `owner`.
+    pub fn take_hidden(payer: Option<&Process>, owner: Option<Pid>) -> Result<Self> {
+        payer.map_or(Ok(()), |payer| payer.account.afford_child(THREAD_SIZE + PROCESS_SIZE))?;
+        let mut tree = TREE.lock();
+        tree.check_usual_slots(owner.is_some())?;
+        Ok(Self(tree.new_id(owner)))
     }
 
     pub fn keep(self) -> Pid {
@@ -166,6 +173,20 @@ impl Tree {
         self.last_serial
     }
 
+    /// For a thread of `owner`, or else for a process.
+    fn new_id(&mut self, owner: Option<Pid>) -> Pid {
+        loop {
+            let id = self.next_id;
+            self.next_id = if id + 1 == IDS_END { FIRST_ID } else { id + 1 };
+            let in_use = self.has_wrapped && (self.ids.contains_key(&id) || self.groups.uses(id));
+            self.has_wrapped |= id + 1 == IDS_END;
+            if !in_use {
+                self.ids.insert(id, owner.unwrap_or(id));
+                return id;
+            }
+        }
+    }
+
     pub fn free_id(&mut self, id: Pid) {
         self.ids.remove(&id);
     }
@@ -181,6 +202,15 @@ impl Tree {
         let group = self.nodes.get(&creator).map_or(creator, |node| node.group);
         self.living += 1;
         self.insert(process, parent, group, exit_signal);
+    }
+
+    pub fn add_hidden(&mut self, process: Arc<Process>) -> Result<()> {
+        if !self.admits_hidden {
+            return Err(EAGAIN.because("the instance is ending"));
+        }
+        self.living += 1;
+        self.hidden.insert(process.id, process);
+        Ok(())
     }
 
     pub fn add_init(&mut self, process: Arc<Process>) {

@@ -35,6 +35,8 @@ pub struct Strand {
     counted_until: AtomicU64,
     last_turn_was_brief: AtomicBool,
     is_doomed: AtomicBool,
+    /// It is doing work that must be finished even so.
+    is_doom_postponed: AtomicBool,
     /// [`give_way`] has taken a tick that the thread's own loop would otherwise have seen.
     has_missed_tick: AtomicBool,
 }
@@ -54,6 +56,7 @@ impl Strand {
             counted_until: AtomicU64::new(0),
             last_turn_was_brief: AtomicBool::new(false),
             is_doomed: AtomicBool::new(false),
+            is_doom_postponed: AtomicBool::new(false),
             has_missed_tick: AtomicBool::new(false),
         })
     }
@@ -97,6 +100,12 @@ impl Strand {
     #[inline]
     pub fn is_doomed(&self) -> bool {
         self.is_doomed.load(SeqCst)
+    }
+
+    /// For the strand itself. Meanwhile [`give_way`] does not fail.
+    #[inline]
+    pub fn postpone_doom(&self, is_postponed: bool) {
+        self.is_doom_postponed.store(is_postponed, Relaxed);
     }
 
     #[inline]
@@ -227,7 +236,8 @@ pub fn give_way() -> Result<()> {
         let strand = current();
         strand.has_missed_tick.store(true, Relaxed);
         super::tick(&strand, 1);
-        if strand.is_doomed() { Err(EINTR.because("the thread is being killed")) } else { Ok(()) }
+        let must_stop = strand.is_doomed() && !strand.is_doom_postponed.load(Relaxed);
+        if must_stop { Err(EINTR.because("the thread is being killed")) } else { Ok(()) }
     }
     lock::might_sleep();
     if cpu::take_interruption() { after_tick() } else { Ok(()) }

@@ -89,6 +89,7 @@ impl Task {
     pub fn signal_is_due(&self) -> bool {
         !(self.pending_signals() & !self.signal_mask()).is_empty()
             || self.thread.must_exit()
+            || self.is_abandoned()
             || self.process.signals.stopping.load(SeqCst)
             || self.signals.taken.get().is_some()
     }
@@ -96,6 +97,9 @@ impl Task {
     /// The work of [`Self::check_signals`].
     pub fn act_on_signals(&self) -> Result<()> {
         while self.signal_is_due() {
+            if self.is_abandoned() {
+                self.process.kill();
+            }
             if self.thread.must_exit() || self.signals.taken.get().is_some() {
                 return Err(INTERRUPTED);
             }
@@ -113,9 +117,11 @@ impl Task {
             return;
         }
         let signal = info.signal;
-        // No one would ever continue an orphaned group.
-        let may_stop =
-            !SignalSet::STOPS.contains(signal) || signal == Signal::STOP || !process::is_orphaned(self.process.group());
+        // No one would ever continue a shield, or an orphaned group.
+        let may_stop = self.process.shield.is_none()
+            && (!SignalSet::STOPS.contains(signal)
+                || signal == Signal::STOP
+                || !process::is_orphaned(self.process.group()));
         let mut state = self.process.state.lock();
         let action = state.actions.get(signal);
         match action.effect(signal) {

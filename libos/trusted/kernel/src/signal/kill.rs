@@ -58,11 +58,11 @@ pub fn sys_kill(task: &Task, id: Pid, number: i32) -> Result<usize> {
         .map(|()| 0)
 }
 
-fn thread_of(process: Option<Pid>, thread: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
+fn thread_of(task: &Task, process: Option<Pid>, thread: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
     if thread <= 0 || process.is_some_and(|id| id <= 0) {
         return Err(EINVAL.because("an id is not positive"));
     }
-    let found = process::find_thread(thread)?;
+    let found = task.find_thread(thread)?;
     if process.is_none_or(|id| id == found.0.id) {
         Ok(found)
     } else {
@@ -71,7 +71,7 @@ fn thread_of(process: Option<Pid>, thread: Pid) -> Result<(Arc<Process>, Arc<Thr
 }
 
 fn kill_thread(task: &Task, process: Option<Pid>, thread: Pid, number: i32) -> Result<usize> {
-    let (process, thread) = thread_of(process, thread)?;
+    let (process, thread) = thread_of(task, process, thread)?;
     send(task, &process, Some(&thread), number, |signal| Info {
         code: SI_TKILL,
         ..Info::from_process(signal, &task.process)
@@ -110,7 +110,7 @@ pub fn sys_rt_tgsigqueueinfo(
     info: UserPtr<RawInfo>,
 ) -> Result<usize> {
     let info = read_info(task, thread, info)?;
-    let (process, thread) = thread_of(Some(process), thread)?;
+    let (process, thread) = thread_of(task, Some(process), thread)?;
     send(task, &process, Some(&thread), number, info)
 }
 

@@ -7,7 +7,7 @@ use alloc::string::String;
 
 use syscalls::Sysno;
 
-use super::table::CALLS;
+use super::table::{CALLS, Class, class};
 use crate::prelude::*;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/reference/syscalls.md");
@@ -24,17 +24,24 @@ fn render() -> String {
             None => (2, ""),
         };
         counts[kind] += 1;
-        rows +=
-            &format!("| `{}` | {} | {} | {limit} |\n", call.name(), call.id(), ["full", "partial", "missing"][kind]);
+        let support = ["full", "partial", "missing"][kind];
+        let in_shield = class(call).map_or("", |class| match class {
+            Class::Basic => "always",
+            Class::Files => "files",
+            Class::Network => "network",
+        });
+        rows += &format!("| `{}` | {} | {support} | {in_shield} | {limit} |\n", call.name(), call.id());
     }
     let [full, partial, missing] = counts;
     format!(
         "# System calls\n\n\
          Of Linux's system calls on x86-64, {full} are full, {partial} are partial and {missing} are missing. A missing one\n\
          returns `ENOSYS`. `occlum run --trace` shows the reason for every error.\n\n\
+         The column \"In a shield\" says what a [shield](../guide/shields.md) must be allowed in order to make the call. Where\n\
+         it is empty, a shield gets `EPERM`.\n\n\
          This page is generated from `libos/trusted/kernel/src/syscall/table.rs` by\n\
          `UPDATE_DOCS=1 cargo test --package occlum-kernel docs`.\n\n\
-         | Call | Number | Support | Limit |\n|---|---|---|---|\n{rows}"
+         | Call | Number | Support | In a shield | Limit |\n|---|---|---|---|---|\n{rows}"
     )
 }
 

@@ -15,6 +15,8 @@ fn describe(task: &Task, number: u64, registers: &[u64; 6], result: Option<usize
         Some(call) => call.name().into(),
         None if number == table::MAP_OBJECT => "map_object".into(),
         None if number == table::MAP_TRANSLATION => "map_translation".into(),
+        None if number == table::SHIELD_CALL => "shield_call".into(),
+        None if number == table::SHIELD_SERVE => "shield_serve".into(),
         None => alloc::format!("syscall_{number:#x}"),
     };
     // Writing to a string cannot fail.
@@ -22,12 +24,18 @@ fn describe(task: &Task, number: u64, registers: &[u64; 6], result: Option<usize
     alloc::format!("{name}({})", line.text())
 }
 
+/// Traces the call that `make` makes.
 #[cold]
-pub(super) fn call(task: &Task, number: u64, registers: &[u64; 6]) -> Result<usize> {
+pub(super) fn call(
+    task: &Task,
+    number: u64,
+    registers: &[u64; 6],
+    make: impl FnOnce() -> Result<usize>,
+) -> Result<usize> {
     let call = table::identify(number);
     // These take away the memory that their arguments are in.
     let before = matches!(call, Some(Sysno::execve | Sysno::execveat)).then(|| describe(task, number, registers, None));
-    let result = table::call(task, number, registers);
+    let result = make();
     let text = before.unwrap_or_else(|| describe(task, number, registers, result.ok()));
     match (result, call) {
         (Ok(_), Some(Sysno::exit | Sysno::exit_group)) => note(task, format_args!("{text} = ?")),

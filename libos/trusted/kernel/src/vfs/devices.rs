@@ -135,12 +135,21 @@ fn device_node(major: u32, minor: u32, perm: u16) -> NewNode<'static> {
     NewNode { rdev: device_number(major, minor), ..NewNode::new(Kind::CharDevice, perm) }
 }
 
-/// Fills a new /dev.
+/// Fills the instance's /dev.
 pub fn populate(dev: &Arc<Entry>) -> Result<()> {
+    add_nodes(dev, |_| true)?;
+    let mut fs = dev.mount().lock();
+    LINKS.into_iter().try_for_each(|(name, target)| {
+        dev.create_in(&mut fs, name.as_bytes(), &NewNode::symlink(target.as_bytes())).map(drop)
+    })
+}
+
+/// Gives a new /dev the devices whose paths from there are wanted.
+pub fn add_nodes(dev: &Arc<Entry>, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
     let drivers = DRIVERS.lock();
     let mut fs = dev.mount().lock();
     for driver in drivers.iter() {
-        for (path, minor, perm) in &driver.nodes {
+        for (path, minor, perm) in driver.nodes.iter().filter(|(path, ..)| is_wanted(path)) {
             let (dir, name) = match path.split_once('/') {
                 None => (dev.clone(), &path[..]),
                 Some((dir, name)) => {
@@ -152,9 +161,7 @@ pub fn populate(dev: &Arc<Entry>) -> Result<()> {
             dir.create_in(&mut fs, name.as_bytes(), &device_node(driver.major, *minor, *perm))?;
         }
     }
-    LINKS.into_iter().try_for_each(|(name, target)| {
-        dev.create_in(&mut fs, name.as_bytes(), &NewNode::symlink(target.as_bytes())).map(drop)
-    })
+    Ok(())
 }
 
 /// Adds a pseudo-terminal to /dev/pts.

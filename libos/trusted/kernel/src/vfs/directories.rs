@@ -32,8 +32,16 @@ impl Directories {
         Self::starting_in(tree::root().clone())
     }
 
+    /// Those of a process that has a tree of its own.
+    pub fn within(root: Arc<Entry>) -> Self {
+        Self::new(Places { current: root.clone(), root })
+    }
+
     fn starting_in(current: Arc<Entry>) -> Self {
-        let places = Places { root: tree::root().clone(), current };
+        Self::new(Places { root: tree::root().clone(), current })
+    }
+
+    fn new(places: Places) -> Self {
         Self { places: SpinLock::new(Some(places)), umask: AtomicU16::new(INITIAL_UMASK) }
     }
 

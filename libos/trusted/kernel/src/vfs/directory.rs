@@ -6,7 +6,7 @@ use super::bounce::Bounce;
 use super::inotify::{self, Mask};
 use super::mount::Medium;
 use super::special::proc;
-use super::{Entry, File, Io, OpenFile, Whence};
+use super::{Entry, File, Io, OpenFile, Whence, tree};
 use crate::account::Charge;
 use crate::arg::Sink;
 use crate::prelude::*;
@@ -60,6 +60,9 @@ impl Directory {
         let (mut length, mut next, mut full) = (0, *cookie, false);
         let listed = inode.mount.query(|fs| {
             Ok(fs.read_dir(inode.ino, next, &mut |entry| {
+                if tree::hides(&self.entry, entry.name) {
+                    return true;
+                }
                 match encode(&entry, layout, &mut records[length..]) {
                     Some(size) => (length, next) = (length + size, entry.next),
                     None => full = true,

@@ -182,6 +182,11 @@ pub trait File: Any + Send + Sync {
         None
     }
 
+    /// Whether `open` gives it a descriptor that `exec` closes, whatever the flags.
+    fn closes_on_exec(&self) -> bool {
+        false
+    }
+
     /// The process `pid` has closed one of its descriptors for the file.
     fn descriptor_closed(&self, _pid: Pid) {}
 
@@ -244,6 +249,11 @@ impl OpenFile {
             charge: Once::new(),
             _collector,
         })
+    }
+
+    /// A description of another file, with this one's path and flags.
+    pub fn with_file(&self, file: impl File) -> Arc<Self> {
+        Self::at(self.entry.clone(), Box::new(file), self.flags())
     }
 
     /// Makes `account` pay for the description, unless another does already.

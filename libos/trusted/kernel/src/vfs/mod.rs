@@ -30,6 +30,7 @@ mod names;
 mod open;
 mod owner;
 mod permission;
+mod private;
 mod regular;
 mod rename;
 mod special;

@@ -162,6 +162,7 @@ impl OpenFile {
 
     fn set_owner(&self, task: &Task, kind: u32, id: Pid) -> Result<()> {
         let recipient = match kind {
+            _ if task.process.shield.is_some() => return Err(EPERM.because("a shield's files send no signals")),
             linux::F_OWNER_TID | linux::F_OWNER_PID | linux::F_OWNER_PGRP if id == 0 => Recipient::Nobody,
             linux::F_OWNER_TID => {
                 let (process, thread) = process::find_thread(id)?;

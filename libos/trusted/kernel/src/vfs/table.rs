@@ -5,6 +5,8 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::fmt::{self, Write};
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::file::DESCRIPTION_SIZE;
 use super::{OpenFile, OpenFlags, locks};
@@ -108,7 +110,10 @@ impl Slots {
 const NOT_OPEN: Error = EBADF.because("the descriptor is not open");
 
 #[derive(Default)]
-pub struct FileTable(SpinLock<Slots>);
+pub struct FileTable {
+    slots: SpinLock<Slots>,
+    generation: AtomicU64,
+}
 
 /// A descriptor that is set aside, so that a call can report its number, or do what cannot be undone, before the file
 /// appears. Dropping it frees the descriptor.
@@ -124,7 +129,7 @@ impl Reservation<'_> {
 
     pub fn install(self, file: Arc<OpenFile>, close_on_exec: bool) -> Fd {
         let fd = self.fd();
-        let mut table = self.table.0.lock();
+        let mut table = self.table.slots.lock();
         if let Some(charge) = &table.charge {
             file.charge_to(charge.account());
         }
@@ -137,7 +142,7 @@ impl Reservation<'_> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.table.0.lock().free(self.index);
+        self.table.slots.lock().free(self.index);
     }
 }
 
@@ -148,20 +153,27 @@ impl FileTable {
 
     /// The table of a child.
     pub fn duplicate(&self) -> Self {
-        let table = self.0.lock();
+        let table = self.slots.lock();
         let length = table.slots.iter().rposition(|slot| matches!(slot, Slot::Open { .. })).map_or(0, |last| last + 1);
         let inherit = |slot: &Slot| if matches!(slot, Slot::Reserved) { Slot::Free } else { slot.clone() };
-        Self(SpinLock::new(Slots { slots: table.slots[..length].iter().map(inherit).collect(), ..Slots::default() }))
+        let slots = Slots { slots: table.slots[..length].iter().map(inherit).collect(), ..Slots::default() };
+        Self { slots: SpinLock::new(slots), ..Self::default() }
+    }
+
+    /// For a process with one thread: while this stays the same, each open descriptor refers to what it did.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
     }
 
     /// The most bytes that a duplicate takes.
     pub fn size(&self) -> usize {
-        size_of_val(&self.0.lock().slots[..])
+        size_of_val(&self.slots.lock().slots[..])
     }
 
     /// Makes `account` pay for the table, and for the descriptions that are first installed in it.
     pub fn charge_to(&self, account: &Arc<Account>) {
-        let mut table = self.0.lock();
+        let mut table = self.slots.lock();
         table.charge = Some(account.record(table.slots.capacity() * size_of::<Slot>()));
     }
 
@@ -169,7 +181,7 @@ impl FileTable {
     pub fn memory_held(&self) -> u64 {
         let (mut bytes, mut seen, mut nameless) = (0, BTreeSet::new(), BTreeMap::new());
         // No description is cloned, for the caller may hold a lock that the last `close` takes.
-        for slot in &self.0.lock().slots {
+        for slot in &self.slots.lock().slots {
             if let Slot::Open { file, .. } = slot
                 && seen.insert(Arc::as_ptr(file))
             {
@@ -193,7 +205,7 @@ impl FileTable {
 
     #[inline]
     pub fn get_any(&self, fd: Fd) -> Result<Arc<OpenFile>> {
-        match self.0.lock().slots.get(fd.index()) {
+        match self.slots.lock().slots.get(fd.index()) {
             Some(Slot::Open { file, .. }) => Ok(file.clone()),
             _ => Err(NOT_OPEN),
         }
@@ -210,7 +222,7 @@ impl FileTable {
 
     /// Sets aside the lowest free descriptor in `lowest..limit`.
     pub fn reserve_from(&self, lowest: usize, limit: usize) -> Result<Reservation<'_>> {
-        let mut table = self.0.lock();
+        let mut table = self.slots.lock();
         table.charge.as_ref().map_or(Ok(()), |charge| charge.account().afford(DESCRIPTION_SIZE))?;
         let mut index = lowest.max(table.first_free);
         while table.slots.get(index).is_some_and(|slot| !matches!(slot, Slot::Free)) {
@@ -232,7 +244,7 @@ impl FileTable {
         if fd.index() >= descriptor_limit(task) {
             return Err(EBADF.because("the descriptor is negative, or beyond RLIMIT_NOFILE"));
         }
-        let mut table = self.0.lock();
+        let mut table = self.slots.lock();
         table.grow_to_hold(fd.index())?;
         let slot = &mut table.slots[fd.index()];
         if matches!(slot, Slot::Reserved) {
@@ -240,16 +252,23 @@ impl FileTable {
         }
         let old = core::mem::replace(slot, Slot::Open { file, close_on_exec });
         drop(table);
-        finish_closing(old, task.process.id);
+        self.finish_closing(old, task.process.id);
         Ok(())
     }
 
+    /// Has an open descriptor of a child that has not run yet refer to `file`.
+    pub fn substitute(&self, fd: Fd, mut file: Arc<OpenFile>) {
+        if let Some(Slot::Open { file: old, .. }) = self.slots.lock().slots.get_mut(fd.index()) {
+            core::mem::swap(old, &mut file);
+        }
+    }
+
     pub fn close(&self, task: &Task, fd: Fd) -> Result<()> {
-        let mut table = self.0.lock();
+        let mut table = self.slots.lock();
         let Some(Slot::Open { .. }) = table.slots.get(fd.index()) else { return Err(NOT_OPEN) };
         let old = table.free(fd.index());
         drop(table);
-        finish_closing(old, task.process.id);
+        self.finish_closing(old, task.process.id);
         Ok(())
     }
 
@@ -263,14 +282,14 @@ impl FileTable {
 
     /// For the exit of the process `pid`, whose table this is.
     pub fn close_all(&self, pid: Pid) {
-        let table = core::mem::take(&mut *self.0.lock());
-        table.slots.into_iter().for_each(|slot| finish_closing(slot, pid));
+        let table = core::mem::take(&mut *self.slots.lock());
+        table.slots.into_iter().for_each(|slot| self.finish_closing(slot, pid));
     }
 
     fn close_where(&self, pid: Pid, chosen: impl Fn(usize, bool) -> bool) {
         let mut unseen = 0;
         let take_next = || {
-            let mut table = self.0.lock();
+            let mut table = self.slots.lock();
             let is_chosen = |&index: &usize| match table.slots[index] {
                 Slot::Open { close_on_exec, .. } => chosen(index, close_on_exec),
                 _ => false,
@@ -279,11 +298,22 @@ impl FileTable {
             unseen = index + 1;
             Some(table.free(index))
         };
-        core::iter::from_fn(take_next).for_each(|slot| finish_closing(slot, pid));
+        core::iter::from_fn(take_next).for_each(|slot| self.finish_closing(slot, pid));
+    }
+
+    fn finish_closing(&self, slot: Slot, pid: Pid) {
+        self.generation.store(self.generation() + 1, Relaxed);
+        if let Slot::Open { file, .. } = slot {
+            locks::descriptor_closed(&file, pid);
+            file.file().descriptor_closed(pid);
+            drop(file);
+            // A process can have a million to close, also when it is being killed.
+            let _ = sched::give_way();
+        }
     }
 
     pub fn is_close_on_exec(&self, fd: Fd) -> Result<bool> {
-        match self.0.lock().slots.get(fd.index()) {
+        match self.slots.lock().slots.get(fd.index()) {
             Some(Slot::Open { close_on_exec, .. }) => Ok(*close_on_exec),
             _ => Err(NOT_OPEN),
         }
@@ -291,7 +321,7 @@ impl FileTable {
 
     /// Sets the flag of each open descriptor in `range`.
     pub fn set_close_on_exec(&self, range: RangeInclusive<usize>, value: bool) {
-        for slot in self.0.lock().slots.iter_mut().take(range.end().saturating_add(1)).skip(*range.start()) {
+        for slot in self.slots.lock().slots.iter_mut().take(range.end().saturating_add(1)).skip(*range.start()) {
             if let Slot::Open { close_on_exec, .. } = slot {
                 *close_on_exec = value;
             }
@@ -300,7 +330,7 @@ impl FileTable {
 
     /// The lowest open descriptor from `lowest` on.
     pub fn next_open(&self, lowest: usize) -> Option<Fd> {
-        let table = self.0.lock();
+        let table = self.slots.lock();
         (lowest..table.slots.len())
             .find(|&index| matches!(table.slots[index], Slot::Open { .. }))
             .map(|index| Fd(index as i32))
@@ -310,14 +340,4 @@ impl FileTable {
 /// One more than the highest descriptor that the caller may open.
 pub fn descriptor_limit(task: &Task) -> usize {
     task.process.limit(Resource::NOFILE).min(MAX_DESCRIPTORS as u64) as usize
-}
-
-fn finish_closing(slot: Slot, pid: Pid) {
-    if let Slot::Open { file, .. } = slot {
-        locks::descriptor_closed(&file, pid);
-        file.file().descriptor_closed(pid);
-        drop(file);
-        // A process can have a million to close, also when it is being killed.
-        let _ = sched::give_way();
-    }
 }

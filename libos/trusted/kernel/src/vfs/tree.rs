@@ -13,6 +13,8 @@ pub struct Tree {
     pub terminals: Arc<Entry>,
     /// The root of a mount that is in no directory.
     pub unnamed_files: Arc<Entry>,
+    /// The names in the root that no program can look up, create or see in a listing.
+    pub hidden: &'static [&'static str],
 }
 
 static TREE: Once<Tree> = Once::new();
@@ -30,6 +32,12 @@ fn tree() -> &'static Tree {
 
 pub fn root() -> &'static Arc<Entry> {
     &tree().mounts[0]
+}
+
+/// It goes by the directory's entry, and so holds whichever path has led there.
+#[inline]
+pub(super) fn hides(dir: &Arc<Entry>, name: &[u8]) -> bool {
+    Arc::ptr_eq(dir, root()) && tree().hidden.iter().any(|hidden| hidden.as_bytes() == name)
 }
 
 pub fn mounts() -> &'static [Arc<Entry>] {

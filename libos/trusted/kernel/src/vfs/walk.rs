@@ -14,7 +14,7 @@ use super::mount::{Medium, Mount};
 use super::permission::{Access, Identity};
 use super::special::proc;
 use super::{DirFd, Entry, Fd, Metadata, OpenFile};
-use super::{host_links, host_quota};
+use super::{host_links, host_quota, tree};
 use crate::arg::flags;
 use crate::prelude::*;
 use crate::sched;
@@ -249,6 +249,9 @@ impl<'a> Walk<'a> {
             self.name = start..self.find_from(start, |byte| byte == b'/');
             self.dir.check_directory()?;
             self.check_search()?;
+            if tree::hides(&self.dir, self.name()) {
+                return Err(EACCES.because("only shields have the files under that name"));
+            }
             if self.dir.mount().medium == Medium::Host {
                 host_quota::make_room();
             }

@@ -8,7 +8,7 @@ use super::stub::Shape;
 use crate::code::{Patch, Replaced};
 use crate::context::{Context, Registers, Trap};
 use crate::cpu::{THROUGH_GATE, load};
-use crate::domain::{Domain, cut};
+use crate::domain::{Domain, ResumePoint, cut};
 use crate::exception::{self, Exception, Memory};
 use crate::pages::OutOfMemory;
 use crate::stop::Stop;
@@ -23,8 +23,8 @@ pub struct StringInstruction {
     pub size: u8,
     /// `F3`, `F2` or zero.
     pub repeat: u8,
-    /// To [settle](Context::settle) once it is done.
-    pub end: Stop,
+    /// Where the thread goes on once it is done. That is outside every guard, since one has just ended.
+    pub end: ResumePoint,
 }
 
 /// An access that the kernel may have to [step](Context::step) through.
@@ -95,7 +95,7 @@ impl Context {
         let patch = space.patch_at(self.registers.r11).expect("a stub names its own site");
         let Replaced::String(head) = patch.replaced else { unreachable!("only such a stub leads here") };
         let instruction = string_instruction(&patch, head, space.identity());
-        self.resume_point = crate::ResumePoint::new(patch.site, false, space.identity());
+        self.resume_point = ResumePoint::new(patch.site, false, space.identity());
         Trap::String(instruction)
     }
 
@@ -167,6 +167,6 @@ fn string_instruction(patch: &Patch, head: x86::Head, identity: u64) -> StringIn
         opcode: head.opcode & !1,
         size: if head.opcode & 1 == 0 { 1 } else { head.operand_size() },
         repeat: if head.selector == 0x66 { 0 } else { head.selector },
-        end: Stop::before(patch.end, identity, None),
+        end: ResumePoint::new(patch.end, false, identity),
     }
 }

@@ -12,6 +12,13 @@ use crate::copy::{occlum_fill, occlum_move};
 
 type Result<T> = core::result::Result<T, Inaccessible>;
 
+/// One of the two windows of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Target,
+}
+
 impl Window {
     /// The address of `length` bytes at `offset`, all of which are the window's own and have the `needed` rights.
     #[inline]
@@ -81,7 +88,13 @@ impl Window {
 
     /// Whether the byte at `offset` has a page, here or in shared memory, that allows such an access.
     pub fn allows(&self, offset: u64, needed: Rights) -> bool {
-        self.each_piece(offset, 1, needed, |_, _, _| Ok(())).is_ok()
+        self.check_access(offset, 1, needed).is_ok()
+    }
+
+    /// The same for `length` bytes.
+    #[inline]
+    pub fn check_access(&self, offset: u64, length: usize, needed: Rights) -> Result<()> {
+        self.each_piece(offset, length, needed, |_, _, _| Ok(()))
     }
 
     #[inline]
@@ -116,13 +129,28 @@ impl Window {
 
     /// Copies `length` bytes between two places that do not overlap.
     pub fn copy_within(&self, from: u64, to: u64, length: usize) -> Result<()> {
-        self.each_piece(from, length, Rights::READ, |source, length, before| {
+        self.copy_across(to, self, from, length).map_err(|(_, first)| first)
+    }
+
+    /// The same from any window. If the source lies in several pieces, a failure may come after part of the copy.
+    #[inline]
+    pub fn copy_across(
+        &self,
+        to: u64,
+        other: &Self,
+        from: u64,
+        length: usize,
+    ) -> core::result::Result<(), (Side, Inaccessible)> {
+        let mut side = Side::Source;
+        let result = other.each_piece(from, length, Rights::READ, |source, length, before| {
             self.each_piece(to + before as u64, length, Rights::WRITE, |target, length, done| {
                 // SAFETY: the target is writable, and the source's piece has that many readable bytes left.
                 unsafe { occlum_move(target, source.add(done), length) };
                 Ok(())
             })
-        })
+            .inspect_err(|_| side = Side::Target)
+        });
+        result.map_err(|first| (side, first))
     }
 
     /// Whether the page at `offset` is the window's own, is readable and holds only zeros.

@@ -15,6 +15,7 @@ use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Range;
 
+pub use copying::Side;
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;

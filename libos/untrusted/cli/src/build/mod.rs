@@ -14,6 +14,7 @@ pub mod owners;
 mod policy;
 pub mod progress;
 mod secrets;
+mod shields;
 mod sign;
 mod translate;
 mod user_cache;
@@ -106,6 +107,7 @@ pub fn build(instance: &Instance, options: &Options) -> Result<()> {
     let tree = scan(instance, earlier.as_ref())?;
     let owners = Owners::of_build(instance, &tree)?;
     let mut objects = objects::find(instance, &tree)?;
+    let config = shields::configure(config, instance, &settings, &tree, &objects)?;
     let unmet = libraries::complete(instance, &tree, &settings.env, &mut objects)?;
     translate::plan(&tree, &settings, debuggable, &mut objects)?;
     let recipe = recipe(&image_key, &verifier_key, &settings, &objects)?;
@@ -168,10 +170,11 @@ fn install(lock: &File, results: Vec<NewFile>) -> io::Result<()> {
     transaction.commit()
 }
 
-/// Writes the last build's files again, as an image under `key`. The caller has found that build up to date.
+/// Writes the last build's files again, as a public image under `key`. The caller has found that build up to date.
 pub fn image_under(instance: &Instance, config: &Config, key: &Key) -> Result<(Digest, NewFile)> {
     let manifest = Manifest::load(&instance.manifest_file())?.context("build/ is damaged; run `occlum build`")?;
     let settings = Settings::parse(&instance.read_settings()?)?;
+    shields::check_public(instance, config, &manifest.tree)?;
     let mut objects = objects::find(instance, &manifest.tree)?;
     libraries::complete(instance, &manifest.tree, &settings.env, &mut objects)?;
     translate::plan(&manifest.tree, &settings, config.debuggable, &mut objects)?;
@@ -311,6 +314,8 @@ pub fn bare_config(settings: &Settings, mode: SgxMode, debuggable: bool) -> Conf
         users: Some(Vec::new()),
         loopback: settings.loopback(debuggable),
         spells_wrpkru: false,
+        shields: Vec::new(),
+        secrets: Vec::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 //! Keeping a key beside the application, or copying the whole instance into its image, is an easy slip. A key is known
 //! by its value, so it is also found under another name, in another form of PEM, or within a file of settings.
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
@@ -57,7 +58,7 @@ impl<'a> Secrets<'a> {
     }
 
     fn check_file(&self, shown: &Path, bytes: &[u8]) -> Result<()> {
-        let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+        let text = as_text(bytes);
         let lowercase = text.to_ascii_lowercase();
         let symmetric =
             self.symmetric.iter().find(|(digits, _)| lowercase.contains(digits.as_str())).map(|(_, name)| *name);
@@ -82,6 +83,14 @@ impl<'a> Secrets<'a> {
             false => (found == self.mrsigner).then_some("the key of --sign-key"),
         }
     }
+}
+
+pub fn has_private_key(bytes: &[u8]) -> bool {
+    private_pems(&as_text(bytes)).next().is_some()
+}
+
+fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes))
 }
 
 fn private_pems(text: &str) -> impl Iterator<Item = &str> {

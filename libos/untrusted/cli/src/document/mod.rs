@@ -151,6 +151,16 @@ impl<'a> Node<'a> {
         Ok(Object { node: self.clone(), properties })
     }
 
+    /// Reads an object whose keys are names of the user's choice. `example` shows one.
+    pub fn entries(&self, example: &str) -> Result<Vec<(&'a str, Node<'a>)>> {
+        let Kind::Object(properties) = &self.value.kind else {
+            return Err(self.expected(format_args!("an object such as {example}")));
+        };
+        let keys: Vec<&str> = properties.iter().map(|property| &*property.key).collect();
+        let object = self.object(&keys)?;
+        Ok(keys.into_iter().filter_map(|key| Some((key, object.get(key)?))).collect())
+    }
+
     pub fn list<T>(&self, read_element: impl FnMut(Node<'a>) -> Result<T>) -> Result<Vec<T>> {
         let Kind::List(elements) = &self.value.kind else { return Err(self.expected("a list")) };
         let elements = elements.iter().enumerate();

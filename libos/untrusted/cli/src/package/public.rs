@@ -32,6 +32,9 @@ pub fn build(instance: &Instance, built: Built, image_key: Option<&Path>, sign_k
         (None, SealingPolicy::Signer) => built.config.key_id(),
         (None, SealingPolicy::Measurement) => None,
     };
+    if owner.is_none() && !built.config.secrets.is_empty() {
+        bail!("secrets come with the owner's key, and this public package would take none; pass one with --image-key");
+    }
     let key = keys::random_key()?;
     let (image_root, image) = build::image_under(instance, &built.config, &key)?;
     let config = Config { image_root, image_key: occlum_abi::ImageKey::Public { key: *key, owner }, ..built.config };

@@ -5,6 +5,7 @@ mod metadata;
 mod mounts;
 mod network;
 mod pool;
+mod shields;
 mod translation;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use occlum_abi::pool::Pool;
 use occlum_abi::{Mount, Ports, SealingPolicy};
 
 pub use self::command::Command;
+pub use self::shields::{Secret, Shield};
 use crate::document::{Document, Node, Object};
 use crate::instance::SETTINGS_FILE;
 
@@ -66,6 +68,8 @@ pub struct Settings {
     pub mounts: Vec<Mount>,
     /// The names in the root directory that come from the image alone.
     pub image_only: Vec<String>,
+    pub shields: Vec<Shield>,
+    pub secrets: Vec<Secret>,
     /// Files in the image, each with addresses that the translator is to take for entries.
     pub extra_entries: Vec<(String, Vec<u64>)>,
     /// Where the file mounts encrypted file systems of the original Occlum, for which the volume stands in.
@@ -99,6 +103,8 @@ impl Default for Settings {
             untrusted_env: vec!["TERM".into()],
             mounts: Vec::new(),
             image_only: occlum_fs_tools::DEFAULT_IMAGE_ONLY.iter().map(ToString::to_string).collect(),
+            shields: Vec::new(),
+            secrets: Vec::new(),
             extra_entries: Vec::new(),
             on_volume: Vec::new(),
             unused: Vec::new(),
@@ -125,6 +131,8 @@ impl Settings {
             "mount",
             "image_only",
             "translation",
+            "shields",
+            "secrets",
         ];
         let top = document.root().object(&[&sections[..], &["feature", "vm"]].concat())?;
         for (section, keys) in [("feature", UNUSED_FEATURES), ("vm", &["user_space_size"])] {
@@ -162,6 +170,10 @@ impl Settings {
         if let Some(node) = top.get("translation") {
             settings.read_translation(&node)?;
         }
+        if let Some(node) = top.get("shields") {
+            settings.read_shields(&node)?;
+        }
+        top.list("secrets", |node| settings.read_secret(&node))?;
         top.list("mount", |node| settings.read_mount(&node))?;
         Ok(settings)
     }

@@ -23,6 +23,11 @@ impl Settings {
         let entry = node.object(KEYS)?;
         let (target_node, type_node) = (entry.require("target")?, entry.require("type")?);
         let target = absolute_path(&target_node)?;
+        if let Some(directory) = self.reserved().find(|directory| Path::new(&target).starts_with(directory)) {
+            return Err(target_node.error(format_args!(
+                "lies in {directory}, which is kept for shields or secrets; choose another target"
+            )));
+        }
         let (kind, options) = match type_node.string()? {
             "tmpfs" | "ramfs" => self.read_tmpfs(&entry)?,
             "hostfs" => self.read_hostfs(&entry)?,

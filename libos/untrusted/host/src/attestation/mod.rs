@@ -38,7 +38,7 @@ impl Attestation {
             (Step::QuotingTarget, None) => return Ok(Targetinfo::default().as_ref().to_vec()),
             (Step::Quote, Some(service)) => return service.quote(data),
             (Step::Quote, None) => return simulated_quote(data),
-            (Step::AwaitKey, _) => return relay().await_reply(data).map(Vec::from),
+            (Step::AwaitKey, _) => return relay().await_reply(data),
             (Step::SendReceipt, _) => relay().send_receipt(data),
             (Step::StopListening, _) => relay().stop(),
         }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use occlum_handover::{GREETING, Reply};
+use occlum_handover::{GREETING, MAX_REPLY};
 
 use super::deadline::Timed;
 
@@ -23,7 +23,7 @@ impl KeyRelay {
         Self { listener, caller: None, has_announced: false }
     }
 
-    pub fn await_reply(&mut self, quote: &[u8]) -> io::Result<Reply> {
+    pub fn await_reply(&mut self, quote: &[u8]) -> io::Result<Vec<u8>> {
         let listener = self.listener.as_ref().ok_or_else(|| io::Error::other("nothing listens for the owner's key"))?;
         crate::io::pass_signals_on(false);
         if !std::mem::replace(&mut self.has_announced, true) {
@@ -55,9 +55,12 @@ impl KeyRelay {
     }
 }
 
-fn exchange(caller: &mut TcpStream, quote: &[u8]) -> io::Result<Reply> {
+fn exchange(caller: &mut TcpStream, quote: &[u8]) -> io::Result<Vec<u8>> {
     let mut caller = Timed::new(caller, TIMEOUT);
     caller.write_all(&[GREETING, &(quote.len() as u32).to_le_bytes(), quote].concat())?;
-    let mut reply: Reply = [0; _];
+    let mut length = [0; 4];
+    caller.read_exact(&mut length)?;
+    let length = Some(u32::from_le_bytes(length) as usize).filter(|&length| length <= MAX_REPLY);
+    let mut reply = vec![0; length.ok_or(ErrorKind::InvalidData)?];
     caller.read_exact(&mut reply).map(|()| reply)
 }

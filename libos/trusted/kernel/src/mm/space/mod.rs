@@ -3,6 +3,7 @@
 mod advice;
 mod calls;
 mod code;
+mod crossing;
 mod locking;
 mod sharing;
 mod strings;
@@ -107,6 +108,11 @@ impl AddressSpace {
     /// Must come before a thread starts that runs alongside the caller.
     pub fn expect_threads(&self) {
         self.threads.expect_many();
+    }
+
+    #[inline]
+    pub fn has_had_threads(&self) -> bool {
+        self.threads.are_many()
     }
 
     /// Returns once each of the other threads has been out of the SIP's code, and so through a memory fence.

@@ -34,7 +34,8 @@ impl AddressSpace {
         for _ in 0..ELEMENTS {
             let left = if repeat == 0 { 1 } else { context.registers.rcx };
             if left == 0 {
-                return Ok(context.settle(&self.domain, end));
+                context.resume_point = end;
+                break;
             }
             // A block that fails is done element by element, so that the fault comes where it would.
             let count = match self.run_block(context, instruction, left) {
@@ -56,7 +57,8 @@ impl AddressSpace {
             let has_found =
                 matches!(opcode, CMPS | SCAS) && (context.flags & ZERO_FLAG == 0) == (repeat == WHILE_EQUAL);
             if count == left || has_found {
-                return Ok(context.settle(&self.domain, end));
+                context.resume_point = end;
+                break;
             }
             if count > 1 {
                 break;

@@ -6,7 +6,7 @@ use linux_raw_sys::general::{
 };
 
 use crate::prelude::*;
-use crate::process::{self, Process};
+use crate::process::Process;
 use crate::sched::Strand;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Clock {
         Ok(match (owner, of_thread) {
             (0, false) => Self::ProcessCpu(Arc::downgrade(&task.process)),
             (0, true) => Self::ThreadCpu(Arc::downgrade(task.strand())),
-            (_, false) => Self::ProcessCpu(Arc::downgrade(&process::find(owner).map_err(|_| unknown)?)),
+            (_, false) => Self::ProcessCpu(Arc::downgrade(&task.find_process(owner).map_err(|_| unknown)?)),
             (_, true) => Self::ThreadCpu(Arc::downgrade(&task.process.thread(owner).ok_or(unknown)?.strand)),
         })
     }

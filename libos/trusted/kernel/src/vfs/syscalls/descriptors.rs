@@ -58,7 +58,8 @@ fn open_by_rules(
     let path = path.read_path(task)?;
     let descriptor = task.files().reserve(task)?;
     let file = open::open(task, dir, &path, flags, mode.0, rules)?;
-    Ok(descriptor.install(file, flags.contains(OpenFlags::O_CLOEXEC)).into())
+    let close_on_exec = flags.contains(OpenFlags::O_CLOEXEC) || file.file().closes_on_exec();
+    Ok(descriptor.install(file, close_on_exec).into())
 }
 
 pub fn sys_close(task: &Task, fd: Fd) -> Result<usize> {
