@@ -5,6 +5,8 @@ KEYS_OBJ := build/shields
 KEYS_OPENSSL := $(call guarded,openssl)
 KEYS_CFLAGS := -std=gnu23 -D_GNU_SOURCE -O2 -Wall -Wextra -Werror -I$(KEYS_OBJ)/stubs
 KEYS_CC := $(TC)/bin/occlum-gcc $(KEYS_CFLAGS) -isystem $(KEYS_OPENSSL)/usr/include
+# With its entry named, a program leaves out the stub that runs it on Linux, which holds the path of this checkout.
+KEYS_PROGRAM := -static -Wl,--entry=_start
 KEYS_STUBS := $(KEYS_OBJ)/stubs/keys_stubs.c
 KEYS_HEADERS := $(wildcard shields/keys/*.h)
 KEYS_PROVIDER := $(addprefix shields/keys/provider/,provider.c decoder.c manager.c signature.c) $(KEYS_STUBS)
@@ -31,11 +33,11 @@ $(KEYS_LIB)/program: $(wildcard shields/keys/shield/* shields/attested/certifica
 		$(KEYS_OBJ)/libcrypto.a $(SHIELD_TOOLS)
 	@mkdir -p $(@D)
 	@echo "Compiling the keys shield"
-	@$(KEYS_CC) --shield=shields/keys/keys.h -static $(filter %.c %.a,$^) -o $@
+	@$(KEYS_CC) --shield=shields/keys/keys.h $(KEYS_PROGRAM) $(filter %.c %.a,$^) -o $@
 
 $(KEYS_LIB)/occlum-key: shields/keys/tool/occlum-key.c $(KEYS_HEADERS) $(KEYS_STUBS)
 	@mkdir -p $(@D)
-	@$(KEYS_CC) -static $(filter %.c,$^) -o $@
+	@$(KEYS_CC) $(KEYS_PROGRAM) $(filter %.c,$^) -o $@
 
 $(addprefix $(KEYS_LIB)/,guarded-provider.so glibc-provider.so libocclum-keys.a): $(wildcard shields/keys/provider/*) \
 		$(KEYS_HEADERS) $(KEYS_STUBS) $(KEYS_OPENSSL)
