@@ -75,6 +75,18 @@ def test_a_moved_installation_compiles_and_runs_programs(prefix, home):
     assert "verify" in user("occlum", "quote", "--help")
 
 
+@pytest.mark.slow
+def test_a_moved_installation_has_the_keys_shield(prefix, home):
+    user, app = user_of(prefix, home), home / "app"
+    user("occlum", "new", app)
+    user("openssl", "genpkey", "-algorithm", "ed25519", "-out", "site.key")
+    user("occlum", "key", "import", "../site.key", cwd=app)
+    shutil.copyfile(shared_signing_key(), home / "sign.pem")
+    user("occlum", "build", "--sign-key", "../sign.pem", cwd=app)
+    public = user("openssl", "pkey", "-pubout", "-in", "site.key")
+    assert user("occlum", "run", "/usr/bin/occlum-key", "public", "site", cwd=app) == public
+
+
 def test_the_native_compilers_make_programs_for_linux(prefix, home):
     user = user_of(prefix, home)
     (home / "hello.c").write_text(HELLO_C)
@@ -112,7 +124,7 @@ def test_it_has_the_notices_of_what_it_contains(prefix):
     runtime, toolchain = ((prefix / "share/doc/occlum" / name).read_text() for name in ("NOTICES", "NOTICES-toolchain"))
     components = dict(re.findall(r"^(\S+) .* \[([\d, ]*)\]$", runtime.partition("\n=====")[0], re.MULTILINE))
     # A crate of the enclave image, and one of each command. A macro is in none of them.
-    assert {"Occlum", "musl,", "LLVM's", "Rust's", "talc", "clap", "dcap-qvl", "iced-x86"} <= set(components)
+    assert {"Occlum", "musl,", "LLVM's", "OpenSSL", "Rust's", "talc", "clap", "dcap-qvl", "iced-x86"} <= set(components)
     assert "serde_derive" not in components
     for name, numbers in components.items():
         assert all(f"= [{number}] =" in runtime for number in numbers.split(", ")), name

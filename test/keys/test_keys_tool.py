@@ -2,12 +2,16 @@
 
 import functools
 import ipaddress
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import DEVNULL, PIPE
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
-from handshakes import ECDSA_SHA256, FAILED, KEYS, OK, TOOL, add_keys, sign, tls13
-from support import Instance
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_public_key
+from handshakes import ECDSA_SHA256, FAILED, KEYS, OK, TOOL, add_keys, encoded, sign, tls13
+from support import OCCLUM, Instance, third_party
 
 
 @pytest.fixture
@@ -50,6 +54,12 @@ def test_no_key_is_replaced_or_hidden(tool):
     assert "is not a private key" in refusal(tool("generate", "junk"))
     assert tool("generate", "once", "--if-missing").check().stderr == ""
     assert (public_key(tool, "once"), public_key(tool, "p256")) == (first, KEYS["p256"].public_key())
+
+
+def test_of_callers_that_race_for_a_name_one_wins(tool):
+    with ThreadPoolExecutor(6) as pool:
+        results = pool.map(lambda _: tool("generate", "raced", "--type", "rsa2048").returncode, range(6))
+    assert sorted(results) == [0, 1, 1, 1, 1, 1]
 
 
 def test_the_policy_names_the_hosts_of_a_key(tool):
@@ -110,6 +120,27 @@ def test_a_generated_key_outlives_the_enclave_and_an_ephemeral_one_does_not(tmp_
     assert public_key(tool, "kept") == public_key(tool, "kept")
     assert "there is no key gone" in refusal(tool("public", "gone"))
     assert "occlum key install --attestation" in refusal(tool("certificate", "gone"))
+
+
+def test_a_provisioned_key_is_used_and_never_attested(tmp_path):
+    script = "occlum-key public site && ! occlum-key certificate site && [ ! -e /run/secrets/site.key ]"
+    settings = {"secrets": ["keys/site.key"], "command": ["/bin/busybox", "sh", "-c", script]}
+    instance = Instance.new(tmp_path / "app", [third_party("busybox")])
+    instance.occlum("key", "install", "--attestation").check()
+    instance.configure(settings)
+    mrenclave = instance.build("--sgx-mode=SIM").occlum("print", "mrenclave").check().stdout.strip()
+    (tmp_path / "site.der").write_bytes(encoded(KEYS["rsa2048"], Encoding.DER))
+    command = [OCCLUM, "run", "--await-key", "127.0.0.1:0"]
+    with subprocess.Popen(command, cwd=instance.directory, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as enclave:
+        try:
+            address = re.search(r"provision (\S+)`", enclave.stderr.readline().decode())[1]
+            options = "--mrenclave", mrenclave, "--allow-simulated", "--secret", "keys/site.key=../site.der"
+            instance.occlum("provision", address, *options).check()
+            public, errors = enclave.communicate(timeout=60)
+        finally:
+            enclave.kill()
+    assert enclave.returncode == 0 and b"only an ephemeral key" in errors
+    assert load_pem_public_key(public) == KEYS["rsa2048"].public_key()
 
 
 @pytest.mark.slow

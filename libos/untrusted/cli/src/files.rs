@@ -32,8 +32,12 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Reads up to `limit` bytes. The buffer never grows, since that would leave a copy which is not wiped.
 pub fn read_secret(path: &Path, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    read_secret_from(File::open(path)?, limit)
+}
+
+pub fn read_secret_from(source: impl Read, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
-    File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+    source.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

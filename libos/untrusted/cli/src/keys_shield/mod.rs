@@ -4,8 +4,8 @@ mod image;
 pub mod private;
 mod settings;
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -82,8 +82,11 @@ pub fn execute(instance: &Instance, options: &Options) -> Result<()> {
 
 fn import(instance: &Instance, file: &Path, name: Option<&str>, replace: bool) -> Result<()> {
     let is_input = file == Path::new("-");
-    let source = if is_input { Path::new("/dev/stdin") } else { file };
-    let bytes = files::read_secret(source, private::MAX_FILE_SIZE + 1).cannot("read", file)?;
+    let bytes = match is_input {
+        true => files::read_secret_from(io::stdin(), private::MAX_FILE_SIZE + 1),
+        false => files::read_secret(file, private::MAX_FILE_SIZE + 1),
+    };
+    let bytes = bytes.cannot("read", file)?;
     let shown = if is_input { "standard input".into() } else { quoted(file) };
     let key = PrivateKey::parse(&bytes).map_err(|problem| anyhow!("{shown} {problem}"))?;
     let stem = || parse_name(file.file_stem()?.to_str()?).ok();
@@ -132,7 +135,7 @@ fn keep_keys_from_git(instance: &Instance, draft: &mut Draft) -> Result<()> {
 }
 
 /// Keeps the file's mode, and any link that leads to it.
-fn rewrite(draft: &mut Draft, path: &Path, contents: &[u8]) -> std::io::Result<()> {
+fn rewrite(draft: &mut Draft, path: &Path, contents: &[u8]) -> io::Result<()> {
     let old = if_exists(path.canonicalize())?;
     let staged = draft.transaction.stage(old.as_deref().unwrap_or(path))?;
     if let Some(old) = old {

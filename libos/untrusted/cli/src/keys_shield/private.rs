@@ -36,6 +36,9 @@ pub struct PrivateKey {
 impl PrivateKey {
     /// An error reads on from the file's name.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        if bytes.is_empty() {
+            bail!("is empty; give a private key");
+        }
         if bytes.len() > MAX_FILE_SIZE {
             bail!("is larger than 64 KiB, and so is no key; give the file of a private key");
         }
@@ -133,5 +136,27 @@ fn what_else(blocks: &[pem::Pem]) -> &'static str {
         Some(tag) if tag.ends_with("PUBLIC KEY") => "holds only a public key",
         Some(_) => "holds no private key",
         None => "is cut short before its END line",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_changed_or_missing_byte_causes_a_panic() {
+        let ed25519 = [&hex::decode("302e020100300506032b657004220420").unwrap()[..], &[7; 32]].concat();
+        let p256 =
+            [&b"\x30\x31\x02\x01\x01\x04\x20"[..], &[7; 32], b"\xa0\x0a\x06\x08", CURVES[0].1.as_bytes()].concat();
+        let in_pem = to_pem("EC PRIVATE KEY", &p256).unwrap().as_bytes().to_vec();
+        for (sample, kind) in [(ed25519, "Ed25519"), (p256, "ECDSA P-256"), (in_pem, "ECDSA P-256")] {
+            assert_eq!(PrivateKey::parse(&sample).unwrap().kind, kind);
+            for at in 0..sample.len() {
+                crate::fuzzing::private_key(&sample[..at]);
+                for byte in [0, 1, b'\n', b'-', b':', 0x30, 0x80, 0xff] {
+                    crate::fuzzing::private_key(&[&sample[..at], &[byte], &sample[at + 1..]].concat());
+                }
+            }
+        }
     }
 }
