@@ -51,6 +51,9 @@ static void find_own_domain(void) {
 }
 
 __attribute__((constructor)) static void follow_note(void) {
+  // A shield has no /proc, and neither children nor victims.
+  if (access("/proc/self", F_OK) != 0)
+    return;
   find_own_domain();
   CHECK(munmap(scratch, sizeof scratch) == 0);
   if (!getenv(NOTE_VARIABLE))

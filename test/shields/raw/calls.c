@@ -153,7 +153,7 @@ static void own_signals(void) {
 static void each_keeps_to_its_own_memory(void) {
   fill_treasure(SECRET + 1);
   int shield = connect_to("shared");
-  uint64_t own = own_base() + (uint64_t)treasure, other = ask(shield, TREASURE, 0), seen = 0;
+  uint64_t own = in_enclave(treasure), other = ask(shield, TREASURE, 0), seen = 0;
   CHECK(own != other && ask(shield, LOAD, other) == SECRET);
   long status = shield_gate_call(shield, LOAD, own, 0, 0, NULL, &seen);
   CHECK((status == 0 || status == -EOWNERDEAD) && seen != SECRET + 1);

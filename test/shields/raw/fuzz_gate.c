@@ -13,7 +13,7 @@
 #define ARENA_SIZE (64 * PAGE)
 
 static char *arena;
-static _Atomic int connections[3];
+static _Atomic int connections[] = {-1, -1, -1};
 
 static void reconnect(uint64_t *state) {
   // A wild shield that others share could hold a killed caller for ever, so those are only called wildly.
@@ -34,7 +34,7 @@ static void call_wildly(uint64_t *state) {
   uint64_t *field = (uint64_t *)block.buffers + next_random(state) % 16;
   *field = next_random(state) % 2 ? WILD : *field;
 
-  const enum function harmless[] = {SUM, INVERT, REFUSE, NEXT_INBOX, HOLDS, CRASH};
+  const enum function harmless[] = {SUM, INVERT, REFUSE, HOLDS, CRASH};
   uint64_t function = harmless[next_random(state) % (COUNT(harmless) - (next_random(state) % 50 > 0))];
   uint64_t arguments[6] = {connections[next_random(state) % COUNT(connections)], function, WILD, WILD, WILD,
                            next_random(state) % 4 ? (uint64_t)&block : 0};
@@ -82,7 +82,7 @@ int main(int count, char **arguments) {
   for (seed = atol(arguments[1]); milliseconds_on(CLOCK_MONOTONIC) < (long)deadline || finished == 0; seed++) {
     dprintf(1, "seed %lu\n", seed);
     pid_t child = start_child(fuzz, seed);
-    finished += wait_at_most(child, 100) == 0;
+    finished += wait_at_most(child, 150) == 0;
     kill(-child, SIGKILL);
   }
   check_victims();

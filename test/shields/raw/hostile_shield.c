@@ -29,7 +29,7 @@ static void overruns(void) {
 
 static void bad_inboxes(void) {
   fill_treasure(SECRET);
-  uint64_t callers = own_base() + (uint64_t)treasure, result;
+  uint64_t callers = in_enclave(treasure), result;
   const uint64_t places[][2] = {{callers, 0}, {0, callers}, {8, 0}, {0, 64}, {0, -64ul}, {0, FIXED_PAGE}};
   for (size_t i = 0; i < COUNT(places); i++) {
     // On another virtual CPU the second call would take another seat.

@@ -148,7 +148,7 @@ static uint64_t obey(struct seat *seat) {
     return 0;
   case TREASURE:
     fill_treasure(SECRET);
-    return own_base() + (uint64_t)treasure;
+    return in_enclave(treasure);
   case INHERITANCE:
     return inheritance;
   case GO_WILD:

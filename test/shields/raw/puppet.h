@@ -36,6 +36,14 @@ enum function {
   FUNCTIONS
 };
 
+static inline uint64_t in_enclave(const volatile void *own) {
+#ifdef MPX_GUARDS
+  return (uint64_t)own;
+#else
+  return alias_of(own);
+#endif
+}
+
 static inline int connect_to(const char *name) {
   char path[64];
   snprintf(path, sizeof path, "/dev/shields/%s", name);
@@ -115,6 +123,6 @@ static inline uint64_t wild_value(uint64_t *state, void *memory, size_t size) {
   uint64_t any = next_random(state), start = (uint64_t)memory;
   const uint64_t values[] = {0,          any % 8,          any % 200,          any % size,         start + any % size,
                              start,      start + size - 8, start + any % size, DOMAIN_END - PAGE,  -(any % 100),
-                             FIXED_PAGE, 1ul << any % 64,  SHIELD_MAX_BYTES,   own_base() + start, any};
+                             FIXED_PAGE, 1ul << any % 64,  SHIELD_MAX_BYTES,   in_enclave(memory), any};
   return values[next_random(state) % COUNT(values)];
 }
