@@ -22,6 +22,8 @@ FILES = (
 )
 # Enough to keep the server busy, and too few for it to have much left to do when its client's slice ends.
 CONNECTIONS = 4
+# A client that the machine has set to offer another curve first would need a second round trip.
+WITH_OPENSSL_DEFAULTS = ("env", "OPENSSL_CONF=/dev/null")
 
 
 def _keys(root: Path, _native: bool) -> None:
@@ -61,7 +63,13 @@ def _curl(name: str, size: int, requests: int, port: int, _threads: int, scale: 
 
     options = ["--silent", "--show-error", "--insecure", "--noproxy", "*", "--output", "/dev/null"]
     options += ["--write-out", "%{http_code} %{size_download} %{num_connects}\n"]
-    return Client(["curl", *options, f"https://{servers.LOOPBACK}:{port}/{name}?[1-{requests}]"], count)
+    files = f"https://{servers.LOOPBACK}:{port}/{name}?[1-{requests}]"
+    return Client([*WITH_OPENSSL_DEFAULTS, "curl", *options, files], count)
+
+
+def _handshakes(port: int, threads: int, scale: float) -> Client:
+    client = wrk("https", port, threads, scale, path="/1", connections=CONNECTIONS)
+    return replace(client, arguments=[*WITH_OPENSSL_DEFAULTS, *client.arguments])
 
 
 def _fetch_once(name: str, size: int, port: int) -> None:
@@ -87,11 +95,9 @@ def _row(name: str, title: str, kind: str, client: Callable[[int, int, float], C
     )
 
 
-_HANDSHAKES = functools.partial(wrk, "https", path="/1", connections=CONNECTIONS)
-
 KEY_ROWS = (
-    _row("rsa", "handshakes, RSA-2048", "rsa", _HANDSHAKES),
-    _row("ecdsa", "handshakes, ECDSA P-256", "ecdsa", _HANDSHAKES),
+    _row("rsa", "handshakes, RSA-2048", "rsa", _handshakes),
+    _row("ecdsa", "handshakes, ECDSA P-256", "ecdsa", _handshakes),
     *(
         replace(
             _row(name, f"a handshake and a file of {title}", "rsa", functools.partial(_curl, name, size, requests)),
