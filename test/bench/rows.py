@@ -115,10 +115,10 @@ def _process_row(name: str, title: str, arguments: str, counts: tuple[int, int],
     )
 
 
-def _sized_spawn_rows(name: str, size: str) -> tuple[CommandRow, ...]:
+def _sized_spawn_rows(name: str, size: str, cold_target: float) -> tuple[CommandRow, ...]:
     title, spawn = f"posix_spawn + wait, {size}", f"spawn {{root}}/bin/{name}"
     warm = _process_row(f"spawn-{name}", f"{title}, warm", spawn, (500, 10), 3)
-    cold = _process_row(f"spawn-{name}-cold", f"{title}, cold", f"-w 0 {spawn}", (1, 1), 1 / 20)
+    cold = _process_row(f"spawn-{name}-cold", f"{title}, cold", f"-w 0 {spawn}", (1, 1), cold_target)
     return replace(warm, image=SIZED), replace(cold, image=SIZED)
 
 
@@ -149,7 +149,7 @@ def _whole_run_row(name: str, title: str, command: str, target: float | None, *p
 
 
 def _guard_row(name: str, title: str, command: str, *parts: Part) -> CommandRow:
-    row = _whole_run_row(name, title, command, 1 / 1.25, *parts)
+    row = _whole_run_row(name, title, command, 1 / 1.2, *parts)
     return replace(row, section="guards", timing=Timing.SLICES, gvisor_operations=0, rounds=3)
 
 
@@ -216,6 +216,10 @@ def _encryption_row(place: str, title: str) -> CommandRow:
 
 _SPAWN_EMPTY = "spawn {root}/bin/empty"
 _PYTHON = "usr/local/cpython/bin/python3"
+_SCRIPT_PROGRAMS = (
+    *(f"/bin/{name}" for name in ("bash", "cp", "grep", "ls", "mkdir", "mv", "rm", "sed")),
+    *(f"/usr/bin/{name}" for name in ("basename", "cut", "seq", "sort", "tail", "tr", "uniq", "wc")),
+)
 _LUA = _guard_row(
     "lua", "Lua, mixed script, 3 passes", "bin/lua {root}/data/mix.lua 3", ThirdParty("lua"), data("mix.lua")
 )
@@ -308,16 +312,22 @@ _CONFINED_ROWS = (
 COMMAND_ROWS = (
     _process_row("getppid", "getppid", "getppid", (500_000, 5000), 10),
     _process_row("spawn", "posix_spawn + wait", _SPAWN_EMPTY, (1000, 10), 10),
-    *_sized_spawn_rows("400k", "400 KB"),
-    *_sized_spawn_rows("14m", "14 MB"),
+    *_sized_spawn_rows("400k", "400 KB", 0.25),
+    *_sized_spawn_rows("14m", "14 MB", 0.1),
     replace(
         _process_row("spawn-true", "posix_spawn + wait, Debian's /bin/true", "spawn {root}/bin/true", (500, 10), 1),
         image=Image("true", (compiled("processes"), installed("/bin/true"))),
     ),
     _process_row("fork", "fork + exit + wait", "fork 0", (1000, 10), 5),
     _process_row("fork-1m", "fork + exit + wait, 1 MiB heap", "fork 1", (500, 10), None),
-    _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), None),
-    replace(_process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), None), rounds=3),
+    _process_row("fork-16m", "fork + exit + wait, 16 MiB heap", "-w 5 fork 16", (50, 10), 5),
+    replace(_process_row("fork-256m", "fork + exit + wait, 256 MiB heap", "-w 2 fork 256", (5, 5), 20), rounds=3),
+    replace(
+        _process_row("fork-read-256m", "fork, and the child reads a 256 MiB heap", "-w 2 fork-read 256", (5, 5), 0.7),
+        exit_run_factor=2,
+        rounds=3,
+    ),
+    _process_row("touch-1g", "touching and freeing 1 GiB, the first time", "-w 0 touch 1024", (1, 0), 0.45),
     _process_row("pipe-latency", "pipe round trip", "ping-pong", (30_000, 1000), 10),
     _process_row("tcp-latency", "loopback TCP round trip", "tcp-ping-pong", (30_000, 1000), None),
     _process_row("pipe-4k", "pipe throughput, 4 KiB writes", "stream 4096", (400, 10), 2),
@@ -342,10 +352,18 @@ COMMAND_ROWS = (
         "sh", "BusyBox sh, short commands", "bin/sh {root}/data/commands.sh 100", 2, *BUSYBOX, data("commands.sh")
     ),
     _whole_run_row(
+        "debian-script",
+        "Debian's bash and coreutils, short commands",
+        "bin/bash {root}/data/commands.sh 100",
+        1.5,
+        *map(installed, _SCRIPT_PROGRAMS),
+        data("commands.sh"),
+    ),
+    _whole_run_row(
         "fish",
         "fish, short commands",
         "usr/bin/fish {root}/data/unixbench.fish 100",
-        2,
+        3,
         *FISH,
         *BUSYBOX,
         data(ROOT / "demos/fish/unixbench.fish"),
@@ -355,7 +373,7 @@ COMMAND_ROWS = (
             "gcc",
             "GCC -O2, 5,000 lines",
             "usr/bin/gcc --sysroot={root}/ -O2 -w -static {root}/data/medium.c -o medium",
-            1 / 1.25,
+            1 / 1.1,
         ),
         image=GCC,
         check=("bin/busybox", "sha256sum", "medium"),
@@ -376,8 +394,8 @@ COMMAND_ROWS = (
     _openssl_row("rsa-2048", "RSA-2048 signature", "rsa2048"),
     _openssl_row("rsa-3072", "RSA-3072 signature", "rsa3072"),
     _openssl_row("ecdsa", "ECDSA P-256 signature", "ecdsap256"),
-    _file_row("write", "sequential write + fsync", "write", (256, 64), 0.8),
-    replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 0.8), cold_after=("bin/files", "write")),
+    _file_row("write", "sequential write + fsync", "write", (256, 64), 1),
+    replace(_file_row("read-cold", "sequential read, cold", "read", (256, 64), 1), cold_after=("bin/files", "write")),
     _file_row("read-warm", "sequential read, warm (64 MiB file)", "reread 64", (1024, 128), 0.8),
     _file_row("fstime-256", "overwrite 500 KiB, 256 bytes at a time", "overwrite 256 500", (200_000, 0), 0.8),
     _file_row("fstime-1k", "overwrite 2,000 KiB, 1 KiB at a time", "overwrite 1024 2000", (200_000, 0), 0.8),

@@ -38,7 +38,7 @@ def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
         return [measurement for measurement in measurements if measurement.row.section == name]
 
     return [
-        *_program_figures(section("guards"), "with guards", 1.1, 1.25),
+        *_program_figures(section("guards"), "with guards", 1.08, 1.2),
         *_program_figures(section("translated"), "in translation", 1.4, 2),
         *_scaling_figures({each.row.name: each for each in measurements}),
         *_network_figures({each.row.name: each for each in measurements}),

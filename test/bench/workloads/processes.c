@@ -1,7 +1,7 @@
 /* processes COUNT [-w WARM_UP] [-l LIVE] CASE
  *
- * CASE is getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | busy CHILDREN | ping-pong | tcp-ping-pong |
- * stream WRITE_SIZE.
+ * CASE is getppid | spawn PROGRAM [ARGUMENT...] | fork HEAP_MIB | fork-read HEAP_MIB | touch MIB | busy CHILDREN |
+ * ping-pong | tcp-ping-pong | stream WRITE_SIZE.
  * WARM_UP operations come before the timed ones. LIVE processes exist meanwhile: this one, and children that sleep. */
 #include "timing.h"
 #include <fcntl.h>
@@ -10,12 +10,12 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { DEFAULT_WARM_UP = 20, MIB = 1 << 20, BUSY_STEPS = 50000000 };
+enum { DEFAULT_WARM_UP = 20, PAGE = 4096, MIB = 1 << 20, BUSY_STEPS = 50000000 };
 
 static char **command;
 static int to_child[2], from_child[2];
 static char buffer[64 << 10];
-static long write_size, busy_children;
+static long write_size, busy_children, heap_size;
 static char *volatile heap;
 static pid_t reader;
 
@@ -69,6 +69,26 @@ static void fork_and_wait(long) {
   if (child == 0)
     _exit(0);
   await_success(child);
+}
+
+/* The child reads every word of the heap, as one that saves a snapshot does. */
+static void fork_and_read(long) {
+  pid_t child = fork_checked();
+  if (child == 0) {
+    const unsigned long *words = (const unsigned long *)heap;
+    unsigned long sum = 0, count = heap_size / sizeof *words;
+    for (unsigned long index = 0; index < count; index++)
+      sum += words[index];
+    _exit(sum != count * 0x0101010101010101);
+  }
+  await_success(child);
+}
+
+static void touch_and_free(long) {
+  CHECK((heap = malloc(heap_size)) != NULL);
+  for (long offset = 0; offset < heap_size; offset += PAGE)
+    heap[offset] = 1;
+  free(heap);
 }
 
 static void receive_answer(void) { CHECK(read(from_child[0], buffer, 1) == 1); }
@@ -150,11 +170,15 @@ static Operation *prepare(int count, char **words) {
     command = words + 1;
     return spawn_and_wait;
   }
-  if (strcmp(words[0], "fork") == 0) {
-    size_t size = atol(words[1]) * MIB;
-    CHECK((heap = malloc(size + 1)) != NULL);
-    memset(heap, 1, size);
-    return fork_and_wait;
+  if (strcmp(words[0], "fork") == 0 || strcmp(words[0], "fork-read") == 0) {
+    heap_size = atol(words[1]) * MIB;
+    CHECK((heap = malloc(heap_size + 1)) != NULL);
+    memset(heap, 1, heap_size);
+    return strcmp(words[0], "fork") == 0 ? fork_and_wait : fork_and_read;
+  }
+  if (strcmp(words[0], "touch") == 0) {
+    heap_size = atol(words[1]) * MIB;
+    return touch_and_free;
   }
   if (strcmp(words[0], "busy") == 0) {
     busy_children = atol(words[1]);
