@@ -57,7 +57,7 @@ def test_speed_compares_the_samples_of_each_round():
     assert measured("row", [2, 30, 40], [1, 15, 4]).speed == 2
 
 
-@pytest.mark.parametrize(("others", "verdicts"), [(7, [True, False, True]), (3, [None, None, None])])
+@pytest.mark.parametrize(("others", "verdicts"), [(9, [True, False, True]), (3, [None, None, None])])
 def test_the_guards_are_judged_by_the_mean_and_the_worst_of_enough_programs(others, verdicts):
     programs = [measured("slow", [1], [2], "guards", code_size=CodeSize(100, 400))]
     programs += [measured(f"even-{n}", [3], [3], "guards", code_size=CodeSize(900, 900)) for n in range(others)]
