@@ -9,7 +9,7 @@ trap '[[ -z $enclave ]] || kill -9 "$enclave"' EXIT
 # server_output names a file, the standard output goes there instead.
 start_server() {
     announce occlum run --stats "$@"
-    : >server.log >"${server_output:-server.log}"
+    truncate --size 0 server.log "${server_output:-server.log}"
     occlum run --stats "$@" >>"${server_output:-server.log}" 2>>server.log </dev/null &
     enclave=$!
     until (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do
