@@ -1,6 +1,7 @@
 /* Strains the instance's memory in the way that its first argument names. */
 #include "../support/check.h"
 #include <fcntl.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -199,9 +200,23 @@ static void churn(int rounds) {
     read(marks[0], seen, 1) == 0;                                                                                      \
   })
 
+static void *sleep_for_ever(void *unused) { return (void *)(long)pause(); }
+
+/* A process with one thread copies next to nothing in the call itself. */
+static pid_t fork_with_a_thread(void) {
+  CHECK(pthread_create(&(pthread_t){0}, NULL, sleep_for_ever, NULL) == 0);
+  return fork();
+}
+
+static void fork_briefly(int children) {
+  volatile char *memory = touched(16 * MIB);
+  for (int i = 0; i < children; i++)
+    CHECK(IN_CHILD(CHECK(memory[8 * MIB]++ == 1)) == 0);
+}
+
 static void interrupt_long_calls(void) {
   enum { SIZE = 192 * MIB };
-  CHECK(GIVES_WAY(if (fork() == 0) write(marks[1], "c", 1), _exit(0)));
+  CHECK(GIVES_WAY(if (fork_with_a_thread() == 0) write(marks[1], "c", 1), _exit(0)));
   CHECK(GIVES_WAY(mprotect(memory, SIZE, PROT_READ)));
   CHECK(GIVES_WAY(madvise(memory, SIZE, MADV_DONTNEED)));
   CHECK(GIVES_WAY(mremap(memory, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, memory - 2 * SIZE)));
@@ -236,6 +251,8 @@ int main(int argc, char **argv) {
     churn(number);
   else if (strcmp(argv[1], "interrupt-long-calls") == 0)
     interrupt_long_calls();
+  else if (strcmp(argv[1], "fork-briefly") == 0)
+    fork_briefly(number);
   else if (strcmp(argv[1], "limit") == 0)
     printf("%lu\n", info.totalram * info.mem_unit);
   else

@@ -174,3 +174,13 @@ def test_more_processes_add_no_page_of_code(cc, make_instance):
     none, one, five = map(pages_added, (0, 1, 5))
     assert one - none >= code_pages
     assert five - one < code_pages / 2
+
+
+def test_a_brief_child_of_a_large_process_needs_few_pages(instance):
+    def pages_added(children):
+        report = instance.run("/bin/strain", "fork-briefly", str(children), options=["--stats"]).check().stderr
+        return int(re.search(r"PageAdded: (\d+)", report)[1])
+
+    heap_pages = 4096
+    # If the host does not run the child for some milliseconds, its pages are copied after all.
+    assert min(pages_added(3) for _ in range(5)) - pages_added(0) < heap_pages / 16

@@ -9,7 +9,7 @@ from support.tools import ENCLAVE, OCCLUM
 ILLEGAL = re.compile(
     r"cpuid|syscall|sysenter|int|iret.?|(in|out)s?[bwl]?|rdpmc|s[gil]dt.?|str[wlq]?|vmcall|l(call|jmp|ret).?"
 )
-FLOATING_POINT = re.compile(r"v?((add|sub|mul|div|sqrt|min|max|u?comi)[sp][sd]|cvt\w+)|f(?!x(save|rstor))\w+")
+FLOATING_POINT = re.compile(r"v?((add|sub|mul|div|sqrt|min|max|u?comi)[sp][sd]|cvt\w+)|f(?!x(save|rstor)|nstcw)\w+")
 
 
 def disassemble(program):
@@ -31,9 +31,12 @@ def test_it_uses_enclu_and_no_instruction_that_is_illegal_in_an_enclave(mnemonic
     assert not set(filter(ILLEGAL.fullmatch, mnemonics))
 
 
-def test_it_does_no_arithmetic_that_a_sips_exception_masks_could_trap(mnemonics):
-    assert "fxsave64" in mnemonics
-    assert not set(filter(FLOATING_POINT.fullmatch, mnemonics))
+def test_it_does_no_arithmetic_that_a_sips_exception_masks_could_trap(listing):
+    """A crossing to or from a shield wipes the x87, once its status word is zero. test/shields tries any state."""
+    code = " ".join(re.findall(r"^ +[0-9a-f]+:\s+(\w+)", listing, re.MULTILINE))
+    rest = re.sub(r"fnstsw testw je fninit (pxor ){8}emms flds fstp ldmxcsr fldcw", "", code).split()
+    assert "fxsave64" in rest
+    assert not set(filter(FLOATING_POINT.fullmatch, rest))
 
 
 def test_each_rdtsc_has_the_form_that_the_simulator_finds_and_disables_for_sgx1(listing):

@@ -107,31 +107,22 @@ impl FpuControls {
         controls
     }
 
-    /// For a fiber that turns from one SIP to another. It loads these controls, which is quicker if the `current` ones
-    /// are known. It overwrites the rest: the status word, the registers, and the addresses of the last instruction and
-    /// operand.
+    /// For a fiber that turns from one SIP to another. It loads these controls, and overwrites the rest: the status word,
+    /// the registers, and the addresses of the last instruction and operand.
     #[inline(always)]
-    pub fn replace(&self, current: Option<Self>) {
+    pub fn load_and_wipe(&self) {
         static ZERO: f32 = 0.0;
 
-        let (mut x87, status): (_, u16);
-        x87 = current.map(|current| current.x87);
         // SAFETY: no exception is pending once the status word is zero, and loading zero on an empty stack raises
         // none. The controls have come from the CPU, so they have no reserved bit set.
         unsafe {
-            asm!("fnstsw ax", out("ax") status, options(nomem, nostack, preserves_flags));
-            if status != 0 {
-                asm!("fninit", options(nomem, nostack, preserves_flags));
-                x87 = None;
-            }
             asm!(
+                "fnstsw ax", "test ax, ax", "jz 2f", "fninit", "2:",
                 ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "pxor mm\\n, mm\\n", ".endr", "emms",
-                "fld dword ptr [rip + {}]", "fstp st(0)", "ldmxcsr [{}]",
-                sym ZERO, in(reg) &self.mxcsr, options(nostack, preserves_flags),
+                "fld dword ptr [rip + {zero}]", "fstp st(0)",
+                "ldmxcsr [{controls}]", "fldcw [{controls} + 4]",
+                zero = sym ZERO, controls = in(reg) self, out("ax") _, options(nostack),
             );
-            if x87 != Some(self.x87) {
-                asm!("fldcw [{}]", in(reg) &self.x87, options(nostack, preserves_flags));
-            }
         }
     }
 }

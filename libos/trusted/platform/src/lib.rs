@@ -53,7 +53,7 @@ pub use mpx::Snapshot;
 pub use occlum_abi::sgx::vector;
 pub use pages::OutOfMemory;
 pub use stop::Stop;
-pub use window::{Inaccessible, Page, Parked, STEP, Side, Window};
+pub use window::{Inaccessible, Page, Parked, Promise, STEP, Side, Window};
 
 /// Defines the enclave's entry into Rust: every virtual CPU calls `$main`, which must not return.
 #[macro_export]

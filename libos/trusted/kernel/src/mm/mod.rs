@@ -13,6 +13,7 @@ mod anonymous;
 mod domain;
 mod futex;
 mod loaded;
+mod locks;
 mod mappings;
 mod object;
 mod pause;
@@ -37,7 +38,7 @@ use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};
 use occlum_platform::STEP;
 pub use occlum_platform::Side;
 pub use region::{Kind, Region, View};
-pub use space::{Address, AddressSpace, Advice, Interpreter, Limits, Sizes, Start, register_oom_killer};
+pub use space::{Address, AddressSpace, Advice, Interpreter, Lender, Limits, Sizes, Start, register_oom_killer};
 pub use sweep::{give_back_some, watch_heap};
 pub use write_back::write_back_all;
 

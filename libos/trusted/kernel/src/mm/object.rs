@@ -14,6 +14,7 @@ use occlum_platform::backend;
 use spin::Once;
 
 use super::futex::Futexes;
+use super::locks::lock_all;
 use super::mappings::{Clean, Mapped, Mappings};
 use super::region::View;
 use super::share::{Share, SharedPages};
@@ -182,7 +183,7 @@ impl MemoryObject {
             return change();
         }
         let spaces = self.spaces();
-        let locked: Vec<_> = spaces.iter().map(|space| space.lock()).collect();
+        let locked = lock_all(&spaces.iter().map(Arc::as_ref).collect::<Vec<_>>());
         let own = self.pages.get().map(|pages| pages.lock());
         let offsets = change()?;
         own.inspect(|own| show_own(own, &offsets));
@@ -280,7 +281,7 @@ impl View {
         }
         let object = self.backing.object();
         let spaces = object.spaces();
-        let mut locked: Vec<_> = spaces.iter().map(|space| space.lock()).collect();
+        let mut locked = lock_all(&spaces.iter().map(Arc::as_ref).collect::<Vec<_>>());
         let share = object.shared_pages().promote(&self.backing);
         for space in &mut locked {
             for mapped in object.mapped_in(space, &(0..u64::MAX)).into_iter().filter(|it| it.view.share.is_none()) {

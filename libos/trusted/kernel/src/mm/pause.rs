@@ -1,7 +1,7 @@
 //! Keeping a SIP's other threads out of its code, while the LibOS copies or replaces pages that they could change.
 //!
-//! Only a thread of the SIP itself may pause the others, and it holds the address space's lock, which keeps the LibOS's
-//! own copies out. So a SIP that has only ever had one thread needs neither a pause nor a fence.
+//! Whoever pauses them holds the address space's lock, which keeps the LibOS's own copies out. That is a thread of the SIP
+//! itself, unless it has been told to expect another. So most SIPs with one thread need neither a pause nor a fence.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -29,6 +29,7 @@ static RUNNING: [Running; MAX_CPUS as usize] = [const { Running(AtomicUsize::new
 #[derive(Default)]
 pub(super) struct Threads {
     are_many: AtomicBool,
+    may_be_paused: AtomicBool,
     are_paused: AtomicBool,
     resumed: WaitQueue,
 }
@@ -41,7 +42,7 @@ impl Threads {
     /// Returns once no thread is in the SIP's code. That rests on the enclave's own record: a host that withholds the
     /// interruptions only makes it take longer.
     pub fn pause(self: &Arc<Self>) -> Pause {
-        if !self.are_many.load(Relaxed) || self.are_paused.swap(true, SeqCst) {
+        if !self.may_be_paused.load(Relaxed) || self.are_paused.swap(true, SeqCst) {
             return Pause(None);
         }
         let is_inside = |index: &u32| RUNNING[*index as usize].0.load(SeqCst) == Arc::as_ptr(self) as usize;
@@ -75,6 +76,12 @@ impl Threads {
     /// Must come before a thread starts that runs alongside the caller.
     pub fn expect_many(&self) {
         self.are_many.store(true, Relaxed);
+        self.expect_pauses();
+    }
+
+    /// Must come while no thread is in the SIP's code.
+    pub fn expect_pauses(&self) {
+        self.may_be_paused.store(true, Relaxed);
     }
 
     #[inline]
@@ -86,7 +93,7 @@ impl Threads {
     #[inline(always)]
     pub fn run(self: &Arc<Self>, domain: &Domain, context: &mut Context) -> Trap {
         let mut running = None;
-        if self.are_many.load(Relaxed) {
+        if self.may_be_paused.load(Relaxed) {
             let this = &RUNNING[cpu::index() as usize].0;
             this.store(Arc::as_ptr(self) as usize, Relaxed);
             // Either the thread that pauses sees that store, or this one sees the pause.

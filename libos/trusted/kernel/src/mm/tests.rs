@@ -43,7 +43,7 @@ impl Sip {
     }
 
     fn fork(&self) -> Self {
-        Self { space: self.space.fork(&self.account).unwrap(), account: self.account.clone() }
+        Self { space: self.space.fork(&self.account, false).unwrap().0, account: self.account.clone() }
     }
 
     fn try_map(&self, address: Address, pages: u64, kind: Kind) -> Result<Range<u64>> {

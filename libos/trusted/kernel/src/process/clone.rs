@@ -10,7 +10,7 @@ use super::pidfd::PidFd;
 use super::tree::{NewId, TREE};
 use super::{Attributes, INIT, Process, Resource, Thread, oom};
 use crate::arg::{Hex, flags};
-use crate::mm::AddressSpace;
+use crate::mm::{AddressSpace, Lender};
 use crate::prelude::*;
 use crate::signal::{Actions, Signal, TaskSignals, ThreadSignals};
 use crate::vfs::{CreateFlags, Directories, FileTable};
@@ -179,7 +179,15 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     // Whatever can fail comes before anything that would need undoing.
     let fiber = oom::new_fiber(Some(&task.memory()))?;
     let shares_memory = flags.contains(CloneFlags::CLONE_VM);
-    let process = if is_thread { task.process.clone() } else { Arc::new(copy_process(task, id.0, shares_memory)?) };
+    let stores_for_parent = flags.intersects(CloneFlags::CLONE_PARENT_SETTID | CloneFlags::CLONE_PIDFD);
+    let (process, lender) = match is_thread {
+        true => (task.process.clone(), None),
+        false => {
+            let memory =
+                if shares_memory { ChildMemory::Shared } else { ChildMemory::Copy { can_wait: !stores_for_parent } };
+            copy_process(task, id.0, memory).map(|(process, lender)| (Arc::new(process), lender))?
+        }
+    };
     drop(room);
     FORK_HOOK.get().filter(|_| !shares_memory).map_or(Ok(()), |hook| hook(task, &process))?;
 
@@ -242,6 +250,9 @@ fn clone(task: &Task, request: Request) -> Result<usize> {
     let child_id = id.keep();
     thread.strand.start(fiber, move || (child.main)(child));
 
+    if lender.is_some_and(|lender| lender.wait(&task.memory()).is_err()) {
+        process.kill();
+    }
     if flags.contains(CloneFlags::CLONE_VFORK) {
         let may_go_on = || (process.has_own_memory.load(Relaxed) || task.thread.must_exit()).then_some(());
         process.changed.wait_uninterruptibly(Deadline::NEVER, may_go_on);
@@ -269,7 +280,12 @@ fn check_process_limit(task: &Task) -> Result<()> {
     }
 }
 
-pub(super) fn copy_process(task: &Task, id: Pid, shares_memory: bool) -> Result<Process> {
+pub(super) enum ChildMemory {
+    Shared,
+    Copy { can_wait: bool },
+}
+
+pub(super) fn copy_process(task: &Task, id: Pid, memory: ChildMemory) -> Result<(Process, Option<Lender>)> {
     let parent = &task.process;
     let mut attributes = parent.attributes.lock().clone();
     attributes.confidant = Confidant::Sip(Arc::downgrade(&task.memory()));
@@ -277,16 +293,17 @@ pub(super) fn copy_process(task: &Task, id: Pid, shares_memory: bool) -> Result<
     if task.thread.scheduling.lock().resets_on_fork {
         attributes.niceness = attributes.niceness.max(0);
     }
-    let mut copy = None;
-    if let (Some(loaded), false) = (&mut attributes.loaded, shares_memory) {
+    let (mut copy, mut lender) = (None, None);
+    if let (Some(loaded), ChildMemory::Copy { can_wait }) = (&mut attributes.loaded, memory) {
         let memory = task.memory();
-        loaded.memory = oom::insist(Some(&memory), || memory.sizes().resident, || memory.fork(&parent.account))?;
+        let fork = || memory.fork(&parent.account, can_wait);
+        (loaded.memory, lender) = oom::insist(Some(&memory), || memory.sizes().resident, fork)?;
         copy = Some(loaded.memory.clone());
     }
     let actions = parent.state.lock().actions.clone();
     let child = Process::new(id, parent.files.duplicate(), parent.directories.duplicate(), actions, attributes);
     copy.inspect(|memory| memory.charge_to(&child.account));
-    Ok(child)
+    Ok((child, lender))
 }
 
 impl Process {

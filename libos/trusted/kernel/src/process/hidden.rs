@@ -5,7 +5,7 @@ use occlum_abi::shield::Allowed;
 use occlum_platform::fiber::Fiber;
 use occlum_platform::{Context, ResumePoint};
 
-use super::clone::copy_process;
+use super::clone::{ChildMemory, copy_process};
 use super::tree::{NewId, TREE};
 use super::{Attributes, ExitStatus, Process, Thread, oom};
 use crate::prelude::*;
@@ -74,7 +74,7 @@ pub fn fork(threads: &[&Task], payer: &Task) -> Result<Vec<Unstarted>> {
         ids.push(NewId::take_hidden(Some(&payer.process), Some(owner))?);
     }
     let fibers = threads.iter().map(|_| oom::new_fiber(Some(&payer.memory()))).collect::<Result<Vec<_>>>()?;
-    let mut process = copy_process(first, owner, false)?;
+    let (mut process, _) = copy_process(first, owner, ChildMemory::Copy { can_wait: false })?;
     process.shield = first.process.shield;
     process.account.set_user(payer.process.account.user());
     if threads.len() > 1 {

@@ -159,6 +159,10 @@ pub fn wake_one_cpu() {
     wake_one_of(u64::MAX);
 }
 
+pub fn has_idle_cpu() -> bool {
+    !IDLE.is_empty()
+}
+
 /// Whether this virtual CPU will be the only idle one if its strand sleeps now.
 pub fn is_only_cpu_without_work() -> bool {
     IDLE.is_empty() && !queue::has_waiting()

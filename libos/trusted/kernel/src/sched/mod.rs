@@ -19,9 +19,11 @@ mod wakeup;
 
 use core::sync::atomic;
 
-pub use cpu::{EventSource, all_cpus, busy_times, cpu_count, is_only_cpu_without_work, run, tick, wake_one_cpu};
+pub use cpu::{
+    EventSource, all_cpus, busy_times, cpu_count, has_idle_cpu, is_only_cpu_without_work, run, tick, wake_one_cpu,
+};
 pub use mutex::{Mutex, MutexGuard};
-pub use queue::{release_waiting, share_work};
+pub use queue::{has_waiting, release_waiting, share_work};
 pub use strand::{Strand, charge_caller, current, current_account, give_way, park, yield_now};
 pub use timer::{Timer, next_timer, timer_count};
 pub use urgency::{make_way_for_io, waking_for_io};

@@ -130,7 +130,7 @@ pub fn release_waiting() {
     }
 }
 
-pub(super) fn has_waiting() -> bool {
+pub fn has_waiting() -> bool {
     LENGTH.load(SeqCst) != 0 || this_cpu().slot_filled_at.load(Relaxed) != 0
 }
 

@@ -260,9 +260,9 @@ impl Taken<'_> {
         // What others share must not be left half changed because this caller is being killed.
         task.strand().postpone_doom(!self.server.shield.is_private());
         let callers = FpuControls::current();
-        controls.replace(Some(callers));
+        controls.load_and_wipe();
         let stopped = serve(task);
-        callers.replace(None);
+        callers.load_and_wipe();
         task.strand().postpone_doom(false);
 
         if stopped == Stopped::MustExit {

@@ -78,7 +78,7 @@ pub(crate) fn refusal(is_hosts: bool) -> OutOfMemory {
     OutOfMemory
 }
 
-fn charge(bytes: u64) -> Result<(), OutOfMemory> {
+pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     if !backend::pages().can_give_back() {
         return Ok(());
     }
@@ -100,7 +100,7 @@ pub(crate) fn note_peak() {
     }
 }
 
-fn refund(bytes: u64) {
+pub(crate) fn refund(bytes: u64) {
     if backend::pages().can_give_back() {
         USED.fetch_sub(bytes, Relaxed);
     }

@@ -24,6 +24,7 @@ impl Window {
     #[inline]
     fn check(&self, offset: u64, length: usize, needed: Rights) -> Result<*mut u8> {
         self.pages.check(offset, length, needed)?;
+        self.promise.as_ref().map_or(Ok(()), |promise| promise.keep(&(offset..offset + length as u64)))?;
         Ok(self.domain.base().wrapping_add(offset) as *mut u8)
     }
 
@@ -79,7 +80,10 @@ impl Window {
                 copy(address, size, done).and(Ok(size))
             };
             done += match self.pages.get_key_value(&at).filter(|(_, page)| page.rights().contains(needed)) {
-                Some((run, _)) => piece((self.domain.base() + at) as *mut u8, run.end - at),
+                Some((run, _)) => {
+                    let size = (run.end - at).min((length - done) as u64);
+                    self.check(at, size as usize, needed).and_then(|address| piece(address, size))
+                }
                 None => self.links.with_run(at, needed, piece).unwrap_or(Err(Inaccessible(at))),
             }?;
         }
@@ -123,8 +127,13 @@ impl Window {
         })
     }
 
+    /// It adds no page that is only promised.
     pub fn zero(&self, range: Range<u64>) -> Result<()> {
-        self.fill(range, 0)
+        let mut done = range.start;
+        for missing in self.promise.iter().flat_map(|promise| promise.still_missing(&range)) {
+            self.fill(core::mem::replace(&mut done, missing.end)..missing.start, 0)?;
+        }
+        self.fill(done..range.end, 0)
     }
 
     /// Copies `length` bytes between two places that do not overlap.

@@ -9,6 +9,7 @@
 //! page.
 
 mod copying;
+mod promise;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -18,6 +19,7 @@ use core::ops::Range;
 pub use copying::Side;
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
+pub use promise::Promise;
 use rangemap::RangeMap;
 
 use crate::page_map::PageMap;
@@ -78,6 +80,7 @@ pub struct Window {
     pages: PageMap,
     parked: RangeMap<u64, Parked>,
     links: Links,
+    promise: Option<Arc<Promise>>,
     /// Called between the steps of a long change.
     give_way: fn(),
 }
@@ -96,7 +99,7 @@ impl Window {
         let domain = backend::guards().new_domain(code, data_start)?;
         let pages = PageMap::with_fixed([domain.fixed_pages()]);
         let links = Links::new(domain.base());
-        Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), links, give_way })
+        Ok(Self { domain: Arc::new(domain), pages, parked: RangeMap::new(), links, promise: None, give_way })
     }
 
     pub fn domain(&self) -> &Arc<Domain> {
@@ -167,6 +170,9 @@ impl Window {
     }
 
     fn change_pages(&mut self, range: Range<u64>, change: impl FnMut(&mut Self, Range<u64>, Page)) {
+        if self.is_promised(&range) {
+            self.withdraw_promise();
+        }
         self.in_steps(range, |window, rest| first_step(&window.pages, rest), change);
     }
 
@@ -251,6 +257,10 @@ impl Window {
     /// Gives `rights` to the pages in the page map at `range`, those set aside included. They never include execution.
     pub fn set_rights(&mut self, range: Range<u64>, rights: Rights) {
         assert!(matches!(rights, Rights::NONE | Rights::READ | Rights::READ_WRITE));
+        let is_as_promised = || self.pages.overlapping(&range).all(|(_, page)| *page == Page::WRITABLE);
+        if rights == Rights::READ_WRITE && self.is_promised(&range) && is_as_promised() {
+            return;
+        }
         self.change_pages(range, |window, run, page| {
             if page.is_set_aside() || page.rights() != rights {
                 window.change_rights(&run, page, rights);

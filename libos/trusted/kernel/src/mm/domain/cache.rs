@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use occlum_abi::layout::{WINDOW_SIZE, WINDOWS, WINDOWS_END};
 use occlum_platform::{Page, STEP, backend, pages};
 
-use super::{LEASES, Warm, domains_in_use};
+use super::{LEASES, Size, Warm, domains_in_use};
 use crate::base::*;
 use crate::loader::Object;
 use crate::mm::{give_way, sweep};
@@ -74,9 +74,16 @@ pub fn sweep() {
     }
 }
 
-pub(super) fn take(program: &Arc<Object>) -> Option<Box<Warm>> {
+pub(super) fn take(program: &Arc<Object>, wanted: Size) -> Option<Box<Warm>> {
     let mut cache = CACHE.lock();
-    let position = cache.windows.iter().rposition(|(warm, _)| Arc::ptr_eq(&warm.program, program))?;
+    let latest = |sizes: Range<u64>| {
+        cache.windows.iter().rposition(|(warm, size)| Arc::ptr_eq(&warm.program, program) && sizes.contains(size))
+    };
+    let position = match wanted {
+        Size::Any => latest(0..u64::MAX),
+        Size::AtMost(most) => latest(0..most),
+        Size::Like(size) => latest(size / 2..u64::MAX).or_else(|| latest(0..u64::MAX)),
+    }?;
     let (warm, size) = cache.windows.remove(position)?;
     cache.bytes -= size;
     Some(warm)

@@ -50,6 +50,16 @@ pub fn domains_in_use() -> usize {
     LEASES.load(Relaxed)
 }
 
+/// The bytes that a warm window is to have.
+#[derive(Clone, Copy)]
+pub(super) enum Size {
+    Any,
+    /// A new window does better than a larger one.
+    AtMost(u64),
+    /// Any warm window does better than a new one.
+    Like(u64),
+}
+
 /// A domain that is in use. It goes to the cache when dropped.
 pub(super) struct Lease {
     warm: Option<Box<Warm>>,
@@ -58,8 +68,8 @@ pub(super) struct Lease {
 
 impl Lease {
     /// A window for a SIP of `program` that is to run in `code`, warm if there is one.
-    pub fn take(program: &Arc<Object>, code: &Arc<SharedCode>) -> Result<Scrubber> {
-        let mut warm = match cache::take(program) {
+    pub fn take(program: &Arc<Object>, code: &Arc<SharedCode>, size: Size) -> Result<Scrubber> {
+        let mut warm = match cache::take(program, size) {
             Some(warm) => warm,
             None => {
                 cache::free_a_window();
@@ -99,7 +109,8 @@ impl Lease {
     /// Gives the window up, and may give way. Every thread holds its `AddressSpace` while it runs, so no virtual CPU is
     /// in the window any more.
     pub fn end(&mut self) {
-        let Some(warm) = self.warm.take() else { return };
+        let Some(mut warm) = self.warm.take() else { return };
+        warm.window.withdraw_promise();
         if ABANDONED.load(Relaxed) {
             core::mem::forget(warm)
         } else {

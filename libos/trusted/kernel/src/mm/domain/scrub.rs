@@ -12,6 +12,7 @@ use occlum_platform::{Page, Parked, Window};
 
 use super::Lease;
 use crate::base::*;
+use crate::mm::mappings::ahead;
 use crate::mm::{MAPPABLE, give_way, intersect, steps};
 use crate::sched;
 
@@ -59,6 +60,10 @@ impl Scrubber {
         zero(&self.lease, core::mem::replace(&mut self.done, address)..address);
     }
 
+    pub fn pages_in(&self, range: Range<u64>) -> Vec<(Range<u64>, Page)> {
+        self.lease.pages_in(range)
+    }
+
     /// Gives pages back, which saves zeroing them.
     pub fn remove(&mut self, range: Range<u64>) {
         self.lease.remove(range);
@@ -68,9 +73,14 @@ impl Scrubber {
     pub fn copy(&mut self, parent: &mut Window, run: Range<u64>, rights: Rights) -> Result<()> {
         self.skip_to(run.start);
         let child = &mut *self.lease;
-        for step in steps(run) {
+        for step in steps(run.clone()) {
             sched::give_way()?;
-            if rights != Rights::READ_WRITE || child.copy_from(parent, step.clone()).is_err() {
+            let is_plain = rights == Rights::READ_WRITE;
+            if is_plain && !child.pages().contains_key(&step.start) {
+                ahead::start(child, step.start..run.end.min(step.start + ahead::MOST), false);
+            }
+            if !is_plain || child.copy_from(parent, step.clone()).is_err() {
+                child.withdraw_promise();
                 child.add_zeroed(step.clone())?;
                 child.set_rights(step.clone(), Rights::READ_WRITE);
                 parent.set_rights(step.clone(), rights | Rights::READ);

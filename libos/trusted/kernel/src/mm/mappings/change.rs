@@ -37,6 +37,7 @@ impl Mappings {
     pub fn replace(&mut self, range: Range<u64>, region: Region) {
         let _pause = self.write_back_for_good(range.clone());
         self.unlink(&range);
+        self.forget_deferred(&range);
         if region.is_anonymous() && region.is_writable() {
             self.window.set_rights(range.clone(), Rights::READ_WRITE);
             self.zero(range.clone());
@@ -62,6 +63,7 @@ impl Mappings {
         let _pause = self.write_back_for_good(range.clone());
         self.unlink(&range);
         self.regions.remove(range.clone());
+        self.forget_deferred(&range);
         self.drop_pages(range, keep);
         let bytes = self.bytes_to_charge();
         if let Some(charge) = self.charge.as_mut().filter(|charge| charge.bytes() > bytes) {
@@ -93,6 +95,7 @@ impl Mappings {
         range: Range<u64>,
         mut change: impl FnMut(&mut Self, Range<u64>, &Region) -> Result<()>,
     ) -> Result<()> {
+        self.copy_deferred(&range)?;
         for (mut rest, region) in self.regions_in(range) {
             while !rest.is_empty() {
                 let first = self.window.pages().overlapping(&rest).next().map(|(run, _)| run.start.max(rest.start));

@@ -7,15 +7,11 @@ use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{OutOfMemory, Page, Parked};
 
-use super::{Mappings, has_demand_paging};
+use super::growth::{self, MAX_BATCH};
+use super::{Mappings, ahead, has_demand_paging};
 use crate::base::*;
 use crate::mm::region::{Kind, Region};
 use crate::mm::{intersect, page_down, page_up, sweep};
-
-/// The most bytes that one fault adds.
-const MAX_BATCH: u64 = 256 << 10;
-/// A batch's range that has this many runs of pages is being filled in no order, and so is filled at once.
-const MANY_RUNS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
@@ -54,7 +50,13 @@ impl Cause {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        match fault.cause {
+        fault.cause.into()
+    }
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        match cause {
             Cause::Unmapped => EFAULT.because("the address is not mapped"),
             Cause::Forbidden | Cause::NotForSharing => EFAULT.because("the mapping does not allow that access"),
             Cause::NoData => EFAULT.because("the mapped file has no data there"),
@@ -77,12 +79,12 @@ impl Mappings {
         }
         let (range, region) = (range.clone(), region.clone());
         let page = page_down(address)..page_down(address) + PAGE;
+        self.window.keep_promise(address, ahead::CATCH_UP);
         if !self.window.pages().contains_key(&address) {
-            let batch = self.batch(&page, &self.with_room_to_grow(range, &region), &region.kind);
-            self.checked.remove(batch.clone());
-            let _ = self.fill(batch, &region.kind, region.rights);
+            self.add_batch(&page, range, &region);
         }
         // Near the limit or the end of a file, only the one page that matters can tell what is wrong.
+        self.copy_deferred(&page)?;
         if !self.window.pages().contains_key(&address) {
             self.fill(page.clone(), &region.kind, region.rights)?;
         }
@@ -104,6 +106,8 @@ impl Mappings {
     /// against the limit, and be given back.
     pub fn count_stray_page(&mut self, address: u64) -> core::result::Result<(), Cause> {
         let page = page_down(address)..page_down(address) + PAGE;
+        // The driver has added it, whether or not it is promised.
+        self.window.keep_promise(address, 1);
         let exists = self.window.pages().contains_key(&address) || self.window.parked().contains_key(&address);
         if !exists && has_demand_paging() && intersect(&page, &self.mappable()) == page {
             self.window.park_new(page.start)?;
@@ -123,30 +127,25 @@ impl Mappings {
         }
     }
 
-    /// The pages to add along with `page`. A run of pages grows by half when the program touches that far beyond it, so
-    /// one that works its way through a region gets more at a time, and one that touches a page here and there does
-    /// not.
-    fn batch(&self, page: &Range<u64>, region: &Range<u64>, kind: &Kind) -> Range<u64> {
-        let pages = self.window.pages();
-        let near = intersect(&(page.end.saturating_sub(MAX_BATCH)..page.start + MAX_BATCH), region);
-        let gap = pages.gaps(&near).find(|gap| gap.contains(&page.start)).unwrap_or(page.clone());
-        let growth_of_run_at = |address: u64| {
-            let run = pages.get_key_value(&address).map_or(0..0, |(run, _)| intersect(run, region));
-            (page_down(run.end.saturating_sub(run.start) / 2) + PAGE).min(MAX_BATCH)
-        };
-        let upwards = gap.start..gap.start + growth_of_run_at(gap.start - 1);
-        let downwards = gap.end.saturating_sub(growth_of_run_at(gap.end))..gap.end;
-        let size = |range: &Range<u64>| range.end - range.start;
-        let around = page.start / MAX_BATCH * MAX_BATCH..page.end.next_multiple_of(MAX_BATCH);
-        let wanted = match pages.overlapping(&around).count() >= MANY_RUNS {
-            true => Some(around),
-            false => [upwards, downwards].into_iter().filter(|growth| growth.contains(&page.start)).max_by_key(size),
-        };
-        let wanted = intersect(&wanted.unwrap_or(page.clone()), &gap);
-        match kind {
-            Kind::Segment(loaded) => intersect(&loaded.whole_chunks(&wanted), &gap),
-            _ => wanted,
+    /// Adds `page`, which is missing, and those that are likely to be touched next. It may fail.
+    fn add_batch(&mut self, page: &Range<u64>, range: Range<u64>, region: &Region) {
+        let room = self.with_room_to_grow(range, region);
+        let (batch, _) = growth::around(self.window.pages(), page, &room, MAX_BATCH);
+        if self.is_deferred(page.start) {
+            let _ = self.copy_deferred(&self.alike_in_deferral(batch, page.start));
+            return;
         }
+        let room = self.alike_in_deferral(room, page.start);
+        if self.add_ahead(page, &room, region) {
+            return;
+        }
+        let mut batch = intersect(&batch, &room);
+        if let Kind::Segment(loaded) = &region.kind {
+            let chunks = intersect(&loaded.whole_chunks(&batch), &room);
+            batch = self.window.pages().gaps(&chunks).find(|gap| gap.contains(&page.start)).unwrap_or(batch);
+        }
+        self.checked.remove(batch.clone());
+        let _ = self.fill(batch, &region.kind, region.rights);
     }
 
     /// Adds the pages of `range`, which has none. Of a file's, it adds those that have data, if the first does.

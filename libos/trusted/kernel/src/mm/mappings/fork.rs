@@ -1,21 +1,28 @@
 //! Copying a window for `fork`. Pointers are offsets, so the bytes need no change. An enclave has no dirty bits and
-//! cannot map a page twice, so there is no copying on write, and the parent's other threads wait for the copy.
+//! cannot map a page twice, so there is no copying on write, and the parent's other threads wait for the copy. A large
+//! process with one thread [defers](super::deferred) most of it.
 
 use core::ops::Range;
 
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Page, Window};
+use occlum_platform::{Page, Window, pages};
+use rangemap::RangeSet;
 
-use super::Mappings;
+use super::deferred::{Loan, Observed};
+use super::{Mappings, may_patch_code};
 use crate::account::Account;
 use crate::base::*;
-use crate::mm::domain::Lease;
+use crate::mm::domain::{Lease, Size};
 use crate::mm::region::{InChild, Region};
-use crate::mm::{MAPPABLE, intersect};
+use crate::mm::{EVERYWHERE, MAPPABLE, intersect};
+
+/// Less than this is copied sooner than a wrong guess about the child would be made up for.
+const LARGE: u64 = 4 << 20;
 
 impl Mappings {
-    /// There must be nothing [to promote](Self::first_to_promote).
-    pub fn fork(&mut self, account: &Arc<Account>) -> Result<Self> {
+    /// There must be nothing [to promote](Self::first_to_promote). If the caller `can_wait`, it may be given a loan.
+    pub fn fork(&mut self, account: &Arc<Account>, can_wait: bool) -> Result<(Self, Option<Arc<Loan>>)> {
+        self.copy_deferred(&EVERYWHERE)?;
         let bytes = self.bytes_to_charge();
         let charge = (bytes > 0).then(|| account.charge(bytes)).transpose()?;
         let mut regions = self.regions.clone();
@@ -27,11 +34,27 @@ impl Mappings {
             }
         }
         let code = self.code.clone().expect("only a SIP with window guards can fork");
-        let mut scrubber = Lease::take(self.window.program(), &code)?;
         let _pause = self.threads.pause();
+        self.window.withdraw_promise();
         let inherited = self.inherited_pages();
+        let size: u64 = inherited.iter().map(|(run, _)| run.end - run.start).sum();
+        // A debugger writes to a process that stands still. And a fork that lacks the memory must fail now.
+        let may_be_thin = size >= LARGE && can_wait && !self.threads.are_many() && may_patch_code();
+        let is_thin = may_be_thin && pages::has_room(size + pages::limit() / 8) && self.habit().favours_thin();
+        let wanted = if is_thin { Size::AtMost(size / 2) } else { Size::Like(size) };
+        let mut scrubber = Lease::take(self.window.program(), &code, wanted)?;
+        let mut deferred = RangeSet::new();
         for (run, rights) in &inherited {
-            scrubber.copy(&mut self.window, run.clone(), *rights)?;
+            if !is_thin || *rights != Rights::READ_WRITE {
+                scrubber.copy(&mut self.window, run.clone(), *rights)?;
+                continue;
+            }
+            // The pages that the window has are those that earlier children have touched.
+            deferred.insert(run.clone());
+            for (part, _) in scrubber.pages_in(run.clone()) {
+                deferred.remove(part.clone());
+                scrubber.copy(&mut self.window, part, *rights)?;
+            }
         }
 
         let mut child = Self::new(scrubber.finish(), regions, self.heap.clone(), self.mappings_top);
@@ -46,7 +69,9 @@ impl Mappings {
             child.link(MAPPABLE)?;
         }
         child.adopt_code(code)?;
-        Ok(child)
+        child.observed = (may_be_thin && !is_thin).then(|| Observed::from_now(self.habit()));
+        let loan = (!deferred.is_empty()).then(|| self.lend(&mut child, deferred));
+        Ok((child, loan))
     }
 
     /// The runs of pages whose contents the child gets, with their rights. It loads the `Constant` ones itself.

@@ -5,11 +5,14 @@
 //! over from the window's last SIP or added ahead of need, and full of zeros. A spare page does not fault, which no
 //! correct program can notice.
 
+pub(super) mod ahead;
 mod change;
+mod deferred;
 mod dirty;
 mod fault;
 mod fixed;
 mod fork;
+mod growth;
 mod holes;
 mod locking;
 mod objects;
@@ -18,6 +21,8 @@ mod remap;
 
 use core::ops::Range;
 
+pub(super) use deferred::Loan;
+use deferred::{Deferred, Habit, Observed};
 pub(super) use dirty::{Clean, Mapped};
 pub use fault::{Cause, Fault};
 pub use objects::keep_code_private;
@@ -28,7 +33,7 @@ use occlum_platform::{Window, backend};
 use rangemap::{RangeMap, RangeSet};
 pub use remap::Destination;
 
-use super::domain::{self, Lease};
+use super::domain::{self, Lease, Size};
 use super::pause::Threads;
 use super::region::{Kind, Region};
 use super::{EVERYWHERE, LoadedObject, MAPPINGS_TOP, STACK_GAP, STACK_TOP, intersect, page_down};
@@ -68,6 +73,13 @@ pub(super) struct Mappings {
     /// For the regions and the page map.
     charge: Option<Charge>,
     threads: Arc<Threads>,
+    /// In a thin child.
+    deferred: Option<Box<Deferred>>,
+    /// In the child of a large process that has not had a thin one.
+    observed: Option<Observed>,
+    /// In a large process that has forked.
+    habit: Option<Arc<Habit>>,
+    loan: Weak<Loan>,
     this: Weak<Mutex<Self>>,
 }
 
@@ -87,6 +99,10 @@ impl Mappings {
             locks_new_mappings,
             charge,
             threads,
+            deferred: None,
+            observed: None,
+            habit: None,
+            loan: Weak::new(),
             this,
         }
     }
@@ -97,7 +113,7 @@ impl Mappings {
             return Self::load_in_pool(program, stack_size, sizes);
         }
         let (code, bias) = (program.object.shared_code()?.clone(), program.object.bias_as_program());
-        let mut scrubber = Lease::take(&program.object, &code)?;
+        let mut scrubber = Lease::take(&program.object, &code, Size::Any)?;
         let stack = stack_below(STACK_TOP, MAPPINGS_TOP, stack_size);
         scrubber.remove(MAPPINGS_TOP..stack.start);
 
@@ -123,6 +139,7 @@ impl Mappings {
 
     /// Writes back, unmaps everything and gives the domain up. No thread may be running in it.
     pub fn end(&mut self) {
+        (self.deferred, self.observed) = (None, None);
         let _ = self.write_back(EVERYWHERE, Clean::None);
         self.note_clean();
         self.unlink_all();

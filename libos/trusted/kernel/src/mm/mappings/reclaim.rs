@@ -23,6 +23,9 @@ pub(super) fn may_keep(bytes: u64) -> bool {
 impl Mappings {
     /// Frees about a [`STEP`] at most. Returns whether it found anything.
     pub fn give_back_some(&mut self) -> bool {
+        if !self.window.has_ended() && self.window.withdraw_promise() {
+            return true;
+        }
         while backend::pages().can_give_back()
             && !self.window.has_ended()
             && let Some(gap) = self.checked.gaps(&MAPPABLE).next()
@@ -59,8 +62,10 @@ impl Mappings {
 
     /// Unmaps the private memory of a SIP that has been killed.
     pub fn strip(&mut self) {
+        self.loan.upgrade().inspect(|loan| loan.break_off());
         for (range, _) in self.regions_in(EVERYWHERE).into_iter().filter(|(_, region)| region.is_anonymous()) {
             self.regions.remove(range.clone());
+            self.forget_deferred(&range);
             self.window.remove(range);
         }
     }

@@ -56,6 +56,8 @@ impl Mappings {
             return Err(EINVAL.because("the new range overlaps the old one, or cannot be mapped"));
         }
 
+        self.copy_deferred(&old)?;
+        self.window.withdraw_promise();
         // A store to a page that has been copied already would be lost.
         let _pause = self.threads.pause();
         self.write_back(old.clone(), Clean::None)?;

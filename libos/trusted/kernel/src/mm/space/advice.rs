@@ -129,7 +129,9 @@ impl AddressSpace {
     pub fn residency(&self, range: Range<u64>) -> Vec<u8> {
         let mappings = self.mappings.lock();
         let window = mappings.window();
-        let is_present = |page| window.pages().contains_key(&page) || window.allows(page, Rights::READ);
+        let is_present = |page| {
+            window.pages().contains_key(&page) || mappings.is_deferred(page) || window.allows(page, Rights::READ)
+        };
         range.step_by(PAGE as usize).map(|page| is_present(page).into()).collect()
     }
 }

@@ -6,32 +6,17 @@ use occlum_abi::sgx::Rights;
 use occlum_platform::{Inaccessible, Side};
 
 use super::AddressSpace;
-use crate::mm::mappings::{Fault, Mappings};
-use crate::sched::MutexGuard;
-
-/// It never waits for one lock while it holds the other, so the two need no order.
-fn lock_both<'a>(first: &'a AddressSpace, second: &'a AddressSpace) -> [MutexGuard<'a, Mappings>; 2] {
-    loop {
-        let held = first.mappings.lock();
-        match second.mappings.try_lock() {
-            Some(other) => return [held, other],
-            None => drop(held),
-        }
-        let held = second.mappings.lock();
-        if let Some(other) = first.mappings.try_lock() {
-            return [other, held];
-        }
-    }
-}
+use crate::mm::locks::lock_all;
+use crate::mm::mappings::Fault;
 
 impl AddressSpace {
     /// `source` must be another address space. A failure names the side that lacks the memory or the rights.
     pub fn copy_from(&self, to: u64, source: &Self, from: u64, length: usize) -> Result<(), Side> {
         assert!(!core::ptr::eq(self, source));
         loop {
-            let [own, other] = lock_both(self, source);
-            let result = own.window().copy_across(to, other.window(), from, length);
-            drop((own, other));
+            let locked = lock_all(&[&self.mappings, &source.mappings]);
+            let result = locked[0].window().copy_across(to, locked[1].window(), from, length);
+            drop(locked);
             let Err((side, Inaccessible(address))) = result else { return Ok(()) };
             let (space, start, needed) =
                 if side == Side::Source { (source, from, Rights::READ) } else { (self, to, Rights::WRITE) };

@@ -1,9 +1,10 @@
-//! An address space as the rest of the kernel sees it: copies, faults and `fork`. Each method takes its lock.
+//! An address space as the rest of the kernel sees it: copies and faults. Each method takes its lock.
 
 mod advice;
 mod calls;
 mod code;
 mod crossing;
+mod fork;
 mod locking;
 mod sharing;
 mod strings;
@@ -13,13 +14,14 @@ use core::ops::Range;
 pub use advice::Advice;
 pub use calls::{Address, Limits};
 pub use code::{Interpreter, Start};
+pub use fork::Lender;
 use occlum_abi::sgx::Rights;
-use occlum_platform::{Domain, Inaccessible, Window, backend};
+use occlum_platform::{Domain, Inaccessible, Window};
 use spin::Once;
 
 use super::mappings::{Cause, Fault, Mapped, Mappings};
 use super::pause::Threads;
-use super::{EVERYWHERE, FutexKey, MemoryObject, Region, View, object, sweep};
+use super::{EVERYWHERE, FutexKey, MemoryObject, Region, View, sweep};
 use crate::account::Account;
 use crate::base::*;
 use crate::sched::Mutex;
@@ -55,34 +57,6 @@ impl AddressSpace {
         let mappings = mappings.into_shared();
         sweep::register(&mappings);
         Arc::new(Self { domain, private: MemoryObject::default(), threads, mappings })
-    }
-
-    pub fn check_can_fork() -> Result<()> {
-        backend::guards().has_relative_pointers().then_some(()).ok_or(ENOSYS.because(
-            "with MPX guards pointers are absolute, so there is no fork; use posix_spawn, or build with window guards",
-        ))
-    }
-
-    /// `account` pays for the child's regions until [`Self::charge_to`] names another.
-    pub fn fork(&self, account: &Arc<Account>) -> Result<Arc<Self>> {
-        Self::check_can_fork()?;
-        let copy = loop {
-            let mut mappings = self.mappings.lock();
-            let Some(view) = mappings.first_to_promote() else { break mappings.fork(account)? };
-            drop(mappings);
-            let _admission = object::admission();
-            view.promote()?;
-        };
-        let child = Self::around(copy);
-        for (part, view) in child.shared_views(EVERYWHERE) {
-            view.register(&child.mappings);
-            // Until now nothing knew of the child's copies, so another process may have been let write.
-            if view.share.is_none() {
-                let _admission = object::admission();
-                view.admit(view.offsets_of(&part), false, &child.mappings, &part)?;
-            }
-        }
-        Ok(child)
     }
 
     pub fn charge_to(&self, account: &Arc<Account>) {
