@@ -35,9 +35,11 @@ static void descriptors_are_reused(void) {
 }
 
 static void buffers(void) {
+  // Each virtual CPU has a seat, and so an inbox, that it prefers.
+  CHECK(sched_setaffinity(0, sizeof(cpu_set_t), &(cpu_set_t){{1}}) == 0);
   int shield = connect_to("shared");
-  // Across several pages that have never been touched, and several steps of the copy.
-  const size_t sizes[] = {1, 63, PAGE + 1, INBOX_SIZE - 64};
+  // Across several pages that have never been touched, and several steps of the copy. Then over old bytes.
+  const size_t sizes[] = {1, 63, PAGE + 1, INBOX_SIZE - 64, PAGE, 64, 2};
   for (size_t i = 0; i < COUNT(sizes); i++) {
     size_t size = sizes[i];
     uint8_t *bytes = calloc(size + 1, 1), input[] = {1, 2, 3};

@@ -303,3 +303,24 @@ fn a_failed_write_back_sticks_until_one_sync_has_reported_it() {
         assert_eq!([(); 2].map(|()| file.object.before_sync().map_err(|error| error.errno)), [Err(ENOSPC), Ok(())]);
     });
 }
+
+#[test]
+fn a_page_that_the_host_refuses_fails_only_the_access_that_needs_it_even_if_it_was_promised() {
+    on_strand(|| {
+        for refused in (500..520).map(|index| index * PAGE) {
+            let sip = Sip::of(&program());
+            let range = sip.try_map(Address::Hint(0), 700, Kind::Anonymous).unwrap();
+            let refused = range.start + refused;
+            occlum_platform::fake::refuse_page(refused);
+            let touch = |page| sip.space.prefault(page..page + PAGE, RW).map(|()| sip.space.write(page, &[9]).unwrap());
+            assert!((range.start..refused).step_by(PAGE as usize).all(|page| touch(page).is_ok()));
+            // Mapping it again zeroes what exists.
+            sip.try_map(Address::Replacing(refused), 2, Kind::Anonymous).unwrap();
+            assert_eq!(touch(refused).unwrap_err().errno, ENOMEM);
+            touch(refused + PAGE).unwrap();
+            occlum_platform::fake::refuse_page(0);
+            let child = sip.fork();
+            assert_eq!([refused - PAGE, refused, refused + PAGE].map(|at| child.byte_at(at)), [Ok(9), Ok(0), Ok(9)]);
+        }
+    });
+}

@@ -17,6 +17,7 @@ use occlum_abi::call::Call;
 use occlum_abi::layout::{self, ENCLAVE_SIZE, MAX_CPUS, per_cpu};
 use occlum_abi::sgx::Rights;
 use occlum_abi::{PAGE, shared};
+pub use pages::refuse_page;
 
 use crate::area::Area;
 use crate::code::SignedFile;

@@ -4,9 +4,12 @@ extern crate std;
 
 use core::ops::Range;
 use core::ptr;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use occlum_abi::PAGE;
+use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
@@ -38,6 +41,13 @@ fn record() -> MutexGuard<'static, RangeMap<u64, Rights>> {
     RECORD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+static REFUSED: AtomicU64 = AtomicU64::new(0);
+
+/// Has the host refuse to add a page of zeros at this offset of any window. Zero ends that.
+pub fn refuse_page(offset: u64) {
+    REFUSED.store(offset, Relaxed);
+}
+
 pub(super) struct FakePages;
 
 impl Pages for FakePages {
@@ -67,6 +77,11 @@ impl Pages for FakePages {
 
     unsafe fn add_zeroed(&self, range: Range<u64>) -> Result<(), OutOfMemory> {
         assert!(!record().overlaps(&range), "a page is added twice");
+        let refused = Some(REFUSED.load(Relaxed)).filter(|&offset| offset != 0);
+        let window = range.start - (range.start - super::enclave_base()) % WINDOW_SIZE;
+        if refused.is_some_and(|offset| range.contains(&(window + offset))) {
+            return Err(OutOfMemory);
+        }
         record().insert(range.clone(), Rights::READ_WRITE);
         protect(range, Rights::READ_WRITE);
         Ok(())

@@ -213,8 +213,11 @@ impl Mappings {
                 old_end..new_end,
                 Region { is_locked: self.locks_new_mappings, ..Region::new(Rights::READ_WRITE, Kind::Heap) },
             );
-        } else {
-            self.unmap(new_end..old_end);
+            self.shrinks_in_a_row = 0;
+        } else if new_end < old_end {
+            // glibc's `free` can give back a page at a time, hundreds of times, and hiding each would take an exit.
+            self.shrinks_in_a_row = self.shrinks_in_a_row.saturating_add(1);
+            self.unmap_by(new_end..old_end, if self.shrinks_in_a_row < 3 { Window::hide } else { Window::release });
         }
         self.heap.end = new;
     }

@@ -58,6 +58,7 @@ pub(super) struct Mappings {
     regions: RangeMap<u64, Region>,
     /// From the start of the heap to the break.
     heap: Range<u64>,
+    shrinks_in_a_row: u8,
     /// Mappings are placed from here down.
     mappings_top: u64,
     /// What was set aside at the last [sweep](crate::mm::sweep), and has not been mapped since.
@@ -91,6 +92,7 @@ impl Mappings {
             code,
             regions,
             heap,
+            shrinks_in_a_row: 0,
             mappings_top,
             stale,
             checked,
