@@ -18,6 +18,7 @@ from support import ROOT, run, veth
 
 from bench import chart, report
 from bench.datagrams import LINK_ROWS, LinkRow, measure_link
+from bench.growth import GROWTH_ROWS
 from bench.keys import KEY_ROWS
 from bench.measure import Bench
 from bench.results import Measurement, Results
@@ -29,7 +30,15 @@ from bench.systems import why_gvisor_cannot_run
 from bench.webapp import WEBAPP_ROWS
 
 Row = CommandRow | ServerRow | LinkRow
-ROWS: tuple[Row, ...] = (*COMMAND_ROWS, *SERVER_ROWS, *WEBAPP_ROWS, *SHIELD_ROWS, *KEY_ROWS, *LINK_ROWS)
+ROWS: tuple[Row, ...] = (
+    *COMMAND_ROWS,
+    *GROWTH_ROWS,
+    *SERVER_ROWS,
+    *WEBAPP_ROWS,
+    *SHIELD_ROWS,
+    *KEY_ROWS,
+    *LINK_ROWS,
+)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -93,7 +93,7 @@ def _bars(results: Results) -> list[Bar]:
     bars = [
         Bar(row.section, row.title, each.speed, row.target, each.gvisor_speed)
         for each in results.against_linux
-        if (row := each.row).section not in ("guards", "scaling")
+        if (row := each.row).section not in ("guards", "scaling", "concurrency")
     ]
     for figure in summarize(results.measurements):
         if figure.name.startswith("guards-"):

@@ -47,28 +47,29 @@ class Bench:
         return self._prepared[image.name]
 
     def measure(self, rows: Sequence[CommandRow]) -> list[Measurement]:
-        """The rows share an image, and their rounds."""
-        systems = self.systems(rows[0].image)
+        """The rows share their rounds."""
+        prepared = [(self.systems(row.image), row) for row in rows]
         if rows[0].name == "rsa-2048" and "avx512ifma" in Path("/proc/cpuinfo").read_text().split():
             self.notes.append("On Linux OpenSSL uses this CPU's AVX-512 IFMA for RSA-2048. A SIP has no AVX-512.")
         try:
             with _on_cpus(self.cpus):
-                exits = [_exits_per_operation(systems.libos, row) for row in rows]
+                exits = [_exits_per_operation(systems.libos, row) for systems, row in prepared]
             if rows[0].timing is Timing.SLICES:
-                samples = [self._sample_in_slices(systems, row) for row in rows]
+                samples = [self._sample_in_slices(systems, row) for systems, row in prepared]
             else:
-                samples = self._sample_in_turns(systems, rows)
+                samples = self._sample_in_turns(prepared)
             return [
                 Measurement(row, linux, libos, count, self._sample_gvisor(systems, row), _code_size(systems, row))
-                for row, (linux, libos), count in zip(rows, samples, exits, strict=True)
+                for (systems, row), (linux, libos), count in zip(prepared, samples, exits, strict=True)
             ]
         finally:
-            systems.remove_files()
+            for systems, _ in prepared:
+                systems.remove_files()
 
-    def _sample_in_turns(self, systems: Systems, rows: Sequence[CommandRow]) -> list[tuple[Samples, Samples]]:
-        on_linux = [self._placements(row.reference, systems.reference(row), row.operations) for row in rows]
-        in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for row in rows]
-        self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], rows[0].rounds)
+    def _sample_in_turns(self, rows: Sequence[tuple[Systems, CommandRow]]) -> list[tuple[Samples, Samples]]:
+        on_linux = [self._placements(row.reference, systems.reference(row), row.operations) for systems, row in rows]
+        in_libos = [_Turn(row, systems.libos, row.operations, Samples(self.cpus, [])) for systems, row in rows]
+        self._take_turns([*(turn for turns in on_linux for turn in turns), *in_libos], in_libos[0].row.rounds)
         return [(_best(turns), turn.samples) for turns, turn in zip(on_linux, in_libos, strict=True)]
 
     def _sample_gvisor(self, systems: Systems, row: CommandRow) -> Samples | None:

@@ -6,6 +6,11 @@ from collections.abc import Iterator
 
 from bench.__main__ import choose, parse_arguments
 from bench.images import Image, ThirdParty
+from bench.keys import KEY_ROWS
+from bench.webapp import WEBAPP_ROWS
+
+# What every row needs. `all` would also compile OpenSSL, for the keys shield.
+BASE = ["toolchain", "libos", "build/bin/occlum-verify", "build/lib/occlum/translation-runtime"]
 
 
 def targets() -> list[str]:
@@ -17,8 +22,9 @@ def targets() -> list[str]:
         return []
     if arguments.show:
         return []
-    images = (row.image for group in choose(arguments.rows) for row in group)
-    return ["all", *dict.fromkeys(target for image in images for target in _targets_of(image))]
+    rows = [row for group in choose(arguments.rows) for row in group]
+    keys = ["keys"] if any(row in (*KEY_ROWS, *WEBAPP_ROWS) for row in rows) else []
+    return [*BASE, *keys, *dict.fromkeys(target for row in rows for target in _targets_of(row.image))]
 
 
 def _targets_of(image: Image) -> Iterator[str]:

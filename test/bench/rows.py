@@ -132,7 +132,7 @@ def _crowd_rows(name: str, title: str, arguments: str, operations: int) -> tuple
 
 def _busy_row(children: int, title: str) -> CommandRow:
     row = _process_row(f"busy-{children}", title, f"-w 1 busy {children}", (4, 0), None)
-    return replace(row, section="scaling", pair="busy", best_placement=False)
+    return replace(row, section="concurrency", pair="busy", best_placement=False)
 
 
 def _whole_run_row(name: str, title: str, command: str, target: float | None, *parts: Part) -> CommandRow:
@@ -198,13 +198,13 @@ def _file_row(name: str, title: str, arguments: str, counts: tuple[int, int], ta
 
 def _sync_row(name: str, title: str, arguments: str, operations: int) -> CommandRow:
     row = _file_row(name, title, arguments, (operations, 0), None)
-    return replace(row, section="scaling", pair=name.partition("-")[0])
+    return replace(row, section="concurrency", pair=name.partition("-")[0])
 
 
 def _encryption_row(place: str, title: str) -> CommandRow:
     return replace(
         _file_row(f"encrypt-{place}", f"encrypting 1 GiB {title}", "", (1024, 0), None),
-        section="scaling",
+        section="concurrency",
         pair="encrypt",
         moves_mib=True,
         rounds=3,

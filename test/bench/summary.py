@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bench.growth import GROWTHS
 from bench.results import Measurement
 
 # Fewer programs than this say too little about the guards to meet or miss a target.
@@ -41,6 +42,7 @@ def summarize(measurements: Sequence[Measurement]) -> list[Figure]:
         *_program_figures(section("guards"), "with guards", 1.08, 1.2),
         *_program_figures(section("translated"), "in translation", 1.4, 2),
         *_scaling_figures({each.row.name: each for each in measurements}),
+        *_growth_figures({each.row.name: each for each in measurements}),
         *_network_figures({each.row.name: each for each in measurements}),
         *_shield_figures({each.row.name: each for each in measurements}),
         *map(_confinement_figure, section("confinement")),
@@ -82,6 +84,15 @@ def _scaling_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
             yield Figure(
                 f"{name}-growth", title, many.libos.over(few.libos), many.linux.over(few.linux), at_most=NO_GROWTH
             )
+
+
+def _growth_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:
+    """More of anything fits the CPU's caches less well, so what Linux loses is allowed."""
+    for growth in GROWTHS:
+        if (small := rows.get(growth.small.name)) and (large := rows.get(growth.large.name)):
+            libos, linux = large.libos.over(small.libos), large.linux.over(small.linux)
+            limit = round(NO_GROWTH * max(1, linux), 2)
+            yield Figure(f"{growth.name}-growth", growth.title, libos, linux, at_most=limit)
 
 
 def _network_figures(rows: dict[str, Measurement]) -> Iterator[Figure]:

@@ -19,6 +19,7 @@ from bench.__main__ import ROWS, choose
 from bench.datagrams import LINK_ROWS
 from bench.images import WORKLOADS, Image, compiled
 from bench.measure import Bench, executable_bytes
+from bench.needs import BASE
 from bench.results import CodeSize, Measurement, Results, Samples
 from bench.rows import COMMAND_ROWS, Row
 from bench.shields import SHIELD_ROWS
@@ -74,6 +75,16 @@ def test_scaling_compares_each_system_with_itself():
     assert [(each.name, each.linux, each.libos, each.met) for each in figures] == [
         ("busy", 2, 1.5, False),
         ("spawn-growth", 2, 1, True),
+    ]
+
+
+def test_a_cost_may_grow_only_as_far_as_it_does_on_linux():
+    rows = [("mappings-6000", [2], [1]), ("mappings-60000", [1], [1.2])]
+    rows += [("epolls-1900", [1], [1]), ("epolls-19000", [2], [2.1])]
+    figures = summarize([measured(*row) for row in rows])
+    assert [(each.name, each.linux, each.libos, each.at_most, each.met) for each in figures] == [
+        ("mappings-growth", 0.5, 1.2, 1.1, False),
+        ("epolls-growth", 2, 2.1, 2.2, True),
     ]
 
 
@@ -187,12 +198,16 @@ def test_rows_that_are_compared_are_chosen_together():
 def test_only_what_the_rows_need_is_built(arguments, programs):
     targets = run(sys.executable, "-m", "bench.needs", *arguments.split(), cwd=ROOT / "test").check().stdout.split()
     paths = [f"build/programs/{kind}/{name}" for name in programs or [] for kind in ("guarded", "native")]
-    assert targets == ([] if programs is None else ["all", *paths])
+    assert targets == ([] if programs is None else [*BASE, *paths])
 
 
 def test_a_row_that_does_not_run_on_linux_needs_no_native_program():
     targets = run(sys.executable, "-m", "bench.needs", "shield-ctr", cwd=ROOT / "test").check().stdout.split()
-    assert targets == ["all", "build/programs/guarded/pycryptodome"]
+    assert targets == [*BASE, "build/programs/guarded/pycryptodome"]
+
+
+def test_the_keys_shield_is_built_for_the_rows_that_use_it():
+    assert run(sys.executable, "-m", "bench.needs", "webapp", cwd=ROOT / "test").stdout.split() == [*BASE, "keys"]
 
 
 @pytest.mark.slow

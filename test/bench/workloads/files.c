@@ -43,25 +43,17 @@ static long time_write(long mib) {
   return elapsed + repeat(sync_large_file, 1);
 }
 
-/* Spells the name without printf, which would take as long as a system call in the LibOS. */
-static const char *small_name(long index) {
-  static char name[] = "file-00000000";
-  for (char *digit = name + sizeof name - 2; *digit != '-'; digit--, index /= 10)
-    *digit = '0' + index % 10;
-  return name;
-}
-
 static void create_small(long index) {
-  int file = open(small_name(index), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  int file = open(numbered_name(index), O_WRONLY | O_CREAT | O_EXCL, 0600);
   CHECK(file >= 0 && write(file, buffer, SMALL_FILE_SIZE) == SMALL_FILE_SIZE && close(file) == 0);
 }
 
 static void stat_small(long index) {
   struct stat status;
-  CHECK(stat(small_name(index % small_files), &status) == 0 && status.st_size == SMALL_FILE_SIZE);
+  CHECK(stat(numbered_name(index % small_files), &status) == 0 && status.st_size == SMALL_FILE_SIZE);
 }
 
-static void unlink_small(long index) { CHECK(unlink(small_name(index)) == 0); }
+static void unlink_small(long index) { CHECK(unlink(numbered_name(index)) == 0); }
 
 /* The writers share this count, so that none is left to finish alone. */
 static atomic_long syncs_left;
@@ -78,7 +70,7 @@ static void start_writers(long count, long syncs) {
   CHECK(count <= MAX_WRITERS);
   syncs_left = syncs;
   for (long index = 0; index < count; index++) {
-    long file = open(small_name(index), O_WRONLY | O_CREAT | O_APPEND, 0600);
+    long file = open(numbered_name(index), O_WRONLY | O_CREAT | O_APPEND, 0600);
     CHECK(file >= 0 && pthread_create(&writers[index], NULL, append_and_sync, (void *)file) == 0);
   }
 }

@@ -24,3 +24,11 @@ static inline long repeat(Operation *operation, long count) {
     operation(index);
   return now() - start;
 }
+
+/* Spells a file's name without printf, which would take as long as a system call in the LibOS. */
+static inline const char *numbered_name(long index) {
+  static char name[] = "file-00000000";
+  for (char *digit = name + sizeof name - 2; *digit != '-'; digit--, index /= 10)
+    *digit = '0' + index % 10;
+  return name;
+}
