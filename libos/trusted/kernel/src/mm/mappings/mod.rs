@@ -17,6 +17,7 @@ mod holes;
 mod locking;
 mod objects;
 mod reclaim;
+mod regions;
 mod remap;
 
 use core::ops::Range;
@@ -31,6 +32,7 @@ use occlum_abi::layout::WINDOW_SIZE;
 use occlum_abi::sgx::Rights;
 use occlum_platform::{Window, backend};
 use rangemap::{RangeMap, RangeSet};
+use regions::Regions;
 pub use remap::Destination;
 
 use super::domain::{self, Lease, Size};
@@ -55,7 +57,7 @@ pub(super) struct Mappings {
     window: Lease,
     /// With window guards.
     code: Option<Arc<SharedCode>>,
-    regions: RangeMap<u64, Region>,
+    regions: Regions,
     /// From the start of the heap to the break.
     heap: Range<u64>,
     shrinks_in_a_row: u8,
@@ -90,7 +92,7 @@ impl Mappings {
         Self {
             window,
             code,
-            regions,
+            regions: Regions::new(regions),
             heap,
             shrinks_in_a_row: 0,
             mappings_top,
@@ -261,19 +263,12 @@ impl Mappings {
 
     fn bytes_to_charge(&self) -> usize {
         let runs = self.window.pages().len() + self.window.parked().len() + self.window.links().count();
-        (self.regions.len() * REGION_BYTES + runs * RUN_BYTES) / CHARGE_UNIT * CHARGE_UNIT
+        (self.regions.len() * REGION_BYTES + self.regions.index_bytes() + runs * RUN_BYTES) / CHARGE_UNIT * CHARGE_UNIT
     }
 
     /// The highest free range of `size` bytes below the stack.
-    pub fn find_free(&self, size: u64) -> Option<Range<u64>> {
-        let mut top = self.mappings_top;
-        for (range, _) in self.regions.overlapping(self.mappable().start..top).rev() {
-            if top.saturating_sub(range.end) >= size {
-                return Some(top - size..top);
-            }
-            top = range.start;
-        }
-        None
+    pub fn find_free(&mut self, size: u64) -> Option<Range<u64>> {
+        self.regions.find_free(size, self.mappable().start..self.mappings_top)
     }
 
     fn stack_range(&self, size: u64) -> Range<u64> {
