@@ -310,7 +310,7 @@ impl Process {
     /// A thread that joins a process as it stops or ends does the same.
     fn add_thread(&self, thread: &Arc<Thread>, creator: &Thread) {
         let mut state = self.state.lock();
-        if state.threads.iter().any(|other| core::ptr::eq(&**other, creator) && other.must_exit()) {
+        if creator.must_exit() && state.threads.iter().any(|other| core::ptr::eq(&**other, creator)) {
             thread.doom();
         }
         state.threads.push(thread.clone());

@@ -69,7 +69,9 @@ impl Task {
         }
 
         let mut state = process.state.lock();
-        state.threads.retain(|thread| !Arc::ptr_eq(thread, &self.thread));
+        if let Some(place) = state.threads.iter().position(|thread| Arc::ptr_eq(thread, &self.thread)) {
+            state.threads.remove(place);
+        }
         state.last_name = *self.thread.name.lock();
         state.past_usage.add(self.thread.usage());
         if state.threads.is_empty() {

@@ -8,6 +8,7 @@ mod cpu;
 #[cfg(test)]
 mod model;
 mod mutex;
+mod observers;
 mod queue;
 mod strand;
 #[cfg(test)]

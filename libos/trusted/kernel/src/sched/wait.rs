@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use occlum_platform::lock::{fence, might_sleep};
 
+use super::observers::Observers;
 use super::{Strand, Timer};
 use crate::base::*;
 use crate::time::Deadline;
@@ -31,7 +32,7 @@ pub trait Interruptible {
 /// Those who wait for some object to change. Whoever changes it calls [`Self::notify`] afterwards.
 #[derive(Default)]
 pub struct WaitQueue {
-    observers: SpinLock<Vec<Arc<dyn Observer>>>,
+    observers: SpinLock<Observers>,
     occupied: AtomicBool,
 }
 
@@ -49,7 +50,7 @@ impl Drop for Subscription<'_> {
 
 impl WaitQueue {
     pub const fn new() -> Self {
-        Self { observers: SpinLock::new(Vec::new()), occupied: AtomicBool::new(false) }
+        Self { observers: SpinLock::new(Observers::new()), occupied: AtomicBool::new(false) }
     }
 
     /// Adds an observer that stays until it is removed.
@@ -66,8 +67,7 @@ impl WaitQueue {
 
     fn remove_at(&self, address: *const ()) {
         let mut observers = self.observers.lock();
-        let position = observers.iter().rposition(|observer| Arc::as_ptr(observer).cast() == address);
-        let removed = position.map(|position| observers.remove(position));
+        let removed = observers.remove(address.addr());
         self.occupied.store(!observers.is_empty(), Ordering::Relaxed);
         drop(observers);
         drop(removed);
@@ -93,7 +93,7 @@ impl WaitQueue {
 
     #[inline(never)]
     fn notify_observers(&self) {
-        super::cpu::with_wakes_deferred(|| self.observers.lock().iter().for_each(|observer| observer.clone().notify()));
+        super::cpu::with_wakes_deferred(|| self.observers.lock().notify());
     }
 
     /// Sleeps until `condition` gives a value, looking again after each notification. Fails with `ETIMEDOUT` at the

@@ -18,6 +18,9 @@ impl State {
     /// Gets the attention of a thread for each of `signals` that some thread does not block.
     pub fn alert_a_thread(&self, mut signals: SignalSet) {
         for thread in self.threads.iter().filter(|thread| !thread.must_exit()) {
+            if signals.is_empty() {
+                break;
+            }
             if !(signals & !thread.signals.mask()).is_empty() {
                 thread.strand.interrupt();
                 signals = signals & thread.signals.mask();

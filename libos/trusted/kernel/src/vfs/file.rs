@@ -336,6 +336,9 @@ impl OpenFile {
         let mut observers = self.close_observers.lock();
         if observers.len() == observers.capacity() {
             observers.retain(|observer| observer.strong_count() > 0);
+            // Otherwise each new observer could bring another pass.
+            let count = observers.len();
+            observers.reserve(count / 2);
         }
         observers.push(observer);
     }
@@ -343,8 +346,7 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        // A wait queue is quickest to give up its newest observer.
-        for observer in core::mem::take(self.close_observers.get_mut()).iter().rev().filter_map(Weak::upgrade) {
+        for observer in core::mem::take(self.close_observers.get_mut()).iter().filter_map(Weak::upgrade) {
             observer.closed(self);
             let _ = sched::give_way();
         }

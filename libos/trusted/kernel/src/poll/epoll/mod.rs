@@ -197,8 +197,7 @@ impl File for Epoll {
 impl Drop for Epoll {
     fn drop(&mut self) {
         let entries = core::mem::take(&mut *self.0.entries.lock());
-        // A wait queue is quickest to give up its newest observer.
-        for Entry { interest, .. } in entries.into_values().rev() {
+        for Entry { interest, .. } in entries.into_values() {
             interest.is_active.store(false, SeqCst);
             // A file that is being closed detaches its interests itself.
             if let Some(file) = interest.file.upgrade() {
