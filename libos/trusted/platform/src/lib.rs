@@ -39,6 +39,7 @@ pub mod pages;
 #[cfg(feature = "runtime")]
 mod runtime;
 pub mod sharing;
+mod stack;
 mod stop;
 mod window;
 mod x86;
