@@ -55,11 +55,11 @@ def _sync_growth() -> Growth:
 
 def _many_files(count: int) -> Part:
     def add(root: Path, native: bool) -> None:
-        # Linux never looks at them.
+        # Linux never looks at them. They are empty, since some disks take minutes to free so many blocks again.
         for number in range(0 if native else count):
             directory = root / f"data/{number // FILES_IN_A_DIRECTORY}"
             directory.mkdir(exist_ok=True)
-            (directory / str(number)).write_text(f"{number}\n")
+            (directory / str(number)).touch()
 
     return add
 
