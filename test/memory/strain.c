@@ -222,6 +222,12 @@ static void interrupt_long_calls(void) {
   CHECK(GIVES_WAY(mremap(memory, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, memory - 2 * SIZE)));
 }
 
+static void fill_sparse_file(long size) {
+  int fd = open("sparse", O_RDWR | O_CREAT | O_EXCL, 0600);
+  CHECK(fd >= 0 && unlink("sparse") == 0 && ftruncate(fd, size) == 0);
+  CHECK(memset((char *)map_file(fd, size), 1, size) && fsync(fd) == 0);
+}
+
 int main(int argc, char **argv) {
   self = argv[0];
   long number = argc > 2 ? atol(argv[2]) : 0;
@@ -253,6 +259,8 @@ int main(int argc, char **argv) {
     interrupt_long_calls();
   else if (strcmp(argv[1], "fork-briefly") == 0)
     fork_briefly(number);
+  else if (strcmp(argv[1], "fill-sparse-file") == 0)
+    fill_sparse_file(number);
   else if (strcmp(argv[1], "limit") == 0)
     printf("%lu\n", info.totalram * info.mem_unit);
   else

@@ -163,6 +163,11 @@ def test_long_calls_give_way_and_can_be_killed(instance):
     instance.run("/bin/strain", "interrupt-long-calls", timeout=120).check()
 
 
+def test_first_stores_to_a_mapped_file_do_not_each_ask_the_host_for_its_free_space(instance):
+    report = instance.run("/bin/strain", "fill-sparse-file", str(4 * MIB), options=["--stats"]).check().stderr
+    assert int(re.search(r"AvailableBlocks: (\d+)", report)[1]) < 100, "the file has 1,024 pages"
+
+
 def test_more_processes_add_no_page_of_code(cc, make_instance):
     instance = make_instance(cc(Path(__file__).parent / "big_code.c"))
 

@@ -111,9 +111,9 @@ impl<S: Store> Posix<S> {
     }
 
     fn fill_holes(&mut self, inode: &mut Inode, mut blocks: Range<u64>) -> Result<()> {
-        // A request that cannot fit is refused before it fills the disk.
+        // A request that cannot fit is refused before it fills the disk. Asking for the free space takes an exit.
         let missing = (blocks.end - blocks.start).saturating_sub(inode.attr.sectors / (BLOCK / 512));
-        if missing > self.store.statfs()?.free_blocks {
+        if missing > 0 && missing > self.store.statfs()?.free_blocks {
             return Err(ENOSPC.because("there is not that much free space"));
         }
         let ino = inode.attr.ino;
