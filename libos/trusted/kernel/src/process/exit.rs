@@ -6,6 +6,7 @@ use super::{Loaded, Process, State};
 use crate::mm;
 use crate::prelude::*;
 use crate::process::trace;
+use crate::sched;
 use crate::signal::{Info, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,18 +115,21 @@ impl Task {
 
 impl Process {
     fn leave_tree(&self, status: ExitStatus) {
-        let mut tree = TREE.lock();
-        tree.living -= 1;
-        if tree.hidden.remove(&self.id).is_some() {
-            return tree.free_id(self.id);
-        }
-        let mut groups = tree.groups_held_by(self.id);
-        let signals = tree.give_away_children(self.id);
-        tree.report(self.id, Event::Ended(status));
-        groups.sort_unstable();
-        groups.dedup();
-        groups.retain(|&group| tree.is_stranded(group));
-        drop(tree);
+        let (mut groups, mut signals) = Default::default();
+        // The parent's first step, once it is woken, is to lock the tree.
+        sched::with_wakes_deferred(|| {
+            let mut tree = TREE.lock();
+            tree.living -= 1;
+            if tree.hidden.remove(&self.id).is_some() {
+                return tree.free_id(self.id);
+            }
+            groups = tree.groups_held_by(self.id);
+            signals = tree.give_away_children(self.id);
+            tree.report(self.id, Event::Ended(status));
+            groups.sort_unstable();
+            groups.dedup();
+            groups.retain(|&group| tree.is_stranded(group));
+        });
 
         for (child, signal) in signals {
             let _ = child.send(Info::from_process(signal, self));

@@ -7,6 +7,7 @@ use super::jobs::Groups;
 use super::task::THREAD_SIZE;
 use super::{ExitStatus, INIT, PROCESS_SIZE, Process, Thread};
 use crate::prelude::*;
+use crate::sched;
 use crate::signal::{Info, Signal};
 
 const FIRST_ID: Pid = INIT + 1;
@@ -327,12 +328,13 @@ impl Node {
 impl Process {
     /// Tells the parent that the process has stopped or continued, unless that is no longer so.
     pub fn report(&self, event: Event) {
-        let mut tree = TREE.lock();
-        let is_stopped = self.state.lock().stop.is_some();
-        if is_stopped == matches!(event, Event::Stopped(_)) {
-            tree.report(self.id, event);
-        }
-        drop(tree);
+        sched::with_wakes_deferred(|| {
+            let mut tree = TREE.lock();
+            let is_stopped = self.state.lock().stop.is_some();
+            if is_stopped == matches!(event, Event::Stopped(_)) {
+                tree.report(self.id, event);
+            }
+        });
         if let Event::Stopped(signal) = event
             && let Some(supervisor) = self.supervisor.get()
         {

@@ -143,7 +143,7 @@ fn wake(mut cpus: u64) {
 /// Runs `locked`, which must not sleep, and only then wakes the virtual CPUs that it has asked for. The host may give
 /// a woken one the caller's own CPU, where it would spin on the caller's lock for a whole time slice.
 #[inline]
-pub(super) fn with_wakes_deferred(locked: impl FnOnce()) {
+pub fn with_wakes_deferred(locked: impl FnOnce()) {
     let cpu = this_cpu();
     let is_nested = cpu.defers_wakes.load(Relaxed);
     cpu.defers_wakes.store(true, Relaxed);
