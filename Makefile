@@ -4,12 +4,13 @@
 #   make demo       run Lua and bzip2 as a pipeline of SIPs, and show the isolation and the encryption
 #   make test       the test suite; `make test-slow` has the long ones, and `make test-large` the largest programs
 #   make lint       formatters in check mode, linters and the type checker
+#   make contention count the locks that virtual CPUs share; pick cases with CASES="pipe spawn"
 #   make bench      measure against native Linux; pick rows with BENCH_ARGS="getppid spawn"
 #   make install    install under PREFIX, by default /usr/local; `make uninstall` undoes it
 #   make dist       make a Debian package in build/dist
 #   make clean      remove build/, and keep the downloads in .cache/
 
-.PHONY: all demo test test-slow lint bench clean
+.PHONY: all demo test test-slow lint bench contention clean
 .DELETE_ON_ERROR:
 
 all:
@@ -46,6 +47,10 @@ test-slow: all $(VENV)
 	$(CARGO_TEST) -- --ignored --skip gcm::tests
 	build/venv/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
+contention: all $(VENV)
+	MAKEFLAGS= scripts/build-enclave --features contention --target-dir build/cargo/contention
+	PYTHONPATH=test build/venv/bin/python -m contention build/cargo/contention/enclave/occlum-enclave $(CASES)
+
 bench: $(VENV)
 	@$(MAKE) --no-print-directory $(VENV) $(shell PYTHONPATH=test build/venv/bin/python -m bench.needs $(BENCH_ARGS))
 	PYTHONPATH=test build/venv/bin/python -m bench $(BENCH_ARGS)
@@ -56,7 +61,7 @@ lint: $(VENV)
 else ifneq ($(MAKECMDGOALS),clean)
 
 # Reached only if the installation failed, which Make ignores for an optional include.
-all demo test test-slow lint bench install dist:
+all demo test test-slow lint bench contention install dist:
 	$(error the prerequisites could not be installed: see the messages above)
 
 endif

@@ -32,6 +32,12 @@ pub fn count_system_call() {
 
 /// Ends the run.
 pub fn finish(outcome: Outcome) -> ! {
+    #[cfg(feature = "contention")]
+    if is_debuggable() {
+        for (site, takes, held) in occlum_platform::contention::totals() {
+            host::log(alloc::format!("contention: {}:{} {takes} {held}\n", site.file(), site.line()).as_bytes());
+        }
+    }
     let (system_calls, peak_memory) = match is_debuggable() {
         true => (SYSTEM_CALLS.iter().map(|calls| calls.0.load(Relaxed)).sum(), pages::peak()),
         false => (0, 0),

@@ -76,6 +76,7 @@ pub fn rough() -> u64 {
 /// The same, but never less than any earlier result.
 pub fn monotonic() -> u64 {
     let now = if has_counter() { rough() } else { ask_host() };
+    crate::lock::note_shared_write();
     LATEST.fetch_max(now, Ordering::Relaxed).max(now)
 }
 

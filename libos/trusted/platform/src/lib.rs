@@ -16,6 +16,8 @@ pub mod backend;
 mod bases;
 pub mod clock;
 pub mod code;
+#[cfg(feature = "contention")]
+pub mod contention;
 mod context;
 mod copy;
 pub mod cpu;

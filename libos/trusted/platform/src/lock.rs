@@ -71,14 +71,27 @@ pub fn fence() {
     if CPUS.is_alone() { compiler_fence(SeqCst) } else { core::sync::atomic::fence(SeqCst) }
 }
 
-pub struct RawLock<const IS_COUNTED: bool>(AtomicBool);
+/// Marks a write to a counter that all virtual CPUs share. It does nothing without the `contention` feature.
+#[inline(always)]
+#[cfg_attr(feature = "contention", track_caller)]
+pub fn note_shared_write() {
+    #[cfg(feature = "contention")]
+    crate::contention::add(core::panic::Location::caller(), 0);
+}
+
+pub struct RawLock<const IS_COUNTED: bool>(AtomicBool, #[cfg(feature = "contention")] crate::contention::Probe);
 
 // SAFETY: the flag is taken atomically, unless there is one virtual CPU, which nothing interrupts between two steps.
 unsafe impl<const IS_COUNTED: bool> lock_api::RawMutex for RawLock<IS_COUNTED> {
-    const INIT: Self = Self(AtomicBool::new(false));
+    const INIT: Self = Self(
+        AtomicBool::new(false),
+        #[cfg(feature = "contention")]
+        crate::contention::Probe::new(),
+    );
     type GuardMarker = lock_api::GuardSend;
 
     #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
     fn lock(&self) {
         while !self.try_lock() {
             while self.is_locked() {
@@ -88,6 +101,7 @@ unsafe impl<const IS_COUNTED: bool> lock_api::RawMutex for RawLock<IS_COUNTED> {
     }
 
     #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
     fn try_lock(&self) -> bool {
         let was_free = if CPUS.is_alone() {
             let was_free = !self.0.load(Acquire);
@@ -99,11 +113,18 @@ unsafe impl<const IS_COUNTED: bool> lock_api::RawMutex for RawLock<IS_COUNTED> {
         if IS_COUNTED && was_free {
             store!(spin_locks, load!(spin_locks).wrapping_add(1));
         }
+        #[cfg(feature = "contention")]
+        if was_free {
+            self.1.taken();
+        }
         was_free
     }
 
     #[inline]
     unsafe fn unlock(&self) {
+        #[cfg(feature = "contention")]
+        self.1.releasing(|| self.0.store(false, Release));
+        #[cfg(not(feature = "contention"))]
         self.0.store(false, Release);
         if IS_COUNTED {
             store!(spin_locks, load!(spin_locks).wrapping_sub(1));

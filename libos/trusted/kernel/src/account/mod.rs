@@ -12,7 +12,7 @@ use alloc::collections::BTreeMap;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use occlum_platform::pages;
+use occlum_platform::{lock, pages};
 pub use shrinker::{ensure_available, register_shrinkers, shrink};
 
 use crate::base::*;
@@ -120,6 +120,7 @@ impl Account {
         if old != new {
             let mut balance = self.0.lock();
             balance.held = balance.held - old + new;
+            lock::note_shared_write();
             balance.user_total.fetch_add(new.wrapping_sub(old), Relaxed);
         }
     }

@@ -236,6 +236,8 @@ impl Idler for ThisCpu {
     type Work = Arc<Strand>;
 
     fn search(&self) -> Option<Arc<Strand>> {
+        // For the bits of `IDLE`.
+        lock::note_shared_write();
         let start = clock::rough();
         let mut now = start;
         let stays = || events().is_worth_staying() && IDLE.is_first_searcher(cpu::index());

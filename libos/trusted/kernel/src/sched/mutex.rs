@@ -49,11 +49,15 @@ impl<T: ?Sized> Mutex<T> {
     #[track_caller]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         lock::might_sleep();
-        let value = self.take(0).unwrap_or_else(|| self.wait());
+        let value = match self.take(0) {
+            Some(value) => value,
+            None => self.wait(),
+        };
         MutexGuard { value, _released: NotifyOnDrop(&self.released) }
     }
 
     #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.value.try_lock().map(|value| MutexGuard { value, _released: NotifyOnDrop(&self.released) })
     }
@@ -63,15 +67,19 @@ impl<T: ?Sized> Mutex<T> {
     }
 
     #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
     fn take(&self, rank: u64) -> Option<BareLockGuard<'_, T>> {
-        (self.next.load(SeqCst) <= rank).then(|| self.value.try_lock()).flatten()
+        if self.next.load(SeqCst) <= rank { self.value.try_lock() } else { None }
     }
 
     #[cold]
+    #[cfg_attr(feature = "contention", track_caller)]
     fn wait(&self) -> BareLockGuard<'_, T> {
         for _ in 0..SPINS {
             core::hint::spin_loop();
-            if let Some(value) = (!self.value.is_locked()).then(|| self.take(0)).flatten() {
+            if !self.value.is_locked()
+                && let Some(value) = self.take(0)
+            {
                 return value;
             }
         }

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 
-use crate::backend;
+use crate::{backend, lock};
 
 /// The instance has reached its limit, or the host has no page to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,7 @@ pub(crate) fn charge(bytes: u64) -> Result<(), OutOfMemory> {
     if !backend::pages().can_give_back() {
         return Ok(());
     }
+    lock::note_shared_write();
     let total = USED.fetch_add(bytes, Relaxed) + bytes + HEAP_USED.load(Relaxed);
     if total > limit_for_pages() {
         refund(bytes);
