@@ -53,6 +53,9 @@ pub(crate) struct Block {
     pub mxcsr: u64,
     /// How many spin locks this virtual CPU holds.
     pub spin_locks: u64,
+    /// The address of its cache of the heap's blocks, and how many recalls of caches it has seen.
+    pub heap_cache: u64,
+    pub heap_recalls: u64,
 
     pub host_rip: u64,
     pub host_rsp: u64,

@@ -22,6 +22,8 @@ use crate::time::{Deadline, SECOND};
 const FIRST_PERIOD: u64 = 5 * SECOND;
 /// A heap that has shrunk by less than this is not worth a sweep.
 const HEAP_MARGIN: u64 = 256 << 10;
+/// Nanoseconds in which each busy virtual CPU has a tick, and so empties its cache of the heap's blocks.
+const RECALL_TIME: u64 = 10_000_000;
 
 static PERIOD: AtomicU64 = AtomicU64::new(FIRST_PERIOD);
 /// Bytes that sweeps have given back since the period last changed.
@@ -67,6 +69,7 @@ pub(super) fn schedule() {
 /// The allocator cannot start a timer, so the scheduler calls this at each tick and before it sleeps.
 #[inline]
 pub fn watch_heap() {
+    heap::tidy();
     if heap::fall_from_peak() >= HEAP_MARGIN {
         schedule();
     }
@@ -108,6 +111,13 @@ fn sweep() {
     // Blocks take more room than their sizes add up to, so the same peak may need a little more.
     let overhead = heap::fall_from_peak() / 4 + HEAP_MARGIN;
     let needed = heap::take_peak() + overhead;
+    if heap::size() > needed {
+        // A virtual CPU that the host holds up is not waited for: its blocks only keep their pages.
+        heap::recall_caches();
+        sched::wake_all_cpus();
+        heap::tidy();
+        sched::sleep_until(Deadline::after(RECALL_TIME));
+    }
     repeat(&|| heap::shrink_towards(needed));
 
     let removed = pages::removed() - removed_before;

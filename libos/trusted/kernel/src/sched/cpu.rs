@@ -163,6 +163,11 @@ pub fn has_idle_cpu() -> bool {
     !IDLE.is_empty()
 }
 
+/// Makes each sleeping virtual CPU go round its loop once.
+pub fn wake_all_cpus() {
+    (0..cpu_count()).for_each(|index| wake_one_of(1 << index));
+}
+
 /// Whether this virtual CPU will be the only idle one if its strand sleeps now.
 pub fn is_only_cpu_without_work() -> bool {
     IDLE.is_empty() && !queue::has_waiting()

@@ -21,8 +21,8 @@ mod wakeup;
 use core::sync::atomic;
 
 pub use cpu::{
-    EventSource, all_cpus, busy_times, cpu_count, has_idle_cpu, is_only_cpu_without_work, run, tick, wake_one_cpu,
-    with_wakes_deferred,
+    EventSource, all_cpus, busy_times, cpu_count, has_idle_cpu, is_only_cpu_without_work, run, tick, wake_all_cpus,
+    wake_one_cpu, with_wakes_deferred,
 };
 pub use mutex::{Mutex, MutexGuard};
 pub use queue::{has_waiting, release_waiting, share_work};

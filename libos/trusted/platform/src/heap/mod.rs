@@ -1,12 +1,15 @@
 //! The LibOS's heap. It starts with the pages that the enclave is built with, and unless it is part of the pool, it
 //! grows on demand and shrinks when the kernel says so.
 
+mod cache;
 mod holes;
 
+use alloc::alloc::handle_alloc_error;
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use cache::{Cache, Class, Store};
 use holes::Holes;
 pub use holes::shrink_towards;
 use occlum_abi::layout::{HEAP, HEAP_END};
@@ -14,6 +17,7 @@ use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
 
+use crate::cpu::{load, store};
 use crate::lock::SpinLock;
 use crate::pages::{self, HEAP_USED};
 use crate::{backend, cpu};
@@ -22,6 +26,8 @@ const GROWTH: u64 = 256 << 10;
 
 /// The most bytes that have been in use since [`take_peak`]. The heap's lock orders the writes.
 static PEAK: AtomicU64 = AtomicU64::new(0);
+/// How often the caches have been [recalled](recall_caches).
+static RECALLS: AtomicU64 = AtomicU64::new(0);
 
 struct Heap {
     talc: Talc<Manual, DefaultBinning>,
@@ -87,45 +93,137 @@ pub fn take_peak() -> u64 {
     PEAK.swap(HEAP_USED.load(Relaxed), Relaxed)
 }
 
+/// Bytes in the heap's pages.
+pub fn size() -> u64 {
+    ALLOCATOR.0.lock().size()
+}
+
 /// How many bytes fewer than that are in use now.
 #[inline]
 pub fn fall_from_peak() -> u64 {
     PEAK.load(Relaxed).saturating_sub(HEAP_USED.load(Relaxed))
 }
 
-// SAFETY: `talc` does the allocating, under the lock, from memory that nothing else uses.
-unsafe impl GlobalAlloc for Allocator {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let mut heap = self.0.lock();
+/// Asks each virtual CPU to empty its cache, which it does in its next [`tidy`].
+pub fn recall_caches() {
+    RECALLS.fetch_add(1, Relaxed);
+}
+
+/// Empties this virtual CPU's cache, if that has been asked for.
+#[inline]
+pub fn tidy() {
+    let recalls = RECALLS.load(Relaxed);
+    if load!(heap_recalls) != recalls {
+        store!(heap_recalls, recalls);
+        empty_cache();
+    }
+}
+
+#[cold]
+fn empty_cache() {
+    if load!(heap_cache) != 0 {
+        with_cache(|cache| cache.empty(&mut *ALLOCATOR.0.lock()));
+    }
+}
+
+/// Runs `work`, which must not allocate, on this virtual CPU's cache.
+#[inline(always)]
+fn with_cache<T>(work: impl FnOnce(&mut Cache) -> T) -> T {
+    let mut cache = NonNull::new(load!(heap_cache) as *mut Cache).unwrap_or_else(new_cache);
+    // SAFETY: only this virtual CPU has the address, and nothing that interrupts it allocates.
+    work(unsafe { cache.as_mut() })
+}
+
+#[cold]
+fn new_cache() -> NonNull<Cache> {
+    let layout = Layout::new::<Cache>();
+    let block = ALLOCATOR.0.lock().allocate(layout, true);
+    let cache = block.unwrap_or_else(|| handle_alloc_error(layout)).cast();
+    // SAFETY: the block is new, and has that layout.
+    unsafe { cache.write(Cache::EMPTY) };
+    store!(heap_cache, cache.as_ptr() as u64);
+    cache
+}
+
+// SAFETY: `talc` does the allocating, from memory that nothing else uses.
+unsafe impl Store for Heap {
+    fn allocate(&mut self, layout: Layout, may_grow: bool) -> Option<NonNull<u8>> {
+        assert!(layout.size() != 0);
         loop {
-            // SAFETY: the caller promises that the size is not zero.
-            if let Some(block) = unsafe { heap.talc.try_allocate(layout) } {
+            // SAFETY: the size is not zero.
+            if let Some(block) = unsafe { self.talc.try_allocate(layout) } {
                 count(layout.size(), 0);
-                return block.as_ptr();
+                return Some(block);
             }
-            if heap.fill_hole().or_else(|| heap.grow(layout.size())).is_none() {
-                return ptr::null_mut();
-            }
+            may_grow.then(|| self.fill_hole().or_else(|| self.grow(layout.size())))??;
         }
     }
 
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let mut heap = self.0.lock();
-        // SAFETY: the caller promises that the block came from `alloc` with this layout.
-        unsafe { heap.talc.deallocate(block, layout) };
+    unsafe fn free(&mut self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: by this function's contract.
+        unsafe { self.talc.deallocate(block.as_ptr(), layout) };
         count(0, layout.size());
+    }
+}
+
+/// For what the cache does not have.
+#[inline(never)]
+fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    let attempt = || match Class::of(layout) {
+        Some(class) => with_cache(|cache| cache.fetch(class, &mut *ALLOCATOR.0.lock())),
+        None => ALLOCATOR.0.lock().allocate(layout, true),
+    };
+    attempt().or_else(|| {
+        empty_cache();
+        attempt()
+    })
+}
+
+#[cold]
+fn trim(cache: &mut Cache, class: Class) {
+    cache.trim(class, &mut *ALLOCATOR.0.lock());
+}
+
+// SAFETY: a block whose layout has a class is always allocated and freed as one of that class, which fits the layout.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline(never)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let cached = Class::of(layout).and_then(|class| with_cache(|cache| cache.take(class)));
+        cached.or_else(|| allocate(layout)).map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller promises that the block came from `alloc` with this layout.
+        unsafe {
+            let block = NonNull::new_unchecked(block);
+            match Class::of(layout) {
+                Some(class) => with_cache(|cache| {
+                    if cache.put(class, block) {
+                        trim(cache, class);
+                    }
+                }),
+                None => self.0.lock().free(block, layout),
+            }
+        }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller promises that the block came from `alloc` with this layout, and that the size is valid.
         unsafe {
-            let mut heap = self.0.lock();
-            if heap.talc.try_realloc_in_place(block, layout, size) {
-                count(size, layout.size());
-                return block;
+            let new_layout = Layout::from_size_align_unchecked(size, layout.align());
+            match (Class::of(layout), Class::of(new_layout)) {
+                (Some(old), Some(new)) if old == new => return block,
+                (None, None) => {
+                    let mut heap = self.0.lock();
+                    if heap.talc.try_realloc_in_place(block, layout, size) {
+                        count(size, layout.size());
+                        return block;
+                    }
+                }
+                _ => {}
             }
-            drop(heap);
-            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            let moved = self.alloc(new_layout);
             if !moved.is_null() {
                 ptr::copy_nonoverlapping(block, moved, layout.size().min(size));
                 self.dealloc(block, layout);
