@@ -7,6 +7,7 @@ use occlum_abi::call::Call;
 use occlum_abi::layout::MAX_CPUS;
 use occlum_platform::{clock, cpu, host, lock};
 
+use super::line::Line;
 use super::urgency::Urgency;
 use super::wakeup::{IdleCpus, Idler};
 use super::{Strand, queue, timer};
@@ -40,6 +41,9 @@ pub(super) struct Cpu {
     defers_wakes: AtomicBool,
     owed_wakes: AtomicU64,
     pub urgency: Urgency,
+    pub line: Line,
+    /// When it last compared its queue with the others'.
+    pub balanced_at: AtomicU64,
 }
 
 impl Cpu {
@@ -66,6 +70,8 @@ static CPUS: [Cpu; MAX_CPUS as usize] = [const {
         defers_wakes: AtomicBool::new(false),
         owed_wakes: AtomicU64::new(0),
         urgency: Urgency::new(),
+        line: Line::new(),
+        balanced_at: AtomicU64::new(0),
     }
 }; MAX_CPUS as usize];
 
@@ -192,6 +198,7 @@ pub fn tick(strand: &Strand, turn: u32) {
     let is_protected = strand.standing.note_tick(strand.turn_so_far());
     if (is_over || has_woken_one || queue::has_urgent()) && !is_protected || !strand.may_run_here() {
         cpu.ticks.store(0, Relaxed);
+        queue::balance_soon();
         super::yield_now(strand);
     }
 }
@@ -216,6 +223,7 @@ pub fn run(count: u32, events: &'static dyn EventSource, first: impl FnOnce() + 
             poll(now, false);
             if !queue::is_empty() {
                 queue::share_work();
+                queue::balance_soon();
             }
         }
         let strand = queue::pop(now).unwrap_or_else(|| {
@@ -262,13 +270,11 @@ impl Idler for ThisCpu {
     }
 
     fn pass_on(&self) {
-        if !queue::is_empty() {
-            wake_one_cpu();
-        }
+        queue::pass_on();
     }
 
     fn look_once(&self) -> Option<Arc<Strand>> {
-        queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()))
+        queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough())).inspect(|_| self.pass_on())
     }
 
     fn sleep(&self) {

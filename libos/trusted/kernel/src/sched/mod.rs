@@ -5,6 +5,7 @@
 //! [`Observer`]. A debug enclave [checks that](occlum_platform::lock::might_sleep).
 
 mod cpu;
+mod line;
 #[cfg(test)]
 mod model;
 mod mutex;

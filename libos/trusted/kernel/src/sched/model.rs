@@ -45,16 +45,29 @@ fn park_and_notify(count: usize) {
     assert!(!is_queued.load(SeqCst), "a strand that runs is queued");
 }
 
+/// A step that the model can leave out, to show that it is needed.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    LastLook,
+    WakeAfterMove,
+}
+
 struct Machine {
     idle: IdleCpus,
-    queued: AtomicUsize,
+    /// The length of each virtual CPU's queue. The last is that of a busy one.
+    queued: Vec<AtomicUsize>,
     cpus: std::sync::OnceLock<Vec<thread::Thread>>,
-    skips_last_look: bool,
+    skipped: Option<Step>,
 }
 
 impl Machine {
+    fn take_from(&self, queue: usize) -> Option<()> {
+        self.queued[queue].fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).ok().map(drop)
+    }
+
+    /// As the run queues do, this looks at one after another.
     fn take(&self) -> Option<()> {
-        self.queued.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).ok().map(drop)
+        (0..self.queued.len()).find_map(|queue| self.take_from(queue))
     }
 
     fn wake_one(&self) {
@@ -71,14 +84,13 @@ impl Idler for Machine {
     }
 
     fn pass_on(&self) {
-        if self.queued.load(SeqCst) > 0 {
+        if self.queued.iter().any(|count| count.load(SeqCst) > 0) {
             self.wake_one();
         }
     }
 
-    /// As the run queue does, this finds another virtual CPU for what is left.
     fn look_once(&self) -> Option<()> {
-        if self.skips_last_look { None } else { self.take().inspect(|()| self.pass_on()) }
+        if self.skipped == Some(Step::LastLook) { None } else { self.take().inspect(|()| self.pass_on()) }
     }
 
     fn sleep(&self) {
@@ -86,19 +98,26 @@ impl Idler for Machine {
     }
 }
 
-/// Queues one job for each of `count` virtual CPUs. No job ends, so each CPU must get one.
-fn queue_for_idle_cpus(count: u32, skips_last_look: bool) {
-    let (queued, cpus) = Default::default();
-    let machine = Arc::new(Machine { idle: IdleCpus::new(), queued, cpus, skips_last_look });
+/// A busy virtual CPU queues one job for each of `count` idle ones. If it `balances`, it then moves a job from one queue
+/// to its own. No job ends, so each idle CPU must get one.
+fn queue_for_idle_cpus(count: usize, balances: bool, skipped: Option<Step>) {
+    let queued = (0..=count).map(|_| AtomicUsize::new(0)).collect();
+    let machine = Arc::new(Machine { idle: IdleCpus::new(), queued, cpus: Default::default(), skipped });
     let start = |index| {
         let machine = machine.clone();
-        thread::spawn(move || machine.idle.wait_for_work(index, &*machine))
+        thread::spawn(move || machine.idle.wait_for_work(index as u32, &*machine))
     };
     let cpus: Vec<_> = (0..count).map(start).collect();
     machine.cpus.set(cpus.iter().map(|cpu| cpu.thread().clone()).collect()).unwrap();
-    for _ in 0..count {
-        machine.queued.fetch_add(1, SeqCst);
+    for queue in (0..count).rev() {
+        machine.queued[queue].fetch_add(1, SeqCst);
         machine.wake_one();
+    }
+    if balances && machine.take_from(count - 1).is_some() {
+        machine.queued[count].fetch_add(1, SeqCst);
+        if skipped != Some(Step::WakeAfterMove) {
+            machine.wake_one();
+        }
     }
     cpus.into_iter().for_each(|cpu| cpu.join().unwrap());
 }
@@ -118,12 +137,19 @@ fn a_parked_strand_is_queued_exactly_once() {
 #[test]
 fn no_virtual_cpu_sleeps_while_work_waits_for_it() {
     for count in 1..=3 {
-        check_seeded(move || queue_for_idle_cpus(count, false));
+        check_seeded(move || queue_for_idle_cpus(count, false, None));
+        check_seeded(move || queue_for_idle_cpus(count, true, None));
     }
 }
 
 #[test]
 #[should_panic(expected = "deadlock")]
 fn the_model_finds_a_missing_last_look() {
-    check_seeded(|| queue_for_idle_cpus(1, true));
+    check_seeded(|| queue_for_idle_cpus(1, false, Some(Step::LastLook)));
+}
+
+#[test]
+#[should_panic(expected = "deadlock")]
+fn the_model_finds_a_job_that_moves_unseen() {
+    check_seeded(|| queue_for_idle_cpus(1, true, Some(Step::WakeAfterMove)));
 }

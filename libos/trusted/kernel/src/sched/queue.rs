@@ -1,54 +1,65 @@
-//! Where runnable strands wait: one queue for all virtual CPUs, and a hand-off slot in each.
+//! Where runnable strands wait: each virtual CPU has a queue and a hand-off slot.
 //!
 //! A strand that wakes another often sleeps right after, as a pipe's writer or a spawning parent does. So the woken one
 //! goes into the waker's slot and runs next on the same virtual CPU, with warm caches and without the exit that waking
 //! another virtual CPU costs. When that guess is wrong, an idle virtual CPU takes it from there.
+//!
+//! A virtual CPU whose queue is empty takes the strand that has waited longest in another's. A busy one [`balance`]s,
+//! so strands that run for long take their turns as if there were one queue, and those that run briefly stay put.
 
-use alloc::collections::VecDeque;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 
 use occlum_platform::{clock, lock};
 
 use super::Strand;
 use super::cpu::{self, Cpu, this_cpu};
+use super::line::{EMPTY, Line, Rank, URGENT, Waiting};
 use crate::base::*;
 
 /// Nanoseconds in a slot after which an idle virtual CPU takes a strand.
 const STEAL_AFTER: u64 = 8_000;
 /// Nanoseconds in a slot after which it is worth an exit to find a strand another virtual CPU.
 const RELEASE_AFTER: u64 = 40_000;
-/// How far into the queue an urgent strand looks for one to overtake.
-const LOOKOUT: usize = 64;
+/// Nanoseconds after which a busy virtual CPU looks at the others' queues again, for a strand that has waited as long.
+const BALANCE_AFTER: u64 = 500_000;
 
-static QUEUE: SpinLock<VecDeque<Arc<Strand>>> = SpinLock::new(VecDeque::new());
-/// The queue's length, for reading without the lock.
-static LENGTH: AtomicUsize = AtomicUsize::new(0);
+fn lines() -> impl Iterator<Item = &'static Line> {
+    cpu::all().iter().map(|cpu| &cpu.line)
+}
 
-/// An urgent strand goes before the first that computes.
+/// Tries `take` on the other virtual CPUs' queues whose rank is below `rank`, the lowest first.
+fn find_elsewhere<T>(rank: Rank, mut take: impl FnMut(&'static Line) -> Option<T>) -> Option<T> {
+    let mut tried = 1u64 << occlum_platform::cpu::index();
+    loop {
+        let untried = lines().enumerate().filter(|(index, _)| tried >> index & 1 == 0);
+        let (_, index) = untried.map(|(index, line)| (line.rank(), index)).min().filter(|(low, _)| *low < rank)?;
+        if let Some(found) = take(&cpu::all()[index].line) {
+            return Some(found);
+        }
+        tried |= 1 << index;
+    }
+}
+
 pub(super) fn push_back(strand: Arc<Strand>) {
-    let mut queue = QUEUE.lock();
-    let lookout = if strand.standing.is_urgent() { LOOKOUT } else { 0 };
-    match queue.iter().take(lookout).position(|other| other.standing.is_computing()) {
-        Some(place) => queue.insert(place, strand.clone()),
-        None => queue.push_back(strand.clone()),
+    let (cpu, affinity) = (this_cpu(), strand.affinity());
+    if affinity >> occlum_platform::cpu::index() & 1 == 0 {
+        cpu::all().get(affinity.trailing_zeros() as usize).unwrap_or(cpu).line.push_back(strand);
+    } else if cpu.line.push_back(strand) && cpu.is_free() {
+        // Between two strands, this virtual CPU is about to take it itself.
+        return;
     }
-    LENGTH.store(queue.len(), SeqCst);
-    drop(queue);
-    // Between two strands, this virtual CPU is about to take one from the queue itself.
-    let will_take_it = LENGTH.load(Relaxed) == 1 && strand.may_run_here() && this_cpu().is_free();
-    if !will_take_it {
-        wake_cpus_for(&strand);
-    }
+    cpu::wake_one_of(affinity);
 }
 
 /// Puts back a strand that was taken and has not run.
 pub(super) fn push_front(strand: Arc<Strand>) {
-    let mut queue = QUEUE.lock();
-    let place = queue.iter().take(LOOKOUT).take_while(|other| other.standing.is_urgent()).count();
-    queue.insert(place, strand.clone());
-    LENGTH.store(queue.len(), SeqCst);
-    drop(queue);
+    put_first(Waiting::put_back(strand));
+}
+
+/// A virtual CPU may have gone to sleep while the strand was in no queue.
+fn put_first(waiting: Waiting) {
+    let strand = waiting.strand.clone();
+    this_cpu().line.push_front(waiting);
     wake_cpus_for(&strand);
 }
 
@@ -89,7 +100,13 @@ pub(super) fn push_new(strand: Arc<Strand>) {
         return push_woken(strand);
     }
     share_work();
-    push_back(strand);
+    match this_cpu().line.is_empty().then(|| find_elsewhere(EMPTY, Some)).flatten() {
+        Some(line) if strand.affinity() == cpu::all_cpus() => {
+            line.push_back(strand.clone());
+            wake_cpus_for(&strand);
+        }
+        _ => push_back(strand),
+    }
 }
 
 fn take_slot(cpu: &Cpu) -> Option<Arc<Strand>> {
@@ -131,11 +148,16 @@ pub fn release_waiting() {
 }
 
 pub fn has_waiting() -> bool {
-    LENGTH.load(SeqCst) != 0 || this_cpu().slot_filled_at.load(Relaxed) != 0
+    has_waiting_here() || !is_empty()
+}
+
+pub(super) fn has_waiting_here() -> bool {
+    let cpu = this_cpu();
+    cpu.slot_filled_at.load(Relaxed) != 0 || !cpu.line.is_empty()
 }
 
 pub(super) fn has_urgent() -> bool {
-    !is_empty() && QUEUE.lock().front().is_some_and(|first| first.standing.is_urgent())
+    lines().any(|line| line.rank() == URGENT)
 }
 
 pub(super) fn has_woken_for_io() -> bool {
@@ -143,7 +165,31 @@ pub(super) fn has_woken_for_io() -> bool {
 }
 
 pub(super) fn is_empty() -> bool {
-    LENGTH.load(SeqCst) == 0
+    lines().all(Line::is_empty)
+}
+
+/// Makes this virtual CPU [`balance`] before it next takes a strand from its queue, however short the others' wait.
+pub(super) fn balance_soon() {
+    this_cpu().balanced_at.store(0, Relaxed);
+}
+
+/// Puts strands of another virtual CPU's queue first in this one's, if they have waited longer or are urgent.
+#[inline(never)]
+fn balance(cpu: &Cpu, now: u64) {
+    let is_asked = cpu.balanced_at.load(Relaxed) == 0;
+    cpu.balanced_at.store(now, Relaxed);
+    let rank = cpu.line.rank().min(if is_asked { EMPTY } else { now.saturating_sub(BALANCE_AFTER).max(URGENT + 1) });
+    let taken = find_elsewhere(rank, |line| Some(line.take_before(rank)).filter(|taken| !taken.is_empty()));
+    taken.into_iter().flatten().rev().for_each(put_first);
+}
+
+/// Finds virtual CPUs for the strands that still wait, since whoever queued them may have counted on this one.
+pub(super) fn pass_on() {
+    let mut affinities = lines().filter(|line| !line.is_empty()).filter_map(Line::first_affinity).peekable();
+    if affinities.peek().is_some() {
+        affinities.for_each(cpu::wake_one_of);
+        cpu::wake_one_cpu();
+    }
 }
 
 /// The next strand for this virtual CPU.
@@ -158,20 +204,17 @@ pub(super) fn pop(now: u64) -> Option<Arc<Strand>> {
             None => share_work(),
         }
     }
-    if is_empty() {
-        return None;
+    let mut found = None;
+    if !cpu.line.is_empty() {
+        if now.abs_diff(cpu.balanced_at.load(Relaxed)) > BALANCE_AFTER {
+            balance(cpu, now);
+        }
+        found = cpu.line.pop();
     }
-    let mut queue = QUEUE.lock();
-    let position = queue.iter().position(|strand| strand.may_run_here())?;
-    let strand = queue.remove(position);
-    LENGTH.store(queue.len(), SeqCst);
-    let next = queue.front().cloned();
-    drop(queue);
+    let (strand, next) = found.or_else(|| find_elsewhere(EMPTY, Line::pop))?;
     // Whoever queued the next one may have counted on this virtual CPU to run it.
-    if let Some(next) = next {
-        wake_cpus_for(&next);
-    }
-    strand
+    next.inspect(|&affinity| cpu::wake_one_of(affinity));
+    Some(strand)
 }
 
 /// Takes a strand that has waited too long in another virtual CPU's slot.

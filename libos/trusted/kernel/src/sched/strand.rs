@@ -221,6 +221,9 @@ pub fn park(strand: &Strand) {
 pub fn yield_now(strand: &Strand) {
     lock::might_sleep();
     if queue::has_waiting() || !strand.may_run_here() {
+        if !queue::has_waiting_here() {
+            queue::balance_soon();
+        }
         this_cpu().yielding.store(true, Relaxed);
         fiber::suspend();
     }

@@ -100,6 +100,55 @@ fn a_strand_keeps_to_its_virtual_cpus() {
     });
 }
 
+/// Moves the caller to that virtual CPU, and keeps it there.
+fn pin_to(index: usize) {
+    current().set_affinity(1 << index);
+    yield_now(&current());
+}
+
+#[test]
+fn a_busy_virtual_cpu_runs_the_strands_that_wait_for_one_that_is_stuck() {
+    static ARRIVED: AtomicUsize = AtomicUsize::new(0);
+    static DONE: AtomicUsize = AtomicUsize::new(0);
+    const STRANDS: usize = 200;
+    on_strand(|| {
+        // Two strands keep the second virtual CPU's own queue from ever being empty.
+        in_parallel(3, |number| {
+            pin_to(number.min(1));
+            ARRIVED.fetch_add(1, SeqCst);
+            while ARRIVED.load(SeqCst) < 3 {
+                yield_now(&current());
+            }
+            if number == 0 {
+                (0..STRANDS).for_each(|_| Strand::spawn(|| _ = DONE.fetch_add(1, SeqCst)).unwrap());
+                share_work();
+            }
+            while DONE.load(SeqCst) < STRANDS {
+                if number == 0 { core::hint::spin_loop() } else { yield_now(&current()) }
+            }
+        });
+    });
+}
+
+#[test]
+fn no_strand_is_lost_while_they_yield_sleep_and_move() {
+    on_strand(|| {
+        in_parallel(24, |number| {
+            let mut random = fastrand::Rng::with_seed(number as u64);
+            for _ in 0..300 {
+                match random.u8(..8) {
+                    0 => pin_to(random.usize(..cpu_count() as usize)),
+                    1 | 2 => current().set_affinity(all_cpus()),
+                    3 => sleep_until(Deadline::after(random.u64(..MILLISECOND / 5))),
+                    4 => in_parallel(2, |_| yield_now(&current())),
+                    _ => yield_now(&current()),
+                }
+                assert!(current().may_run_here());
+            }
+        });
+    });
+}
+
 #[test]
 #[should_panic(expected = "could sleep")]
 fn a_mutex_under_a_spin_lock_fails_even_if_it_is_free() {
