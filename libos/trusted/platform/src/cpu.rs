@@ -56,6 +56,8 @@ pub(crate) struct Block {
     /// The address of its cache of the heap's blocks, and how many recalls of caches it has seen.
     pub heap_cache: u64,
     pub heap_recalls: u64,
+    /// How many of its accesses have had to search a page map.
+    pub page_searches: u64,
 
     pub host_rip: u64,
     pub host_rsp: u64,

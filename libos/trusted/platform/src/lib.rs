@@ -40,6 +40,7 @@ mod page_map;
 pub mod pages;
 #[cfg(feature = "runtime")]
 mod runtime;
+pub mod shared_lock;
 pub mod sharing;
 mod stack;
 mod stop;

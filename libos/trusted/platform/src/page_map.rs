@@ -1,58 +1,80 @@
 //! Which pages a window has, and whether they allow an access.
 
-use core::cell::Cell;
 use core::ops::{Deref, Range};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
+use occlum_abi::PAGE;
 use occlum_abi::sgx::Rights;
 use rangemap::RangeMap;
 
+use crate::cpu::{load, store};
 use crate::window::{Inaccessible, Page};
 
-/// The ends and the rights of a run.
-type Run = (u64, u64, Rights);
+/// Once the hints are all in use, only one search in this many replaces one. Threads that use more runs than there are
+/// hints would otherwise all write to them at each copy.
+const SEARCHES_FOR_A_HINT: u64 = 32;
 
-/// Enough for a stack, constants, data and a heap.
-const NO_RUNS: [Run; 4] = [(0, 0, Rights::NONE); _];
+/// Whole pages that have certain rights, in one word: the numbers of the first and of the one after, and the rights.
+#[derive(Clone, Copy)]
+struct Hint(u64);
+
+impl Hint {
+    const NONE: Self = Self(0);
+    const MAX_PAGE: u64 = (1 << 28) - 1;
+
+    fn of(run: &Range<u64>, rights: Rights) -> Self {
+        let [first, end] = [run.start.div_ceil(PAGE), run.end / PAGE].map(|page| page.min(Self::MAX_PAGE));
+        Self(first << 36 | end << 8 | rights.bits())
+    }
+
+    #[inline]
+    fn allows(self, offset: u64, length: usize, needed: Rights) -> bool {
+        let (start, end) = ((self.0 >> 36) * PAGE, (self.0 >> 8 & Self::MAX_PAGE) * PAGE);
+        (start..end).contains(&offset) && length as u64 <= end - offset && Rights::from_bits(self.0).contains(needed)
+    }
+}
 
 pub(crate) struct PageMap {
     runs: RangeMap<u64, Page>,
-    /// The runs that were last looked up, the latest first. Every change to `runs` forgets them.
-    last: Cell<[Run; NO_RUNS.len()]>,
+    /// Runs that were looked up, the latest first: enough for a stack, constants, data and a heap. Each is true by itself,
+    /// so readers may write them in any order. Every change to `runs` forgets them.
+    hints: [AtomicU64; 4],
 }
 
 impl PageMap {
     pub fn with_fixed(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
-        Self { runs: ranges.into_iter().map(|range| (range, Page::Fixed)).collect(), last: Cell::new(NO_RUNS) }
+        Self { runs: ranges.into_iter().map(|range| (range, Page::Fixed)).collect(), hints: Default::default() }
     }
 
     pub fn insert(&mut self, range: Range<u64>, page: Page) {
-        self.last.set(NO_RUNS);
+        self.hints = Default::default();
         self.runs.insert(range, page);
     }
 
     pub fn remove(&mut self, range: Range<u64>) {
-        self.last.set(NO_RUNS);
+        self.hints = Default::default();
         self.runs.remove(range);
     }
 
     /// Succeeds if each of the `length` bytes at `offset` has the rights.
     #[inline]
     pub fn check(&self, offset: u64, length: usize, needed: Rights) -> Result<(), Inaccessible> {
-        let allows = |&(start, end, rights): &Run| {
-            (start..end).contains(&offset) && length as u64 <= end - offset && rights.contains(needed)
-        };
-        if allows(&self.last.get()[0]) { Ok(()) } else { self.look_up(offset, length, needed, allows) }
+        let is_allowed = Hint(self.hints[0].load(Relaxed)).allows(offset, length, needed);
+        if is_allowed { Ok(()) } else { self.look_up(offset, length, needed) }
+    }
+
+    fn remember(&self, hint: Hint) {
+        let [a, b, c, d] = self.hints.each_ref().map(|hint| hint.load(Relaxed));
+        store!(page_searches, load!(page_searches).wrapping_add(1));
+        if d == Hint::NONE.0 || load!(page_searches).is_multiple_of(SEARCHES_FOR_A_HINT) {
+            self.hints.iter().zip([hint.0, a, b, c]).for_each(|(place, hint)| place.store(hint, Relaxed));
+        }
     }
 
     #[inline(never)]
-    fn look_up(
-        &self,
-        offset: u64,
-        length: usize,
-        needed: Rights,
-        allows: impl Fn(&Run) -> bool,
-    ) -> Result<(), Inaccessible> {
-        if self.last.get().iter().any(allows) {
+    fn look_up(&self, offset: u64, length: usize, needed: Rights) -> Result<(), Inaccessible> {
+        if self.hints[1..].iter().any(|hint| Hint(hint.load(Relaxed)).allows(offset, length, needed)) {
             return Ok(());
         }
         let end = offset.saturating_add(length as u64);
@@ -60,7 +82,7 @@ impl PageMap {
         while next < end || (length != 0 && next == offset) {
             match self.runs.get_key_value(&next) {
                 Some((run, page)) if page.rights().contains(needed) => {
-                    self.last.update(|[a, b, c, _]| [(run.start, run.end, page.rights()), a, b, c]);
+                    self.remember(Hint::of(run, page.rights()));
                     next = run.end;
                 }
                 _ => return Err(Inaccessible(next)),
@@ -82,10 +104,10 @@ impl Deref for PageMap {
 mod tests {
     use super::*;
 
-    const SIZE: u64 = 4;
+    const SIZE: u64 = 4 * PAGE;
 
     fn ranges() -> impl Iterator<Item = Range<u64>> {
-        (0..SIZE).flat_map(|start| (start + 1..=SIZE).map(move |end| start..end))
+        (0..SIZE / PAGE).flat_map(|start| (start + 1..=SIZE / PAGE).map(move |end| start * PAGE..end * PAGE))
     }
 
     #[test]
@@ -102,19 +124,34 @@ mod tests {
                 }
 
                 let is_refused = |at: &u64| !map.get(at).is_some_and(|page| page.rights().contains(needed));
-                for earlier in [SIZE].into_iter().chain(0..SIZE) {
+                for earlier in [SIZE].into_iter().chain((0..SIZE).step_by(PAGE as usize)) {
                     let _ = map.check(earlier, 1, Rights::READ);
                     let refused = map.check(access.start, (access.end - access.start) as usize, needed).err();
-                    assert_eq!(refused.map(|refused| refused.0), access.clone().find(is_refused));
+                    assert_eq!(
+                        refused.map(|refused| refused.0),
+                        access.clone().step_by(PAGE as usize).find(is_refused)
+                    );
                 }
             }
         }
     }
 
     #[test]
+    fn a_hint_allows_no_more_than_its_run() {
+        let far = Hint::MAX_PAGE * PAGE;
+        for run in [8..16, 8..3 * PAGE - 8, PAGE..2 * PAGE, far - PAGE..far + PAGE, far << 1..far << 2] {
+            let hint = Hint::of(&run, Rights::READ);
+            assert!(!hint.allows(run.start - 1, 1, Rights::READ) && !hint.allows(run.end - 1, 2, Rights::READ));
+            assert!(!hint.allows(run.start, 1, Rights::WRITE) && !hint.allows(0, 1, Rights::READ));
+        }
+        assert!(Hint::of(&(PAGE..2 * PAGE), Rights::READ).allows(PAGE, PAGE as usize, Rights::READ));
+    }
+
+    #[test]
     fn a_length_that_wraps_is_refused() {
-        let map = PageMap::with_fixed(Some(8..16));
-        map.check(8, 8, Rights::READ).unwrap();
-        assert!(map.check(12, usize::MAX - 1, Rights::READ).is_err() && map.check(u64::MAX, 10, Rights::READ).is_err());
+        let map = PageMap::with_fixed(Some(PAGE..2 * PAGE));
+        map.check(PAGE, 8, Rights::READ).unwrap();
+        assert!(map.check(PAGE + 4, usize::MAX - 1, Rights::READ).is_err());
+        assert!(map.check(u64::MAX, 10, Rights::READ).is_err());
     }
 }

@@ -41,6 +41,69 @@ fn a_mutex_excludes_others_while_its_holder_sleeps() {
 }
 
 #[test]
+fn readers_of_a_mutex_never_see_a_change_under_way() {
+    static PAIR: Mutex<[AtomicUsize; 2]> = Mutex::new([const { AtomicUsize::new(0) }; 2]);
+    on_strand(|| {
+        in_parallel(4, |number| {
+            pin_to(number % 2);
+            let mut random = fastrand::Rng::with_seed(number as u64);
+            for _ in 0..100_000 {
+                let choice = random.u8(..40);
+                if let Some(pair) =
+                    if choice == 0 { Some(PAIR.lock()) } else { (choice == 1).then(|| PAIR.try_lock()).flatten() }
+                {
+                    pair[0].fetch_add(1, SeqCst);
+                    if random.u8(..50) == 0 {
+                        yield_now(&current());
+                    }
+                    pair[1].fetch_add(1, SeqCst);
+                } else if let Some(pair) = if choice < 30 { Some(PAIR.read()) } else { PAIR.try_read() } {
+                    let second = pair[1].load(SeqCst);
+                    (0..random.u8(..8)).for_each(|_| core::hint::spin_loop());
+                    assert_eq!(pair[0].load(SeqCst), second);
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn readers_of_a_mutex_are_inside_together_and_a_writer_waits_for_them() {
+    static VALUE: Mutex<usize> = Mutex::new(0);
+    static STEP: AtomicUsize = AtomicUsize::new(0);
+    fn spin_until(step: usize) {
+        while STEP.load(SeqCst) < step {
+            core::hint::spin_loop();
+        }
+    }
+    on_strand(|| {
+        in_parallel(2, |number| {
+            pin_to(number);
+            STEP.fetch_add(1, SeqCst);
+            while STEP.load(SeqCst) < 2 {
+                yield_now(&current());
+            }
+            let reader = VALUE.read();
+            STEP.fetch_add(1, SeqCst);
+            spin_until(4);
+            if number == 0 {
+                spin_until(5);
+                let end = Deadline::after(5 * MILLISECOND);
+                while !end.has_passed() {}
+                assert_eq!(*core::hint::black_box(&*reader), 0);
+            } else {
+                drop(reader);
+                // The second try finds the admissions ended already.
+                assert!(VALUE.try_lock().is_none() && VALUE.try_lock().is_none());
+                STEP.fetch_add(1, SeqCst);
+                *VALUE.lock() = 1;
+            }
+        });
+        assert_eq!(*VALUE.read(), 1);
+    });
+}
+
+#[test]
 fn strands_that_take_turns_miss_no_notification() {
     static TURN: AtomicUsize = AtomicUsize::new(0);
     static CHANGED: WaitQueue = WaitQueue::new();

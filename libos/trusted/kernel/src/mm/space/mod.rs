@@ -137,7 +137,7 @@ impl AddressSpace {
         mut access: impl FnMut(&Window) -> core::result::Result<T, Inaccessible>,
     ) -> core::result::Result<T, Fault> {
         loop {
-            let result = access(self.mappings.lock().window());
+            let result = access(self.mappings.read().window());
             match result {
                 Ok(value) => return Ok(value),
                 Err(Inaccessible(address)) => self.resolve(address, needed)?,
@@ -176,7 +176,7 @@ impl AddressSpace {
     /// Writes all of `bytes` if that takes no waiting and no new page, and otherwise none. Any lock may be held.
     #[inline]
     pub fn try_write(&self, address: u64, bytes: &[u8]) -> bool {
-        self.mappings.try_lock().is_some_and(|space| space.window().write(address, bytes).is_ok())
+        self.mappings.try_read().is_some_and(|space| space.window().write(address, bytes).is_ok())
     }
 
     /// Atomically replaces the word at `address` with what `change` makes of it, if anything. Returns the old value.
