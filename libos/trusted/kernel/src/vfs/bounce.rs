@@ -4,8 +4,12 @@
 //! They are reused without being cleared, so their users pass on only the bytes that they have put there.
 
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
+use occlum_abi::layout::MAX_CPUS;
 use occlum_fs::BLOCK_SIZE;
+use occlum_platform::cpu;
 
 use crate::account::Charge;
 use crate::prelude::*;
@@ -14,13 +18,13 @@ use crate::sched::{self, charge_caller};
 /// Enough to make the cost of a step small, and little enough to stay in the CPU's cache.
 pub(super) const SIZE: usize = 256 << 10;
 
-/// The buffers for which nobody pays. There are at most two for each virtual CPU.
-struct Shared {
-    idle: Vec<Box<[u8]>>,
-    count: u32,
-}
+#[repr(align(128))]
+struct Idle(SpinLock<Vec<Box<[u8]>>>);
 
-static SHARED: SpinLock<Shared> = SpinLock::new(Shared { idle: Vec::new(), count: 0 });
+/// The buffers for which nobody pays, by the virtual CPU that last used them, and how many there are. That is at most two
+/// for each virtual CPU.
+static IDLE: [Idle; MAX_CPUS as usize] = [const { Idle(SpinLock::new(Vec::new())) }; _];
+static SHARED_COUNT: AtomicU32 = AtomicU32::new(0);
 
 enum Payer {
     /// The buffer is a shared one.
@@ -35,19 +39,20 @@ impl Bounce {
     /// A buffer of [`SIZE`] bytes or, if memory is short, of one block: a full instance can still read and write.
     #[inline]
     pub fn new() -> Self {
-        let idle = SHARED.lock().idle.pop();
+        let idle = IDLE[cpu::index() as usize].0.lock().pop();
         idle.map_or_else(Self::allocate, |bytes| Self(bytes, Payer::Nobody))
     }
 
     #[cold]
     fn allocate() -> Self {
+        if let Some(bytes) = IDLE[..sched::cpu_count() as usize].iter().find_map(|idle| idle.0.lock().pop()) {
+            return Self(bytes, Payer::Nobody);
+        }
         let Ok(_charge) = charge_caller(SIZE) else {
             return Self(vec![0; BLOCK_SIZE].into(), Payer::Caller { _charge: None });
         };
-        let mut shared = SHARED.lock();
-        let is_shared = shared.count < 2 * sched::cpu_count();
-        shared.count += u32::from(is_shared);
-        drop(shared);
+        let one_more = |count| (count < 2 * sched::cpu_count()).then_some(count + 1);
+        let is_shared = SHARED_COUNT.try_update(Relaxed, Relaxed, one_more).is_ok();
         Self(vec![0; SIZE].into(), if is_shared { Payer::Nobody } else { Payer::Caller { _charge } })
     }
 
@@ -61,7 +66,7 @@ impl Bounce {
 impl Drop for Bounce {
     fn drop(&mut self) {
         if matches!(self.1, Payer::Nobody) {
-            SHARED.lock().idle.push(core::mem::take(&mut self.0));
+            IDLE[cpu::index() as usize].0.lock().push(core::mem::take(&mut self.0));
         }
     }
 }
