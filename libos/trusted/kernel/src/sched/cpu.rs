@@ -274,7 +274,7 @@ impl Idler for ThisCpu {
     }
 
     fn look_once(&self) -> Option<Arc<Strand>> {
-        queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough())).inspect(|_| self.pass_on())
+        queue::pop(clock::rough()).or_else(|| queue::steal(clock::rough()))
     }
 
     fn sleep(&self) {

@@ -90,7 +90,7 @@ impl Idler for Machine {
     }
 
     fn look_once(&self) -> Option<()> {
-        if self.skipped == Some(Step::LastLook) { None } else { self.take().inspect(|()| self.pass_on()) }
+        if self.skipped == Some(Step::LastLook) { None } else { self.take() }
     }
 
     fn sleep(&self) {

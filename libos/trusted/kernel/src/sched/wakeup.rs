@@ -55,7 +55,7 @@ pub trait Idler {
     /// Looks for work for a while.
     fn search(&self) -> Option<Self::Work>;
 
-    /// Called after a search has found work, since whoever queued more may have counted on that search.
+    /// Called after it has found work, since whoever queued more may have counted on this virtual CPU.
     fn pass_on(&self);
 
     fn look_once(&self) -> Option<Self::Work>;
@@ -113,6 +113,8 @@ impl IdleCpus {
             }
             self.sleeping.fetch_and(!this, SeqCst);
             if let Some(work) = found {
+                // Until its bit was clear, this virtual CPU may have been the one to be woken for more.
+                idler.pass_on();
                 return work;
             }
         }
