@@ -169,3 +169,68 @@ impl<T: ?Sized> Drop for Reader<'_, T> {
         store!(spin_locks, load!(spin_locks).wrapping_sub(1));
     }
 }
+
+/// A [`SharedLock`] for which everyone spins, under the rules of a [`SpinLock`](lock::SpinLock).
+#[derive(Default)]
+pub struct SharedSpinLock<T>(SharedLock<T>);
+
+pub struct SpinWriter<'a, T>(Writer<'a, T>);
+
+impl<T> SharedSpinLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self(SharedLock::new(value))
+    }
+
+    #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
+    fn hold(&self) -> Held<'_, T> {
+        Held { lock: &self.0, leaving: self.0.leaving.lock() }
+    }
+
+    #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
+    pub fn lock(&self) -> SpinWriter<'_, T> {
+        let mut held = self.hold();
+        store!(spin_locks, load!(spin_locks).wrapping_add(1));
+        loop {
+            match held.try_write() {
+                Ok(writer) => return SpinWriter(writer),
+                Err(still) => held = still,
+            }
+            core::hint::spin_loop();
+        }
+    }
+
+    #[inline]
+    #[cfg_attr(feature = "contention", track_caller)]
+    pub fn read(&self) -> Reader<'_, T>
+    where
+        T: Sync,
+    {
+        match self.0.try_read() {
+            Some(reader) => reader,
+            None => self.hold().admit(),
+        }
+    }
+}
+
+impl<T> Deref for SpinWriter<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for SpinWriter<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T> Drop for SpinWriter<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        store!(spin_locks, load!(spin_locks).wrapping_sub(1));
+    }
+}

@@ -1,6 +1,8 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
+use occlum_platform::shared_lock::SharedSpinLock;
+
 use super::*;
 use crate::base::*;
 use crate::testing::on_strand;
@@ -100,6 +102,26 @@ fn readers_of_a_mutex_are_inside_together_and_a_writer_waits_for_them() {
             }
         });
         assert_eq!(*VALUE.read(), 1);
+    });
+}
+
+#[test]
+fn readers_of_a_spin_lock_never_see_a_change_under_way() {
+    static PAIR: SharedSpinLock<[AtomicUsize; 2]> = SharedSpinLock::new([const { AtomicUsize::new(0) }; 2]);
+    on_strand(|| {
+        in_parallel(2, |number| {
+            pin_to(number);
+            for step in 0..300_000 {
+                if step % 16 == 0 {
+                    PAIR.lock().iter().for_each(|half| _ = half.fetch_add(1, SeqCst));
+                } else {
+                    let pair = PAIR.read();
+                    assert_eq!(pair[1].load(SeqCst), pair[0].load(SeqCst));
+                }
+            }
+            // That fails if the lock has miscounted itself.
+            yield_now(&current());
+        });
     });
 }
 

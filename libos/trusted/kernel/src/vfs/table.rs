@@ -8,6 +8,8 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use occlum_platform::shared_lock::SharedSpinLock;
+
 use super::file::DESCRIPTION_SIZE;
 use super::{OpenFile, OpenFlags, locks};
 use crate::account::{Account, Charge};
@@ -111,7 +113,7 @@ const NOT_OPEN: Error = EBADF.because("the descriptor is not open");
 
 #[derive(Default)]
 pub struct FileTable {
-    slots: SpinLock<Slots>,
+    slots: SharedSpinLock<Slots>,
     generation: AtomicU64,
 }
 
@@ -157,7 +159,7 @@ impl FileTable {
         let length = table.slots.iter().rposition(|slot| matches!(slot, Slot::Open { .. })).map_or(0, |last| last + 1);
         let inherit = |slot: &Slot| if matches!(slot, Slot::Reserved) { Slot::Free } else { slot.clone() };
         let slots = Slots { slots: table.slots[..length].iter().map(inherit).collect(), ..Slots::default() };
-        Self { slots: SpinLock::new(slots), ..Self::default() }
+        Self { slots: SharedSpinLock::new(slots), ..Self::default() }
     }
 
     /// For a process with one thread: while this stays the same, each open descriptor refers to what it did.
@@ -205,7 +207,7 @@ impl FileTable {
 
     #[inline]
     pub fn get_any(&self, fd: Fd) -> Result<Arc<OpenFile>> {
-        match self.slots.lock().slots.get(fd.index()) {
+        match self.slots.read().slots.get(fd.index()) {
             Some(Slot::Open { file, .. }) => Ok(file.clone()),
             _ => Err(NOT_OPEN),
         }
