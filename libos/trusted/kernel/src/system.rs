@@ -71,7 +71,7 @@ pub fn sys_sysinfo(task: &Task, result: UserPtr<SystemInfo>) -> Result<usize> {
     let info = SystemInfo {
         uptime: time::monotonic() / time::SECOND,
         total_memory: pages::limit(),
-        free_memory: pages::limit().saturating_sub(pages::used()),
+        free_memory: pages::free(),
         threads: process::thread_count() as u64,
         memory_unit: 1,
         ..SystemInfo::default()

@@ -67,6 +67,11 @@ impl Cache {
     pub const EMPTY: Self = Self { first: [None; _], counts: [0; _], bytes: 0 };
 
     #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
     pub fn take(&mut self, class: Class) -> Option<NonNull<u8>> {
         let index = usize::from(class.0);
         let block = self.first[index]?;

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use cache::{Cache, Class, Store};
 use holes::Holes;
 pub use holes::shrink_towards;
-use occlum_abi::layout::{HEAP, HEAP_END};
+use occlum_abi::layout::{HEAP, HEAP_END, MAX_CPUS};
 use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
@@ -28,6 +28,12 @@ const GROWTH: u64 = 256 << 10;
 static PEAK: AtomicU64 = AtomicU64::new(0);
 /// How often the caches have been [recalled](recall_caches).
 static RECALLS: AtomicU64 = AtomicU64::new(0);
+
+#[repr(align(128))]
+struct Cached(AtomicU64);
+
+/// Bytes in each virtual CPU's cache.
+static CACHED: [Cached; MAX_CPUS as usize] = [const { Cached(AtomicU64::new(0)) }; _];
 
 struct Heap {
     talc: Talc<Manual, DefaultBinning>,
@@ -131,7 +137,15 @@ fn empty_cache() {
 fn with_cache<T>(work: impl FnOnce(&mut Cache) -> T) -> T {
     let mut cache = NonNull::new(load!(heap_cache) as *mut Cache).unwrap_or_else(new_cache);
     // SAFETY: only this virtual CPU has the address, and nothing that interrupts it allocates.
-    work(unsafe { cache.as_mut() })
+    let cache = unsafe { cache.as_mut() };
+    let result = work(cache);
+    CACHED[cpu::index() as usize].0.store(cache.bytes() as u64, Relaxed);
+    result
+}
+
+/// Bytes in all the caches.
+pub(crate) fn cached() -> u64 {
+    CACHED.iter().map(|cached| cached.0.load(Relaxed)).sum()
 }
 
 #[cold]

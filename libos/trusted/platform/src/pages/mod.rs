@@ -36,6 +36,12 @@ pub fn used() -> u64 {
     USED.load(Relaxed) + HEAP_USED.load(Relaxed)
 }
 
+/// What programs are told is left of the limit. The heap's cached blocks count as free, so that it moves only with what
+/// is really held.
+pub fn free() -> u64 {
+    limit().saturating_sub(used().saturating_sub(crate::heap::cached()))
+}
+
 /// The LibOS's allocations alone.
 pub fn heap_used() -> u64 {
     HEAP_USED.load(Relaxed)

@@ -58,7 +58,7 @@ pub fn filesystems(_reader: &Task) -> Result<Vec<u8>> {
 
 /// Whatever the LibOS caches counts as used, and there is no swap.
 pub fn meminfo(_reader: &Task) -> Result<Vec<u8>> {
-    let (total, free) = (pages::limit(), pages::limit().saturating_sub(pages::used()));
+    let (total, free) = (pages::limit(), pages::free());
     let rows = [
         ("MemTotal:", total),
         ("MemFree:", free),
@@ -79,7 +79,7 @@ pub fn meminfo(_reader: &Task) -> Result<Vec<u8>> {
 }
 
 pub fn vmstat(_reader: &Task) -> Result<Vec<u8>> {
-    let free = pages::limit().saturating_sub(pages::used()) / PAGE;
+    let free = pages::free() / PAGE;
     line(format_args!("nr_free_pages {free}\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\npgfault 0\npgmajfault 0"))
 }
 
