@@ -95,8 +95,8 @@ impl RoomToFork {
     /// Checks that `user` may have another copy of `memory`. The more that user's processes hold, the largest aside,
     /// the more must stay free. So a fork bomb leaves room for the page faults of the others, and gets none killed.
     pub(super) fn claim(memory: &AddressSpace, user: u32) -> Result<Self> {
-        // A small child loads about a seventh of its memory only once it runs.
-        let most = pages::limit() / 6;
+        // A small child loads about a seventh of its memory only once it runs, and forks that wait hold some too.
+        let most = pages::limit() / 5;
         let leaving = |free: u64| {
             let room = Self(());
             let others = FORKS_UNDER_WAY.fetch_add(1, Relaxed);
