@@ -116,17 +116,6 @@ static void thread_bomb(long limit) {
   CHECK(memory && memset(memory, 1, limit / 2));
 }
 
-static pthread_barrier_t all_started;
-
-static void *await_the_others(void *unused) { return (void *)(long)pthread_barrier_wait(&all_started); }
-
-static void live_threads(int count) {
-  CHECK(pthread_barrier_init(&all_started, NULL, count + 1) == 0);
-  for (pthread_t thread; count > 0; count--)
-    CHECK(pthread_create(&thread, NULL, await_the_others, NULL) == 0);
-  await_the_others(NULL);
-}
-
 int main(int argc, char **argv) {
   self = argv[0];
   long number = argc > 2 ? atol(argv[2]) : 0;
@@ -134,8 +123,6 @@ int main(int argc, char **argv) {
     return number;
   else if (strcmp(argv[1], "crowd") == 0)
     crowd(number);
-  else if (strcmp(argv[1], "threads") == 0)
-    live_threads(number);
   else if (strcmp(argv[1], "cycle") == 0)
     cycle(number);
   else if (strcmp(argv[1], "fork-bomb") == 0)

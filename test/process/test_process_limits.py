@@ -28,12 +28,6 @@ def test_a_thousand_sips_live_at_once(instance):
     instance.run("/bin/scale", "crowd", "1000", timeout=120).check()
 
 
-def test_a_thread_that_only_waits_gets_part_of_its_kernel_stack_and_is_charged_for_all(instance):
-    result = instance.run("/bin/scale", "threads", "200", options=["--stats"]).check()
-    assert exits(result)["PageAdded"] < 200 * 8, "a whole stack has 16 pages"
-    assert int(re.search(r"peak memory: (\d+) KiB", result.stderr)[1]) > 200 * 64
-
-
 def test_memory_stays_flat_over_100_000_cycles_of_fork_and_exec(instance):
     early, late = map(int, instance.run("/bin/scale", "cycle", "100000", timeout=120).check().stdout.split())
     assert late - early < 100_000, "that is a byte or more for each cycle"

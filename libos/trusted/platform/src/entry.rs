@@ -5,21 +5,18 @@
 //! say. With one in use it is entering its handler. That uses no stack and never acts on a saved context unless a SIP
 //! was running, so the host gains nothing by interrupting the LibOS at an awkward instruction or by entering twice. The
 //! one exception is the trial of an instruction that the CPU may lack, which it ends if the CPU itself has recorded
-//! #UD. It also completes the running fiber's [stack](crate::stack), which changes no context.
+//! #UD.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
 use core::sync::atomic::AtomicU32;
 
-use occlum_abi::PAGE;
 use occlum_abi::call::handler;
 use occlum_abi::layout::{self, per_cpu};
 use occlum_abi::pool::{MPX_STATE, MPX_STATE_BYTES};
 use occlum_abi::sgx::{XFRM, leaf, ssa, vector};
 
 use crate::cpu::{self, Block};
-use crate::fiber::{Fiber, STACK_SIZE};
-use crate::pages::dynamic::NEW_PAGE;
 
 /// The state that both the LibOS and the host get: everything cleared, with all exceptions masked.
 static CLEAN_STATE: CleanState = {
@@ -34,11 +31,6 @@ struct CleanState([u8; MPX_STATE_BYTES.end]);
 
 /// 0 before the image's relocations are applied, 1 meanwhile, and 2 afterwards.
 static RELOCATION: AtomicU32 = AtomicU32::new(0);
-
-/// The SSA's record of an exception, as an immediate operand.
-const fn exit_info(vector: u8) -> i32 {
-    (ssa::EXITINFO_VALID | ssa::EXITINFO_HARDWARE | vector as u32) as i32
-}
 
 unsafe extern "C" {
     /// Leaves the enclave, and returns the host's answer.
@@ -153,7 +145,7 @@ global_asm!(
     "2:",
     "lea r11, [rip + __ehdr_start + {image_end}]",
     "cmp r10, r11",
-    "jb .Lgrow_stack",
+    "jb 8f",
     "mov fs:[{sip_rip}], r10",
     "mov fs:[{cause}], r9",
     "mov fs:[{claimed_fault}], rdx",
@@ -172,37 +164,6 @@ global_asm!(
     "xor \\register, \\register",
     ".endr",
     "jmp 9f",
-    // The LibOS was running. If the CPU has recorded a fault on a page that its stack still lacks, the stack gets them
-    // all. The floor follows each one, so none is ever accepted twice.
-    ".Lgrow_stack:",
-    "cmp r9d, {page_fault}",
-    "jne 8b",
-    "mov r10, fs:[{fiber}]",
-    "test r10, r10",
-    "jz 8b",
-    "mov r11, [r10 + {fiber_top}]",
-    "sub r11, {stack_size}",
-    "mov rax, [r8 + {ssa_exinfo}]",
-    "cmp rax, r11",
-    "jb 8b",
-    "cmp rax, [r10 + {fiber_floor}]",
-    "jae 8b",
-    "mov r12, rcx",
-    "lea rbx, [rip + {new_page}]",
-    "2:",
-    "mov rcx, [r10 + {fiber_floor}]",
-    "sub rcx, {page}",
-    "mov eax, {eaccept}",
-    "enclu",
-    "test rax, rax",
-    "jnz 3f",
-    "mov [r10 + {fiber_floor}], rcx",
-    "cmp rcx, r11",
-    "ja 2b",
-    "mov edi, {handled}",
-    "3:",
-    "mov rcx, r12",
-    "jmp 8b",
     // A host call. Its arguments move from the C convention's registers to those that the SGX vDSO passes on.
     "occlum_host_call:",
     ".irp register, rbx, rbp, r12, r13, r14, r15",
@@ -265,28 +226,20 @@ global_asm!(
     host_rbp = const offset_of!(Block, host_rbp),
     call_rsp = const offset_of!(Block, call_rsp),
     call_state = const offset_of!(Block, call_state),
-    fiber = const offset_of!(Block, fiber),
-    fiber_top = const offset_of!(Fiber, stack.top),
-    fiber_floor = const offset_of!(Fiber, stack.floor),
-    stack_size = const STACK_SIZE,
-    page = const PAGE,
     stack_top = const per_cpu::STACK.end,
     ssa = const per_cpu::SSA,
     ssa_rip = const ssa::RIP,
     ssa_exitinfo = const ssa::EXITINFO,
     ssa_exinfo = const ssa::EXINFO,
-    invalid_opcode = const exit_info(vector::INVALID_OPCODE),
-    page_fault = const exit_info(vector::PAGE_FAULT),
+    invalid_opcode = const (ssa::EXITINFO_VALID | ssa::EXITINFO_HARDWARE | vector::INVALID_OPCODE as u32) as i32,
     cpus = const layout::CPUS,
     cpu_shift = const layout::CPU_SIZE.ilog2(),
     image_end = const layout::CONFIG,
     mpx_state = const MPX_STATE,
     xfrm = const XFRM,
-    eaccept = const leaf::EACCEPT,
     eexit = const leaf::EEXIT,
     handled = const handler::HANDLED,
     clean_state = sym CLEAN_STATE,
-    new_page = sym NEW_PAGE,
     relocation = sym RELOCATION,
 );
 

@@ -1,18 +1,70 @@
 //! Fibers: code with a kernel stack of its own, which a scheduler resumes and which suspends itself.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
-use crate::cpu::{Block, load, store};
+use occlum_abi::layout::STACK_STRIDE;
+
+use crate::cpu::{self, Block, load, store};
 use crate::fpu::Fpu;
-use crate::lock;
-use crate::pages::OutOfMemory;
-use crate::stack::Stack;
-pub use crate::stack::{STACK_SIZE, free_unused_stacks};
+use crate::lock::SpinLock;
+use crate::pages::{self, OutOfMemory};
+use crate::{backend, lock};
+
+/// The rest of a stride stays unmapped, and Rust probes each page of a large frame, so an overflow faults.
+pub const STACK_SIZE: u64 = STACK_STRIDE / 2;
+
+/// Unused stacks, by their tops.
+struct Stacks {
+    /// These keep their pages, since adding them costs far more than starting a thread.
+    warm: Vec<u64>,
+    /// These have no pages, and nor do the strides from `count` on.
+    empty: Vec<u64>,
+    count: u32,
+}
+
+static UNUSED: SpinLock<Stacks> = SpinLock::new(Stacks { warm: Vec::new(), empty: Vec::new(), count: 0 });
+
+fn take_stack() -> Result<u64, OutOfMemory> {
+    let mut stacks = UNUSED.lock();
+    if let Some(top) = stacks.warm.pop() {
+        return Ok(top);
+    }
+    let top = match stacks.empty.pop() {
+        Some(top) => top,
+        None => {
+            let top = backend::pages().stack_top(stacks.count).ok_or(OutOfMemory)?;
+            stacks.count += 1;
+            cpu::enclave_base() + top
+        }
+    };
+    drop(stacks);
+    if !backend::pages().can_give_back() {
+        return Ok(top);
+    }
+    // SAFETY: this stride has no pages, and is ours alone.
+    let added = unsafe { pages::add_zeroed(top - STACK_SIZE..top) };
+    added.map(|()| top).inspect_err(|_| UNUSED.lock().empty.push(top))
+}
+
+/// Gives the pages of unused stacks back. Returns whether there were any.
+pub fn free_unused_stacks() -> bool {
+    if !backend::pages().can_give_back() {
+        return false;
+    }
+    let tops = core::mem::take(&mut UNUSED.lock().warm);
+    for &top in &tops {
+        // SAFETY: the stack has its pages, and no fiber.
+        unsafe { pages::remove(top - STACK_SIZE..top) };
+    }
+    UNUSED.lock().empty.extend(&tops);
+    !tops.is_empty()
+}
 
 pub struct Fiber {
-    pub(crate) stack: Stack,
+    stack_top: u64,
     /// Where `switch` left off; its word is the address at which to go on.
     rsp: u64,
     body: Option<Box<dyn FnOnce() + Send>>,
@@ -23,11 +75,11 @@ pub struct Fiber {
 impl Fiber {
     /// A fiber that starts with the caller's x87 registers and MXCSR, as a new thread does.
     pub fn new() -> Result<Self, OutOfMemory> {
-        let stack = Stack::take()?;
-        let rsp = stack.top - 8;
+        let stack_top = take_stack()?;
+        let rsp = stack_top - 8;
         // SAFETY: the stack is ours alone.
         unsafe { (rsp as *mut u64).write(enter as *const () as u64) };
-        Ok(Self { stack, rsp, body: None, finished: false, fpu: Fpu::current() })
+        Ok(Self { stack_top, rsp, body: None, finished: false, fpu: Fpu::current() })
     }
 
     /// Says what the fiber does when it is first resumed.
@@ -57,9 +109,8 @@ impl Fiber {
 impl Drop for Fiber {
     fn drop(&mut self) {
         // A fiber that stopped half-way may have lent out parts of its stack, which is therefore never reused.
-        if self.finished || self.rsp == self.stack.top - 8 {
-            // SAFETY: nothing is on the stack, and this fiber never runs again.
-            unsafe { self.stack.give_up() };
+        if self.finished || self.rsp == self.stack_top - 8 {
+            UNUSED.lock().warm.push(self.stack_top);
         }
     }
 }

@@ -42,7 +42,6 @@ pub mod pages;
 mod runtime;
 pub mod shared_lock;
 pub mod sharing;
-mod stack;
 mod stop;
 mod window;
 mod x86;

@@ -18,11 +18,7 @@ use crate::{cpu, host};
 const OWN_STACKS: u32 = 128;
 
 #[repr(C, align(64))]
-pub(crate) struct SecInfo([u64; 8]);
-
-/// What the handler accepts a page of a kernel stack with.
-pub(crate) static NEW_PAGE: SecInfo = SecInfo([NEW_PAGE_FLAGS, 0, 0, 0, 0, 0, 0, 0]);
-const NEW_PAGE_FLAGS: u64 = secinfo::TYPE_REGULAR | secinfo::PENDING | Rights::READ_WRITE.bits();
+struct SecInfo([u64; 8]);
 
 #[repr(C, align(4096))]
 struct PageBuffer([u8; PAGE as usize]);
@@ -117,7 +113,7 @@ impl Pages for Dynamic {
     }
 
     unsafe fn add_zeroed(&self, range: Range<u64>) -> Result<(), OutOfMemory> {
-        let flags = NEW_PAGE_FLAGS;
+        let flags = secinfo::TYPE_REGULAR | secinfo::PENDING | Rights::READ_WRITE.bits();
         // SAFETY: the pages do not exist yet, and nothing uses them before this returns.
         unsafe {
             self.all_or_none(range.start, each_page(&range).find(|&page| !on_page(leaf::EACCEPT, flags, page, 0)))
