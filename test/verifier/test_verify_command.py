@@ -296,13 +296,15 @@ def test_oversized_file_is_refused_unread(good):
 
 @pytest.mark.parametrize("guards", ["window", "mpx"])
 def test_long_work_shows_progress_only_on_a_terminal(guards, good):
-    good.write_bytes(program_with((LABEL + b"\x90" * 992) * 900 + UD2, guards=guards))
+    """Progress shows after 0.3 s, and the fastest machines verify a million instructions in about that."""
+    good.write_bytes(program_with((LABEL + b"\x0f\x1f\x00" * 1000) * 2500 + UD2, guards=guards))
     controller, terminal = pty.openpty()
     with subprocess.Popen([OCCLUM_VERIFY, good], stdout=subprocess.DEVNULL, stderr=terminal) as process:
+        # Once the verifier has gone, reading then fails instead of waiting for ever.
+        os.close(terminal)
         shown = b""
         while not shown.endswith(b"\r\x1b[K"):
             shown += os.read(controller, 4096)
-    os.close(terminal)
     os.close(controller)
     assert process.returncode == 0
     percentages = [int(number) for number in re.findall(rf"verifying {re.escape(str(good))}: (\d+)%", shown.decode())]
