@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import struct
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -191,7 +192,8 @@ def test_the_enclave_image_names_no_directory_of_this_machine():
 @pytest.mark.slow
 def test_the_enclave_image_is_the_same_from_another_checkout(tmp_path):
     checkout, cargo_home = tmp_path / 'Zoë\'s "other" checkout', tmp_path / "cargo"
-    for name in "libos", "fs-tools", "scripts", ".cargo":
+    members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
+    for name in *(member.removesuffix("/*") for member in members), "scripts", ".cargo":
         shutil.copytree(ROOT / name, checkout / name, ignore=shutil.ignore_patterns("target", "corpus"))
     for name in "Cargo.toml", "Cargo.lock":
         shutil.copy(ROOT / name, checkout)
@@ -224,5 +226,5 @@ def test_sgxs_tools_compute_the_same_signature(probe, tmp_path, sgxs_tools, debu
     assert printed(app, "mrenclave") in signed.stdout
     assert theirs.read_bytes() == signature(app)
 
-    # Their parser finds a TCS for each virtual CPU.
-    assert run(sgxs_tools / "sgxs-info", "list-pages", sgxs).check().stdout.count("pagetype=1") == 8
+    # Their parser finds a TCS for each virtual CPU, and the inspector's.
+    assert run(sgxs_tools / "sgxs-info", "list-pages", sgxs).check().stdout.count("pagetype=1") == 8 + 1
