@@ -1,6 +1,7 @@
 //! While every virtual CPU computes, none listens. A thread then waits in their place, and interrupts one of them for
 //! the first arrival. The enclave asks again if that has woken a thread, and otherwise the next tick does.
 
+use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -16,15 +17,16 @@ pub struct Watch {
     /// The next interruption is this thread's, and not a tick.
     has_fired: AtomicBool,
     thread: OnceLock<Option<Thread>>,
-}
-
-impl Default for Watch {
-    fn default() -> Self {
-        Self { target: AtomicU32::new(NO_ONE), has_fired: AtomicBool::new(false), thread: OnceLock::new() }
-    }
+    /// Made at the start, since no descriptor may be left by the time that the thread is needed.
+    bell: Bell,
 }
 
 impl Watch {
+    pub fn new() -> io::Result<Self> {
+        let (has_fired, thread) = Default::default();
+        Ok(Self { target: AtomicU32::new(NO_ONE), has_fired, thread, bell: Bell::new()? })
+    }
+
     pub fn arm(&self, machine: &'static Machine, index: u32) {
         if self.target.swap(index, SeqCst) == NO_ONE {
             // Without the thread, arrivals only wait for the ticks.
@@ -46,12 +48,11 @@ impl Watch {
 
 fn run(machine: &Machine) {
     let watch = &machine.idling.watch;
-    let Ok(bell) = Bell::new() else { return };
     super::ask_for_short_slices();
     loop {
         if watch.target.load(SeqCst) == NO_ONE {
             thread::park();
-        } else if bell.wait(machine.broker.fds().take(1).chain(machine.frame_fds()), None)
+        } else if watch.bell.wait(machine.broker.fds().take(1).chain(machine.frame_fds()), None)
             && let Some(cpu) = machine.cpus.get(watch.target.swap(NO_ONE, SeqCst) as usize)
         {
             watch.has_fired.store(true, SeqCst);
