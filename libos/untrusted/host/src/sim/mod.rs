@@ -11,9 +11,10 @@ mod processor;
 mod signals;
 mod transition;
 
-use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+use std::{hint, io};
 
 use epcm::Epcm;
 use identity::Identity;
@@ -28,6 +29,9 @@ use sgx_isa::Sigstruct;
 
 use crate::backend::{self, Backend, Entry, Exit};
 use crate::load::{Blueprint, PageKind};
+
+/// Several times as long as adding a page holds the lock.
+const LOCK_SPIN: Duration = Duration::from_micros(50);
 
 pub struct Simulator {
     base: u64,
@@ -85,8 +89,17 @@ impl Simulator {
         &self.processors[if cpu == inspector::CPU { self.processors.len() - 1 } else { cpu as usize }]
     }
 
+    /// The driver's lock of an enclave is a mutex of the kernel's, which spins while its owner runs. To sleep at once would
+    /// cost two CPUs that add pages more than their traps do.
     fn epcm(&self) -> MutexGuard<'_, Epcm> {
-        self.epcm.lock().expect("a panic ends the process")
+        let mut waiting_since = None;
+        loop {
+            match self.epcm.try_lock() {
+                Ok(epcm) => return epcm,
+                Err(_) if waiting_since.get_or_insert_with(Instant::now).elapsed() < LOCK_SPIN => hint::spin_loop(),
+                Err(_) => return self.epcm.lock().expect("a panic ends the process"),
+            }
+        }
     }
 }
 

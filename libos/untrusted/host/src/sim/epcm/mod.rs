@@ -171,13 +171,18 @@ impl Epcm {
         self.set(range, Entry::regular(rights))
     }
 
+    /// Gives writable pages their memory. If that fails, each gets it at its first access.
+    fn populate(&self, offset: u64, size: usize) {
+        // SAFETY: this changes no byte.
+        unsafe { libc::madvise((self.base + offset) as *mut libc::c_void, size, libc::MADV_POPULATE_WRITE) };
+    }
+
     fn fill(&mut self, pages: &Range<u64>, contents: &[u8]) -> io::Result<()> {
         self.page_tables.set(pages.clone(), Rights::READ_WRITE)?;
-        let start = (self.base + pages.start) as *mut u8;
         if contents.len() as u64 > PAGE {
-            // SAFETY: this changes no byte. It only saves a fault for each page of the image, so it may fail.
-            unsafe { libc::madvise(start.cast(), contents.len(), libc::MADV_POPULATE_WRITE) };
+            self.populate(pages.start, contents.len());
         }
+        let start = (self.base + pages.start) as *mut u8;
         // SAFETY: the pages are writable now, and the callers give no more bytes than they hold.
         unsafe { ptr::copy_nonoverlapping(contents.as_ptr(), start, contents.len()) };
         Ok(())
@@ -290,7 +295,9 @@ impl Epcm {
         }
         let accepted = Entry(flags & !changes);
         if entry == Entry::PENDING {
-            self.set(page, accepted).map_err(|_| Refusal::Mismatch)?;
+            self.set(page.clone(), accepted).map_err(|_| Refusal::Mismatch)?;
+            // As in the driver, the CPU that adds a page pays for its memory, and the first access takes no fault.
+            self.populate(page.start, PAGE as usize);
             self.pages_added += 1;
         } else {
             self.entries.insert(page, accepted);
