@@ -1,7 +1,7 @@
 //! Takes the enclave's submissions, checks them, has them done and posts their completions. Any thread may run it.
 //!
-//! Sockets, pipes and terminals wait in an `epoll` set, and are then tried without waiting. Files go to an io_uring, or
-//! where there is none, are done by the calling thread.
+//! Sockets, pipes and terminals wait in an `epoll` set, and are then tried without waiting. Files go to an io_uring. Their
+//! small writes, and all their operations where there is no io_uring, are done by the calling thread.
 
 use std::io;
 use std::mem::{MaybeUninit, take};
@@ -109,8 +109,10 @@ impl Broker {
                 (Opcode::SendMsg, _) if !operation.has_granted_peer(&self.grants) => {
                     state.replies.add(token, Err(errno(libc::EACCES)), None);
                 }
-                (_, Some(kernel)) if operation.is_slow() => state.files.start(&kernel.files, operation)?,
-                (_, None) if operation.is_slow() => slow.push(Attempt::new(operation, None)),
+                (_, Some(kernel)) if operation.is_slow() && !operation.is_small_disk_write() => {
+                    state.files.start(&kernel.files, operation)?;
+                }
+                _ if operation.is_slow() => slow.push(Attempt::new(operation, None)),
                 _ if operation.waits_first() => self.wait(&mut state, operation),
                 _ => self.line_up(&mut state, operation),
             }

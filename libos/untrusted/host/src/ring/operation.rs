@@ -76,6 +76,11 @@ impl Operation {
             && self.grant.kind != Kind::Pipe
     }
 
+    /// Such a write is a short copy to the host's cache. io_uring would wake a thread for it, which takes longer.
+    pub fn is_small_disk_write(&self) -> bool {
+        self.opcode == Opcode::Write && self.grant.kind == Kind::Disk && self.flags & Submission::BACKGROUND == 0
+    }
+
     pub fn position(&self) -> Option<u64> {
         Some(self.offset).filter(|&offset| offset != CURRENT_OFFSET)
     }
