@@ -24,6 +24,12 @@ static void describe(void) {
   }
 }
 
+static void block_sizes(void) {
+  struct stat input, output;
+  CHECK(fstat(0, &input) == 0 && fstat(1, &output) == 0);
+  dprintf(2, "%ld %ld", (long)input.st_blksize, (long)output.st_blksize);
+}
+
 static void seek(void) {
   CHECK(pread(0, block, 3, 7) == 3 && lseek(0, 2, SEEK_CUR) == 2 && waiting_bytes(0) == 8);
   CHECK(read(0, block + 3, 2) == 2 && write(1, block, 5) == 5 && pwrite(1, "!", 1, 0) == 1);
@@ -213,6 +219,7 @@ int main(int argc, char **argv) {
     void (*run)(void);
   } actions[] = {ACTION(copy),
                  ACTION(describe),
+                 ACTION(block_sizes),
                  ACTION(seek),
                  ACTION(bad_buffers),
                  ACTION(broken_pipe),

@@ -66,6 +66,11 @@ def test_what_a_stream_looks_like(linux, libos, tmp_path, kind):
     assert describe(libos) == describe(linux)
 
 
+def test_a_file_asks_for_large_transfers_and_a_pipe_does_not(libos, tmp_path):
+    with (tmp_path / "out").open("wb") as target:
+        assert libos.run("block_sizes", stdout=target)[1] == b"4096 65536"
+
+
 def test_a_bad_buffer_loses_no_input(probe, tmp_path):
     assert probe.run("bad_buffers", b"kept")[0] == b"kept"
     (tmp_path / "in").write_bytes(b"kept")

@@ -11,9 +11,6 @@ use crate::sched;
 use crate::tty::descriptor::HostDescriptor;
 use crate::vfs::{self, Events, File, Io, Metadata, OpenFlags, Whence, progress_or, report_count, signal_broken_pipe};
 
-/// The device of the host's files. No file of the instance has it, so the host cannot make one look like another.
-const HOST_DEVICE: u64 = vfs::device_number(0, 0xFF);
-
 pub(super) fn flags_of(description: &Description) -> OpenFlags {
     use OpenFlags as Flags;
     Flags::from_bits_retain(description.flags) & (Flags::O_WRONLY | Flags::O_RDWR | Flags::O_APPEND | Flags::O_NONBLOCK)
@@ -122,7 +119,7 @@ impl File for HostFile {
             mtime: time,
             ctime: time,
         };
-        Metadata { device: HOST_DEVICE, attr }
+        Metadata { device: vfs::metadata::HOST_DEVICE, attr }
     }
 
     fn name(&self) -> Vec<u8> {

@@ -12,6 +12,8 @@ use crate::time::{self, SECOND, Timespec};
 
 /// The device of every file that is in no file system.
 const PSEUDO_DEVICE: u64 = device_number(0, 1);
+/// The device of the host's streams. No file of the instance has it, so the host cannot make one look like another.
+pub const HOST_DEVICE: u64 = device_number(0, 0xFF);
 const ANONYMOUS_INO: u64 = 1;
 
 pub const fn device_number(major: u32, minor: u32) -> u64 {
@@ -84,6 +86,11 @@ impl Metadata {
         let is_anonymous = (self.device, self.attr.ino) == (PSEUDO_DEVICE, ANONYMOUS_INO);
         if is_anonymous { self.attr.perm.into() } else { self.attr.mode() }
     }
+
+    /// Programs size their buffers by it, and each transfer with a file of the host's takes an exit.
+    fn block_size(&self) -> u32 {
+        if self.device == HOST_DEVICE && self.attr.kind == Kind::Regular { 64 << 10 } else { BLOCK_SIZE as u32 }
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -117,7 +124,7 @@ impl From<Metadata> for Stat {
             gid,
             rdev,
             size,
-            block_size: BLOCK_SIZE as u64,
+            block_size: metadata.block_size().into(),
             sectors,
             times: [atime, mtime, ctime].map(timespec),
             ..Self::zeroed()
@@ -151,7 +158,7 @@ impl From<Metadata> for Statx {
         let Attr { ino, uid, gid, nlink, rdev, size, sectors, atime, mtime, ctime, .. } = metadata.attr;
         Self {
             mask: linux::STATX_BASIC_STATS,
-            block_size: BLOCK_SIZE as u32,
+            block_size: metadata.block_size(),
             nlink,
             uid,
             gid,
