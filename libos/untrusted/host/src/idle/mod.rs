@@ -44,7 +44,7 @@ impl Idling {
     pub fn new(has_thread: bool) -> io::Result<Self> {
         let (has_listened, pace, spin) = Default::default();
         let poller = has_thread.then(Bell::new).transpose()?;
-        Ok(Self { listener: AtomicU32::new(NO_ONE), has_listened, pace, spin, watch: Watch::new()?, poller })
+        Ok(Self { listener: AtomicU32::new(NO_ONE), has_listened, pace, spin, watch: Watch::new(), poller })
     }
 
     /// Whether that virtual CPU is the listener, which it becomes if there is none.

@@ -1,14 +1,14 @@
 //! While every virtual CPU computes, none listens. A thread then waits in their place, and interrupts one of them for
 //! the first arrival. The enclave asks again if that has woken a thread, and otherwise the next tick does.
 
-use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{self, Thread};
 
+use rustix::event::{PollFd, PollFlags, poll};
+
 use super::NO_ONE;
-use super::bell::Bell;
 use crate::machine::Machine;
 
 pub struct Watch {
@@ -17,14 +17,12 @@ pub struct Watch {
     /// The next interruption is this thread's, and not a tick.
     has_fired: AtomicBool,
     thread: OnceLock<Option<Thread>>,
-    /// Made at the start, since no descriptor may be left by the time that the thread is needed.
-    bell: Bell,
 }
 
 impl Watch {
-    pub fn new() -> io::Result<Self> {
+    pub fn new() -> Self {
         let (has_fired, thread) = Default::default();
-        Ok(Self { target: AtomicU32::new(NO_ONE), has_fired, thread, bell: Bell::new()? })
+        Self { target: AtomicU32::new(NO_ONE), has_fired, thread }
     }
 
     pub fn arm(&self, machine: &'static Machine, index: u32) {
@@ -48,11 +46,13 @@ impl Watch {
 
 fn run(machine: &Machine) {
     let watch = &machine.idling.watch;
+    let fds = machine.broker.fds().take(1).chain(machine.frame_fds());
+    let mut entries: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     super::ask_for_short_slices();
     loop {
         if watch.target.load(SeqCst) == NO_ONE {
             thread::park();
-        } else if watch.bell.wait(machine.broker.fds().take(1).chain(machine.frame_fds()), None)
+        } else if poll(&mut entries, None).is_ok()
             && let Some(cpu) = machine.cpus.get(watch.target.swap(NO_ONE, SeqCst) as usize)
         {
             watch.has_fired.store(true, SeqCst);
