@@ -15,6 +15,7 @@ pub type SpinLockGuard<'a, T> = lock_api::MutexGuard<'a, RawLock<true>, T>;
 /// The same without that rule, for the scheduler to build on. Whoever finds it taken must not spin for long.
 pub type BareLock<T> = lock_api::Mutex<RawLock<false>, T>;
 pub type BareLockGuard<'a, T> = lock_api::MutexGuard<'a, RawLock<false>, T>;
+pub type MappedBareLockGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawLock<false>, T>;
 
 static CHECKS_SLEEPING: AtomicBool = AtomicBool::new(false);
 

@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use occlum_platform::lock::{BareLock, BareLockGuard};
+use occlum_platform::lock::{BareLock, BareLockGuard, MappedBareLockGuard};
 use occlum_platform::{FpuControls, cpu};
 
 use super::server::{HAS_ENDED, Server};
@@ -113,7 +113,7 @@ pub fn take_seat(task: Task) -> Option<Task> {
 pub struct Taken<'a> {
     server: &'a Server,
     seat: &'a Seat,
-    occupant: BareLockGuard<'a, Option<Box<Occupant>>>,
+    occupant: MappedBareLockGuard<'a, Occupant>,
     /// Dropped after `occupant`, and so once the seat is free.
     _left: NotifyOnDrop<'a>,
 }
@@ -151,7 +151,8 @@ impl Server {
     #[inline(always)]
     fn try_seat<'a>(&'a self, seat: &'a Seat) -> Option<Taken<'a>> {
         let occupant = (!seat.occupant.is_locked()).then(|| seat.occupant.try_lock()).flatten()?;
-        occupant.is_some().then(|| Taken { server: self, seat, occupant, _left: NotifyOnDrop(&self.changed) })
+        let occupant = BareLockGuard::try_map(occupant, Option::as_deref_mut).ok()?;
+        Some(Taken { server: self, seat, occupant, _left: NotifyOnDrop(&self.changed) })
     }
 
     /// Waits for a seat, and gives it to `work` ready to run on the strand of `caller`, or else on the current one.
@@ -193,7 +194,7 @@ impl Server {
         for (copy, original) in copies.into_iter().zip(&taken) {
             let ((task, fiber), server) = (copy.hand_over(), server.clone());
             let own = task.thread.strand.clone();
-            let index = server.seats.fill(task, original.occupant().controls).ok().expect("it has as many places");
+            let index = server.seats.fill(task, original.occupant.controls).ok().expect("it has as many places");
             own.clone().start(fiber, move || server.keep(index, &own));
         }
         Ok(server)
@@ -202,21 +203,15 @@ impl Server {
 
 impl Taken<'_> {
     #[inline]
-    fn occupant(&self) -> &Occupant {
-        self.occupant.as_ref().expect("an empty seat is not taken")
-    }
-
-    #[inline]
     pub fn task(&self) -> &Task {
-        &self.occupant().task
+        &self.occupant.task
     }
 
     #[inline(never)]
     fn lend_to(&mut self, strand: Arc<Strand>) {
         // The keeper takes this lock too. So either it finds this strand, or the thread finds what it was woken for.
         let _last = self.seat.borrower.lock().replace(strand.clone());
-        let task = &mut self.occupant.as_mut().expect("an empty seat is not taken").task;
-        task.move_to(strand, self.server.shield.is_private());
+        self.occupant.task.move_to(strand, self.server.shield.is_private());
     }
 
     /// Asks for one more than `count`, unless another caller has.
@@ -250,7 +245,7 @@ impl Taken<'_> {
 
     #[inline(always)]
     pub fn run_with(&mut self, request: Request, serve: impl Fn(&Task) -> Stopped) -> Result<u64> {
-        let Occupant { task, controls } = &mut **self.occupant.as_mut().expect("an empty seat is not taken");
+        let Occupant { task, controls } = &mut *self.occupant;
         let registers = &mut task.context.get_mut().registers;
         registers.rax = u64::from(request.function) | u64::from(request.has_block) << 32;
         [registers.rdi, registers.rsi, registers.rdx] = request.words;
