@@ -35,7 +35,10 @@ class Signature:
         if not parenthesis or rest.startswith("*"):
             raise Unsupported("write it as RESULT NAME(PARAMETERS), with a result that is no function or array")
         try:
-            self._result = self._read_result(types.resolve(result.strip()), _only_mark(node))
+            data = types.resolve(result.strip())
+            if data.is_const or "volatile" in result.rpartition("*")[2].split():
+                raise Unsupported("it is const or volatile, which means nothing to a caller; remove that")
+            self._result = self._read_result(data, _only_mark(node))
         except Unsupported as reason:
             raise Unsupported(f"its result: {reason}") from None
 
