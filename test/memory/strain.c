@@ -228,6 +228,22 @@ static void fill_sparse_file(long size) {
   CHECK(memset((char *)map_file(fd, size), 1, size) && fsync(fd) == 0);
 }
 
+/* As glibc's `realloc` does for an array that doubles, from a size that differs each time. */
+static void regrow(long rounds) {
+  for (long round = 0; round < rounds; round++) {
+    size_t size = round % 2 ? 4 * MIB : MIB / 8;
+    volatile char *memory = touched(size);
+    for (; size < 8 * MIB; size *= 2) {
+      CHECK((memory = mremap((void *)memory, size, 2 * size, MREMAP_MAYMOVE)) != MAP_FAILED);
+      for (size_t offset = 0; offset < 2 * size; offset += PAGE) {
+        CHECK(memory[offset] == (offset < size));
+        memory[offset] = 1;
+      }
+    }
+    CHECK(munmap((void *)memory, size) == 0);
+  }
+}
+
 int main(int argc, char **argv) {
   self = argv[0];
   long number = argc > 2 ? atol(argv[2]) : 0;
@@ -261,6 +277,8 @@ int main(int argc, char **argv) {
     fork_briefly(number);
   else if (strcmp(argv[1], "fill-sparse-file") == 0)
     fill_sparse_file(number);
+  else if (strcmp(argv[1], "regrow") == 0)
+    regrow(number);
   else if (strcmp(argv[1], "limit") == 0)
     printf("%lu\n", info.totalram * info.mem_unit);
   else

@@ -168,24 +168,26 @@ def test_first_stores_to_a_mapped_file_do_not_each_ask_the_host_for_its_free_spa
     assert int(re.search(r"AvailableBlocks: (\d+)", report)[1]) < 100, "the file has 1,024 pages"
 
 
+def pages_added(instance, *command):
+    report = instance.run(*map(str, command), options=["--stats"]).check().stderr
+    return int(re.search(r"PageAdded: (\d+)", report)[1])
+
+
 def test_more_processes_add_no_page_of_code(cc, make_instance):
     instance = make_instance(cc(Path(__file__).parent / "big_code.c"))
-
-    def pages_added(children):
-        report = instance.run("/bin/big_code", str(children), options=["--stats"]).check().stderr
-        return int(re.search(r"PageAdded: (\d+)", report)[1])
-
     code_pages = 512
-    none, one, five = map(pages_added, (0, 1, 5))
+    none, one, five = (pages_added(instance, "/bin/big_code", children) for children in (0, 1, 5))
     assert one - none >= code_pages
     assert five - one < code_pages / 2
 
 
 def test_a_brief_child_of_a_large_process_needs_few_pages(instance):
-    def pages_added(children):
-        report = instance.run("/bin/strain", "fork-briefly", str(children), options=["--stats"]).check().stderr
-        return int(re.search(r"PageAdded: (\d+)", report)[1])
-
-    heap_pages = 4096
+    command, heap_pages = (instance, "/bin/strain", "fork-briefly"), 4096
     # If the host does not run the child for some milliseconds, its pages are copied after all.
-    assert min(pages_added(3) for _ in range(5)) - pages_added(0) < heap_pages / 16
+    assert min(pages_added(*command, 3) for _ in range(5)) - pages_added(*command, 0) < heap_pages / 16
+
+
+def test_a_mapping_that_moves_to_grow_reuses_the_pages_of_earlier_ones(instance, cc):
+    run(cc(Path(__file__).with_name("strain.c"), native=True), "regrow", "4").check()
+    once, often = (pages_added(instance, "/bin/strain", "regrow", rounds) for rounds in (1, 4))
+    assert often - once < 1024, "the mapping ends up with 2,048 pages"

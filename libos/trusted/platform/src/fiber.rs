@@ -28,10 +28,12 @@ struct Stacks {
 static UNUSED: SpinLock<Stacks> = SpinLock::new(Stacks { warm: Vec::new(), empty: Vec::new(), count: 0 });
 
 fn take_stack() -> Result<u64, OutOfMemory> {
+    let warm = UNUSED.lock().warm.pop();
+    warm.map_or_else(add_stack, Ok)
+}
+
+fn add_stack() -> Result<u64, OutOfMemory> {
     let mut stacks = UNUSED.lock();
-    if let Some(top) = stacks.warm.pop() {
-        return Ok(top);
-    }
     let top = match stacks.empty.pop() {
         Some(top) => top,
         None => {
@@ -47,6 +49,22 @@ fn take_stack() -> Result<u64, OutOfMemory> {
     // SAFETY: this stride has no pages, and is ours alone.
     let added = unsafe { pages::add_zeroed(top - STACK_SIZE..top) };
     added.map(|()| top).inspect_err(|_| UNUSED.lock().empty.push(top))
+}
+
+pub struct StackCounts {
+    /// Those that have pages.
+    pub all: usize,
+    pub unused: usize,
+}
+
+pub fn stack_counts() -> StackCounts {
+    let stacks = UNUSED.lock();
+    StackCounts { all: stacks.count as usize - stacks.empty.len(), unused: stacks.warm.len() }
+}
+
+/// Makes a stack for a later fiber.
+pub fn add_unused_stack() -> Result<(), OutOfMemory> {
+    add_stack().map(|top| UNUSED.lock().warm.push(top))
 }
 
 /// Gives the pages of unused stacks back. Returns whether there were any.

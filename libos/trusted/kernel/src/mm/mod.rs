@@ -31,7 +31,7 @@ pub use anonymous::Anonymous;
 pub use domain::{abandon_domains, domains_in_use};
 pub use futex::FutexKey;
 pub use loaded::LoadedObject;
-pub use mappings::{Cause, Destination, Fault, keep_code_private};
+pub use mappings::{Cause, Destination, Fault, add_stacks_ahead, keep_code_private};
 pub use object::{Backing, MemoryObject};
 use occlum_abi::PAGE;
 use occlum_abi::layout::{MAX_STACK, WINDOW_SIZE};

@@ -79,7 +79,7 @@ pub fn insist<T>(
 
 /// The kernel stack for a new thread.
 pub fn new_fiber(caller: Option<&AddressSpace>) -> Result<Fiber> {
-    insist(caller, || fiber::STACK_SIZE, || Ok(Fiber::new()?))
+    insist(caller, || fiber::STACK_SIZE, || Ok(Fiber::new()?)).inspect(|_| mm::add_stacks_ahead())
 }
 
 /// Room that is set aside for a fork until it has ended. A fork can sleep, and all those of a bomb may be let in before

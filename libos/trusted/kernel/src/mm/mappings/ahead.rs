@@ -2,8 +2,10 @@
 //! of a program that fills new memory.
 
 use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use occlum_abi::sgx::Rights;
+use occlum_platform::fiber::{self, StackCounts};
 use occlum_platform::{Promise, Window, pages};
 
 use super::growth::{self, MAX_BATCH};
@@ -17,6 +19,7 @@ const LEAST: u64 = 64 << 10;
 pub(in crate::mm) const MOST: u64 = 4 << 20;
 /// What a thread helps to add when it has caught up, so that it does not fault again at once.
 pub(super) const CATCH_UP: u64 = MAX_BATCH / 2;
+const SPARE_STACKS: usize = 16;
 
 /// Promises `range`, if that has no pages and is worth it. Returns whether it has.
 pub(in crate::mm) fn start(window: &mut Window, range: Range<u64>, is_downwards: bool) -> bool {
@@ -37,6 +40,27 @@ fn recruit(promise: Arc<Promise>) {
     let help = move || while !sched::has_waiting() && promise.add_next() && sched::give_way().is_ok() {};
     if Strand::spawn(help).is_ok() {
         sched::share_work();
+    }
+}
+
+/// For one that has just taken a kernel stack. If that was the last, and threads are many, it has some more made.
+pub fn add_stacks_ahead() {
+    static HAS_HELPER: AtomicBool = AtomicBool::new(false);
+
+    let StackCounts { all, unused } = fiber::stack_counts();
+    if unused > 0 || all < 2 * SPARE_STACKS || !is_possible() || HAS_HELPER.swap(true, Relaxed) {
+        return;
+    }
+    let help = || {
+        let is_wanted = || fiber::stack_counts().unused < SPARE_STACKS && reclaim::may_keep(MOST);
+        while is_wanted() && fiber::add_unused_stack().is_ok() {
+            sched::yield_now(&sched::current());
+        }
+        HAS_HELPER.store(false, Relaxed);
+    };
+    match Strand::spawn(help) {
+        Ok(()) => sched::share_work(),
+        Err(_) => HAS_HELPER.store(false, Relaxed),
     }
 }
 

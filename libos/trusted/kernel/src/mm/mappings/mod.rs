@@ -22,6 +22,7 @@ mod remap;
 
 use core::ops::Range;
 
+pub use ahead::add_stacks_ahead;
 pub(super) use deferred::Loan;
 use deferred::{Deferred, Habit, Observed};
 pub(super) use dirty::{Clean, Mapped};
