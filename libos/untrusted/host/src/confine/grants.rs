@@ -92,5 +92,8 @@ pub fn shrink<T>(table: &mut HashMap<RawFd, T>) {
     const SMALL: usize = 1024;
     if table.capacity() > SMALL.max(8 * table.len()) {
         table.shrink_to_fit();
+        // By itself `malloc` gives back only the free pages at the end of an arena.
+        // SAFETY: this changes no block that is in use.
+        unsafe { libc::malloc_trim(0) };
     }
 }
