@@ -86,10 +86,13 @@ impl Sleeper {
 
 /// Starts what the enclave has submitted.
 fn hand_over(machine: &Machine) {
-    // A socket's frames are older than its operations in the ring.
-    let kick = || machine.xdp.iter().for_each(Xdp::kick);
-    machine.io.note_submissions(machine.broker.memory.submissions());
-    if let Err(rule) = machine.broker.submit(kick) {
+    let first = || {
+        // Without the broker's lock, a write that another thread has just done would pass for a new one.
+        machine.io.note_submissions(machine.broker.memory.submissions());
+        // A socket's frames are older than its operations in the ring.
+        machine.xdp.iter().for_each(Xdp::kick);
+    };
+    if let Err(rule) = machine.broker.submit(first) {
         machine.abandon(Outcome::Failed(rule.to_string()));
         loop {
             thread::park();
