@@ -125,6 +125,18 @@ impl Shared {
         Span { address: self.address() + shared::receive_buffer(number), length }
     }
 
+    /// Gives back the pages that hold nothing but these receive buffers. Neighbours share a page.
+    pub fn discard_receive_buffers(&self, mut numbers: Vec<u16>) {
+        numbers.sort_unstable();
+        for run in numbers.chunk_by(|number, next| number + 1 == *next) {
+            let start = shared::receive_buffer(run[0]).next_multiple_of(PAGE);
+            let end = shared::receive_buffer(run[run.len() - 1] + 1) / PAGE * PAGE;
+            let span = Span { address: self.address() + start, length: (end - start) as usize };
+            // SAFETY: nothing in this process refers to the buffers. If the call fails, the pages only stay.
+            unsafe { libc::madvise(span.pointer(), span.length, libc::MADV_DONTNEED) };
+        }
+    }
+
     pub fn word(&self, offset: u64) -> &AtomicU64 {
         assert!(offset < PAGE && offset.is_multiple_of(8));
         // SAFETY: the word is aligned and mapped, and both sides use it atomically.

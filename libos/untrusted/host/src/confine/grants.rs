@@ -87,13 +87,15 @@ impl Grants {
     }
 }
 
-/// Gives back the memory that a crowd of connections has taken, once most of them have gone.
-pub fn shrink<T>(table: &mut HashMap<RawFd, T>) {
+/// Gives back the memory that a crowd of connections has taken, once most of them have gone. Returns whether it has.
+pub fn shrink<T>(table: &mut HashMap<RawFd, T>) -> bool {
     const SMALL: usize = 1024;
-    if table.capacity() > SMALL.max(8 * table.len()) {
+    let has_crowd_gone = table.capacity() > SMALL.max(8 * table.len());
+    if has_crowd_gone {
         table.shrink_to_fit();
         // By itself `malloc` gives back only the free pages at the end of an arena.
         // SAFETY: this changes no block that is in use.
         unsafe { libc::malloc_trim(0) };
     }
+    has_crowd_gone
 }

@@ -228,6 +228,9 @@ impl Broker {
         for operation in state.waiting.forget(self.epoll.as_fd(), fd) {
             state.replies.add(operation.token, Err(errno(libc::ECANCELED)), None);
         }
+        if state.waiting.shrink() {
+            self.shared.discard_receive_buffers(state.replies.free_buffers().to_vec());
+        }
     }
 
     /// Takes a stream's descriptor away from the enclave.

@@ -34,6 +34,10 @@ impl Replies {
         self.free.len()
     }
 
+    pub fn free_buffers(&self) -> &[u16] {
+        &self.free
+    }
+
     pub fn take_buffer(&mut self) -> Option<u16> {
         self.free.pop()
     }

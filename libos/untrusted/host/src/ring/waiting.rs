@@ -84,7 +84,11 @@ impl Waiting {
         if events != 0 {
             let _ = control(epoll, libc::EPOLL_CTL_DEL, fd, 0);
         }
-        shrink(&mut self.0);
         operations
+    }
+
+    /// Returns whether a crowd of connections has gone.
+    pub fn shrink(&mut self) -> bool {
+        shrink(&mut self.0)
     }
 }
