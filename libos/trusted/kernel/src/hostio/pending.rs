@@ -47,8 +47,8 @@ impl Pending {
         self.sleep()
     }
 
-    /// The same for an operation that a thread of the host's does, as it does a disk's large writes and its syncs. If every other
-    /// virtual CPU is busy, this one sleeps at once. Looking for work first would push that thread onto a busy core.
+    /// The same for an operation that a thread of the host's does, as it does a disk's syncs and large writes. If every
+    /// other virtual CPU is busy, this one sleeps at once. Looking for work first would push that thread onto a busy core.
     pub fn wait_for_host_thread(self) -> Completion {
         if !sched::is_only_cpu_without_work() {
             return self.wait();

@@ -87,7 +87,7 @@ impl Grants {
     }
 }
 
-/// Gives back the memory that a crowd of connections has taken, once most of them have gone. Returns whether it has.
+/// Gives back the memory that a crowd of connections has taken, if most of them have gone, and returns whether so.
 pub fn shrink<T>(table: &mut HashMap<RawFd, T>) -> bool {
     const SMALL: usize = 1024;
     let has_crowd_gone = table.capacity() > SMALL.max(8 * table.len());
