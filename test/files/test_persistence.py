@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 from support import OCCLUM, run
@@ -122,3 +123,13 @@ def test_an_emptied_volume_gives_its_space_back(operate):
     assert operate("fill big 65536", "fill last 64", "rm big", "verify kept", "verify last")[-2:] == ["1024", "64"]
     assert operate.instance.volume.stat().st_size < 4 << 20
     operate.instance.occlum("fs", "check").check()
+
+
+@pytest.mark.usefixtures("io_path")
+def test_a_small_commit_takes_few_exits(operate):
+    def exits(commits):
+        result = operate.instance.occlum("run", "--stats", "/bin/operate", *["write a text", "fsync a"] * commits)
+        counts = re.findall(r"^occlum: +(?:Submit|Idle|HasReaders): (\d+)$", result.check().stderr, re.MULTILINE)
+        return sum(map(int, counts))
+
+    assert 200 <= exits(220) - exits(20) <= 4 * 200

@@ -45,6 +45,13 @@ static void write_file(void) {
   checked(fsync(fd), 0);
 }
 
+/* With no change to commit, this only syncs what the last run has left. */
+static void sync_file(void) {
+  int fd = open("kept", O_RDONLY);
+  toggle_lies();
+  checked(fsync(fd), 0);
+}
+
 static void read_file(void) {
   int fd = open("kept", O_RDONLY);
   CHECK(fd >= 0);
@@ -138,8 +145,8 @@ int main(int argc, char **argv) {
   const struct {
     const char *name;
     void (*run)(void);
-  } actions[] = {ACTION(streams), ACTION(write_file), ACTION(read_file), ACTION(keep_file), ACTION(tcp),
-                 ACTION(udp),     ACTION(clocks),     ACTION(spill),     ACTION(loopback)};
+  } actions[] = {ACTION(streams), ACTION(write_file), ACTION(sync_file), ACTION(read_file), ACTION(keep_file),
+                 ACTION(tcp),     ACTION(udp),        ACTION(clocks),    ACTION(spill),     ACTION(loopback)};
   memset(&fenced, FENCE, sizeof fenced);
   for (size_t i = 0; i < sizeof secrets; i++)
     secrets[i] = "top secret"[i % 10];

@@ -24,7 +24,7 @@ INPUT = "some text\n" * 500
 
 # What the probe does, and an operation that this takes.
 STREAMS = [("streams", "Read"), ("streams", "Write")]
-BLOCKS = [("read_file", "Read"), ("write_file", "Write"), ("write_file", "Sync")]
+BLOCKS = [("read_file", "Read"), ("write_file", "Write"), ("write_file", "Commit"), ("sync_file", "Sync")]
 SOCKETS = [("tcp", "Recv"), ("tcp", "Send"), ("udp", "RecvMsg")]
 ONE_OF_EACH = [STREAMS[0], BLOCKS[1], SOCKETS[0]]
 

@@ -93,6 +93,9 @@ pub enum Opcode {
     Close,
     /// Its offset is the token of an operation on the same descriptor.
     Cancel,
+    /// Syncs, writes two copies of its data side by side, and syncs again. It stops at a step that fails. Gives 1 if
+    /// another process is then reading the file, or else 0.
+    Commit,
 }
 
 impl Opcode {
@@ -117,6 +120,8 @@ impl Submission {
     pub const ONCE: u32 = MSG_DONTWAIT;
     /// A flag of a file's transfers: a worker of the host's does the copying.
     pub const BACKGROUND: u32 = 1;
+    /// A flag of a commit: its only sync comes between the two copies.
+    pub const SYNC_BETWEEN: u32 = 2;
 
     pub const fn new(opcode: Opcode, fd: u32) -> Self {
         Self { opcode, fd, offset: 0, address: 0, length: 0, flags: 0 }

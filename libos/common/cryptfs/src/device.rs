@@ -3,12 +3,13 @@
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
-use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, MAX_TRANSFER, Result, Wait};
+use crate::{BLOCK_SIZE, BUFFERS, Cipher, LibraryCipher, MAX_TRANSFER, Result};
 
 pub type Block = [u8; BLOCK_SIZE];
+pub type RootWait = Box<dyn FnOnce() -> Result<bool> + Send>;
 
-/// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use, and that otherwise holds only a new root.
-pub(crate) const WAITING_BUFFER: usize = 0;
+/// The buffer that [`BlockDevice::read`] and [`BlockDevice::write`] use.
+const WAITING_BUFFER: usize = 0;
 /// The buffers in which blocks are gathered for writing.
 pub const OUTGOING_BUFFERS: Range<usize> = WAITING_BUFFER + 1..5;
 /// A log starts with room for those, and never grows beyond `LOG_SIZE`.
@@ -33,6 +34,14 @@ impl Run {
 pub enum Direction {
     Read,
     Write,
+}
+
+/// Where a commit's syncs fall among the writes of its root's two copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syncs {
+    /// One, for a root that lists its commit's blocks.
+    Between,
+    Around,
 }
 
 /// A host file, in blocks. Nothing that it returns is trusted. A full disk is `ENOSPC`, and any other failure is `EIO`.
@@ -105,10 +114,30 @@ pub trait BlockDevice: BlockFile {
         None
     }
 
-    /// A [sync](BlockFile::sync) that is waited for without the device.
-    fn start_sync(&mut self) -> Wait {
-        let synced = self.sync();
-        Box::new(move || synced)
+    /// Writes `root` to the two blocks from `first` on, and stops at a step that fails. Returns whether the file
+    /// [has readers](BlockFile::has_readers) after that: a later one finds the new root.
+    ///
+    /// The root stays out of the outgoing buffers, since the log's file would keep it after its keys have been replaced.
+    fn store_root(&mut self, first: u64, root: &Block, syncs: Syncs) -> Result<bool> {
+        match syncs {
+            Syncs::Between => {
+                self.write(first, root)?;
+                self.sync()?;
+                self.write(first + 1, root)?;
+            }
+            Syncs::Around => {
+                self.sync()?;
+                self.write(first, &root.repeat(2))?;
+                self.sync()?;
+            }
+        }
+        Ok(self.has_readers())
+    }
+
+    /// The same, to be waited for without the device.
+    fn start_root(&mut self, first: u64, root: &Block, syncs: Syncs) -> RootWait {
+        let stored = self.store_root(first, root, syncs);
+        Box::new(move || stored)
     }
 
     /// The fastest way to encrypt its blocks where it runs.

@@ -1,6 +1,6 @@
 //! The writable volume: finding its last commit, and changing its keys.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, vec::Vec};
 
 use crate::Errno::EIO;
 use crate::disk::{CHANGED_SINCE_PINNED, Disk, KeySource, Role, Root, RootBlock};
@@ -16,8 +16,28 @@ pub struct VolumeOptions {
     pub pinned: Option<Digest>,
 }
 
-fn newest(stored: &[RootBlock]) -> Option<&RootBlock> {
-    stored.iter().filter(|block| block.is_whole()).max_by_key(|block| block.generation())
+fn newest_first(stored: &[RootBlock]) -> impl Iterator<Item = &RootBlock> {
+    let mut whole: Vec<_> = stored.iter().filter(|block| block.is_whole()).collect();
+    whole.sort_by_key(|block| block.generation());
+    whole.into_iter().rev()
+}
+
+/// The newest root whose commit has finished. Its list of new blocks is kept only if `has_new_blocks` had to say so.
+fn last_commit<'a>(
+    stored: &'a [RootBlock],
+    keys: &mut Keys,
+    mut has_new_blocks: impl FnMut(&Root) -> Result<bool>,
+) -> Result<Option<(Root, &'a RootBlock)>> {
+    for block in newest_first(stored) {
+        let mut root = block.decode(Role::Volume, keys)?;
+        if !Root::lacks_second_copy(root.generation, stored) {
+            root.new_blocks.clear();
+        }
+        if has_new_blocks(&root)? {
+            return Ok(Some((root, block)));
+        }
+    }
+    Ok(None)
 }
 
 const NO_ROOT: Error = EIO.because("it has no intact root: it is damaged, or not a volume");
@@ -31,24 +51,26 @@ impl Volume {
     pub fn open(mut device: Box<dyn BlockDevice>, keys: &mut Keys, options: VolumeOptions) -> Result<Self> {
         let file_blocks = device.blocks()?;
         let stored = RootBlock::read_all(device.as_mut(), file_blocks)?;
-        let newest = newest(&stored);
-        if newest.is_none() && file_blocks > CREATION_BLOCKS {
+        let last = last_commit(&stored, keys, |root| {
+            Ok(file_blocks < root.size || root.has_new_blocks(device.as_mut(), |_, _, _| Ok(()))?)
+        })?;
+        if last.is_none() && file_blocks > CREATION_BLOCKS {
             return Err(NO_ROOT);
         }
-        if options.pinned.is_some_and(|pinned| pinned != newest.map(RootBlock::digest).unwrap_or_default()) {
+        let digest = last.as_ref().map(|(_, block)| block.digest()).unwrap_or_default();
+        if options.pinned.is_some_and(|pinned| pinned != digest) {
             return Err(CHANGED_SINCE_PINNED);
         }
         let source = KeySource::fresh(options.random);
-        let Some(block) = newest else {
+        let Some((root, block)) = last else {
             return Disk::create(device, Role::Volume, keys, source, options.cache_bytes)?
                 .start_logging(false)
                 .map(Self);
         };
-        let root = block.decode(Role::Volume, keys)?;
         if file_blocks < root.size {
             return Err(EIO.because("its file is shorter than at the last commit: it was cut off"));
         }
-        let disk = Disk::read_only(device, source, root, block.digest(), options.cache_bytes);
+        let disk = Disk::read_only(device, source, root, digest, options.cache_bytes);
         disk.into_writable(block.clone(), &stored)?.start_logging(options.pinned.is_some()).map(Self)
     }
 
@@ -59,8 +81,10 @@ impl Volume {
         let stored = RootBlock::read_all(device.as_mut(), file_blocks)?;
         // It encrypts nothing that is ever stored.
         let mut source = KeySource::Convergent(Default::default());
-        let (root, digest) = match newest(&stored) {
-            Some(block) => (block.decode(Role::Volume, keys)?, block.digest()),
+        // A block that cannot be read at all is damage, and no sign of a crash.
+        let is_whole = |root: &Root| Ok(root.has_new_blocks(device.as_mut(), |_, _, _| Ok(())).unwrap_or(true));
+        let (root, digest) = match last_commit(&stored, keys, is_whole)? {
+            Some((root, block)) => (root, block.digest()),
             None if file_blocks > CREATION_BLOCKS => return Err(NO_ROOT),
             None => (Root::empty(Role::Volume, keys, &mut source)?, Digest::default()),
         };
@@ -102,7 +126,8 @@ impl Volume {
     /// Which keys the last commit is under, or `None` if there is no intact one.
     pub fn locks(device: &mut dyn BlockDevice) -> Result<Option<Locks>> {
         let file_blocks = device.blocks()?;
-        newest(&RootBlock::read_all(device, file_blocks)?).map(RootBlock::locks).transpose()
+        let stored = RootBlock::read_all(device, file_blocks)?;
+        newest_first(&stored).next().map(RootBlock::locks).transpose()
     }
 
     /// Makes these keys, and no others, open the volume from now on. It writes nothing if that is so already.

@@ -135,6 +135,7 @@ pub fn run_on(
     let (shared, grants) =
         (shared::Shared::new()?, Arc::new(Grants::new(confinement.untrusted.clone().map(Gate::new))));
     let (broker, io_path) = ring::open(shared, grants.clone())?;
+    let idling = idle::Idling::new(io_path.has_thread, &run.volume)?;
     let machine: &Machine = Box::leak(Box::new(Machine {
         backend,
         pages,
@@ -152,7 +153,7 @@ pub fn run_on(
         grants,
         broker,
         xdp,
-        idling: idle::Idling::new(io_path.has_thread)?,
+        idling,
         finished,
     }));
     // This wipes the key, which `run` would otherwise hold for as long as the enclave runs.

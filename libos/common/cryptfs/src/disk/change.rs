@@ -6,6 +6,7 @@
 use core::ops::Range;
 
 use super::cache::SPILL;
+use super::crypto::TAMPERED;
 use super::items::{ORPHAN_KEYS, inode_keys};
 use super::slots::{Keys, Slots};
 use super::space::{MAX_BLOCKS, WORD_BLOCKS};
@@ -13,7 +14,7 @@ use super::tree::ItemKey;
 use super::{Disk, State};
 use crate::Errno::{EIO, ENOSPC, EROFS};
 use crate::store::{BLOCK, Need, Store, pieces};
-use crate::{Error, Ino, Result, Run, Seek, StatFs};
+use crate::{BLOCK_SIZE, Error, Ino, Result, Run, Seek, StatFs};
 
 /// The most nodes that one change dirties: a rename's eight items, each with a split at all of six levels.
 const CHANGE_BLOCKS: u64 = 96;
@@ -22,7 +23,7 @@ const REMOVAL_BLOCKS: u64 = 64;
 /// The file grows by an eighth of its size, within these bounds.
 const MIN_GROWTH: u64 = 256;
 const MAX_GROWTH: u64 = 16384;
-/// A commit that frees fewer blocks than this, or than a quarter of the file, is not worth its two syncs.
+/// A commit that frees fewer blocks than this, or than a quarter of the file, is not worth its syncs.
 const WORTH_A_COMMIT: u64 = 2048;
 
 const CHANGE_FAILED: Error = EIO.because("a change met a damaged block: the volume is read-only until reopened");
@@ -104,9 +105,20 @@ impl Disk {
 
     /// Makes the root durable in both homes before any block is reused.
     pub(super) fn secure_root(&mut self) -> Result<()> {
-        let State::Opened { root, missing, .. } = &self.state else { return Ok(()) };
+        let State::Opened { root, missing, unfinished, .. } = &self.state else { return Ok(()) };
+        let device = self.tree.pager.blocks.device.as_mut();
+        if !self.root.new_blocks.is_empty() {
+            // A second copy says that these are durable. If its writer's sync failed, no other would write them again.
+            let is_whole = self.root.has_new_blocks(device, |device, address, block| device.write(address, block))?;
+            is_whole.then_some(()).ok_or(TAMPERED)?;
+            device.sync()?;
+        }
         for home in missing {
-            self.tree.pager.blocks.device.write(*home, &root.0)?;
+            device.write(*home, &root.0)?;
+        }
+        // It would pass for finished once a later commit has touched its second home.
+        if let Some(home) = unfinished {
+            device.write(*home, &[0; BLOCK_SIZE])?;
         }
         let digest = root.digest();
         self.sync_device()?;
@@ -201,9 +213,10 @@ impl Disk {
         let key = self.blocks().keys.secret("root key", &[]);
         self.root.slots = Slots::new(keys, &key, &mut self.blocks().keys)?;
         self.root.key = key;
-        // The second commit overwrites the last root that the old keys open.
+        // The second commit overwrites the last root that the old keys open. Neither lists its blocks, since an
+        // opener learns from the newest root which keys it needs.
         for _ in 0..2 {
-            self.changed = true;
+            (self.changed, self.blocks().written) = (true, None);
             self.commit()?;
         }
         Ok(())

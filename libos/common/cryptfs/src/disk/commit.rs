@@ -3,29 +3,25 @@
 //! It cannot be changed between them. The log holds the changes over one root, and from the start of a commit to its
 //! end a crash may leave either of two.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::blocks::Blocks;
+use super::crypto::Pointer;
+use super::root::MAX_POINTERS;
 use super::space::Map;
-use super::{Disk, Root, RootBlock, State};
+use super::{Disk, Role, Root, RootBlock, State};
 use crate::Errno::{EBUSY, EINVAL, EIO};
-use crate::{Error, Obstacle, Result, Wait};
+use crate::{Error, Obstacle, Result, Syncs, Wait};
 
 const SYNC_FAILED: Error = EIO.because("the host failed to store a commit: the volume is read-only until reopened");
 
-/// What a commit is waiting for.
-#[derive(Clone, Copy)]
-enum Phase {
-    WritingBlocks,
-    SyncingBlocks,
-    WritingRoot,
-    SyncingRoot,
-}
-
 pub struct Commit {
-    phase: Phase,
     root: Root,
     block: RootBlock,
     map: Map,
+    /// None while the blocks are being written. The wait for the root then fills it in.
+    has_readers: Option<Arc<AtomicBool>>,
 }
 
 impl Disk {
@@ -61,43 +57,43 @@ impl Disk {
         let wait = self.blocks().start_flush()?;
 
         let (generation, size) = (self.root.generation + 1, self.blocks().space.size());
-        let root = Root { generation, size, tree, map: map.indexes.clone(), ..self.root.clone() };
+        let new_blocks = self.list_new_blocks(&map).unwrap_or_default();
+        let root = Root { generation, size, tree, map: map.indexes.clone(), new_blocks, ..self.root.clone() };
         let block = root.encode(&mut self.blocks().keys);
-        self.commit = Some(Box::new(Commit { phase: Phase::WritingBlocks, root, block, map }));
+        self.commit = Some(Box::new(Commit { root, block, map, has_readers: None }));
         Ok(Some(wait))
+    }
+
+    /// The list with which a commit needs only one sync, if it can have one. An opener may then have to take the last
+    /// root instead, so the file must have the length that it had at that one.
+    fn list_new_blocks(&self, map: &Map) -> Option<Vec<Pointer>> {
+        let Blocks { written, space, .. } = &self.tree.pager.blocks;
+        let mut list = written.clone().filter(|_| self.root.role == Role::Volume && self.root.size == space.size())?;
+        list.retain(|pointer| space.is_used(pointer.address));
+        (1 + map.indexes.len() + list.len() <= MAX_POINTERS).then_some(list)
     }
 
     /// Takes the next step. A failure ends the commit.
     pub(super) fn continue_commit(&mut self, waited: Result<()>) -> Result<Option<Wait>> {
         let mut commit = self.commit.take().ok_or(EINVAL.because("no commit is under way"))?;
         self.fail_unless(waited)?;
-        let (phase, wait) = match commit.phase {
-            Phase::WritingBlocks => {
-                self.blocks().flush()?;
-                (Phase::SyncingBlocks, self.blocks().device.start_sync())
-            }
-            Phase::SyncingBlocks => {
-                (Phase::WritingRoot, self.blocks().start_root(commit.root.home().first, &commit.block.0))
-            }
-            Phase::WritingRoot => {
-                let written = self.blocks().finish_root();
-                self.fail_unless(written)?;
-                (Phase::SyncingRoot, self.blocks().device.start_sync())
-            }
-            Phase::SyncingRoot => {
-                self.end_commit(*commit);
-                return Ok(None);
-            }
-        };
-        commit.phase = phase;
+        if let Some(has_readers) = commit.has_readers.take() {
+            self.end_commit(*commit, has_readers.load(Relaxed));
+            return Ok(None);
+        }
+        self.blocks().flush()?;
+        let root = commit.block.0[..].try_into().expect("it is one block");
+        let syncs = if commit.root.new_blocks.is_empty() { Syncs::Around } else { Syncs::Between };
+        let stored = self.blocks().device.start_root(commit.root.home().first, root, syncs);
+        let has_readers = commit.has_readers.insert(Arc::default()).clone();
         self.commit = Some(commit);
-        Ok(Some(wait))
+        Ok(Some(Box::new(move || stored().map(|answer| has_readers.store(answer, Relaxed)))))
     }
 
-    fn end_commit(&mut self, Commit { root, block, map, .. }: Commit) {
-        // A reader that comes after this question finds the new root.
-        let has_readers = self.blocks().device.has_readers();
+    fn end_commit(&mut self, Commit { root, block, map, .. }: Commit, has_readers: bool) {
         self.blocks().space.commit(map, has_readers);
+        self.blocks().written = Some(Vec::new());
+        self.has_unsynced_copy = !root.new_blocks.is_empty();
         self.log.note_commit();
         self.blocks().keys.reseed();
         (self.root, self.digest, self.changed) = (root, block.digest(), false);
@@ -112,6 +108,11 @@ impl Disk {
             return self.sync_device();
         }
         Ok(())
+    }
+
+    /// Makes the last root's second copy durable too.
+    pub(super) fn sync_second_copy(&mut self) -> Result<()> {
+        if core::mem::take(&mut self.has_unsynced_copy) { self.sync_device() } else { Ok(()) }
     }
 
     /// After a failed sync the host may have dropped any write, and a second try would not bring it back.

@@ -56,6 +56,8 @@ enum State {
     Opened {
         root: RootBlock,
         missing: Vec<u64>,
+        /// The home of a newer root, whose commit never finished.
+        unfinished: Option<u64>,
         synced: bool,
     },
     Writing,
@@ -76,6 +78,8 @@ pub struct Disk {
     commit: Option<Box<Commit>>,
     /// Whether anything has changed since the last commit.
     changed: bool,
+    /// Whether the last commit has left its root's second copy to a later sync.
+    has_unsynced_copy: bool,
     /// The tree's count of edits when the change under way began.
     edits_at_begin: u64,
     log: Log,
@@ -103,6 +107,7 @@ impl Disk {
             arrivals: Arrivals::default(),
             commit: None,
             changed: false,
+            has_unsynced_copy: false,
             edits_at_begin: 0,
             log: Log::off(),
             defers_commits: false,
@@ -128,7 +133,11 @@ impl Disk {
         self.load_space()?;
         let first = self.root.home().first;
         let missing = (first..first + 2).filter(|home| stored.get(*home as usize) != Some(&root)).collect();
-        self.state = State::Opened { root, missing, synced: false };
+        let is_newer = |block: &RootBlock| block.is_whole() && block.generation() > self.root.generation;
+        let unfinished = stored.iter().position(is_newer).map(|home| home as u64);
+        // Otherwise an opener could not tell that the next commit has not finished.
+        self.blocks().written = Root::lacks_second_copy(self.root.generation + 1, stored).then(Vec::new);
+        self.state = State::Opened { root, missing, unfinished, synced: false };
         Ok(self)
     }
 

@@ -3,14 +3,14 @@
 //! Generation `g` is stored twice, in blocks `2 * (g % 2)` and the next. A plain SHA-256 ends each copy: it tells a
 //! torn write from a wrong key, and is the digest that an enclave measures or an owner pins.
 
-use alloc::{vec, vec::Vec};
+use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::codec::{MALFORMED, Reader, Writer};
 use super::crypto::{self, KeySource, Pointer, Tag};
 use super::slots::{Keys, Locks, Slots};
 use super::space::{MAX_BLOCKS, map_indexes};
 use crate::Errno::{EINVAL, EIO};
-use crate::{BLOCK_SIZE, BlockDevice, Digest, Ino, ROOT, Result, Run, SecretKey};
+use crate::{BLOCK_SIZE, Block, BlockDevice, Digest, Ino, ROOT, Result, Run, SecretKey};
 
 const MAGIC: [u8; 8] = *b"OCCLUMFS";
 const FIRST_VERSION: u32 = 1;
@@ -21,6 +21,10 @@ const GENERATION_AT: usize = 16;
 const HEADER_SIZE: usize = GENERATION_AT + 8 + Slots::SIZE + 32;
 const DIGEST_AT: usize = BLOCK_SIZE - size_of::<Digest>();
 const TAG_AT: usize = DIGEST_AT - size_of::<Tag>();
+/// Three counts, the name key, and the length of the list of new blocks.
+const PLAIN_FIELDS_SIZE: usize = 3 * 8 + 16 + 2;
+/// The tree, the index blocks and the new blocks share this many.
+pub const MAX_POINTERS: usize = (TAG_AT - HEADER_SIZE - PLAIN_FIELDS_SIZE) / Pointer::SIZE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -44,6 +48,8 @@ pub struct Root {
     pub tree: Pointer,
     /// The index blocks of the space map.
     pub map: Vec<Pointer>,
+    /// Every block of this commit that the last one lacks, if the root is written before those are durable.
+    pub new_blocks: Vec<Pointer>,
 }
 
 impl Root {
@@ -62,12 +68,37 @@ impl Root {
             name_key: crypto::half(source.secret("name key", &[])),
             tree: Pointer::NONE,
             map: Vec::new(),
+            new_blocks: Vec::new(),
         })
     }
 
     /// The two blocks that hold this generation.
     pub fn home(&self) -> Run {
         Run { first: 2 * (self.generation % 2), count: 2 }
+    }
+
+    /// Whether the home of a generation's second copy still holds an older root, so that nothing has touched it since.
+    pub fn lacks_second_copy(generation: u64, stored: &[RootBlock]) -> bool {
+        let second = stored.get(2 * (generation % 2) as usize + 1);
+        second.is_some_and(|block| block.is_whole() && block.generation() < generation)
+    }
+
+    /// Whether the device has each of the new blocks. `visit` gets them as they are stored.
+    pub fn has_new_blocks(
+        &self,
+        device: &mut dyn BlockDevice,
+        mut visit: impl FnMut(&mut dyn BlockDevice, u64, &Block) -> Result<()>,
+    ) -> Result<bool> {
+        let (mut stored, mut plain) = (Box::new([0; BLOCK_SIZE]), Box::new([0; BLOCK_SIZE]));
+        for pointer in &self.new_blocks {
+            device.read(pointer.address, &mut stored[..])?;
+            plain.clone_from(&stored);
+            if pointer.open(device.cipher(), &mut plain).is_err() {
+                return Ok(false);
+            }
+            visit(device, pointer.address, &stored)?;
+        }
+        Ok(true)
     }
 
     pub fn encode(&self, source: &mut KeySource) -> RootBlock {
@@ -81,6 +112,8 @@ impl Root {
         for pointer in [&self.tree].into_iter().chain(&self.map) {
             writer.put(&pointer.encode());
         }
+        writer.put(&(self.new_blocks.len() as u16).to_le_bytes());
+        self.new_blocks.iter().for_each(|pointer| writer.put(&pointer.encode()));
         let mut writer = Writer(header);
         writer.put(&MAGIC);
         writer.put(&if self.has_had_xattrs { XATTR_VERSION } else { FIRST_VERSION }.to_le_bytes());
@@ -154,6 +187,23 @@ impl RootBlock {
         let name_key = reader.array()?;
         let tree = Pointer::decode(&mut reader)?;
         let map = (0..map_indexes(size)).map(|_| Pointer::decode(&mut reader)).collect::<Result<_>>()?;
-        Ok(Root { role, has_had_xattrs, generation, slots, key, size, next_ino, files, name_key, tree, map })
+        let new_blocks: Vec<_> = (0..reader.u16()?).map(|_| Pointer::decode(&mut reader)).collect::<Result<_>>()?;
+        if new_blocks.iter().any(|pointer| !(ROOT_BLOCKS..size).contains(&pointer.address)) {
+            return Err(MALFORMED);
+        }
+        Ok(Root {
+            role,
+            has_had_xattrs,
+            generation,
+            slots,
+            key,
+            size,
+            next_ino,
+            files,
+            name_key,
+            tree,
+            map,
+            new_blocks,
+        })
     }
 }

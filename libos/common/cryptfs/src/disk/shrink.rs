@@ -61,6 +61,7 @@ impl Disk {
             }
         }
         if matches!(self.state, State::Writing) {
+            self.sync_second_copy()?;
             self.remove_log();
         }
         Ok(())

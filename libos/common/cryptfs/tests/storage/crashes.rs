@@ -119,22 +119,26 @@ fn files_that_a_crash_left_open_are_reclaimed() {
 }
 
 #[test]
-fn a_failed_sync_stops_all_writes_and_keeps_the_last_commit() {
-    let (image, device) = (BuiltImage::of(&[]), Device::default());
-    let mut fs = image.mount(&device);
-    fs.put("file", b"old").unwrap();
-    fs.sync().unwrap();
-    fs.put("file", b"new").unwrap();
-    device.state().fail_syncs = true;
-    assert_eq!(errno(fs.sync()), Some(Errno::EIO));
+fn a_failed_sync_stops_all_writes_and_keeps_a_whole_commit() {
+    let (small, large) = (noise(1, 100), noise(1, 500_000));
+    // A small commit has written its root before it syncs.
+    for (new, kept) in [(&large, &b"old"[..]), (&small, &small)] {
+        let (image, device) = (BuiltImage::of(&[]), Device::default());
+        let mut fs = image.mount(&device);
+        fs.put("file", b"old").unwrap();
+        fs.sync().unwrap();
+        fs.put("file", new).unwrap();
+        device.state().fail_syncs = true;
+        assert_eq!(errno(fs.sync()), Some(Errno::EIO));
 
-    device.state().fail_syncs = false;
-    device.take_counts();
-    assert_eq!(errno(fs.sync()), Some(Errno::EIO), "the host may have dropped the writes that it failed to sync");
-    assert_eq!(errno(fs.put("other", b"")), Some(Errno::EIO));
-    assert!(fs.statfs().unwrap().read_only);
-    assert_eq!(device.take_counts().blocks_written, 0);
-    assert_eq!(image.mount(&device).get("file").unwrap(), b"old");
+        device.state().fail_syncs = false;
+        device.take_counts();
+        assert_eq!(errno(fs.sync()), Some(Errno::EIO), "the host may have dropped the writes that it failed to sync");
+        assert_eq!(errno(fs.put("other", b"")), Some(Errno::EIO));
+        assert!(fs.statfs().unwrap().read_only);
+        assert_eq!(device.take_counts().blocks_written, 0);
+        assert_eq!(image.mount(&device).get("file").unwrap(), kept);
+    }
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn a_read_gives_what_its_file_held_when_it_started() {
 fn a_kill_between_the_steps_of_a_commit_loses_nothing_and_a_power_cut_only_that_commit() {
     let image = BuiltImage::of(START);
     let mut outcomes = [0; 2];
-    for seed in 0..12 {
+    for seed in 0..24 {
         let device = logged_device();
         device.state().log = Some(Vec::new());
         let mut world = World::new(seed, image.mount(&device));

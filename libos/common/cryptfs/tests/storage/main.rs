@@ -13,6 +13,7 @@ mod samples;
 mod scale;
 mod semantics;
 mod shrinking;
+mod small_commits;
 mod snapshots;
 mod support;
 mod tampering;

@@ -63,3 +63,13 @@ fn the_sample_volume_with_extended_attributes_opens() {
     assert_eq!(fs.get("opt/changed").unwrap(), b"old");
     assert_sound(fs);
 }
+
+/// A power cut has left the root of a commit that changed the file to `new`, but not all the blocks that it lists.
+#[test]
+fn the_sample_volume_with_an_unfinished_commit_opens_at_the_one_before() {
+    let mut volume = read_sample("v1-unfinished.volume");
+    volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
+    let mut fs = BuiltImage::of(&[]).mount(&Device::holding(volume));
+    assert_eq!(fs.get("file").unwrap(), b"old");
+    assert_sound(fs);
+}

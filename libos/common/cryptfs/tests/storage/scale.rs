@@ -97,5 +97,5 @@ fn a_small_commit_writes_a_few_blocks() {
     fs.write_all(ino, 16 << 20, &[1; BLOCK_SIZE]).unwrap();
     fs.sync().unwrap();
     let counts = device.take_counts();
-    assert!(counts.blocks_written <= 10 && counts.syncs == 2, "{counts:?}");
+    assert!(counts.blocks_written <= 10 && counts.syncs == 1, "{counts:?}");
 }

@@ -75,6 +75,13 @@ pub enum Op {
     Sync {
         fd: Fd,
     },
+    /// See [`Opcode::Commit`].
+    Commit {
+        fd: Fd,
+        data: Buffer,
+        offset: u64,
+        flags: u32,
+    },
     /// `sync_file_range`: starts writing these bytes to the disk.
     WriteBack {
         fd: Fd,
@@ -160,6 +167,11 @@ impl Held {
                 (Submission { flags, address, length, offset, ..new(opcode, fd) }, length)
             }
             Op::Sync { fd } => (new(Opcode::Sync, fd), 0),
+            Op::Commit { fd, data, offset, flags } => {
+                let all = 0..data.len();
+                let (address, length) = self.hold(data, all);
+                (Submission { address, length, offset, flags, ..new(Opcode::Commit, fd) }, 1)
+            }
             Op::WriteBack { fd, offset, length } => (Submission { offset, length, ..new(Opcode::WriteBack, fd) }, 0),
         })
     }

@@ -47,9 +47,14 @@ impl Pending {
         self.sleep()
     }
 
-    /// The same for an operation that a thread of the host's does, as it does a disk's syncs and large writes. If every
-    /// other virtual CPU is busy, this one sleeps at once. Looking for work first would push that thread onto a busy core.
-    pub fn wait_for_host_thread(self) -> Completion {
+    /// The same for a disk's write or sync, which takes far longer than the turns of the strands that wait here. So it
+    /// shares their exit. If none waits and every other virtual CPU is busy, this one sleeps at once: looking for work
+    /// first would push the host's thread that does it onto a busy core.
+    pub fn wait_for_disk(self) -> Completion {
+        if sched::has_waiting_here() {
+            sched::exit_before_computing();
+            return self.sleep();
+        }
         if !sched::is_only_cpu_without_work() {
             return self.wait();
         }

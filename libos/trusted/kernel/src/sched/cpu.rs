@@ -169,6 +169,11 @@ pub fn has_idle_cpu() -> bool {
     !IDLE.is_empty()
 }
 
+/// The same, but it counts one that has just been woken.
+pub(super) fn has_free_cpu() -> bool {
+    all().iter().any(Cpu::is_free)
+}
+
 /// Makes each sleeping virtual CPU go round its loop once.
 pub fn wake_all_cpus() {
     (0..cpu_count()).for_each(|index| wake_one_of(1 << index));
@@ -193,10 +198,10 @@ pub fn tick(strand: &Strand, turn: u32) {
     events().tidy();
     let has_woken_one = cpu.slot_filled_at.load(Relaxed) != 0;
     // Two strands that hand off to each other would otherwise keep those in the queue waiting for ever.
-    queue::share_work();
+    let is_relieved = queue::share_with_idle();
     let is_over = cpu.ticks.fetch_add(1, Relaxed) + 1 >= turn;
     let is_protected = strand.standing.note_tick(strand.turn_so_far());
-    if (is_over || has_woken_one || queue::has_urgent()) && !is_protected || !strand.may_run_here() {
+    if (is_over || has_woken_one || queue::has_urgent()) && !is_protected && !is_relieved || !strand.may_run_here() {
         cpu.ticks.store(0, Relaxed);
         queue::balance_soon();
         super::yield_now(strand);

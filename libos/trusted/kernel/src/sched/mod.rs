@@ -26,8 +26,8 @@ pub use cpu::{
     wake_one_cpu, with_wakes_deferred,
 };
 pub use mutex::{Mutex, MutexGuard};
-pub use queue::{has_waiting, release_waiting, share_work};
+pub use queue::{has_waiting, has_waiting_here, release_waiting, share_work};
 pub use strand::{Strand, charge_caller, current, current_account, give_way, park, yield_now};
 pub use timer::{Timer, next_timer, timer_count};
-pub use urgency::{make_way_for_io, waking_for_io};
+pub use urgency::{exit_before_computing, make_way_for_io, waking_for_io};
 pub use wait::{Interruptible, Observer, WaitQueue, sleep_until};

@@ -135,6 +135,14 @@ pub fn share_work() {
     }
 }
 
+/// The same, and returns whether an idle virtual CPU will take the first strand that waits here. The caller then does
+/// better to keep its own, and its warm caches.
+pub(super) fn share_with_idle() -> bool {
+    share_work();
+    let cpus = this_cpu().line.first_affinity().unwrap_or(u64::MAX);
+    cpus & cpu::all_cpus() == cpu::all_cpus() && cpu::has_free_cpu()
+}
+
 /// Called by a strand that goes on running: finds another virtual CPU for one that it woke a while ago.
 #[inline]
 pub fn release_waiting() {
@@ -151,7 +159,7 @@ pub fn has_waiting() -> bool {
     has_waiting_here() || !is_empty()
 }
 
-pub(super) fn has_waiting_here() -> bool {
+pub fn has_waiting_here() -> bool {
     let cpu = this_cpu();
     cpu.slot_filled_at.load(Relaxed) != 0 || !cpu.line.is_empty()
 }

@@ -216,6 +216,25 @@ fn a_busy_virtual_cpu_runs_the_strands_that_wait_for_one_that_is_stuck() {
 }
 
 #[test]
+fn an_idle_virtual_cpu_is_no_reason_to_keep_a_strand_waiting_that_may_not_use_it() {
+    static STEP: AtomicUsize = AtomicUsize::new(0);
+    static CHANGED: WaitQueue = WaitQueue::new();
+    on_strand(|| {
+        in_parallel(2, |number| {
+            pin_to(0);
+            if STEP.fetch_add(1, SeqCst) == 0 {
+                CHANGED.wait_uninterruptibly(Deadline::NEVER, || (STEP.load(SeqCst) == 2).then_some(()));
+                STEP.store(3, SeqCst);
+            } else {
+                CHANGED.notify();
+                tick(&current(), 2);
+                assert_eq!(STEP.load(SeqCst), 3, "strand {number} has kept its virtual CPU");
+            }
+        });
+    });
+}
+
+#[test]
 fn no_strand_is_lost_while_they_yield_sleep_and_move() {
     on_strand(|| {
         in_parallel(24, |number| {

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use super::cpu::this_cpu;
+use super::cpu::{has_free_cpu, this_cpu};
 use super::{Strand, queue};
 
 /// Nanoseconds. A strand that a tick finds so far into its turn is computing.
@@ -104,15 +104,21 @@ pub fn waking_for_io<T>(wake: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For a strand on its way back to its SIP: if it computes, it lets one go first that it has just woken for I/O.
-/// Returns whether it has.
+/// For a strand that leaves an operation to a later exit: that comes before a strand that computes has its turn.
+pub fn exit_before_computing() {
+    this_cpu().urgency.has_served_io.store(true, Relaxed);
+}
+
+/// For a strand on its way back to its SIP: if it computes, it lets one go first that it has just woken for I/O, unless an idle
+/// virtual CPU can run that. Returns whether it has.
 #[inline]
 pub fn make_way_for_io(strand: &Strand) -> bool {
     let flag = &this_cpu().urgency.has_woken_urgent;
     let is_due =
         flag.load(Relaxed) && flag.swap(false, Relaxed) && strand.standing.is_computing() && queue::has_woken_for_io();
-    if is_due {
+    let gives_way = is_due && !(has_free_cpu() && queue::share_with_idle());
+    if gives_way {
         super::yield_now(strand);
     }
-    is_due
+    gives_way
 }

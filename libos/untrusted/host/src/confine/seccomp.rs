@@ -33,8 +33,8 @@ const FREE: &[c_long] = &[
     // Memory.
     SYS_brk, SYS_mincore, SYS_mmap, SYS_mremap, SYS_munmap, SYS_pkey_mprotect,
     // Threads, signals and time.
-    SYS_clock_gettime, SYS_clock_nanosleep, SYS_epoll_pwait2, SYS_eventfd2, SYS_exit, SYS_exit_group, SYS_getegid,
-    SYS_geteuid, SYS_getgid, SYS_getpgrp, SYS_getpid, SYS_getrandom, SYS_gettid, SYS_getuid, SYS_restart_syscall,
+    SYS_clock_gettime, SYS_clock_nanosleep, SYS_epoll_pwait2, SYS_eventfd2, SYS_exit, SYS_exit_group, SYS_getcpu,
+    SYS_getegid, SYS_geteuid, SYS_getgid, SYS_getpgrp, SYS_getpid, SYS_getrandom, SYS_gettid, SYS_getuid, SYS_restart_syscall,
     SYS_rseq, SYS_rt_sigaction, SYS_rt_sigtimedwait, SYS_sched_getaffinity, SYS_sched_getattr, SYS_set_robust_list,
     SYS_setsid, SYS_sigaltstack, SYS_timer_create, SYS_timer_delete, SYS_wait4,
 ];
@@ -73,6 +73,7 @@ fn conditional(has_network: bool) -> Vec<(c_long, Vec<Condition>)> {
         (SYS_clone, vec![masked(0, CLONE_THREAD as u32, &[CLONE_THREAD])]),
         (SYS_prctl, vec![one_of(0, &[PR_SET_NAME, PR_SET_PDEATHSIG, PR_SET_DUMPABLE])]),
         (SYS_prlimit64, vec![one_of(0, &[0])]),
+        (SYS_sched_setaffinity, vec![one_of(0, &[0])]),
         (SYS_sched_setattr, vec![one_of(0, &[0])]),
     ]
 }

@@ -3,7 +3,7 @@
 pub mod log;
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::{io, ptr};
 
@@ -73,6 +73,11 @@ fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
     }
 }
 
+/// Whether a backup is copying the file.
+pub fn has_readers(file: impl AsFd) -> io::Result<bool> {
+    Ok(fcntl_getlk(file, &Flock::from(FlockType::WriteLock))?.is_some())
+}
+
 pub fn serve(machine: &'static Machine, call: Call, disk: Disk, [a, b]: [u64; 2]) -> io::Result<u64> {
     let (file, kind) = match disk {
         Disk::Image => (&machine.image, Kind::ReadOnlyDisk),
@@ -93,7 +98,7 @@ pub fn serve(machine: &'static Machine, call: Call, disk: Disk, [a, b]: [u64; 2]
             reserve(file, offset, length).and(Ok(0))
         }
         Call::TruncateBlocks => file.set_len(in_bytes(0, a)?.1).and(Ok(0)),
-        Call::HasReaders => Ok(fcntl_getlk(file, &Flock::from(FlockType::WriteLock))?.is_some().into()),
+        Call::HasReaders => has_readers(file).map(u64::from),
         Call::AvailableBlocks => {
             let sizes = rustix::fs::fstatvfs(file)?;
             Ok(sizes.f_bavail * sizes.f_frsize / PAGE)

@@ -22,16 +22,14 @@ impl Bell {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Waits until one of `fds` is readable, and returns whether one is. It may return early.
-    pub fn wait<'a>(&'a self, fds: impl Iterator<Item = BorrowedFd<'a>>, timeout: Option<Duration>) -> bool {
+    /// Waits until one of `fds` is readable. It may return early.
+    pub fn wait<'a>(&'a self, fds: impl Iterator<Item = BorrowedFd<'a>>, timeout: Option<Duration>) {
         let all = [self.0.as_fd()].into_iter().chain(fds);
         let mut entries: SmallVec<[_; 8]> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // The kernel lets this call oversleep by a thousandth.
-        let ready = poll(&mut entries, timeout.map(|time| timespec(time - time / 512)).as_ref()).unwrap_or(0);
-        let has_rung = !entries[0].revents().is_empty();
-        if has_rung {
+        let _ = poll(&mut entries, timeout.map(|time| timespec(time - time / 512)).as_ref());
+        if !entries[0].revents().is_empty() {
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
         }
-        ready > has_rung.into()
     }
 }

@@ -2,20 +2,25 @@
 //! woken, so that an arrival wakes only one thread.
 
 mod bell;
+mod interrupts;
 mod pace;
 pub mod poller;
 mod spin;
+mod syncer;
 mod watch;
 
+use std::fs::File;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 use std::{io, thread};
 
 use bell::Bell;
+use interrupts::DiskInterrupts;
 use occlum_abi::{Outcome, shared};
 use pace::{Batch, Pace};
 use spin::Spin;
+use syncer::Syncer;
 use watch::Watch;
 
 use crate::clock::monotonic;
@@ -33,18 +38,21 @@ pub struct Idling {
     listener: AtomicU32,
     /// Some virtual CPU has listened since the last tick.
     has_listened: AtomicBool,
+    interrupts: DiskInterrupts,
     pace: Pace,
     spin: Spin,
+    syncer: Syncer,
     watch: Watch,
     /// Wakes the I/O thread, if there is one. No virtual CPU then listens.
     poller: Option<Bell>,
 }
 
 impl Idling {
-    pub fn new(has_thread: bool) -> io::Result<Self> {
-        let (has_listened, pace, spin) = Default::default();
+    pub fn new(has_thread: bool, volume: &File) -> io::Result<Self> {
+        let (has_listened, pace, spin, syncer, watch) = Default::default();
         let poller = has_thread.then(Bell::new).transpose()?;
-        Ok(Self { listener: AtomicU32::new(NO_ONE), has_listened, pace, spin, watch: Watch::new(), poller })
+        let interrupts = DiskInterrupts::of(volume);
+        Ok(Self { listener: AtomicU32::new(NO_ONE), has_listened, interrupts, pace, spin, syncer, watch, poller })
     }
 
     /// Whether that virtual CPU is the listener, which it becomes if there is none.
@@ -85,23 +93,27 @@ impl Sleeper {
 }
 
 /// Starts what the enclave has submitted.
-fn hand_over(machine: &Machine) {
+fn hand_over(machine: &'static Machine) {
     let first = || {
         // Without the broker's lock, a write that another thread has just done would pass for a new one.
         machine.io.note_submissions(machine.broker.memory.submissions());
         // A socket's frames are older than its operations in the ring.
         machine.xdp.iter().for_each(Xdp::kick);
     };
-    if let Err(rule) = machine.broker.submit(first) {
-        machine.abandon(Outcome::Failed(rule.to_string()));
-        loop {
-            thread::park();
+    match machine.broker.submit(first) {
+        Ok(true) => machine.idling.syncer.call(machine),
+        Ok(false) => {}
+        Err(rule) => {
+            machine.abandon(Outcome::Failed(rule.to_string()));
+            loop {
+                thread::park();
+            }
         }
     }
 }
 
 /// The same on a virtual CPU's thread. Returns the batch of requests that is worth waiting for.
-fn take_submissions(machine: &Machine) -> Option<Batch> {
+fn take_submissions(machine: &'static Machine) -> Option<Batch> {
     let had_submissions = machine.has_submissions();
     let batch = machine.idling.pace.plan(machine.broker.memory.submissions(), monotonic());
     let batch = batch.or(machine.has_unsent_frames().then_some(Batch::ONE));
@@ -121,6 +133,7 @@ pub fn submit(machine: &'static Machine, index: u32, is_busy: bool) {
 /// For a virtual CPU that has left the enclave for a tick: keeps I/O going while it is busy.
 pub fn attend(machine: &'static Machine, index: u32) {
     take_submissions(machine);
+    machine.idling.interrupts.avoid(|| machine.cpus.iter().any(|cpu| cpu.is_idle()));
     if !machine.idling.watch.take_firing() && !machine.idling.has_listened.swap(false, SeqCst) {
         find_a_listener(machine, index);
     }
@@ -151,7 +164,7 @@ fn ask_for_short_slices() {
 
 /// Sleeps until `deadline`, a wake-up, an event or a completion. After a while it stops the ticks, so that idling uses
 /// no CPU.
-pub fn sleep(machine: &Machine, index: u32, ticker: &Ticker, deadline: u64, lets_frames_gather: bool) {
+pub fn sleep(machine: &'static Machine, index: u32, ticker: &Ticker, deadline: u64, lets_frames_gather: bool) {
     let (sleeper, idling, memory) = (&machine.cpus[index as usize].sleeper, &machine.idling, &machine.broker.memory);
     // The answer is best served where the question was asked, and the kernel finishes a file's operation there anyway.
     if idling.poller.is_none() && machine.has_submissions() {

@@ -19,7 +19,7 @@ pub fn start(machine: &'static Machine) -> io::Result<()> {
     thread::Builder::new().name("io".into()).spawn(move || run(machine, bell)).map(drop)
 }
 
-fn run(machine: &Machine, bell: &Bell) -> ! {
+fn run(machine: &'static Machine, bell: &Bell) -> ! {
     let memory = &machine.broker.memory;
     loop {
         memory.set_flag(POLLED, true);
@@ -32,7 +32,7 @@ fn run(machine: &Machine, bell: &Bell) -> ! {
     }
 }
 
-fn poll(machine: &Machine) {
+fn poll(machine: &'static Machine) {
     let (mut busy_at, mut seen) = (monotonic(), machine.progress());
     // When a virtual CPU is to be called, unless the enclave has taken the news by then.
     let mut call_at = None;

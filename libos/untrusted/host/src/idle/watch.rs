@@ -19,12 +19,14 @@ pub struct Watch {
     thread: OnceLock<Option<Thread>>,
 }
 
-impl Watch {
-    pub fn new() -> Self {
+impl Default for Watch {
+    fn default() -> Self {
         let (has_fired, thread) = Default::default();
         Self { target: AtomicU32::new(NO_ONE), has_fired, thread }
     }
+}
 
+impl Watch {
     pub fn arm(&self, machine: &'static Machine, index: u32) {
         if self.target.swap(index, SeqCst) == NO_ONE {
             // Without the thread, arrivals only wait for the ticks.

@@ -51,12 +51,13 @@ impl Attempt {
                 (Opcode::Read, Some(at)) => libc::pread(fd, start, size, at as i64),
                 (Opcode::Write, None) => libc::write(fd, start, size),
                 (Opcode::Write, Some(at)) => libc::pwrite(fd, start, size, at as i64),
-                (Opcode::Sync, _) => libc::fdatasync(fd) as isize,
                 (Opcode::WriteBack, _) => {
                     let (at, length) = (operation.offset as i64, operation.length.into());
                     libc::sync_file_range(fd, at, length, libc::SYNC_FILE_RANGE_WRITE) as isize
                 }
-                (Opcode::Close | Opcode::Cancel, _) => unreachable!("the broker does these itself"),
+                (Opcode::Close | Opcode::Cancel | Opcode::Sync | Opcode::Commit, _) => {
+                    unreachable!("the broker does these itself")
+                }
             }
         };
         self.result = match system_call(&mut call) {

@@ -1,8 +1,10 @@
 //! Takes the enclave's submissions, checks them, has them done and posts their completions. Any thread may run it.
 //!
 //! Sockets, pipes and terminals wait in an `epoll` set, and are then tried without waiting. Files go to an io_uring. Their
-//! small writes, and all their operations where there is no io_uring, are done by the calling thread.
+//! small writes, and all their transfers where there is no io_uring, are done by the calling thread. Syncs are left for a
+//! thread that can wait.
 
+use std::collections::VecDeque;
 use std::io;
 use std::mem::{MaybeUninit, take};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
@@ -16,6 +18,7 @@ use super::attempt::{self, Attempt, BATCH};
 use super::files::{self, Files};
 use super::operation::Operation;
 use super::replies::Replies;
+use super::sync;
 use super::uring::Uring;
 use super::waiting::Waiting;
 use crate::confine::grants::Grants;
@@ -45,6 +48,7 @@ struct State {
     files: Files,
     /// What is about to be tried.
     attempts: Vec<Attempt>,
+    syncs: VecDeque<Operation>,
 }
 
 pub struct Broker {
@@ -63,8 +67,8 @@ impl Broker {
         // SAFETY: this only tunes `malloc`, and to its first value.
         unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
         let memory = RingMemory::map(kernel.as_ref().map(|kernel| kernel.files.view()).transpose()?)?;
-        let (waiting, files, attempts) = Default::default();
-        let state = Mutex::new(State { waiting, replies: Replies::new(), files, attempts });
+        let (waiting, files, attempts, syncs) = Default::default();
+        let state = Mutex::new(State { waiting, replies: Replies::new(), files, attempts, syncs });
         Ok(Self { memory, shared, grants, kernel, epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, state })
     }
 
@@ -87,7 +91,8 @@ impl Broker {
     }
 
     /// Starts what has been submitted, after calling `first`, and posts the completions that need no waiting.
-    pub fn submit(&self, first: impl FnOnce()) -> Result<(), BrokenRule> {
+    /// Returns whether there is work for [`Self::make_next_sync`].
+    pub fn submit(&self, first: impl FnOnce()) -> Result<bool, BrokenRule> {
         let mut state = self.state();
         state.replies.post(&self.memory);
         state.replies.reclaim(&self.memory);
@@ -106,6 +111,7 @@ impl Broker {
             let operation = Operation::check(token, submission, &self.grants, &self.shared)?;
             match (operation.opcode, &self.kernel) {
                 (Opcode::Close, _) => self.close(&mut state, operation),
+                (Opcode::Sync | Opcode::Commit, _) => state.syncs.push_back(operation),
                 (Opcode::SendMsg, _) if !operation.has_granted_peer(&self.grants) => {
                     state.replies.add(token, Err(errno(libc::EACCES)), None);
                 }
@@ -119,21 +125,31 @@ impl Broker {
         }
         self.try_lined_up(&mut state);
         self.memory.take(count);
-        let may_be_ready = !state.waiting.is_empty();
+        let (may_be_ready, has_syncs) = (!state.waiting.is_empty(), !state.syncs.is_empty());
         drop(state);
 
         for mut attempt in slow {
             attempt.make(&self.grants);
-            let replies = &mut self.state().replies;
-            replies.add(attempt.operation.token, attempt.result, None);
-            replies.post(&self.memory);
+            self.complete(attempt.operation.token, attempt.result);
         }
         if may_be_ready {
             self.look()
         } else {
             self.look_at_files()
         }
-        Ok(())
+        Ok(has_syncs)
+    }
+
+    /// Waits for the disk. Returns whether there was a sync to make.
+    pub fn make_next_sync(&self) -> bool {
+        let next = self.state().syncs.pop_front();
+        next.map(|operation| self.complete(operation.token, sync::make(&operation))).is_some()
+    }
+
+    fn complete(&self, token: u64, result: io::Result<u64>) {
+        let replies = &mut self.state().replies;
+        replies.add(token, result, None);
+        replies.post(&self.memory);
     }
 
     /// Goes on with the operations that can, without waiting.

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 
-use linux_raw_sys::io_uring::IORING_FSYNC_DATASYNC;
 use occlum_abi::ring::{Opcode, Submission};
 use rustix::io_uring::{IoringOp, IoringSqeFlags};
 
@@ -15,7 +14,7 @@ use crate::confine::rule::{BrokenRule, require};
 
 pub fn new_ring() -> io::Result<Uring> {
     use IoringOp::*;
-    Uring::new(128, &[Read, Write, Fsync, SyncFileRange])
+    Uring::new(128, &[Read, Write, SyncFileRange])
 }
 
 /// Each keeps its descriptor open, by token.
@@ -31,7 +30,6 @@ impl Files {
         let mut entry = match opcode {
             Opcode::Read => transfer(IoringOp::Read),
             Opcode::Write => transfer(IoringOp::Write),
-            Opcode::Sync => Entry { flags: IORING_FSYNC_DATASYNC, ..new(IoringOp::Fsync) },
             _ => Entry { offset, length, flags: libc::SYNC_FILE_RANGE_WRITE, ..new(IoringOp::SyncFileRange) },
         };
         entry.entry_flags.set(IoringSqeFlags::ASYNC, operation.flags & Submission::BACKGROUND != 0);

@@ -47,9 +47,8 @@ pub fn check(bytes: &[u8]) -> bool {
     };
     assert!(operation.grant.raw() as u32 == fd && is_inside(operation.data) && is_inside(operation.envelope));
     match operation.opcode {
-        Opcode::Write | Opcode::Sync | Opcode::WriteBack => {
-            assert!([Kind::Disk, Kind::Pipe, Kind::Device].contains(&kind))
-        }
+        Opcode::Write => assert!([Kind::Disk, Kind::Pipe, Kind::Device].contains(&kind)),
+        Opcode::Sync | Opcode::Commit | Opcode::WriteBack => assert_eq!(kind, Kind::Disk),
         Opcode::Close | Opcode::Accept | Opcode::SendMsg | Opcode::Shutdown => assert_eq!(kind, Kind::Socket),
         Opcode::Recv | Opcode::RecvMsg => assert!(operation.length <= RECEIVE_SIZE && operation.data.length() == 0),
         _ => {}

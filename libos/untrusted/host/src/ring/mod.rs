@@ -9,6 +9,7 @@ mod memory;
 mod message;
 mod operation;
 mod replies;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod uring;

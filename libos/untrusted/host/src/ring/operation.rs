@@ -34,6 +34,7 @@ fn allowed_flags(opcode: Opcode, kind: Kind) -> Option<u32> {
     use Opcode::*;
     Some(match (opcode, kind) {
         (Read, ReadOnlyDisk) | (Read | Write, Disk) => Submission::BACKGROUND,
+        (Commit, Disk) => Submission::SYNC_BETWEEN,
         (Sync | WriteBack, Disk) | (Accept | Close, Socket) => 0,
         (Read, File) | (Read | Write, Pipe | Device) => Submission::ONCE,
         (Send | Recv, Socket | StreamSocket) | (SendMsg | RecvMsg, Socket) => Submission::ONCE,
@@ -52,7 +53,9 @@ impl Operation {
         require(flags & !allowed == 0, "an operation has flags that it may not have")?;
         require(!opcode.takes_buffer() || length <= RECEIVE_SIZE, "a receive is larger than a buffer")?;
         let data = match opcode {
-            Opcode::Read | Opcode::Write | Opcode::Send | Opcode::SendMsg => shared.span(address, length.into())?,
+            Opcode::Read | Opcode::Write | Opcode::Commit | Opcode::Send | Opcode::SendMsg => {
+                shared.span(address, length.into())?
+            }
             _ => Span::default(),
         };
         let envelope = match opcode {
@@ -70,10 +73,9 @@ impl Operation {
         message.address().is_none_or(|address| gate.lets_reach(self.grant.fd(), &address))
     }
 
-    /// Whether it can take as long as a disk does.
+    /// Whether it is a transfer that can take as long as a disk does.
     pub fn is_slow(&self) -> bool {
-        matches!(self.opcode, Opcode::Read | Opcode::Write | Opcode::Sync | Opcode::WriteBack)
-            && self.grant.kind != Kind::Pipe
+        matches!(self.opcode, Opcode::Read | Opcode::Write | Opcode::WriteBack) && self.grant.kind != Kind::Pipe
     }
 
     /// Such a write is a short copy to the host's cache. io_uring would wake a thread for it, which takes longer.

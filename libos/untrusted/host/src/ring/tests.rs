@@ -1,10 +1,12 @@
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use occlum_abi::ring::{Opcode, RECEIVE_BUFFERS, Reply, SUBMISSION_SIZE, SUBMISSIONS, Submission};
+use occlum_abi::shared::{BUFFER_HEAP, SIZE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
@@ -13,6 +15,7 @@ use crate::confine::grants::Kind;
 /// The broker, with this test in the enclave's place.
 struct Rig {
     broker: Broker,
+    shared: Shared,
     grants: Arc<Grants>,
 }
 
@@ -20,8 +23,8 @@ impl Rig {
     /// One for each path that this host has.
     fn each() -> impl Iterator<Item = Self> {
         [None].into_iter().chain(Kernel::new().ok().map(Some)).map(|kernel| {
-            let grants = Arc::<Grants>::default();
-            Self { broker: Broker::new(Shared::new().unwrap(), grants.clone(), kernel).unwrap(), grants }
+            let (shared, grants) = (Shared::new().unwrap(), Arc::<Grants>::default());
+            Self { broker: Broker::new(shared, grants.clone(), kernel).unwrap(), shared, grants }
         })
     }
 
@@ -111,6 +114,24 @@ fn closing_ends_the_waits_and_a_late_cancellation_is_harmless() {
 }
 
 #[test]
+fn a_commit_waits_for_a_thread_and_stops_at_a_step_that_fails() {
+    for (rig, flags) in Rig::each().zip([Submission::SYNC_BETWEEN, 0]) {
+        let (file, (socket, _peer)) = (tempfile::NamedTempFile::new().unwrap(), UnixStream::pair().unwrap());
+        let address = rig.shared.address() + BUFFER_HEAP;
+        rig.shared.span(address, 8).unwrap().store(0, &[u64::from_le_bytes(*b"the root")]);
+        let commit = |fd: OwnedFd| {
+            let new = Submission::new(Opcode::Commit, rig.grants.give(fd, Kind::Disk) as u32);
+            Submission { address, length: 8, offset: 1, flags, ..new }
+        };
+        rig.submit([(1, commit(file.reopen().unwrap().into())), (2, commit(socket.into()))]);
+        assert!(rig.reap().is_empty());
+        while rig.broker.make_next_sync() {}
+        assert!(matches!(rig.reap()[..], [Reply { token: 1, result: 0, .. }, Reply { token: 2, result: ..0, .. }]));
+        assert_eq!(std::fs::read(file.path()).unwrap(), b"\0the rootthe root");
+    }
+}
+
+#[test]
 fn the_kernel_refuses_an_operation_that_its_ring_was_not_made_for() {
     let Ok(ring) = attempt::new_ring() else { return eprintln!("this host has no usable io_uring") };
     let file = std::fs::File::open("/dev/null").unwrap();
@@ -122,14 +143,13 @@ fn the_kernel_refuses_an_operation_that_its_ring_was_not_made_for() {
 
 #[test]
 fn random_submissions_are_refused_or_stay_within_the_grants() {
-    use occlum_abi::shared::{BUFFER_HEAP, SIZE};
     let mut random = fastrand::Rng::with_seed(4);
     let mut any = || {
         let mut pick =
             |words: &[u64]| random.choice(words).copied().filter(|_| random.u8(..) > 8).unwrap_or(random.u64(..));
-        let (opcode, fd) = (pick(&Vec::from_iter(0..15)), pick(&[0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 500]));
+        let (opcode, fd) = (pick(&Vec::from_iter(0..16)), pick(&[0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 500]));
         let places = [0, 0, 0, 4, SIZE - BUFFER_HEAP - 8, SIZE - BUFFER_HEAP, 8u64.wrapping_neg()];
-        let (length, flags) = (pick(&[0, 8, 9, 1 << 16, 1 << 17, u32::MAX.into()]), pick(&[0, 0, 1, 0x40, 0x41]));
+        let (length, flags) = (pick(&[0, 8, 9, 1 << 16, 1 << 17, u32::MAX.into()]), pick(&[0, 0, 1, 2, 0x40, 0x41]));
         let mut words = vec![opcode | fd << 32, pick(&places), pick(&places), length | flags << 32];
         words.extend([pick(&[0, 16, 129]), pick(&[0, 20, 24, 48, 257]), pick(&[1, 2, 2, 10])]);
         words.resize(4 + 18, 0);

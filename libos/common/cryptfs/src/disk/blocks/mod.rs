@@ -19,12 +19,10 @@ use self::obstacles::Decrypted;
 use self::outgoing::Outgoing;
 use super::codec::MALFORMED;
 use super::crypto::{KeySource, Pointer};
+use super::root::MAX_POINTERS;
 use super::space::{MAX_BLOCKS, Space};
 use crate::Errno::ENOSPC;
-use crate::device::WAITING_BUFFER;
-use crate::{
-    BLOCK_SIZE, BUFFERS, Block, BlockDevice, Direction, MAX_TRANSFER, OUTGOING_BUFFERS, Obstacle, Result, Run, Wait,
-};
+use crate::{BLOCK_SIZE, BUFFERS, Block, BlockDevice, MAX_TRANSFER, OUTGOING_BUFFERS, Obstacle, Result, Wait};
 
 const INCOMING_BUFFERS: Range<usize> = OUTGOING_BUFFERS.end..BUFFERS;
 
@@ -36,8 +34,8 @@ pub struct Blocks {
     incoming: Incoming,
     /// Where a block is encrypted, out of the host's sight.
     sealed: Box<Block>,
-    /// The outcome of the last write of a root, or none while that is under way.
-    root_written: Option<Result<()>>,
+    /// What has been written since the last commit, unless the next root cannot list it.
+    pub written: Option<Vec<Pointer>>,
     pub avoids_waits: bool,
     pub obstacle: Option<Obstacle>,
     decrypted: Decrypted,
@@ -53,7 +51,7 @@ impl Blocks {
             outgoing,
             incoming,
             sealed: Box::new([0; BLOCK_SIZE]),
-            root_written: Some(Ok(())),
+            written: None,
             avoids_waits: false,
             obstacle: None,
             decrypted: Decrypted::default(),
@@ -80,8 +78,6 @@ impl Blocks {
         if let Some((buffer, position)) = self.outgoing.find(address) {
             self.device.get(buffer, position, block);
         } else if !self.incoming.take(self.device.as_mut(), address, block) {
-            // This frees the buffer, and keeps the outcome for the commit.
-            let _ = self.finish_root();
             self.device.read(address, block)?;
         }
         // The host may have failed only for a moment, so a bad block is asked for again next time.
@@ -139,6 +135,11 @@ impl Blocks {
         self.sealed.copy_from_slice(plain);
         let pointer = Pointer::seal(self.device.cipher(), address, self.keys.block_key(plain), &mut self.sealed);
         self.outgoing.put(self.device.as_mut(), address, &self.sealed);
+        if let Some(written) = &mut self.written {
+            written.retain(|earlier| earlier.address != address);
+            written.push(pointer);
+            self.written.take_if(|written| written.len() > MAX_POINTERS);
+        }
         Ok(pointer)
     }
 
@@ -156,20 +157,6 @@ impl Blocks {
     pub fn start_flush(&mut self) -> Result<Wait> {
         let buffers = self.outgoing.start_all(self.device.as_mut())?;
         Ok(self.watch(&buffers))
-    }
-
-    /// Starts to write a root to each of its homes. It stays out of the outgoing buffers, since the log's file would
-    /// keep it after its keys have been replaced.
-    pub fn start_root(&mut self, first: u64, root: &[u8]) -> Wait {
-        let block = root.try_into().expect("it is one block");
-        (0..2).for_each(|index| self.device.put(WAITING_BUFFER, index, block));
-        self.device.start(WAITING_BUFFER, Direction::Write, &[Run { first, count: 2 }]);
-        self.root_written = None;
-        self.watch(&[WAITING_BUFFER])
-    }
-
-    pub fn finish_root(&mut self) -> Result<()> {
-        *self.root_written.get_or_insert_with(|| self.device.finish(WAITING_BUFFER))
     }
 
     /// The wait never fails: the outcome of a transfer is told when it is finished.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use occlum_cryptfs::{
     BLOCK_SIZE, BUFFERS, BlockDevice, BlockFile, Direction, Errno, LogFile, MAX_TRANSFER, OUTGOING_BUFFERS, Result,
-    Run, Wait,
+    RootWait, Run, Syncs,
 };
 
 const SECTOR: usize = 512;
@@ -256,9 +256,9 @@ impl BlockDevice for Device {
         Some(Box::new(Watch { device: Self { buffers: self.buffers.clone(), ..self.clone() }, buffer }))
     }
 
-    fn start_sync(&mut self) -> Wait {
-        let mut device = self.clone();
-        Box::new(move || device.sync())
+    fn start_root(&mut self, first: u64, root: &[u8; BLOCK_SIZE], syncs: Syncs) -> RootWait {
+        let (mut device, root) = (self.clone(), *root);
+        Box::new(move || device.store_root(first, &root, syncs))
     }
 }
 

@@ -106,8 +106,8 @@ impl Part {
     fn finish(mut self, fd: Fd, buffer: &Buffer, mut pending: Pending) -> cryptfs::Result<()> {
         loop {
             let completion = match self.direction {
-                Direction::Write if self.is_large => pending.wait_for_host_thread(),
-                _ => pending.wait(),
+                Direction::Write => pending.wait_for_disk(),
+                Direction::Read => pending.wait(),
             };
             let count = completion.result.map_err(host_error)?;
             if count == 0 {

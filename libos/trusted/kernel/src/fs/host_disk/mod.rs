@@ -6,9 +6,10 @@ mod log;
 use core::cell::OnceCell;
 
 use occlum_abi::call::{Call, Disk};
+use occlum_abi::ring::Submission;
 use occlum_cryptfs::{
     self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Cipher, Direction, LibraryCipher, LogFile,
-    MAX_TRANSFER, OUTGOING_BUFFERS, Run, Transfer, Wait,
+    MAX_TRANSFER, OUTGOING_BUFFERS, RootWait, Run, Syncs, Transfer,
 };
 use occlum_platform::host;
 
@@ -33,6 +34,8 @@ pub(super) struct HostDisk {
     /// How many more long reads bypass it before the host is asked again what it has.
     bypasses_left: u32,
     lanes: Vec<Lane>,
+    /// For a commit's root.
+    root: Buffer,
     cipher: Option<WideCipher>,
     log: Option<MappedLog>,
 }
@@ -52,6 +55,10 @@ fn call_for_fd(disk: Disk, how: Call, arguments: [u64; 2]) -> cryptfs::Result<Fd
     call(disk, how, arguments, i32::MAX as u64).map(|fd| Fd(fd as u32))
 }
 
+fn run(op: Op) -> cryptfs::Result<usize> {
+    hostio::start(op).wait_for_disk().result.map_err(host_error)
+}
+
 impl HostDisk {
     /// Takes all its buffers at once, so that no SIP can leave it without. The host pays only for those that are used.
     pub fn open(disk: Disk) -> cryptfs::Result<Box<dyn BlockDevice>> {
@@ -63,7 +70,8 @@ impl HostDisk {
             logged.map_or_else(|| Buffer::new(BUFFER_BYTES), Ok).map(|buffer| Lane::new(buffer, fd, cipher))
         };
         let lanes = (0..BUFFERS).map(new_lane).collect::<Result<_>>().map_err(host_error)?;
-        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, cipher, log }))
+        let root = Buffer::new(BLOCK_SIZE).map_err(host_error)?;
+        Ok(Box::new(Self { disk, fd, uncached: OnceCell::new(), bypasses_left: 0, lanes, root, cipher, log }))
     }
 
     /// The descriptor for a long read that ends with this run. Filling the host's cache costs more than decrypting, so
@@ -115,10 +123,11 @@ impl BlockDevice for HostDisk {
         Some(Box::new(self.lanes[buffer].clone()))
     }
 
-    fn start_sync(&mut self) -> Wait {
-        // Without io_uring even the submission waits for the disk, so that too is left to the caller.
-        let fd = self.fd;
-        Box::new(move || hostio::start(Op::Sync { fd }).wait_for_host_thread().result.map(drop).map_err(host_error))
+    fn start_root(&mut self, first: u64, root: &Block, syncs: Syncs) -> RootWait {
+        self.root.put(0, root);
+        let flags = if syncs == Syncs::Between { Submission::SYNC_BETWEEN } else { 0 };
+        let commit = Op::Commit { fd: self.fd, data: self.root.clone(), offset: first * BLOCK_SIZE as u64, flags };
+        Box::new(move || run(commit).map(|readers| readers == 1))
     }
 
     fn cipher(&self) -> &dyn Cipher {
@@ -128,7 +137,7 @@ impl BlockDevice for HostDisk {
 
 impl BlockFile for HostDisk {
     fn sync(&mut self) -> cryptfs::Result<()> {
-        self.start_sync()()
+        run(Op::Sync { fd: self.fd }).map(drop)
     }
 
     fn reserve(&mut self, run: Run) -> cryptfs::Result<()> {

@@ -6,7 +6,8 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use occlum_cryptfs::{
     self as cryptfs, BLOCK_SIZE, BUFFERS, Block, BlockDevice, BlockFile, Blocking, BlockingFile, DEFAULT_CACHE_BYTES,
-    Direction, Image, ImageBuilder, Key, Keys, OverlayFs, Random, Run, Transfer, Volume, VolumeOptions, Wait,
+    Direction, Image, ImageBuilder, Key, Keys, OverlayFs, Random, RootWait, Run, Syncs, Transfer, Volume,
+    VolumeOptions,
 };
 use occlum_fs::{FileSystem, Kind, NewNode, ROOT};
 
@@ -153,9 +154,9 @@ impl BlockDevice for SlowDisk {
         Some(Box::new(Self { buffer, ..self.clone() }))
     }
 
-    fn start_sync(&mut self) -> Wait {
-        let mut disk = self.clone();
-        Box::new(move || disk.sync())
+    fn start_root(&mut self, first: u64, root: &Block, syncs: Syncs) -> RootWait {
+        let (mut disk, root) = (self.clone(), *root);
+        Box::new(move || disk.store_root(first, &root, syncs))
     }
 }
 
