@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import OCCLUM, run, servers, veth
 
-from bench.images import MIB, Image, installed
+from bench.images import MIB, WORKLOADS, Image, installed
 from bench.measure import host_preemptions
 from bench.packages import LIBRARIES, on_linux, packaged
 from bench.results import Measurement, Samples
@@ -116,12 +116,11 @@ def _iperf3(size: int, stage: Stage) -> Sample:
 def _memcached(stage: Stage) -> Sample:
     command_line = stage.command_line("memcached", *f"-u root -t {len(stage.cpus)} -p {PORT} -U {PORT}".split())
     options = f"-s {stage.near.v4}:{PORT} --udp -T {len(stage.peer_cpus)} -c 32 -t {stage.seconds}s"
-    with _listening(stage.near, command_line, stage.system.work) as server:
-        printed = (
-            run(*stage.peer("libmemcached-tools", "usr/bin/memcaslap", *options.split()), timeout=TIMEOUT)
-            .check()
-            .stdout
-        )
+    client = stage.peer("libmemcached-tools", "usr/bin/memcaslap", *options.split())
+    with tempfile.TemporaryDirectory() as name, _listening(stage.near, command_line, stage.system.work) as server:
+        library = f"{name}/own_ports.so"
+        run("gcc", "-shared", "-fPIC", WORKLOADS / "own_ports.c", "-o", library).check()
+        printed = run(*client, env={"LD_PRELOAD": library}, timeout=TIMEOUT).check().stdout
         without_server = host_preemptions()
     found = re.search(r"packet_drop: 0\nudp_timeout: 0\n.*Run time: ([\d.]+)s Ops: ([1-9]\d*)", printed, re.DOTALL)
     if not found:
