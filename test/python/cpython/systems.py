@@ -18,6 +18,8 @@ WITH_LOOPBACK = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 WITHOUT_POWER = ("setpriv", "--inh-caps=-all", "--bounding-set=-sys_time,-sys_module,-sys_rawio,-sys_boot,-syslog")
 TIMEOUT = 1200.0
 """For one module. The longest mostly sleep, for a few minutes."""
+# Its thread's `drop_gil` reads an interpreter that may have been freed by then, on Linux too.
+CRASHES_CPYTHON = "test.test__xxsubinterpreters.RunStringTests.test_create_thread"
 
 
 def modules() -> list[str]:
@@ -52,7 +54,7 @@ def _move_interpreter(program: Path, image: Path) -> None:
 
 def _session(arguments: list[str]) -> list[str]:
     # With no --use, the runner skips the tests that need the network, a screen, or much time or memory.
-    runner = ["/usr/bin/python3", f"/{REPORT}", "--tempdir=/root", *arguments]
+    runner = ["/usr/bin/python3", f"/{REPORT}", "--tempdir=/root", f"--ignore={CRASHES_CPYTHON}", *arguments]
     return ["/usr/bin/env", "-i", *ENVIRONMENT, "/bin/session", "0", "/root", *runner]
 
 
