@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 
 import pytest
 from support import OCCLUM, run
@@ -129,7 +128,7 @@ def test_an_emptied_volume_gives_its_space_back(operate):
 def test_a_small_commit_takes_few_exits(operate):
     def exits(commits):
         result = operate.instance.occlum("run", "--stats", "/bin/operate", *["write a text", "fsync a"] * commits)
-        counts = re.findall(r"^occlum: +(?:Submit|Idle|HasReaders): (\d+)$", result.check().stderr, re.MULTILINE)
-        return sum(map(int, counts))
+        counts = result.check().exits
+        return sum(counts.get(cause, 0) for cause in ("Submit", "Idle", "HasReaders"))
 
     assert 200 <= exits(220) - exits(20) <= 4 * 200

@@ -46,8 +46,7 @@ def count(result, name):
 def test_stats_name_the_path_and_count_its_exits(libos, io_path):
     result = with_stats(libos, "lines").check()
     assert count(result, "system calls") >= 20000 and count(result, "peak memory") > 0
-    causes = re.findall(r"^occlum:   \w+: (\d+)$", result.stderr, re.MULTILINE)
-    assert count(result, "exits") == sum(map(int, causes))
+    assert count(result, "exits") == sum(result.exits.values())
     assert count(result, "Write") == 0
     assert f"occlum: host I/O: {'io_uring' if io_path == 'io_uring' else 'system calls'}\n" in result.stderr
     assert 19000 < count(result, "Submit") < 30000

@@ -19,11 +19,6 @@ def instance(make_instance, scale):
     return make_instance(scale)
 
 
-def exits(result):
-    """The counts that --stats prints, by cause."""
-    return {cause: int(count) for cause, count in re.findall(r"^occlum:   (\w+): (\d+)$", result.stderr, re.MULTILINE)}
-
-
 def test_a_thousand_sips_live_at_once(instance):
     instance.run("/bin/scale", "crowd", "1000", timeout=120).check()
 
@@ -35,7 +30,7 @@ def test_memory_stays_flat_over_100_000_cycles_of_fork_and_exec(instance):
 
 def test_a_warm_window_needs_no_change_to_its_pages(instance):
     def page_exits(cycles):
-        counts = exits(instance.run("/bin/scale", "cycle", str(cycles), options=["--stats"]).check())
+        counts = instance.run("/bin/scale", "cycle", str(cycles), options=["--stats"]).check().exits
         return sum(count for cause, count in counts.items() if "Page" in cause or cause == "Exception")
 
     assert 0 < page_exits(5000) < page_exits(1000) + 40

@@ -6,6 +6,7 @@ OCCLUM_PROGRAMS, in the environment.
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -52,6 +53,12 @@ class Result:
     @property
     def stdout(self) -> str:
         return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def exits(self) -> dict[str, int]:
+        """The counts that `occlum run --stats` has printed, by cause."""
+        found = re.findall(r"^occlum:   (\w+): (\d+)$", self.stderr, re.MULTILINE)
+        return {cause: int(count) for cause, count in found}
 
     def check(self) -> "Result":
         """Returns this result if the command succeeded, and otherwise fails with all that it printed."""
