@@ -133,7 +133,7 @@ impl Disk {
         self.load_space()?;
         let first = self.root.home().first;
         let missing = (first..first + 2).filter(|home| stored.get(*home as usize) != Some(&root)).collect();
-        let is_newer = |block: &RootBlock| block.is_whole() && block.generation() > self.root.generation;
+        let is_newer = |block: &RootBlock| block.generation() > self.root.generation && block.is_whole();
         let unfinished = stored.iter().position(is_newer).map(|home| home as u64);
         // Otherwise an opener could not tell that the next commit has not finished.
         self.blocks().written = Root::lacks_second_copy(self.root.generation + 1, stored).then(Vec::new);

@@ -74,13 +74,17 @@ impl Root {
 
     /// The two blocks that hold this generation.
     pub fn home(&self) -> Run {
-        Run { first: 2 * (self.generation % 2), count: 2 }
+        Self::home_of(self.generation)
+    }
+
+    fn home_of(generation: u64) -> Run {
+        Run { first: 2 * (generation % 2), count: 2 }
     }
 
     /// Whether the home of a generation's second copy still holds an older root, so that nothing has touched it since.
     pub fn lacks_second_copy(generation: u64, stored: &[RootBlock]) -> bool {
-        let second = stored.get(2 * (generation % 2) as usize + 1);
-        second.is_some_and(|block| block.is_whole() && block.generation() < generation)
+        let second = stored.get(Self::home_of(generation).first as usize + 1);
+        second.is_some_and(|block| block.generation() < generation && block.is_whole())
     }
 
     /// Whether the device has each of the new blocks. `visit` gets them as they are stored.

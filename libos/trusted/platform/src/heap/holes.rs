@@ -14,10 +14,11 @@ use occlum_abi::layout::{HEAP, HEAP_INITIAL_SIZE};
 use super::{ALLOCATOR, Heap};
 use crate::{backend, cpu, pages};
 
-/// The sizes that are tried. A hole is filled at one go, with the heap locked, so none is large.
-const SIZES: [u64; 4] = [2 << 20, 512 << 10, 128 << 10, 32 << 10];
-/// In simulation each costs the host two mappings.
-const MAX_HOLES: usize = 4096;
+/// A hole is filled at one go, with the heap locked, so none is large.
+const MAX_SIZE: u64 = 2 << 20;
+/// The sizes that are looked for, each while there are fewer holes than this. In simulation a hole costs the host two
+/// mappings, and the smallest must leave room for better ones.
+const SIZES: [(u64, usize); 5] = [(MAX_SIZE, 4096), (512 << 10, 4096), (128 << 10, 4096), (32 << 10, 4096), (PAGE, 1024)];
 
 struct Hole {
     /// Bytes in the pages after this one.
@@ -47,16 +48,36 @@ fn absent_pages(block: NonNull<Hole>, size: u64) -> Range<u64> {
 impl Heap {
     /// Allocates the block for a hole, outside the pages that the enclave was built with.
     fn take_block(&mut self, size: u64) -> Option<NonNull<Hole>> {
-        // SAFETY: the size is not zero.
-        let block = unsafe { self.talc.try_allocate(layout(size)) }?;
-        if block.as_ptr() as u64 >= cpu::enclave_base() + HEAP + HEAP_INITIAL_SIZE {
-            return Some(block.cast());
+        let mut passed_over = None;
+        // SAFETY: the size is not zero. Each block has room for a `Hole`, and is freed once, with its layout.
+        unsafe {
+            let found = loop {
+                match self.talc.try_allocate(layout(size)).map(NonNull::cast::<Hole>) {
+                    Some(block) if (block.as_ptr() as u64) < cpu::enclave_base() + HEAP + HEAP_INITIAL_SIZE => {
+                        block.write(Hole { size, next: passed_over.replace(block) });
+                    }
+                    found => break found,
+                }
+            };
+            while let Some(block) = passed_over {
+                passed_over = block.read().next;
+                self.talc.deallocate(block.as_ptr().cast(), layout(size));
+            }
+            found
         }
-        // Only about a hundred blocks fit there, which bounds the depth.
-        let later = self.take_block(size);
-        // SAFETY: the block was allocated above, with this layout.
-        unsafe { self.talc.deallocate(block.as_ptr(), layout(size)) };
-        later
+    }
+
+    /// Takes a block as above, with all the free pages that follow it, up to `most` bytes. Returns the hole's size too.
+    fn take_gap(&mut self, mut size: u64, most: u64) -> Option<(NonNull<Hole>, u64)> {
+        let block = self.take_block(size)?;
+        for step in (PAGE.ilog2()..MAX_SIZE.ilog2()).rev().map(|shift| 1 << shift) {
+            let (start, larger) = (block.as_ptr().cast(), layout(size + step).size());
+            // SAFETY: the block has the layout for `size`.
+            if size + step <= most && unsafe { self.talc.try_realloc_in_place(start, layout(size), larger) } {
+                size += step;
+            }
+        }
+        Some((block, size))
     }
 
     /// Makes the newest hole free memory again, if there is one and the host has the pages.
@@ -77,9 +98,11 @@ impl Heap {
 /// Gives some free pages back to the host, as long as the heap keeps `kept` bytes of pages. Returns whether it did.
 pub fn shrink_towards(kept: u64) -> bool {
     let mut heap = ALLOCATOR.0.lock();
-    let excess = if heap.holes.count < MAX_HOLES { heap.size().saturating_sub(kept) } else { 0 };
-    let mut sizes = SIZES.into_iter().filter(|&size| size <= excess && backend::pages().can_give_back());
-    let Some((block, size)) = sizes.find_map(|size| Some((heap.take_block(size)?, size))) else { return false };
+    let excess = heap.size().saturating_sub(kept.max(HEAP_INITIAL_SIZE));
+    let most = if backend::pages().can_give_back() { excess.min(MAX_SIZE) } else { 0 };
+    let count = heap.holes.count;
+    let mut sizes = SIZES.into_iter().filter(|&(size, max_holes)| size <= most && count < max_holes);
+    let Some((block, size)) = sizes.find_map(|(size, _)| heap.take_gap(size, most)) else { return false };
     drop(heap);
 
     // SAFETY: the block is ours alone, and its pages exist, as those of any block that the allocator hands out do.

@@ -81,21 +81,14 @@ impl Grants {
     }
 
     pub fn revoke(&self, fd: RawFd) -> Option<Arc<Grant>> {
-        let mut table = self.table();
-        shrink(&mut table);
-        table.remove(&fd)
+        self.table().remove(&fd)
     }
-}
 
-/// Gives back the memory that a crowd of connections has taken, if most of them have gone, and returns whether so.
-pub fn shrink<T>(table: &mut HashMap<RawFd, T>) -> bool {
-    const SMALL: usize = 1024;
-    let has_crowd_gone = table.capacity() > SMALL.max(8 * table.len());
-    if has_crowd_gone {
-        table.shrink_to_fit();
-        // By itself `malloc` gives back only the free pages at the end of an arena.
-        // SAFETY: this changes no block that is in use.
-        unsafe { libc::malloc_trim(0) };
+    pub fn count(&self) -> usize {
+        self.table().len()
     }
-    has_crowd_gone
+
+    pub fn shrink_to_fit(&self) {
+        self.table().shrink_to_fit();
+    }
 }

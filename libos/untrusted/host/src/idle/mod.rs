@@ -3,6 +3,7 @@
 
 mod bell;
 mod interrupts;
+mod lazy_thread;
 mod pace;
 pub mod poller;
 mod spin;

@@ -1,14 +1,14 @@
 //! While every virtual CPU computes, none listens. A thread then waits in their place, and interrupts one of them for
 //! the first arrival. The enclave asks again if that has woken a thread, and otherwise the next tick does.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::thread::{self, Thread};
+use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::NO_ONE;
+use super::lazy_thread::LazyThread;
 use crate::machine::Machine;
 
 pub struct Watch {
@@ -16,7 +16,7 @@ pub struct Watch {
     target: AtomicU32,
     /// The next interruption is this thread's, and not a tick.
     has_fired: AtomicBool,
-    thread: OnceLock<Option<Thread>>,
+    thread: LazyThread,
 }
 
 impl Default for Watch {
@@ -30,8 +30,7 @@ impl Watch {
     pub fn arm(&self, machine: &'static Machine, index: u32) {
         if self.target.swap(index, SeqCst) == NO_ONE {
             // Without the thread, arrivals only wait for the ticks.
-            let start = || thread::Builder::new().name("watch".into()).spawn(|| run(machine)).ok();
-            self.thread.get_or_init(|| start().map(|it| it.thread().clone())).iter().for_each(Thread::unpark);
+            self.thread.wake("watch", || run(machine));
         }
     }
 
@@ -50,7 +49,6 @@ fn run(machine: &Machine) {
     let watch = &machine.idling.watch;
     let fds = machine.broker.fds().take(1).chain(machine.frame_fds());
     let mut entries: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    super::ask_for_short_slices();
     loop {
         if watch.target.load(SeqCst) == NO_ONE {
             thread::park();

@@ -15,6 +15,7 @@ use rustix::event::{Timespec, epoll};
 
 use super::RingMemory;
 use super::attempt::{self, Attempt, BATCH};
+use super::crowd::{self, Crowd};
 use super::files::{self, Files};
 use super::operation::Operation;
 use super::replies::Replies;
@@ -49,6 +50,7 @@ struct State {
     /// What is about to be tried.
     attempts: Vec<Attempt>,
     syncs: VecDeque<Operation>,
+    crowd: Crowd,
 }
 
 pub struct Broker {
@@ -62,13 +64,10 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(shared: Shared, grants: Arc<Grants>, kernel: Option<Kernel>) -> io::Result<Self> {
-        // glibc raises this limit whenever a large table is freed, unless it has been set. The next such table would
-        // then come from a thread's arena, which keeps its pages.
-        // SAFETY: this only tunes `malloc`, and to its first value.
-        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
+        crowd::tune_malloc();
         let memory = RingMemory::map(kernel.as_ref().map(|kernel| kernel.files.view()).transpose()?)?;
-        let (waiting, files, attempts, syncs) = Default::default();
-        let state = Mutex::new(State { waiting, replies: Replies::new(), files, attempts, syncs });
+        let (waiting, files, attempts, syncs, crowd) = Default::default();
+        let state = Mutex::new(State { waiting, replies: Replies::new(), files, attempts, syncs, crowd });
         Ok(Self { memory, shared, grants, kernel, epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, state })
     }
 
@@ -237,6 +236,9 @@ impl Broker {
         self.end_waits(state, grant.raw());
         self.grants.revoke(grant.raw());
         drop(grant);
+        if state.crowd.has_thinned(self.grants.count()) {
+            self.give_memory_back(state);
+        }
         state.replies.add(token, Ok(0), None);
     }
 
@@ -244,9 +246,13 @@ impl Broker {
         for operation in state.waiting.forget(self.epoll.as_fd(), fd) {
             state.replies.add(operation.token, Err(errno(libc::ECANCELED)), None);
         }
-        if state.waiting.shrink() {
-            self.shared.discard_receive_buffers(state.replies.free_buffers().to_vec());
-        }
+    }
+
+    fn give_memory_back(&self, state: &mut State) {
+        state.waiting.shrink_to_fit();
+        self.grants.shrink_to_fit();
+        self.shared.discard_receive_buffers(state.replies.free_buffers().to_vec());
+        crowd::trim_malloc();
     }
 
     /// Takes a stream's descriptor away from the enclave.

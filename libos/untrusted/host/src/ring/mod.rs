@@ -2,6 +2,7 @@
 
 mod attempt;
 mod broker;
+mod crowd;
 mod files;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;

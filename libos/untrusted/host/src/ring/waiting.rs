@@ -8,7 +8,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use smallvec::SmallVec;
 
 use super::operation::Operation;
-use crate::confine::grants::shrink;
 use crate::io::system_call;
 
 /// What `epoll` reports unasked. It would never stop, so a descriptor that nothing waits for is armed only once.
@@ -87,8 +86,7 @@ impl Waiting {
         operations
     }
 
-    /// Returns whether a crowd of connections has gone.
-    pub fn shrink(&mut self) -> bool {
-        shrink(&mut self.0)
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
     }
 }
