@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::blocks::Blocks;
 use super::crypto::Pointer;
-use super::root::MAX_POINTERS;
 use super::space::Map;
 use super::{Disk, Role, Root, RootBlock, State};
 use crate::Errno::{EBUSY, EINVAL, EIO};
@@ -19,7 +18,8 @@ const SYNC_FAILED: Error = EIO.because("the host failed to store a commit: the v
 pub struct Commit {
     root: Root,
     block: RootBlock,
-    map: Map,
+    /// None if the root lists its changes instead.
+    map: Option<Map>,
     /// None while the blocks are being written. The wait for the root then fills it in.
     has_readers: Option<Arc<AtomicBool>>,
 }
@@ -53,12 +53,15 @@ impl Disk {
         // A failure up to the first sync loses nothing: what was not written is still dirty.
         self.write_dirty_pages()?;
         let tree = self.tree.write_back()?;
-        let map = self.blocks().write_map()?;
-        let wait = self.blocks().start_flush()?;
-
         let (generation, size) = (self.root.generation + 1, self.blocks().space.size());
-        let new_blocks = self.list_new_blocks(&map).unwrap_or_default();
-        let root = Root { generation, size, tree, map: map.indexes.clone(), new_blocks, ..self.root.clone() };
+        let mut root = Root { generation, size, tree, ..self.root.clone() };
+        let changes = self.blocks().space.changes().map(|changes| changes.iter().copied().collect::<Vec<_>>());
+        let lists = changes.and_then(|changes| Some((self.list_new_blocks(&root, changes.len())?, changes)));
+        let map = lists.is_none().then(|| self.blocks().write_map()).transpose()?;
+        map.iter().for_each(|map| root.map.clone_from(&map.indexes));
+        (root.new_blocks, root.map_changes) =
+            lists.unwrap_or_else(|| (self.list_new_blocks(&root, 0).unwrap_or_default(), Vec::new()));
+        let wait = self.blocks().start_flush()?;
         let block = root.encode(&mut self.blocks().keys);
         self.commit = Some(Box::new(Commit { root, block, map, has_readers: None }));
         Ok(Some(wait))
@@ -66,11 +69,11 @@ impl Disk {
 
     /// The list with which a commit needs only one sync, if it can have one. An opener may then have to take the last
     /// root instead, so the file must have the length that it had at that one.
-    fn list_new_blocks(&self, map: &Map) -> Option<Vec<Pointer>> {
+    fn list_new_blocks(&self, root: &Root, map_changes: usize) -> Option<Vec<Pointer>> {
         let Blocks { written, space, .. } = &self.tree.pager.blocks;
         let mut list = written.clone().filter(|_| self.root.role == Role::Volume && self.root.size == space.size())?;
         list.retain(|pointer| space.is_used(pointer.address));
-        (1 + map.indexes.len() + list.len() <= MAX_POINTERS).then_some(list)
+        root.has_room_for(list.len(), map_changes).then_some(list)
     }
 
     /// Takes the next step. A failure ends the commit.
@@ -108,6 +111,13 @@ impl Disk {
             return self.sync_device();
         }
         Ok(())
+    }
+
+    /// Commits with a whole map, so that older releases can open the volume.
+    pub(super) fn commit_map(&mut self) -> Result<()> {
+        self.changed |= matches!(self.state, State::Writing) && !self.root.map_changes.is_empty();
+        self.blocks().space.forget_changes();
+        self.commit()
     }
 
     /// Makes the last root's second copy durable too.

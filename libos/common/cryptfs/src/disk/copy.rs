@@ -18,8 +18,8 @@ impl Disk {
         mut keys: KeySource,
         progress: &mut dyn FnMut(u64),
     ) -> Result<u64> {
-        let (tree, map, new_blocks) = (Pointer::NONE, Vec::new(), Vec::new());
-        let root = Root { generation: 0, size: 0, files: 0, tree, map, new_blocks, ..self.root.clone() };
+        let (tree, (map, new_blocks, map_changes)) = (Pointer::NONE, Default::default());
+        let root = Root { generation: 0, size: 0, files: 0, tree, map, new_blocks, map_changes, ..self.root.clone() };
         let block = root.encode(&mut keys);
         let mut copy = Self::read_only(device, keys, root, Digest::default(), DEFAULT_CACHE_BYTES / 4);
         copy = copy.into_writable(block, &[])?;

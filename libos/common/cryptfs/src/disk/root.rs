@@ -8,23 +8,25 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use super::codec::{MALFORMED, Reader, Writer};
 use super::crypto::{self, KeySource, Pointer, Tag};
 use super::slots::{Keys, Locks, Slots};
-use super::space::{MAX_BLOCKS, map_indexes};
+use super::space::{MAX_BLOCKS, is_fixed, map_indexes};
 use crate::Errno::{EINVAL, EIO};
 use crate::{BLOCK_SIZE, Block, BlockDevice, Digest, Ino, ROOT, Result, Run, SecretKey};
 
 const MAGIC: [u8; 8] = *b"OCCLUMFS";
 const FIRST_VERSION: u32 = 1;
-/// It adds extended attributes. Whatever has never had one keeps the first version, which older releases open too.
-const XATTR_VERSION: u32 = 2;
+/// Each of these is added to the version by a root that needs it. Older releases open one that needs neither.
+const HAS_HAD_XATTRS: u32 = 1;
+const HAS_MAP_CHANGES: u32 = 2;
 const ROOT_BLOCKS: u64 = 4;
 const GENERATION_AT: usize = 16;
 const HEADER_SIZE: usize = GENERATION_AT + 8 + Slots::SIZE + 32;
 const DIGEST_AT: usize = BLOCK_SIZE - size_of::<Digest>();
 const TAG_AT: usize = DIGEST_AT - size_of::<Tag>();
-/// Three counts, the name key, and the length of the list of new blocks.
-const PLAIN_FIELDS_SIZE: usize = 3 * 8 + 16 + 2;
-/// The tree, the index blocks and the new blocks share this many.
-pub const MAX_POINTERS: usize = (TAG_AT - HEADER_SIZE - PLAIN_FIELDS_SIZE) / Pointer::SIZE;
+/// Three counts, the name key, and the lengths of the two lists.
+const PLAIN_FIELDS_SIZE: usize = 3 * 8 + 16 + 2 * 2;
+/// The bytes that the pointers and the map's changes share.
+const ROOM: usize = TAG_AT - HEADER_SIZE - PLAIN_FIELDS_SIZE;
+pub const MAX_POINTERS: usize = ROOM / Pointer::SIZE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -50,6 +52,8 @@ pub struct Root {
     pub map: Vec<Pointer>,
     /// Every block of this commit that the last one lacks, if the root is written before those are durable.
     pub new_blocks: Vec<Pointer>,
+    /// The blocks for which the stored map has the wrong bit, since it is that of an earlier commit.
+    pub map_changes: Vec<u32>,
 }
 
 impl Root {
@@ -69,7 +73,19 @@ impl Root {
             tree: Pointer::NONE,
             map: Vec::new(),
             new_blocks: Vec::new(),
+            map_changes: Vec::new(),
         })
+    }
+
+    /// Whether its block has room for lists of these lengths.
+    pub fn has_room_for(&self, new_blocks: usize, map_changes: usize) -> bool {
+        (1 + self.map.len() + new_blocks) * Pointer::SIZE + map_changes * size_of::<u32>() <= ROOM
+    }
+
+    fn version(&self) -> u32 {
+        FIRST_VERSION
+            + HAS_HAD_XATTRS * u32::from(self.has_had_xattrs)
+            + HAS_MAP_CHANGES * u32::from(!self.map_changes.is_empty())
     }
 
     /// The two blocks that hold this generation.
@@ -118,9 +134,11 @@ impl Root {
         }
         writer.put(&(self.new_blocks.len() as u16).to_le_bytes());
         self.new_blocks.iter().for_each(|pointer| writer.put(&pointer.encode()));
+        writer.put(&(self.map_changes.len() as u16).to_le_bytes());
+        self.map_changes.iter().for_each(|address| writer.put(&address.to_le_bytes()));
         let mut writer = Writer(header);
         writer.put(&MAGIC);
-        writer.put(&if self.has_had_xattrs { XATTR_VERSION } else { FIRST_VERSION }.to_le_bytes());
+        writer.put(&self.version().to_le_bytes());
         writer.put(&(self.role as u32).to_le_bytes());
         writer.put(&self.generation.to_le_bytes());
         self.slots.encode(&mut writer);
@@ -168,11 +186,10 @@ impl RootBlock {
     pub fn decode(&self, role: Role, keys: &mut Keys) -> Result<Root> {
         let header = &self.0[..HEADER_SIZE];
         let mut reader = Reader(&header[MAGIC.len()..]);
-        let has_had_xattrs = match reader.u32()? {
-            FIRST_VERSION => false,
-            XATTR_VERSION => true,
-            _ => return Err(EINVAL.because("its format has another version: use the release that wrote it")),
-        };
+        let features = reader.u32()?.wrapping_sub(FIRST_VERSION);
+        if features & !(HAS_HAD_XATTRS | HAS_MAP_CHANGES) != 0 {
+            return Err(EINVAL.because("its format has another version: use the release that wrote it"));
+        }
         if reader.u32()? != role as u32 {
             return Err(EINVAL.because("an image and a volume cannot stand in for each other"));
         }
@@ -192,12 +209,15 @@ impl RootBlock {
         let tree = Pointer::decode(&mut reader)?;
         let map = (0..map_indexes(size)).map(|_| Pointer::decode(&mut reader)).collect::<Result<_>>()?;
         let new_blocks: Vec<_> = (0..reader.u16()?).map(|_| Pointer::decode(&mut reader)).collect::<Result<_>>()?;
-        if new_blocks.iter().any(|pointer| !(ROOT_BLOCKS..size).contains(&pointer.address)) {
+        let map_changes: Vec<_> = (0..reader.u16()?).map(|_| reader.u32()).collect::<Result<_>>()?;
+        if new_blocks.iter().any(|pointer| !(ROOT_BLOCKS..size).contains(&pointer.address))
+            || map_changes.iter().any(|&address| size <= address.into() || is_fixed(address.into()))
+        {
             return Err(MALFORMED);
         }
         Ok(Root {
             role,
-            has_had_xattrs,
+            has_had_xattrs: features & HAS_HAD_XATTRS != 0,
             generation,
             slots,
             key,
@@ -208,6 +228,7 @@ impl RootBlock {
             tree,
             map,
             new_blocks,
+            map_changes,
         })
     }
 }

@@ -55,11 +55,13 @@ impl Disk {
     }
 
     pub(super) fn commit_and_close(&mut self) -> Result<()> {
+        self.commit_map()?;
         for _ in 0..CLOSING_STEPS {
             if !self.commit_and_shrink()? {
                 break;
             }
         }
+        self.commit_map()?;
         if matches!(self.state, State::Writing) {
             self.sync_second_copy()?;
             self.remove_log();

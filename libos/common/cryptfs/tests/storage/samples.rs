@@ -73,3 +73,16 @@ fn the_sample_volume_with_an_unfinished_commit_opens_at_the_one_before() {
     assert_eq!(fs.get("file").unwrap(), b"old");
     assert_sound(fs);
 }
+
+/// Their roots list changes to the space map. The second has had an extended attribute.
+#[test]
+fn the_sample_volumes_that_were_never_closed_open() {
+    for (name, xattrs) in [("v3.volume", 0), ("v4.volume", 1)] {
+        let mut volume = read_sample(name);
+        volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
+        let mut fs = BuiltImage::of(&[]).mount(&Device::holding(volume));
+        let file = fs.stat("file").unwrap().ino;
+        assert_eq!((fs.get("file").unwrap(), fs.xattrs(file).unwrap().len()), (b"new".to_vec(), xattrs));
+        assert_sound(fs);
+    }
+}

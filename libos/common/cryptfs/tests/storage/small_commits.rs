@@ -31,7 +31,7 @@ fn the_last_commit_stands_if_any_write_before_the_sync_is_lost() {
     let image = BuiltImage::of(&[]);
     let (device, events) = after_small_commit(&image);
     let [writes @ .., Event::Sync, Event::Write(..)] = &events[..] else { panic!("it must sync once") };
-    assert!(writes.len() >= 5 && writes.iter().all(|event| matches!(event, Event::Write(..))));
+    assert!(writes.len() >= 3 && writes.iter().all(|event| matches!(event, Event::Write(..))));
     let earlier = device.state().log.take().unwrap();
     for lost in 0..=writes.len() {
         let kept = writes.iter().enumerate().filter(|(index, _)| *index != lost).map(|(_, event)| event);
@@ -125,6 +125,44 @@ fn power_cuts_in_one_commit_after_another_lose_nothing_that_was_synced() {
         assert_sound(image.mount(&device));
     }
     assert!(outcomes.iter().all(|count| *count > 500), "{outcomes:?}");
+}
+
+#[test]
+fn most_small_commits_leave_the_space_map_alone_and_each_opens() {
+    let image = BuiltImage::of(&[]);
+    let (device, _) = after_small_commit(&image);
+    let (mut fs, mut rng, mut maps) = (image.mount(&device), Rng::with_seed(1), 0);
+    fs.put("room", &noise(0, 4 << 20)).unwrap();
+    fs.sync().unwrap();
+    fs.put("room", b"").unwrap();
+    for round in 0..300 {
+        device.state().log = Some(Vec::new());
+        fs.put(&format!("file{}", rng.u8(..100)), &noise(round, rng.usize(..20_000))).unwrap();
+        fs.sync().unwrap();
+        let events = device.state().log.take().unwrap();
+        let has_map = events.iter().any(|event| matches!(event, Event::Write(4..8, _)));
+        assert_eq!(version(&device), if has_map { 1 } else { 3 });
+        maps += usize::from(has_map);
+        assert_sound(image.mount(&Device::holding(device.contents())));
+        if rng.u8(..20) == 0 {
+            fs = image.mount(&device);
+        }
+    }
+    assert!((2..30).contains(&maps), "{maps}");
+}
+
+#[test]
+fn closing_leaves_the_first_version_unless_nothing_has_changed() {
+    let image = BuiltImage::of(&[]);
+    let (device, _) = after_small_commit(&image);
+    image.mount(&device).close().unwrap();
+    assert_eq!(version(&device), 3);
+    let mut fs = image.mount(&device);
+    fs.put("file", b"newer").unwrap();
+    fs.sync().unwrap();
+    fs.close().unwrap();
+    assert_eq!(version(&device), 1);
+    assert_sound(image.mount(&device));
 }
 
 #[test]

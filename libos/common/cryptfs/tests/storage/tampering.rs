@@ -110,9 +110,14 @@ fn replayed_blocks_are_detected() {
 fn a_rewritten_root_is_refused_even_with_a_matching_checksum() {
     use sha2::Digest as _;
     let scene = Scene::new();
-    for (byte, reason) in
-        [(8, "another version"), (12, "an image"), (17, "altered"), (250, "wrong key"), (900, "altered")]
-    {
+    for (byte, reason) in [
+        (8, "altered"),
+        (9, "another version"),
+        (12, "an image"),
+        (17, "altered"),
+        (250, "wrong key"),
+        (900, "altered"),
+    ] {
         let mut blocks = scene.versions[2].clone();
         let mut root = blocks[2].to_vec();
         root[byte] ^= 1;

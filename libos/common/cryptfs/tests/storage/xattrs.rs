@@ -8,12 +8,6 @@ use crate::support::retrying::Retrying;
 use crate::support::snapshot::{assert_same, snapshot};
 use crate::support::*;
 
-/// The format's version, by the newer root.
-fn version(device: &Device) -> u8 {
-    let roots = &device.contents()[..4];
-    roots.iter().max_by_key(|root| u64::from_le_bytes(root[16..24].try_into().unwrap())).unwrap()[8]
-}
-
 #[test]
 fn they_follow_their_files_through_kills_and_copies() {
     let image = BuiltImage::of(START);
@@ -46,7 +40,7 @@ fn they_follow_their_files_through_kills_and_copies() {
                 let mut fs = image.mount(volume);
                 assert_same(&snapshot(&mut fs).unwrap(), &expected, &format!("seed {seed}"));
                 assert_sound(fs);
-                assert_eq!(version(volume), 2);
+                assert!([2, 4].contains(&version(volume)));
             }
         }
     }

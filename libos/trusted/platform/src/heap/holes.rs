@@ -18,7 +18,8 @@ use crate::{backend, cpu, pages};
 const MAX_SIZE: u64 = 2 << 20;
 /// The sizes that are looked for, each while there are fewer holes than this. In simulation a hole costs the host two
 /// mappings, and the smallest must leave room for better ones.
-const SIZES: [(u64, usize); 5] = [(MAX_SIZE, 4096), (512 << 10, 4096), (128 << 10, 4096), (32 << 10, 4096), (PAGE, 1024)];
+const SIZES: [(u64, usize); 5] =
+    [(MAX_SIZE, 4096), (512 << 10, 4096), (128 << 10, 4096), (32 << 10, 4096), (PAGE, 1024)];
 
 struct Hole {
     /// Bytes in the pages after this one.

@@ -50,7 +50,7 @@ impl Disk {
         self.replay(start, count).map_err(|error| if error == TAMPERED { DAMAGED } else { error })?;
         self.remove_orphans()?;
         self.changed = true;
-        self.commit()?;
+        self.commit_map()?;
         self.remove_log();
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The stored map. It cannot allocate from itself, so each of its blocks has two fixed homes at the start of a group,
 //! and a commit writes the one not in use.
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeSet, vec, vec::Vec};
 
 use super::{GROUP_BLOCKS, GROUP_WORDS, Space, WORD_BLOCKS};
 use crate::disk::Disk;
@@ -33,7 +33,7 @@ impl Disk {
         if !self.root.size.is_multiple_of(WORD_BLOCKS) {
             return Err(MALFORMED);
         }
-        if self.tree.pager.blocks.load_map(self.root.size, &self.root.map).is_ok() {
+        if self.tree.pager.blocks.load_map(self.root.size, &self.root.map, &self.root.map_changes).is_ok() {
             return Ok(());
         }
         let mut space = Space::default();
@@ -58,7 +58,7 @@ fn other_home(first: u64, committed: &Pointer) -> u64 {
 }
 
 impl Blocks {
-    fn load_map(&mut self, size: u64, indexes: &[Pointer]) -> Result<()> {
+    fn load_map(&mut self, size: u64, indexes: &[Pointer], changes: &[u32]) -> Result<()> {
         let groups = size.div_ceil(GROUP_BLOCKS) as usize;
         let mut block = vec![0; BLOCK_SIZE];
         let mut bitmaps = Vec::new();
@@ -81,14 +81,12 @@ impl Blocks {
             }
         }
         used.truncate((size / WORD_BLOCKS) as usize);
-        self.space = Space {
-            free: used.iter().map(|word| u64::from(word.count_zeros())).sum(),
-            committed: used.clone(),
-            used,
-            changed: vec![false; groups],
-            map: Map { indexes: indexes.to_vec(), bitmaps },
-            ..Space::default()
-        };
+        let (changed, map) = (vec![false; groups], Map { indexes: indexes.to_vec(), bitmaps });
+        let mut space = Space { used, changed, map, changes: Some(BTreeSet::new()), ..Space::default() };
+        changes.iter().for_each(|&address| space.flip(address.into()));
+        space.free = space.used.iter().map(|word| u64::from(word.count_zeros())).sum();
+        space.committed.clone_from(&space.used);
+        self.space = space;
         Ok(())
     }
 
@@ -141,12 +139,12 @@ fn a_map_of_several_index_blocks_survives_an_unfinished_commit() {
         let map = blocks.write_map().unwrap();
         blocks.flush().unwrap();
         if round < 4 {
-            blocks.space.commit(map, false);
+            blocks.space.commit(Some(map), false);
             committed.push(address);
         }
     }
     let indexes = blocks.space.map.indexes.clone();
-    blocks.load_map(size, &indexes).unwrap();
+    blocks.load_map(size, &indexes, &[]).unwrap();
     committed.sort();
     assert!((0..size).filter(|address| !is_fixed(*address) && blocks.space.is_used(*address)).eq(committed));
     assert_eq!(blocks.space.free, size - (GROUPS_PER_INDEX as u64 + 2) * FIXED_BLOCKS - 4);

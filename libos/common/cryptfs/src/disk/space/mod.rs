@@ -5,7 +5,7 @@
 
 mod map;
 
-use alloc::vec::Vec;
+use alloc::{collections::BTreeSet, vec::Vec};
 
 pub use self::map::{Map, map_indexes};
 use crate::{BLOCK_SIZE, Run};
@@ -18,6 +18,8 @@ const GROUP_WORDS: usize = BLOCK_SIZE / 8;
 const GROUP_BLOCKS: u64 = GROUP_WORDS as u64 * WORD_BLOCKS;
 /// A group starts with room for four roots, two bitmaps and two index blocks.
 const FIXED_BLOCKS: u64 = 8;
+/// The most changes that a root lists in place of a new map.
+const MAX_CHANGES: usize = 256;
 
 pub fn is_fixed(address: u64) -> bool {
     address % GROUP_BLOCKS < FIXED_BLOCKS
@@ -46,6 +48,8 @@ pub struct Space {
     /// For each group, whether its bitmap has to be written.
     changed: Vec<bool>,
     map: Map,
+    /// The blocks whose bits differ from those in `map`. Without it, the next commit must write the map.
+    changes: Option<BTreeSet<u32>>,
     /// The word at which the search goes on, so that blocks written together lie together.
     cursor: usize,
     /// How many blocks can be handed out now.
@@ -69,6 +73,7 @@ impl Space {
 
     pub fn grow(&mut self, size: u64) {
         while self.size() < size {
+            self.forget_changes();
             let word = fixed_bits(self.used.len());
             self.changed.extend((word != 0).then_some(true));
             self.used.push(word);
@@ -84,6 +89,7 @@ impl Space {
             && last as u64 * WORD_BLOCKS >= size.max(1)
             && self.used[last] | self.committed[last] == fixed_bits(last)
         {
+            self.forget_changes();
             self.used.pop();
             self.committed.pop();
             self.free -= u64::from(fixed_bits(last).count_zeros());
@@ -101,12 +107,33 @@ impl Space {
     pub fn allocate(&mut self) -> Option<u64> {
         let busy = |word: usize| self.used[word] | self.committed[word];
         let word = (self.cursor..self.used.len()).chain(0..self.cursor).find(|word| busy(*word) != u64::MAX)?;
-        let bit = busy(word).trailing_ones();
-        self.used[word] |= 1 << bit;
-        self.changed[word / GROUP_WORDS] = true;
+        let address = word as u64 * WORD_BLOCKS + u64::from(busy(word).trailing_ones());
+        self.flip(address);
         self.cursor = word;
         self.free -= 1;
-        Some(word as u64 * WORD_BLOCKS + u64::from(bit))
+        Some(address)
+    }
+
+    fn flip(&mut self, address: u64) {
+        let (word, mask) = place(address);
+        self.used[word] ^= mask;
+        self.changed[word / GROUP_WORDS] = true;
+        if let Some(changes) = &mut self.changes
+            && !changes.remove(&(address as u32))
+        {
+            changes.insert(address as u32);
+            self.changes.take_if(|changes| changes.len() > MAX_CHANGES);
+        }
+    }
+
+    /// What a root would have to list, to keep the stored map.
+    pub fn changes(&self) -> Option<&BTreeSet<u32>> {
+        self.changes.as_ref()
+    }
+
+    /// Makes the next commit write the map.
+    pub fn forget_changes(&mut self) {
+        self.changes = None;
     }
 
     pub fn is_used(&self, address: u64) -> bool {
@@ -120,8 +147,7 @@ impl Space {
             return false;
         }
         let (word, mask) = place(address);
-        self.used[word] |= mask;
-        self.changed[word / GROUP_WORDS] = true;
+        self.flip(address);
         *if self.committed[word] & mask == 0 { &mut self.free } else { &mut self.pinned } -= 1;
         true
     }
@@ -149,8 +175,7 @@ impl Space {
             return;
         }
         let (word, mask) = place(address);
-        self.used[word] &= !mask;
-        self.changed[word / GROUP_WORDS] = true;
+        self.flip(address);
         if self.committed[word] & mask == 0 {
             self.free += 1;
         } else {
@@ -164,17 +189,22 @@ impl Space {
         last.map_or(0, |word| (word as u64 + 1) * WORD_BLOCKS - u64::from(self.used[word].leading_zeros()))
     }
 
-    /// Takes note that the present state, with this map, is durable. With `hold`, no block becomes free.
-    pub fn commit(&mut self, map: Map, hold: bool) {
+    /// Takes note that the present state is durable, with a new map or with the changes to the old one. With `hold`, no
+    /// block becomes free.
+    pub fn commit(&mut self, map: Option<Map>, hold: bool) {
         let groups = self.committed.chunks_mut(GROUP_WORDS).zip(self.used.chunks(GROUP_WORDS));
-        for ((committed, used), changed) in groups.zip(&mut self.changed) {
-            if core::mem::take(changed) || self.is_held {
+        for ((committed, used), changed) in groups.zip(&self.changed) {
+            if *changed || self.is_held {
                 committed.iter_mut().zip(used).for_each(|(old, used)| *old = used | if hold { *old } else { 0 });
             }
         }
         if !hold {
             self.free += core::mem::take(&mut self.pinned);
         }
-        (self.map, self.is_held, self.was_rebuilt) = (map, hold, false);
+        self.is_held = hold;
+        if let Some(map) = map {
+            self.changed.fill(false);
+            (self.map, self.changes, self.was_rebuilt) = (map, Some(BTreeSet::new()), false);
+        }
     }
 }

@@ -108,6 +108,12 @@ pub fn logged_device() -> Device {
     Device::default().with_log(device::IntentLog { is_mapped: true, ..Default::default() })
 }
 
+/// The format's version, by the newer root.
+pub fn version(device: &Device) -> u8 {
+    let roots = &device.contents()[..4];
+    roots.iter().max_by_key(|root| u64::from_le_bytes(root[16..24].try_into().unwrap())).unwrap()[8]
+}
+
 /// Commits, and asserts that the volume's records all agree.
 pub fn assert_sound(fs: OverlayFs) -> Report {
     let report = fs.into_layers().1.check(&mut |_| {}).unwrap();
