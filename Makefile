@@ -3,6 +3,7 @@
 #   make            install what is missing, and build build/bin/*
 #   make demo       run Lua and bzip2 as a pipeline of SIPs, and show the isolation and the encryption
 #   make test       the test suite; `make test-slow` has the long ones, and `make test-large` the largest programs
+#   make test-keys  the tests of confinement, in an emulated machine that has protection keys
 #   make lint       formatters in check mode, linters and the type checker
 #   make contention count the locks that virtual CPUs share; pick cases with CASES="pipe spawn"
 #   make bench      measure against native Linux; pick rows with BENCH_ARGS="getppid spawn"
@@ -10,7 +11,7 @@
 #   make dist       make a Debian package in build/dist
 #   make clean      remove build/, and keep the downloads in .cache/
 
-.PHONY: all demo test test-slow lint bench contention clean
+.PHONY: all demo test test-slow test-keys lint bench contention clean
 .DELETE_ON_ERROR:
 
 all:
@@ -47,6 +48,9 @@ test-slow: all $(VENV)
 	$(CARGO_TEST) -- --ignored --skip gcm::tests
 	build/venv/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
+test-keys: all $(VENV)
+	scripts/with-protection-keys build/venv/bin/python -m pytest $(or $(PYTEST_ARGS),test/confinement)
+
 contention: all $(VENV)
 	MAKEFLAGS= scripts/build-enclave --features contention --target-dir build/cargo/contention
 	PYTHONPATH=test build/venv/bin/python -m contention build/cargo/contention/enclave/occlum-enclave $(CASES)
@@ -61,7 +65,7 @@ lint: $(VENV)
 else ifneq ($(MAKECMDGOALS),clean)
 
 # Reached only if the installation failed, which Make ignores for an optional include.
-all demo test test-slow lint bench contention install dist:
+all demo test test-slow test-keys lint bench contention install dist:
 	$(error the prerequisites could not be installed: see the messages above)
 
 endif
