@@ -21,6 +21,12 @@ fn read_sample(name: &str) -> Vec<Block> {
     std::fs::read(sample(name)).unwrap().chunks(BLOCK_SIZE).map(Block::from).collect()
 }
 
+fn sample_volume(name: &str) -> Device {
+    let mut blocks = read_sample(name);
+    blocks.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
+    Device::holding(blocks)
+}
+
 #[test]
 fn the_builder_still_writes_the_sample_image() {
     assert!(BuiltImage::of(TREE).blocks == read_sample("v1.image"));
@@ -30,9 +36,7 @@ fn the_builder_still_writes_the_sample_image() {
 fn the_sample_volume_opens_over_the_sample_image() {
     let blocks = read_sample("v1.image");
     let image = BuiltImage { digest: *blocks[2].last_chunk().unwrap(), blocks };
-    let mut volume = read_sample("v1.volume");
-    volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
-    let mut fs = image.mount(&Device::holding(volume));
+    let mut fs = image.mount(&sample_volume("v1.volume"));
 
     assert_eq!(fs.get("etc/hosts").unwrap(), b"localhost\n");
     let (opt, link, changed) = (fs.stat("opt").unwrap(), fs.stat("link").unwrap(), fs.stat("twin").unwrap());
@@ -51,9 +55,7 @@ fn the_sample_volume_opens_over_the_sample_image() {
 #[test]
 fn the_sample_volume_with_extended_attributes_opens() {
     let long: Vec<_> = (0..=u8::MAX).cycle().take(2000).collect();
-    let mut volume = read_sample("v2.volume");
-    volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
-    let mut fs = BuiltImage::of(TREE).mount(&Device::holding(volume));
+    let mut fs = BuiltImage::of(TREE).mount(&sample_volume("v2.volume"));
 
     let changed = fs.stat("opt/changed").unwrap().ino;
     assert_eq!(
@@ -67,9 +69,7 @@ fn the_sample_volume_with_extended_attributes_opens() {
 /// A power cut has left the root of a commit that changed the file to `new`, but not all the blocks that it lists.
 #[test]
 fn the_sample_volume_with_an_unfinished_commit_opens_at_the_one_before() {
-    let mut volume = read_sample("v1-unfinished.volume");
-    volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
-    let mut fs = BuiltImage::of(&[]).mount(&Device::holding(volume));
+    let mut fs = BuiltImage::of(&[]).mount(&sample_volume("v1-unfinished.volume"));
     assert_eq!(fs.get("file").unwrap(), b"old");
     assert_sound(fs);
 }
@@ -78,9 +78,7 @@ fn the_sample_volume_with_an_unfinished_commit_opens_at_the_one_before() {
 #[test]
 fn the_sample_volumes_that_were_never_closed_open() {
     for (name, xattrs) in [("v3.volume", 0), ("v4.volume", 1)] {
-        let mut volume = read_sample(name);
-        volume.resize(VOLUME_BLOCKS, vec![0; BLOCK_SIZE].into());
-        let mut fs = BuiltImage::of(&[]).mount(&Device::holding(volume));
+        let mut fs = BuiltImage::of(&[]).mount(&sample_volume(name));
         let file = fs.stat("file").unwrap().ino;
         assert_eq!((fs.get("file").unwrap(), fs.xattrs(file).unwrap().len()), (b"new".to_vec(), xattrs));
         assert_sound(fs);
